@@ -1,0 +1,32 @@
+/* Memory that tensors can be loaded into. Threads may share a buffer. */
+#ifndef TENSORLIFT_BUFFER_H
+#define TENSORLIFT_BUFFER_H
+
+#include <stddef.h>
+
+#include <tensorlift/error.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tl_buffer tl_buffer;
+
+/* Allocates zeroed, page-aligned memory, in huge pages where the kernel gives them. */
+tl_status tl_buffer_allocate(size_t size, tl_buffer **buffer, tl_error *error);
+
+/* Describes memory that the caller owns, at any alignment. The library never frees it. It must
+ * stay valid while a load or a stream that names it runs. */
+tl_status tl_buffer_wrap(void *data, size_t size, tl_buffer **buffer, tl_error *error);
+
+/* Gives up the handle. Allocated memory stays until the tensors loaded into it are freed too. */
+void tl_buffer_release(tl_buffer *buffer);
+
+void *tl_buffer_data(const tl_buffer *buffer);
+size_t tl_buffer_size(const tl_buffer *buffer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,32 @@
+/* How calls report failure. */
+#ifndef TENSORLIFT_ERROR_H
+#define TENSORLIFT_ERROR_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum tl_status {
+    TL_OK = 0,
+    TL_ERROR_ARGUMENT = 1,    /* The call itself is wrong. */
+    TL_ERROR_NOT_FOUND = 2,   /* No such file, shard or tensor. */
+    TL_ERROR_FORMAT = 3,      /* The input is malformed, ambiguous or past a limit. */
+    TL_ERROR_IO = 4,          /* The system failed a request. */
+    TL_ERROR_MEMORY = 5,      /* There is not enough memory. */
+    TL_ERROR_UNSUPPORTED = 6, /* An engine asked for by name does not work here. */
+    TL_ERROR_CHANGED = 7,     /* A file was replaced or modified after the model was opened. */
+    TL_ERROR_CANCELLED = 8,   /* The progress callback asked to stop. */
+} tl_status;
+
+/* Owned by the caller, and written only by a call that fails. */
+typedef struct tl_error {
+    tl_status status;
+    int system_code;    /* The errno behind the failure, or 0. */
+    char message[2040]; /* One line of UTF-8 that is safe to print on a terminal. */
+} tl_error;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,123 @@
+/* Loading: all at once, into the caller's buffers, or as a stream. */
+#ifndef TENSORLIFT_LOAD_H
+#define TENSORLIFT_LOAD_H
+
+#include <tensorlift/buffer.h>
+#include <tensorlift/model.h>
+#include <tensorlift/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum tl_engine {
+    TL_ENGINE_AUTO = 0,    /* Threads or uring, whichever suits the mount and works on it. */
+    TL_ENGINE_THREADS = 1, /* Blocking reads on many threads. */
+    TL_ENGINE_URING = 2,   /* A deep io_uring queue. */
+    /* Copy-on-write views of the file, populated in parallel. As with any mapping, they show
+     * later writes to the file, and touching one after the file was cut short raises SIGBUS. */
+    TL_ENGINE_MAP = 3,
+} tl_engine;
+
+typedef enum tl_cache {
+    TL_CACHE_AUTO = 0,   /* Copy the ranges that are in the page cache; read the rest directly. */
+    TL_CACHE_KEEP = 1,   /* Read through the page cache, leaving the file there. */
+    TL_CACHE_BYPASS = 2, /* Always read directly. */
+} tl_cache;
+
+/* These return a static name such as "auto", or NULL for an unknown value. */
+const char *tl_engine_name(tl_engine engine);
+const char *tl_cache_name(tl_cache cache);
+
+/* start:stop:step along one dimension, as NumPy reads it: negative positions count from the end,
+ * and positions out of range are clamped, so INT64_MAX and INT64_MIN stand for the two ends. */
+typedef struct tl_slice {
+    size_t dimension;
+    int64_t start;
+    int64_t stop;
+    int64_t step; /* 0 means 1. */
+} tl_slice;
+
+/* One tensor to load. A name may be requested more than once. */
+typedef struct tl_request {
+    size_t struct_size;
+    tl_text name;
+    const tl_slice *slices; /* At most one for each dimension; the others are taken whole. */
+    size_t slice_count;
+    /* Where to put it, or NULL for memory of its own. Destinations must not overlap. No byte
+     * outside them is written; what they hold after a failure is unspecified. */
+    tl_buffer *buffer;
+    size_t offset;
+} tl_request;
+
+/* Hears how many of the tensors' bytes have arrived, and returns false to cancel. It runs on the
+ * thread that called the library: at the start, at the end, and at least ten times a second in
+ * between, even if nothing arrives. A load of one or two reads reports only its start and end. */
+typedef bool (*tl_progress)(void *context, uint64_t done, uint64_t total);
+
+/* Nothing that these point to is needed once tl_load() or tl_stream_open() returns, except the
+ * progress context and wrapped memory. */
+typedef struct tl_load_options {
+    size_t struct_size;
+    const tl_request *requests; /* NULL means every tensor of the model. */
+    size_t request_count;
+    const char *const *only; /* Keep just the names that match one of these shell patterns. */
+    size_t only_count;       /* A pattern that matches nothing is an error. */
+    tl_engine engine;
+    tl_cache cache;
+    /* Of the tensors' memory: a power of two up to 4096. The default is 64, and for a view the
+     * element's size, which is also the least. Less lets more direct reads land in place. */
+    size_t alignment;
+    uint64_t budget; /* For a stream: the bytes it may hold. The default is 1 GiB. */
+    tl_progress progress;
+    void *progress_context;
+    size_t threads;      /* Up to 1024. The default follows the usable CPUs and the mount. */
+    size_t queue_depth;  /* Reads in flight on the uring engine, up to 1024. */
+    size_t request_size; /* The largest read: a power of two from 4 KiB to 16 MiB. */
+} tl_load_options;
+
+typedef struct tl_report {
+    tl_engine engine;      /* The one that did the work; never TL_ENGINE_AUTO. */
+    const char *reason;    /* Why that one, and what was refused on the way. */
+    bool tuned;            /* Whether its settings were measured on this machine, not defaults. */
+    size_t threads;        /* That read or copied. */
+    uint64_t bytes;        /* Of the tensors that have arrived. */
+    uint64_t read_bytes;   /* Asked of the files, with merged gaps and block edges. */
+    uint64_t direct_bytes; /* The part of read_bytes that went around the page cache. */
+} tl_report;
+
+/* Loads the tensors and returns when all have arrived, or when no read is in flight any more
+ * after a failure. The caller frees the result. `tensors` may be NULL, for a caller who gave
+ * every request a buffer. */
+tl_status tl_load(const tl_model *model, const tl_load_options *options, tl_tensors **tensors,
+                  tl_error *error);
+
+/* Lives as long as the set. */
+const tl_report *tl_tensors_report(const tl_tensors *tensors);
+
+/* A load that hands each tensor over while later ones are read. One thread at a time may use it,
+ * in the process that opened it. */
+typedef struct tl_stream tl_stream;
+
+tl_status tl_stream_open(const tl_model *model, const tl_load_options *options, tl_stream **stream,
+                         tl_error *error);
+
+/* Waits for the next tensor, in the order of the requests or else of the model, and makes the
+ * caller its owner. After the last one, `*tensor` is NULL. A failure repeats on later calls, and
+ * leaves no read in flight.
+ *
+ * A tensor counts against the budget until the next call, so a caller who frees each one before
+ * asking again stays within the budget. One that is larger than the budget is read alone. */
+tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error);
+
+/* Describes the work so far. Lives until the next call on the stream. */
+const tl_report *tl_stream_report(tl_stream *stream);
+
+/* Cancels what is left, and returns when no read is in flight. */
+void tl_stream_close(tl_stream *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,51 @@
+/* A model: the headers of a safetensors file, or of the shards that an index or a folder names. */
+#ifndef TENSORLIFT_MODEL_H
+#define TENSORLIFT_MODEL_H
+
+#include <tensorlift/header.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A model never changes and holds no descriptor, lock or thread. Any number of threads may use it
+ * at once, and so may a forked child. */
+typedef struct tl_model tl_model;
+
+typedef struct tl_model_options {
+    size_t struct_size;
+    bool lenient; /* Accept NUL padding after a header, and bytes after a file's last tensor. */
+} tl_model_options;
+
+typedef struct tl_shard_info {
+    const char *path; /* Absolute; symbolic links are not resolved. */
+    const char *name; /* As the index spells it, or else the file's own name. */
+    uint64_t size;    /* Of the file, in bytes. */
+    const tl_header *header;
+} tl_shard_info;
+
+/* Reads and checks every header, and no tensor. `path` is a file, an index or a folder. */
+tl_status tl_model_open(const char *path, const tl_model_options *options, tl_model **model,
+                        tl_error *error);
+
+/* Loaded tensors and open streams stay valid. */
+void tl_model_close(tl_model *model);
+
+/* Tensors are numbered by shard, then in the order of their bytes. The pointers live until the
+ * model is closed, and are NULL when there is no such tensor. Finding takes constant time. */
+size_t tl_model_tensor_count(const tl_model *model);
+const tl_tensor_info *tl_model_tensor(const tl_model *model, size_t index);
+const tl_tensor_info *tl_model_find(const tl_model *model, tl_text name);
+
+/* Shards are numbered in the order of their names. */
+size_t tl_model_shard_count(const tl_model *model);
+const tl_shard_info *tl_model_shard(const tl_model *model, size_t index);
+
+/* As tl_header_metadata(), for all shards together. The first shard to have a key supplies it. */
+const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

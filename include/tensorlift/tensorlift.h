@@ -1,0 +1,25 @@
+/* Tensorlift: move model weights as fast as the hardware allows, in plain safetensors files.
+ *
+ * Rules for the whole API:
+ *  - A call that can fail returns a tl_status and describes the failure in the caller's tl_error,
+ *    which may be NULL. On failure its output handles are NULL and there is nothing to free.
+ *  - An options struct starts with `struct_size`, which the caller sets to its sizeof. Zero means
+ *    the default for every other field, and a NULL options pointer means all the defaults.
+ *  - A struct that the library returns by pointer belongs to the library and may grow at its end.
+ *  - Functions that close, free or release a handle accept NULL.
+ *  - The library never prints, exits, aborts or installs a signal handler. */
+#ifndef TENSORLIFT_TENSORLIFT_H
+#define TENSORLIFT_TENSORLIFT_H
+
+#include <tensorlift/buffer.h>
+#include <tensorlift/doctor.h>
+#include <tensorlift/dtype.h>
+#include <tensorlift/error.h>
+#include <tensorlift/header.h>
+#include <tensorlift/load.h>
+#include <tensorlift/model.h>
+#include <tensorlift/tensor.h>
+#include <tensorlift/text.h>
+#include <tensorlift/version.h>
+
+#endif

@@ -1,0 +1,28 @@
+/* Threads that live for one job. Nothing is kept between jobs, so a fork finds none. */
+#ifndef TL_BASE_CREW_H
+#define TL_BASE_CREW_H
+
+#include <pthread.h>
+#include <stddef.h>
+
+#include <tensorlift/error.h>
+
+typedef struct tl_crew {
+    pthread_t *threads;
+    size_t count;
+} tl_crew;
+
+/* Runs `run(argument)` on up to `wanted` new threads. It fails only if not even one starts. */
+tl_status tl_crew_start(tl_crew *crew, size_t wanted, void *(*run)(void *), void *argument,
+                        tl_error *error);
+
+/* Waits for them all. Does nothing to a crew that is zeroed or was joined already. */
+void tl_crew_join(tl_crew *crew);
+
+typedef tl_status (*tl_task)(void *context, size_t index, tl_error *error);
+
+/* Runs the task for each index below `count`, on up to `threads` threads, the caller's among
+ * them. If any fails, the lowest index that does supplies the error. */
+tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error);
+
+#endif

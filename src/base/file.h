@@ -1,0 +1,50 @@
+/* Opening and reading regular files, and telling whether one is still the same. */
+#ifndef TL_BASE_FILE_H
+#define TL_BASE_FILE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <tensorlift/error.h>
+
+/* What a file was when it was first opened. Its ctime is left out, since a new hard link or mode
+ * changes that and none of the bytes; the birth time tells a reused inode number apart. */
+typedef struct tl_identity {
+    uint64_t device;
+    uint64_t inode;
+    uint64_t size;
+    uint64_t born;
+    uint64_t modified;
+} tl_identity;
+
+typedef struct tl_file {
+    const char *path; /* Borrowed. */
+    int descriptor;   /* Negative when closed. */
+    tl_identity identity;
+    uint32_t owner;
+    /* What a direct read must be aligned to, in the file and in memory. */
+    size_t block;
+    size_t memory_alignment;
+} tl_file;
+
+/* Opens a regular file for reading, and refuses anything else without blocking on it. `flags` is
+ * 0 or O_DIRECT. With an `expected` identity, any other file is TL_ERROR_CHANGED. */
+tl_status tl_file_open(tl_file *file, const char *path, int flags, const tl_identity *expected,
+                       tl_error *error);
+void tl_file_close(tl_file *file);
+
+/* Fails with TL_ERROR_CHANGED if the file was written to or cut since it was opened. */
+tl_status tl_file_check(const tl_file *file, tl_error *error);
+
+/* Reads exactly `size` bytes. */
+tl_status tl_file_read(const tl_file *file, void *bytes, size_t size, uint64_t offset,
+                       tl_error *error);
+
+/* Explains a read that failed with `code`; ENODATA stands for an early end of the file. */
+tl_status tl_file_fail_read(const tl_file *file, int code, tl_error *error);
+
+/* Reads the start of a file in /proc or /sys as a C string. Returns false if it cannot. */
+bool tl_read_setting(const char *path, char *text, size_t capacity);
+
+#endif

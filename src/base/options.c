@@ -1,0 +1,25 @@
+#include "base/options.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+tl_status tl_options_copy(void *ours, size_t our_size, const void *theirs, const char *type,
+                          tl_error *error) {
+    memset(ours, 0, our_size);
+    if (!theirs)
+        return TL_OK;
+    size_t their_size = 0;
+    memcpy(&their_size, theirs, sizeof their_size);
+    if (their_size < sizeof their_size || their_size % sizeof their_size || their_size > 4 * TL_KIB)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "struct_size is %zu; set it to sizeof(%s)",
+                       their_size, type);
+    for (size_t i = our_size; i < their_size; i++) {
+        if (((const char *)theirs)[i] != 0)
+            return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
+                           "%s sets a field that needs a newer libtensorlift", type);
+    }
+    memcpy(ours, theirs, tl_min(our_size, their_size));
+    return TL_OK;
+}

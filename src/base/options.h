@@ -1,0 +1,14 @@
+/* Reading the callers' structs, which may come from older or newer headers than ours. */
+#ifndef TL_BASE_OPTIONS_H
+#define TL_BASE_OPTIONS_H
+
+#include <stddef.h>
+
+#include <tensorlift/error.h>
+
+/* Copies a struct that starts with its size into `ours`, with zero for the fields it lacks.
+ * `theirs` may be NULL. A field that we don't know must be zero. `type` names it in errors. */
+tl_status tl_options_copy(void *ours, size_t our_size, const void *theirs, const char *type,
+                          tl_error *error);
+
+#endif

@@ -1,0 +1,41 @@
+/* UTF-8, and users' text inside our messages. */
+#ifndef TL_BASE_TEXT_H
+#define TL_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <tensorlift/text.h>
+
+#define TL_LITERAL(string) ((tl_text){(string), sizeof(string) - 1})
+
+static inline bool tl_text_equal(tl_text a, tl_text b) {
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static inline bool tl_text_starts_with(tl_text text, tl_text prefix) {
+    return text.size >= prefix.size && memcmp(text.data, prefix.data, prefix.size) == 0;
+}
+
+/* For qsort and bsearch over an array of C strings. */
+static inline int tl_compare_strings(const void *left, const void *right) {
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+/* Returns the length of the character that starts `text`, or 0 if that is not strict UTF-8. */
+size_t tl_utf8_decode(tl_text text, uint32_t *code);
+
+/* Writes up to four bytes and returns how many. */
+size_t tl_utf8_encode(uint32_t code, char *output);
+
+typedef struct tl_shown {
+    char text[400];
+} tl_shown;
+
+/* Escapes text, and cuts out the middle of a long one so that it cannot crowd the cause out of a
+ * message. The result is meant to be used in place: printf("%s", tl_show(name).text). */
+tl_shown tl_show(tl_text text);
+tl_shown tl_show_string(const char *string);
+
+#endif

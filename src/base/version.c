@@ -1,0 +1,5 @@
+#include <tensorlift/version.h>
+
+const char *tl_version(void) {
+    return TL_VERSION;
+}

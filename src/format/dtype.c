@@ -1,0 +1,38 @@
+#include <tensorlift/dtype.h>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+#define DTYPE(name, bits) [TL_DTYPE_##name] = {{#name, sizeof #name - 1}, (bits)}
+
+static const struct {
+    tl_text name;
+    unsigned bits;
+} dtypes[] = {
+    DTYPE(U64, 64),        DTYPE(I64, 64),    DTYPE(F64, 64),    DTYPE(C64, 64),
+    DTYPE(F32, 32),        DTYPE(U32, 32),    DTYPE(I32, 32),    DTYPE(BF16, 16),
+    DTYPE(F16, 16),        DTYPE(U16, 16),    DTYPE(I16, 16),    DTYPE(F8_E5M2FNUZ, 8),
+    DTYPE(F8_E4M3FNUZ, 8), DTYPE(F8_E8M0, 8), DTYPE(F8_E4M3, 8), DTYPE(F8_E5M2, 8),
+    DTYPE(I8, 8),          DTYPE(U8, 8),      DTYPE(F6_E3M2, 6), DTYPE(F6_E2M3, 6),
+    DTYPE(F4, 4),          DTYPE(BOOL, 8),
+};
+
+const char *tl_dtype_name(tl_dtype dtype) {
+    return (size_t)dtype < TL_COUNT_OF(dtypes) ? dtypes[dtype].name.data : NULL;
+}
+
+unsigned tl_dtype_bits(tl_dtype dtype) {
+    return (size_t)dtype < TL_COUNT_OF(dtypes) ? dtypes[dtype].bits : 0;
+}
+
+bool tl_dtype_find(tl_text name, tl_dtype *dtype) {
+    for (size_t i = 1; i < TL_COUNT_OF(dtypes); i++) {
+        /* The first letter settles most comparisons without a call. */
+        if (name.size == dtypes[i].name.size && name.data[0] == dtypes[i].name.data[0] &&
+            tl_text_equal(name, dtypes[i].name)) {
+            *dtype = (tl_dtype)i;
+            return true;
+        }
+    }
+    return false;
+}
