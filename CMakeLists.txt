@@ -1,0 +1,88 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/tensorlift/version.h version_line REGEX "#define TL_VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(tensorlift VERSION ${version} LANGUAGES C
+        DESCRIPTION "Moves model weights in safetensors files as fast as the hardware allows")
+
+option(TENSORLIFT_URING "Build the io_uring engine, if liburing is there" ON)
+option(TENSORLIFT_TESTS "Build the tests and the benchmark's programs" OFF)
+option(TENSORLIFT_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
+option(TENSORLIFT_WERROR "Make warnings errors" OFF)
+set(TENSORLIFT_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+include(GNUInstallDirs)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla $<$<BOOL:${TENSORLIFT_WERROR}>:-Werror>)
+if(TENSORLIFT_SANITIZE)
+  add_compile_options(-fsanitize=${TENSORLIFT_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TENSORLIFT_SANITIZE})
+endif()
+if(TENSORLIFT_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
+find_package(OpenSSL COMPONENTS Crypto)
+if(NOT OpenSSL_FOUND)
+  message(FATAL_ERROR "Tensorlift needs OpenSSL's libcrypto: install libssl-dev")
+endif()
+set(system_libraries -pthread)
+if(TENSORLIFT_URING)
+  find_path(URING_INCLUDE_DIR liburing.h)
+  find_library(URING_LIBRARY uring)
+endif()
+if(TENSORLIFT_URING AND URING_INCLUDE_DIR AND URING_LIBRARY)
+  add_compile_definitions(TL_HAVE_LIBURING)
+  include_directories(SYSTEM ${URING_INCLUDE_DIR})
+  list(APPEND system_libraries ${URING_LIBRARY})
+  set(have_uring ON)
+else()
+  message(STATUS "No io_uring engine (it needs liburing-dev): the threads engine will serve")
+endif()
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+add_library(tensorlift_objects OBJECT ${library_sources})
+target_include_directories(tensorlift_objects PRIVATE include src)
+target_compile_options(tensorlift_objects PRIVATE -fPIC -fno-semantic-interposition)
+
+add_library(tensorlift SHARED $<TARGET_OBJECTS:tensorlift_objects>)
+add_library(tensorlift_static STATIC $<TARGET_OBJECTS:tensorlift_objects>)
+foreach(library tensorlift tensorlift_static)
+  add_library(tensorlift::${library} ALIAS ${library})
+  target_link_libraries(${library} PRIVATE ${system_libraries})
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
+set(exports ${PROJECT_SOURCE_DIR}/src/tensorlift.map)
+target_link_options(tensorlift PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(tensorlift PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                                            LINK_DEPENDS ${exports})
+set_target_properties(tensorlift_static PROPERTIES OUTPUT_NAME tensorlift)
+
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(tensorlift_command ${command_sources})
+target_link_libraries(tensorlift_command PRIVATE tensorlift_static OpenSSL::Crypto)
+set_target_properties(tensorlift_command PROPERTIES OUTPUT_NAME tensorlift)
+
+add_executable(example_load examples/load.c)
+target_link_libraries(example_load PRIVATE tensorlift)
+
+include(cmake/install.cmake)
+
+if(TENSORLIFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+  add_subdirectory(bench)
+endif()
+if(TENSORLIFT_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()

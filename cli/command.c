@@ -1,0 +1,156 @@
+#include "command.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "output.h"
+
+enum {
+    FIRST_FLAG = 256, /* Above what getopt returns for a letter. */
+    KEEP_GOING = -1,
+};
+
+int complain(const command *command, const char *problem, const char *word) {
+    fprintf(stderr, "tensorlift: %s", problem);
+    if (word) {
+        fputs(" '", stderr);
+        print_text(stderr, tl_text_of(word));
+        fputc('\'', stderr);
+    }
+    fprintf(stderr, "\nTry 'tensorlift %s%s--help'.\n", command ? command->name : "",
+            command ? " " : "");
+    return EXIT_USAGE;
+}
+
+int report_failure(const tl_error *error) {
+    fprintf(stderr, "tensorlift: %s\n", error->message);
+    return error->status == TL_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
+}
+
+tl_model *open_model(const char *path, bool lenient) {
+    tl_model_options options = {.struct_size = sizeof options, .lenient = lenient};
+    tl_model *model = NULL;
+    tl_error error;
+    if (tl_model_open(path, &options, &model, &error) != TL_OK)
+        report_failure(&error);
+    return model;
+}
+
+static int show_help(const command *command) {
+    printf("usage: tensorlift %s %s [options]\n\n%s.\n\n", command->name, command->operands,
+           command->summary);
+    for (const flag *flag = command->flags; flag->name; flag++) {
+        int width = printf("  --%s %s", flag->name, flag->value ? flag->value : "");
+        printf("%*s%s\n", width < 24 ? 24 - width : 1, "", flag->help);
+    }
+    printf("\nexample: tensorlift %s %s\n", command->name, command->example);
+    return EXIT_FINE;
+}
+
+static int parse(arguments *arguments, int count, char **words) {
+    const command *command = arguments->command;
+    struct option options[MOST_FLAGS + 1] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; command->flags[i].name; i++)
+        options[i + 1] = (struct option){command->flags[i].name, command->flags[i].value != NULL,
+                                         NULL, FIRST_FLAG + i};
+    opterr = 0;
+    for (int found = 0; (found = getopt_long(count, words, ":h", options, NULL)) != -1;) {
+        if (found == 'h')
+            return show_help(command);
+        if (found == ':')
+            return complain(command, "a value must follow", words[optind - 1]);
+        if (found == '?') {
+            bool is_letter = optopt != 0 && optopt < FIRST_FLAG;
+            return complain(command, "unknown option",
+                            is_letter ? (char[]){'-', (char)optopt, '\0'} : words[optind - 1]);
+        }
+        values *values = &arguments->flags[found - FIRST_FLAG];
+        values->items[values->count++] = optarg ? optarg : "";
+    }
+    arguments->operands = words + optind;
+    arguments->operand_count = (size_t)(count - optind);
+    if (arguments->operand_count < command->least_operands)
+        return complain(command, "expected", command->operands);
+    if (arguments->operand_count > command->most_operands)
+        return complain(command, "unexpected argument",
+                        arguments->operands[command->most_operands]);
+    return KEEP_GOING;
+}
+
+int run_command(const command *command, int count, char **words) {
+    const char **items = allocate((size_t)count * MOST_FLAGS, sizeof *items);
+    arguments arguments = {.command = command};
+    for (size_t i = 0; i < MOST_FLAGS; i++)
+        arguments.flags[i].items = items + i * (size_t)count;
+    int status = parse(&arguments, count, words);
+    if (status == KEEP_GOING)
+        status = command->run(&arguments);
+    free(items);
+    return status;
+}
+
+bool has_flag(const arguments *arguments, int flag) {
+    return arguments->flags[flag].count > 0;
+}
+
+const char *flag_value(const arguments *arguments, int flag) {
+    const values *values = &arguments->flags[flag];
+    return values->count > 0 ? values->items[values->count - 1] : NULL;
+}
+
+/* Returns 0 for an unknown unit. */
+static double unit_size(const char *unit) {
+    static const char *const prefixes = "KMGT";
+    if (*unit == '\0' || strcasecmp(unit, "B") == 0)
+        return 1;
+    bool is_binary = strcasecmp(unit + 1, "iB") == 0;
+    if (!is_binary && unit[1] != '\0' && strcasecmp(unit + 1, "B") != 0)
+        return 0;
+    double size = 1;
+    for (const char *prefix = prefixes; *prefix; prefix++) {
+        size *= is_binary ? 1024 : 1000;
+        if (strncasecmp(unit, prefix, 1) == 0)
+            return size;
+    }
+    return 0;
+}
+
+static bool refuse_value(const arguments *arguments, int flag, const char *wanted) {
+    char problem[256];
+    snprintf(problem, sizeof problem, "--%s takes %s, not", arguments->command->flags[flag].name,
+             wanted);
+    complain(arguments->command, problem, flag_value(arguments, flag));
+    return false;
+}
+
+bool size_flag(const arguments *arguments, int flag, uint64_t *size) {
+    const char *text = flag_value(arguments, flag);
+    if (!text)
+        return true;
+    char *unit = NULL;
+    double number = strtod(text, &unit);
+    bool is_plain = unit == text + strspn(text, "0123456789.");
+    number *= unit_size(unit + strspn(unit, " "));
+    if (!is_plain || !(number >= 1 && number < 1e19))
+        return refuse_value(arguments, flag, "a positive number, such as 64, 4KiB or 1.5GB");
+    *size = (uint64_t)(number + 0.5);
+    return true;
+}
+
+bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(int), int *choice) {
+    const char *text = flag_value(arguments, flag);
+    if (!text)
+        return true;
+    char names[192] = "one of";
+    for (int i = 0; name_of(i); i++) {
+        if (strcmp(text, name_of(i)) == 0) {
+            *choice = i;
+            return true;
+        }
+        size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s %s", i ? "," : "", name_of(i));
+    }
+    return refuse_value(arguments, flag, names);
+}

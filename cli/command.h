@@ -1,0 +1,82 @@
+/* What a command is, and parsing its arguments from that description. */
+#ifndef TL_CLI_COMMAND_H
+#define TL_CLI_COMMAND_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <tensorlift/tensorlift.h>
+
+enum {
+    EXIT_FINE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    MOST_FLAGS = 16,
+};
+
+typedef struct flag {
+    const char *name;  /* Without its dashes. */
+    const char *value; /* What the help calls its value, or NULL if it takes none. */
+    const char *help;
+} flag;
+
+typedef struct command command;
+
+/* The values of one flag, in the order given. A flag that takes no value has empty ones. */
+typedef struct values {
+    const char **items;
+    size_t count;
+} values;
+
+typedef struct arguments {
+    const command *command;
+    values flags[MOST_FLAGS]; /* Numbered as the command's flags are. */
+    char **operands;
+    size_t operand_count;
+} arguments;
+
+struct command {
+    const char *name;
+    const char *operands; /* As the usage line shows them. */
+    size_t least_operands;
+    size_t most_operands;
+    const char *summary;
+    const char *example;
+    flag flags[MOST_FLAGS]; /* Ended by one with no name. */
+    int (*run)(const arguments *arguments);
+};
+
+extern const command load_command;
+extern const command inspect_command;
+extern const command doctor_command;
+
+#define LENIENT_FLAG                                                                               \
+    { "lenient", NULL, "accept NUL padding and trailing bytes" }
+#define JSON_FLAG                                                                                  \
+    { "json", NULL, "print one JSON document" }
+
+/* Parses the words after the program's name, and runs the command or shows its help. */
+int run_command(const command *command, int count, char **words);
+
+bool has_flag(const arguments *arguments, int flag);
+
+/* Returns the last value that the flag was given, or NULL. */
+const char *flag_value(const arguments *arguments, int flag);
+
+/* These leave the result alone when the flag is absent. They return false after a complaint. */
+
+/* A size is a positive number with an optional unit: 512, 4KiB, 1.5GB. */
+bool size_flag(const arguments *arguments, int flag, uint64_t *size);
+/* `name_of` gives the name of each choice from 0 on, and NULL after the last. */
+bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(int), int *choice);
+
+/* Says "<problem> '<word>'" and where the help is; `word` may be NULL. Returns EXIT_USAGE. */
+int complain(const command *command, const char *problem, const char *word);
+
+/* Prints the library's message. Returns the exit status that it calls for. */
+int report_failure(const tl_error *error);
+
+/* Opens the model that an operand names, or reports the failure and returns NULL. */
+tl_model *open_model(const char *path, bool lenient);
+
+#endif

@@ -1,0 +1,197 @@
+/* tensorlift load */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+
+#include "command.h"
+#include "output.h"
+#include "progress.h"
+
+enum {
+    ENGINE_FLAG,
+    CACHE,
+    ONLY,
+    BUDGET,
+    ALIGNMENT,
+    THREADS,
+    SHA256_FLAG,
+    LENIENT,
+    JSON,
+};
+
+typedef struct digest {
+    tl_text name; /* The model's, which outlives a streamed tensor. */
+    unsigned char bytes[SHA256_DIGEST_LENGTH];
+} digest;
+
+typedef struct outcome {
+    const tl_model *model;
+    bool as_json;
+    progress_bar bar;
+    double seconds;
+    size_t count;
+    digest *digests; /* NULL unless they were asked for. */
+} outcome;
+
+static const char *engine_name(int engine) {
+    return tl_engine_name((tl_engine)engine);
+}
+
+static const char *cache_name(int cache) {
+    return tl_cache_name((tl_cache)cache);
+}
+
+static bool read_options(const arguments *arguments, tl_load_options *options) {
+    int engine = TL_ENGINE_AUTO;
+    int cache = TL_CACHE_AUTO;
+    *options = (tl_load_options){.struct_size = sizeof *options,
+                                 .only = arguments->flags[ONLY].items,
+                                 .only_count = arguments->flags[ONLY].count};
+    bool valid = choice_flag(arguments, ENGINE_FLAG, engine_name, &engine) &&
+                 choice_flag(arguments, CACHE, cache_name, &cache) &&
+                 size_flag(arguments, BUDGET, &options->budget) &&
+                 size_flag(arguments, ALIGNMENT, &options->alignment) &&
+                 size_flag(arguments, THREADS, &options->threads);
+    options->engine = (tl_engine)engine;
+    options->cache = (tl_cache)cache;
+    return valid;
+}
+
+static tl_status note_tensor(outcome *outcome, const tl_tensor *tensor, tl_error *error) {
+    const tl_tensor_info *info = tl_tensor_describe(tensor);
+    size_t position = outcome->count++;
+    if (!outcome->digests)
+        return TL_OK;
+    digest *digest = &outcome->digests[position];
+    digest->name = tl_model_find(outcome->model, info->name)->name;
+    if (EVP_Digest(tl_tensor_data(tensor), info->size, digest->bytes, NULL, EVP_sha256(), NULL))
+        return TL_OK;
+    *error = (tl_error){.status = TL_ERROR_UNSUPPORTED, .message = "OpenSSL refuses SHA-256"};
+    return error->status;
+}
+
+static void print_digest(const digest *digest) {
+    for (size_t i = 0; i < sizeof digest->bytes; i++)
+        printf("%02x", digest->bytes[i]);
+}
+
+static void print_json(const outcome *outcome, const tl_report *report) {
+    printf("{\"tensors\": %zu, \"bytes\": %" PRIu64 ", \"seconds\": %.6f, \"engine\": \"%s\", "
+           "\"reason\": ",
+           outcome->count, report->bytes, outcome->seconds, tl_engine_name(report->engine));
+    print_json_string(report->reason);
+    printf(", \"tuned\": %s, \"threads\": %zu, \"read_bytes\": %" PRIu64
+           ", \"direct_bytes\": %" PRIu64,
+           report->tuned ? "true" : "false", report->threads, report->read_bytes,
+           report->direct_bytes);
+    if (outcome->digests) {
+        fputs(", \"sha256\": {", stdout);
+        for (size_t i = 0; i < outcome->count; i++) {
+            fputs(i ? ",\n  " : "\n  ", stdout);
+            print_json_text(outcome->digests[i].name);
+            fputs(": \"", stdout);
+            print_digest(&outcome->digests[i]);
+            putchar('"');
+        }
+        putchar('}');
+    }
+    puts("}");
+}
+
+static void print_summary(const outcome *outcome, const tl_report *report) {
+    for (size_t i = 0; outcome->digests && i < outcome->count; i++) {
+        print_digest(&outcome->digests[i]);
+        fputs("  ", stdout);
+        print_text(stdout, outcome->digests[i].name);
+        putchar('\n');
+    }
+    printf("Loaded %s tensor%s, %s, in %.3f s: %.2f GB/s\n", format_count(outcome->count).text,
+           plural(outcome->count), format_bytes(report->bytes).text, outcome->seconds,
+           (double)report->bytes / 1e9 / outcome->seconds);
+    printf("Engine: %s (%s)\n", tl_engine_name(report->engine), report->reason);
+    printf("Read %s directly and %s through the page cache, on %zu thread%s\n",
+           format_bytes(report->direct_bytes).text,
+           format_bytes(report->read_bytes - report->direct_bytes).text, report->threads,
+           plural(report->threads));
+}
+
+static void stop_clock(outcome *outcome) {
+    outcome->seconds = seconds_now() - outcome->bar.started;
+    progress_bar_clear(&outcome->bar);
+}
+
+static void print_outcome(const outcome *outcome, const tl_report *report) {
+    (outcome->as_json ? print_json : print_summary)(outcome, report);
+}
+
+static tl_status load_at_once(const tl_load_options *options, outcome *outcome, tl_error *error) {
+    tl_tensors *tensors = NULL;
+    tl_status status = tl_load(outcome->model, options, &tensors, error);
+    stop_clock(outcome);
+    for (size_t i = 0; status == TL_OK && i < tl_tensors_count(tensors); i++)
+        status = note_tensor(outcome, tl_tensors_get(tensors, i), error);
+    if (status == TL_OK)
+        print_outcome(outcome, tl_tensors_report(tensors));
+    tl_tensors_free(tensors);
+    return status;
+}
+
+static tl_status load_as_stream(const tl_load_options *options, outcome *outcome, tl_error *error) {
+    tl_stream *stream = NULL;
+    tl_tensor *tensor = NULL;
+    tl_status status = tl_stream_open(outcome->model, options, &stream, error);
+    while (status == TL_OK && (status = tl_stream_next(stream, &tensor, error)) == TL_OK &&
+           tensor) {
+        status = note_tensor(outcome, tensor, error);
+        tl_tensor_free(tensor);
+    }
+    stop_clock(outcome);
+    if (status == TL_OK)
+        print_outcome(outcome, tl_stream_report(stream));
+    tl_stream_close(stream);
+    return status;
+}
+
+static int run(const arguments *arguments) {
+    tl_load_options options;
+    if (!read_options(arguments, &options))
+        return EXIT_USAGE;
+    outcome outcome = {.as_json = has_flag(arguments, JSON)};
+    options.progress = progress_bar_start(&outcome.bar);
+    options.progress_context = &outcome.bar;
+    tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
+    if (!model)
+        return EXIT_FAILED;
+    outcome.model = model;
+    if (has_flag(arguments, SHA256_FLAG))
+        outcome.digests = allocate(tl_model_tensor_count(model), sizeof *outcome.digests);
+    tl_error error;
+    tl_status status = (options.budget ? load_as_stream : load_at_once)(&options, &outcome, &error);
+    free(outcome.digests);
+    tl_model_close(model);
+    return status == TL_OK ? EXIT_FINE : report_failure(&error);
+}
+
+const command load_command = {
+    .name = "load",
+    .operands = "MODEL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Bring a model into memory, and say how fast that was",
+    .example = "gpt2/ --only 'h.0.*' --sha256",
+    .flags =
+        {
+            [ENGINE_FLAG] = {"engine", "NAME", "auto (the default), threads, uring or map"},
+            [CACHE] = {"cache", "POLICY", "auto (the default); keep the file cached; or bypass"},
+            [ONLY] = {"only", "GLOB", "load just the names that match; may be repeated"},
+            [BUDGET] = {"budget", "SIZE", "stream the tensors through this much memory: 500MB"},
+            [ALIGNMENT] = {"alignment", "N", "of the tensors in memory; the default is 64"},
+            [THREADS] = {"threads", "N", "the default follows the usable CPUs and the mount"},
+            [SHA256_FLAG] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},
+            [LENIENT] = LENIENT_FLAG,
+            [JSON] = JSON_FLAG,
+        },
+    .run = run,
+};

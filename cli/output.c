@@ -1,0 +1,108 @@
+#include "output.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "command.h"
+
+void *allocate(size_t count, size_t item_size) {
+    void *memory = calloc(count ? count : 1, item_size);
+    if (!memory) {
+        fputs("tensorlift: out of memory\n", stderr);
+        exit(EXIT_FAILED);
+    }
+    return memory;
+}
+
+static tl_text after(tl_text text, size_t skipped) {
+    return (tl_text){text.data + skipped, text.size - skipped};
+}
+
+void print_text(FILE *output, tl_text text) {
+    for (char piece[256]; text.size > 0; fputs(piece, output))
+        text = after(text, tl_text_escape(text, piece, sizeof piece));
+}
+
+/* Reads one character by the locale, which main() sets to UTF-8. Returns 0 if there is none. */
+static size_t decode(tl_text text, wchar_t *character) {
+    *character = (unsigned char)text.data[0];
+    if (*character < 0x80)
+        return 1;
+    size_t length = mbrtowc(character, text.data, text.size, &(mbstate_t){0});
+    return length <= 4 && *character <= 0x10FFFF ? length : 0;
+}
+
+int text_width(tl_text text) {
+    int width = 0;
+    for (char piece[256]; text.size > 0;) {
+        text = after(text, tl_text_escape(text, piece, sizeof piece));
+        for (tl_text rest = tl_text_of(piece); rest.size > 0;) {
+            wchar_t character = 0;
+            size_t length = decode(rest, &character);
+            width += length > 1 && wcwidth(character) >= 0 ? wcwidth(character) : 1;
+            rest = after(rest, length ? length : 1);
+        }
+    }
+    return width;
+}
+
+/* JSON ends up on terminals too, so whatever the library would escape is escaped here as well. */
+static bool is_control(tl_text character) {
+    char escaped[8];
+    tl_text_escape(character, escaped, sizeof escaped);
+    return escaped[0] == '\\';
+}
+
+void print_json_text(tl_text text) {
+    putchar('"');
+    while (text.size > 0) {
+        wchar_t character = 0;
+        size_t length = decode(text, &character);
+        if (character == '"' || character == '\\')
+            printf("\\%c", (char)character);
+        else if (character >= ' ' && character <= '~')
+            putchar_unlocked((char)character);
+        else if (length == 0 || is_control((tl_text){text.data, length}))
+            printf("\\u%04x", length ? (unsigned)character : 0xFFFDU);
+        else
+            fwrite(text.data, 1, length, stdout);
+        text = after(text, length ? length : 1);
+    }
+    putchar('"');
+}
+
+void print_json_string(const char *string) {
+    print_json_text(tl_text_of(string));
+}
+
+figure format_bytes(uint64_t bytes) {
+    static const char *const units[] = {"kB", "MB", "GB", "TB", "PB", "EB"};
+    figure figure;
+    size_t unit = 0;
+    double value = (double)bytes / 1000;
+    for (; value >= 999.95; unit++)
+        value /= 1000;
+    if (bytes < 1000)
+        snprintf(figure.text, sizeof figure.text, "%" PRIu64 " B", bytes);
+    else
+        snprintf(figure.text, sizeof figure.text, "%.1f %s", value, units[unit]);
+    return figure;
+}
+
+figure format_count(uint64_t count) {
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+    figure figure = {{0}};
+    for (int i = 0, used = 0; i < length; i++) {
+        if (i > 0 && (length - i) % 3 == 0)
+            figure.text[used++] = ',';
+        figure.text[used++] = digits[i];
+    }
+    return figure;
+}
+
+const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}

@@ -1,0 +1,270 @@
+/* Each finding comes from trying the thing, with the code that a load would use. */
+#include <tensorlift/doctor.h>
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/machine.h"
+#include "base/system.h"
+#include "engine/engine.h"
+#include "engine/source.h"
+#include "format/header.h"
+#include "load/folder.h"
+#include "load/model.h"
+#include "memory/buffer.h"
+
+typedef struct doctor {
+    tl_finding_callback callback;
+    void *context;
+} doctor;
+
+TL_PRINTF(5)
+static void tell(const doctor *doctor, const char *topic, tl_verdict verdict, const char *advice,
+                 const char *format, ...) {
+    char detail[sizeof(tl_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(detail, sizeof detail, format, arguments);
+    va_end(arguments);
+    doctor->callback(doctor->context, &(tl_finding){topic, verdict, detail, advice});
+}
+
+static void examine_huge_pages(const doctor *doctor) {
+    char setting[128];
+    if (!tl_read_setting("/sys/kernel/mm/transparent_hugepage/enabled", setting, sizeof setting))
+        tell(doctor, "huge_pages", TL_VERDICT_SLOW, "use a kernel with transparent huge pages",
+             "the kernel shows none, so fresh memory is slow to fault in");
+    else if (strstr(setting, "[never]"))
+        tell(doctor, "huge_pages", TL_VERDICT_SLOW,
+             "as root: echo madvise > /sys/kernel/mm/transparent_hugepage/enabled",
+             "switched off, so fresh memory is slow to fault in");
+    else if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
+        tell(doctor, "huge_pages", TL_VERDICT_SLOW,
+             "start the program from a process that has not set PR_SET_THP_DISABLE",
+             "switched off for this process, so fresh memory is slow to fault in");
+    else
+        tell(doctor, "huge_pages", TL_VERDICT_GOOD, NULL, "transparent huge pages are on");
+}
+
+static void examine_machine(const doctor *doctor) {
+    size_t cpus = tl_usable_cpus();
+    tell(doctor, "cpus", cpus > 1 ? TL_VERDICT_GOOD : TL_VERDICT_SLOW,
+         cpus > 1 ? NULL : "allow more CPUs: a cached model loads faster with each one",
+         "%zu usable, by the affinity mask and the cgroup's quota", cpus);
+    tell(doctor, "memory", TL_VERDICT_GOOD, NULL, "%.1f GB usable",
+         (double)tl_usable_memory() / 1e9);
+    examine_huge_pages(doctor);
+}
+
+static void examine_mount(const doctor *doctor, const tl_mount *mount) {
+    if (mount->kind == TL_MOUNT_NETWORK)
+        tell(doctor, "mount", TL_VERDICT_SLOW, "copy a model that you load often to a local disk",
+             "%s, where each request takes a round trip", mount->name);
+    else
+        tell(doctor, "mount", TL_VERDICT_GOOD, NULL, "%s, %s", mount->name,
+             mount->kind == TL_MOUNT_MEMORY ? "in memory" : "on a local disk");
+}
+
+/* Reads the start of a file into `memory`, or populates it. Returns an errno. */
+static int try_read(const tl_engine_ops *engine, tl_queue *queue, const tl_file *file,
+                    const tl_buffer *memory, bool is_direct) {
+    struct iovec vector = {memory->data, file->block};
+    tl_read read = {.descriptor = file->descriptor,
+                    .vectors = &vector,
+                    .vector_count = 1,
+                    .needed = 1,
+                    .block = is_direct ? file->block : 1,
+                    .is_view = engine == &tl_map_engine};
+    if (!engine->submit(queue, &read))
+        engine->reap(queue, true);
+    return read.error;
+}
+
+static void tell_engine(const doctor *doctor, const char *engine, int code, const char *works) {
+    if (code)
+        tell(doctor, engine, TL_VERDICT_UNAVAILABLE, NULL, "a read failed: %s", strerror(code));
+    else
+        tell(doctor, engine, TL_VERDICT_GOOD, NULL, "%s", works);
+}
+
+/* `source` is NULL when there is no file to try. */
+static void examine_uring(const doctor *doctor, const tl_source *source, const tl_buffer *memory) {
+    tl_queue *queue = NULL;
+    int result = tl_uring_engine.open(1, &queue);
+    if (result < 0) {
+        tell(doctor, "uring", TL_VERDICT_UNAVAILABLE,
+             "the threads engine serves instead, with more threads; in a container, allow "
+             "io_uring_setup and io_uring_enter in the seccomp profile",
+             "%s", tl_uring_refusal(result));
+        return;
+    }
+    if (!source)
+        tell(doctor, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
+    else if (source->refuses_direct)
+        tell(doctor, "uring", TL_VERDICT_UNAVAILABLE, NULL, "it needs O_DIRECT on this mount");
+    else
+        tell_engine(doctor, "uring",
+                    try_read(&tl_uring_engine, queue, &source->direct, memory, true),
+                    "direct reads through a ring work");
+    tl_uring_engine.close(queue);
+}
+
+static void examine_direct(const doctor *doctor, tl_source *source, const tl_buffer *memory) {
+    if (!source->refuses_direct)
+        source->refuses_direct = try_read(&tl_threads_engine, NULL, &source->direct, memory, true);
+    if (!source->refuses_direct)
+        tell(doctor, "direct", TL_VERDICT_GOOD, NULL, "O_DIRECT works, in blocks of %zu bytes",
+             source->direct.block);
+    else if (source->mount->kind == TL_MOUNT_MEMORY)
+        tell(doctor, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
+    else
+        tell(doctor, "direct", TL_VERDICT_SLOW, "keep models on a mount that has it, such as ext4",
+             "the mount refuses O_DIRECT, so cold reads go through the page cache");
+}
+
+static void examine_map(const doctor *doctor, const tl_file *file) {
+    tl_error error;
+    tl_buffer *view = NULL;
+    if (tl_buffer_map(file, 0, 1, true, &view, &error) == TL_OK)
+        tell_engine(doctor, "map", try_read(&tl_map_engine, NULL, file, view, false),
+                    "the file can be mapped");
+    else
+        tell(doctor, "map", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+    tl_buffer_release(view);
+}
+
+static void examine_cache(const doctor *doctor, tl_source *source) {
+    static const char *const ways[] = {"cachestat", "RWF_NOWAIT", "mincore"};
+    if (source->mount->kind == TL_MOUNT_MEMORY)
+        return;
+    uint64_t size = source->file.identity.size;
+    uint64_t step = tl_max(size / 100 + 1, TL_HUGE_PAGE);
+    unsigned samples = 0;
+    unsigned cached = 0;
+    for (uint64_t at = 0; at < size; at += step, samples++)
+        cached += tl_prober_ask(&source->prober, &source->file, at,
+                                tl_min(at + TL_HUGE_PAGE, size)) == TL_CACHED;
+    tl_probe way = source->prober.way;
+    if (way == TL_PROBE_NONE)
+        tell(doctor, "page_cache", TL_VERDICT_SLOW,
+             "choose a cache policy: bypass for a cold model, keep for a cached one",
+             "this user cannot tell what is cached on this mount");
+    else
+        tell(doctor, "page_cache", TL_VERDICT_GOOD, NULL, "about %u%% of %s is cached, by %s",
+             cached * 100 / (samples ? samples : 1), tl_show_string(source->file.path).text,
+             ways[way]);
+}
+
+static tl_status examine_file(const doctor *doctor, const char *path, const tl_mount *mount,
+                              tl_error *error) {
+    tl_source source;
+    tl_status status = tl_source_open(&source, path, NULL, mount, TL_CACHE_BYPASS, true, error);
+    if (status != TL_OK)
+        return status;
+    tl_buffer *memory = NULL;
+    status = tl_buffer_allocate(source.file.block, &memory, error);
+    if (status == TL_OK) {
+        examine_cache(doctor, &source);
+        examine_direct(doctor, &source, memory);
+        tell_engine(doctor, "threads",
+                    try_read(&tl_threads_engine, NULL, &source.file, memory, false), "reads work");
+        examine_uring(doctor, &source, memory);
+        examine_map(doctor, &source.file);
+    }
+    tl_buffer_release(memory);
+    tl_source_close(&source);
+    return status;
+}
+
+static void examine_model(const doctor *doctor, const tl_model *model) {
+    uint64_t unaligned = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const tl_tensor_info *tensor = model->tensors[i];
+        if ((model->shards[tensor->shard].header->data_offset + tensor->offset) % 64 != 0)
+            unaligned += tensor->size;
+    }
+    if (model->bytes > tl_usable_memory())
+        tell(doctor, "model", TL_VERDICT_SLOW, "stream it under a budget, or load part of it",
+             "its %.1f GB do not fit in memory", (double)model->bytes / 1e9);
+    else if (unaligned > model->bytes / 2)
+        tell(doctor, "model", TL_VERDICT_GOOD,
+             "an alignment of 8, or a header padded to a multiple of 64 bytes, saves that CPU time",
+             "most tensors start off a 64-byte boundary, so each direct read is moved once more");
+    else
+        tell(doctor, "model", TL_VERDICT_GOOD, NULL, "direct reads land in place");
+}
+
+static bool can_be_tried(const char *path) {
+    tl_file file;
+    bool usable = tl_file_open(&file, path, 0, NULL, NULL) == TL_OK && file.identity.size > 0;
+    tl_file_close(&file);
+    return usable;
+}
+
+/* Returns the path of some readable file that is not empty, to be freed; or NULL. */
+static char *find_file(const char *path) {
+    if (can_be_tried(path))
+        return tl_concatenate(path, "", "");
+    tl_listing listing;
+    tl_folder_list(path, "", &listing, NULL);
+    char *found = NULL;
+    for (size_t i = 0; i < listing.count && !found; i++) {
+        found = tl_concatenate(path, "/", listing.names[i]);
+        if (found && !can_be_tried(found)) {
+            free(found);
+            found = NULL;
+        }
+    }
+    tl_listing_free(&listing);
+    return found;
+}
+
+static tl_status examine_other(const doctor *doctor, const char *path, const tl_mount *mount,
+                               tl_error *error) {
+    char *file = find_file(path);
+    if (file) {
+        tl_status status = examine_file(doctor, file, mount, error);
+        free(file);
+        return status;
+    }
+    static const char *const topics[] = {"direct", "threads", "map"};
+    for (size_t i = 0; i < TL_COUNT_OF(topics); i++)
+        tell(doctor, topics[i], TL_VERDICT_UNTESTED, i ? NULL : "name a model, or any file there",
+             "there is no file to read");
+    examine_uring(doctor, NULL, NULL);
+    return TL_OK;
+}
+
+tl_status tl_doctor(const char *path, tl_finding_callback callback, void *context,
+                    tl_error *error) {
+    if (!path || !callback)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_doctor needs a path and a callback");
+    int descriptor = tl_sys_open(path, O_RDONLY | O_NONBLOCK);
+    if (descriptor < 0)
+        return tl_fail_system(error, -descriptor, path, "open");
+    const tl_mount *mount = tl_mount_of(descriptor);
+    tl_sys_close(descriptor);
+
+    const doctor doctor = {callback, context};
+    examine_machine(&doctor);
+    tl_model *model = NULL;
+    tl_error refusal;
+    tl_status status = tl_model_open(path, NULL, &model, &refusal);
+    const tl_shard *shard = model && model->shard_count > 0 ? model->shards : NULL;
+    examine_mount(&doctor, shard ? shard->mount : mount);
+    if (model)
+        examine_model(&doctor, model);
+    else
+        tell(&doctor, "model",
+             status == TL_ERROR_NOT_FOUND && !refusal.system_code ? TL_VERDICT_UNTESTED
+                                                                  : TL_VERDICT_UNAVAILABLE,
+             NULL, "%s", refusal.message);
+    status = shard ? examine_file(&doctor, shard->path, shard->mount, error)
+                   : examine_other(&doctor, path, mount, error);
+    tl_model_close(model);
+    return status;
+}

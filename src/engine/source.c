@@ -1,0 +1,55 @@
+#include "engine/source.h"
+
+#include "base/error.h"
+#include "base/system.h"
+
+bool tl_is_direct_refusal(int code) {
+    return code == EINVAL || code == EOPNOTSUPP;
+}
+
+static tl_status open_direct(tl_source *source, tl_error *error) {
+    tl_error cause;
+    if (tl_file_open(&source->direct, source->file.path, O_DIRECT, &source->file.identity,
+                     &cause) == TL_OK)
+        return TL_OK;
+    source->refuses_direct = true;
+    return tl_is_direct_refusal(cause.system_code) ? TL_OK : tl_fail_as(error, &cause);
+}
+
+tl_status tl_source_open(tl_source *source, const char *path, const tl_identity *identity,
+                         const tl_mount *mount, tl_cache cache, bool is_sparse, tl_error *error) {
+    *source = (tl_source){.direct.descriptor = -1, .mount = mount, .cache = cache};
+    tl_prober_init(&source->prober, mount);
+    tl_status status = tl_file_open(&source->file, path, 0, identity, error);
+    if (status != TL_OK || (mount->kind == TL_MOUNT_MEMORY && cache != TL_CACHE_BYPASS))
+        return status;
+    if (cache != TL_CACHE_KEEP)
+        status = open_direct(source, error);
+    if (status != TL_OK)
+        tl_source_close(source);
+    else if (is_sparse || source->direct.descriptor >= 0)
+        tl_sys_fadvise(source->file.descriptor, 0, 0, POSIX_FADV_RANDOM);
+    return status;
+}
+
+void tl_source_close(tl_source *source) {
+    tl_file_close(&source->file);
+    tl_file_close(&source->direct);
+}
+
+tl_route tl_source_route(tl_source *source, uint64_t begin, uint64_t end) {
+    if (source->cache != TL_CACHE_BYPASS && source->mount->kind == TL_MOUNT_MEMORY)
+        return TL_ROUTE_COPY;
+    if (source->cache == TL_CACHE_KEEP)
+        return TL_ROUTE_BUFFERED;
+    if (source->cache == TL_CACHE_AUTO) {
+        tl_residency residency = tl_prober_ask(&source->prober, &source->file, begin, end);
+        if (residency == TL_CACHED)
+            return TL_ROUTE_COPY;
+        /* On a disk, guessing "cold" wrongly costs more than guessing "cached" wrongly. On a
+         * network mount, the page cache would break a large request into small round trips. */
+        if (residency == TL_UNKNOWN && source->mount->kind == TL_MOUNT_LOCAL)
+            return TL_ROUTE_BUFFERED;
+    }
+    return source->refuses_direct ? TL_ROUTE_REFUSED : TL_ROUTE_DIRECT;
+}

@@ -1,0 +1,36 @@
+/* A file that is open for loading, and the choice between its two ways in. */
+#ifndef TL_ENGINE_SOURCE_H
+#define TL_ENGINE_SOURCE_H
+
+#include <tensorlift/load.h>
+
+#include "engine/residency.h"
+
+typedef struct tl_source {
+    tl_file file;
+    tl_file direct; /* The same file with O_DIRECT; closed if that is refused or not wanted. */
+    atomic_bool refuses_direct;
+    const tl_mount *mount;
+    tl_cache cache;
+    tl_prober prober;
+} tl_source;
+
+typedef enum tl_route {
+    TL_ROUTE_COPY,     /* From the page cache, which has the range. */
+    TL_ROUTE_BUFFERED, /* Through the page cache, which may have to fetch it. */
+    TL_ROUTE_DIRECT,
+    TL_ROUTE_REFUSED, /* It would be direct, if the mount allowed that. */
+} tl_route;
+
+/* `is_sparse` says that the load leaves parts of the file out, which readahead would fetch. */
+tl_status tl_source_open(tl_source *source, const char *path, const tl_identity *identity,
+                         const tl_mount *mount, tl_cache cache, bool is_sparse, tl_error *error);
+void tl_source_close(tl_source *source);
+
+/* Whether this errno, from opening or reading directly, means that the mount does not do that. */
+bool tl_is_direct_refusal(int code);
+
+/* Any number of threads may ask. */
+tl_route tl_source_route(tl_source *source, uint64_t begin, uint64_t end);
+
+#endif

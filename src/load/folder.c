@@ -1,0 +1,153 @@
+#include "load/folder.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/system.h"
+#include "base/text.h"
+
+static bool ends_with(const char *name, const char *suffix) {
+    size_t length = strlen(name);
+    return length >= strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0;
+}
+
+/* A broken link is no folder. It stays listed, so that opening it says what is missing. */
+static bool is_folder(DIR *folder, const struct dirent *entry) {
+    struct statx status;
+    if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN)
+        return entry->d_type == DT_DIR;
+    return tl_sys_stat(dirfd(folder), entry->d_name, 0, &status) == 0 && S_ISDIR(status.stx_mode);
+}
+
+static bool add_name(tl_listing *listing, const char *name) {
+    if (listing->count == listing->capacity) {
+        char **grown = tl_grow(listing->names, &listing->capacity, sizeof *grown);
+        if (!grown)
+            return false;
+        listing->names = grown;
+    }
+    char *copy = tl_concatenate(name, "", "");
+    if (copy)
+        listing->names[listing->count++] = copy;
+    return copy != NULL;
+}
+
+tl_status tl_folder_list(const char *path, const char *suffix, tl_listing *listing,
+                         tl_error *error) {
+    *listing = (tl_listing){0};
+    DIR *folder = NULL;
+    int result = tl_sys_open_folder(path, &folder);
+    struct dirent *entry = NULL;
+    while (result == 0 && (result = tl_sys_read_folder(folder, &entry)) == 0 && entry) {
+        if (entry->d_name[0] != '.' && ends_with(entry->d_name, suffix) &&
+            !is_folder(folder, entry) && !add_name(listing, entry->d_name))
+            result = -ENOMEM;
+    }
+    if (folder)
+        closedir(folder);
+    if (result < 0)
+        return tl_fail_system(error, -result, path, "list the folder");
+    if (listing->count > 1)
+        qsort(listing->names, listing->count, sizeof *listing->names, tl_compare_strings);
+    return TL_OK;
+}
+
+void tl_listing_free(tl_listing *listing) {
+    for (size_t i = 0; i < listing->count; i++)
+        free(listing->names[i]);
+    free(listing->names);
+    *listing = (tl_listing){0};
+}
+
+void tl_error_append_listing(tl_error *error, const tl_listing *listing) {
+    size_t shown = tl_min(listing->count, 12);
+    for (size_t i = 0; i < shown; i++)
+        tl_error_append(error, "%s %s", i ? "," : "", tl_show_string(listing->names[i]).text);
+    if (shown < listing->count)
+        tl_error_append(error, " and %zu more", listing->count - shown);
+}
+
+static bool has(const tl_listing *listing, const char *name) {
+    return listing->count > 0 && bsearch(&name, listing->names, listing->count,
+                                         sizeof *listing->names, tl_compare_strings);
+}
+
+/* Finds the two numbers in a name such as "model-00002-of-00003.safetensors". */
+static bool find_numbering(const char *name, size_t *at, long *number, long *total) {
+    static const char form[] = "00000-of-00000.safetensors";
+    if (strlen(name) < sizeof form - 1)
+        return false;
+    *at = strlen(name) - (sizeof form - 1);
+    const char *numbering = name + *at;
+    if (strspn(numbering, "0123456789") != 5 || strncmp(numbering + 5, "-of-", 4) != 0 ||
+        strspn(numbering + 9, "0123456789") != 5)
+        return false;
+    *number = strtol(numbering, NULL, 10);
+    *total = strtol(numbering + 9, NULL, 10);
+    return true;
+}
+
+static bool has_sibling(const tl_listing *listing, const char *name, size_t at, long number,
+                        char sibling[NAME_MAX + 32]) {
+    snprintf(sibling, NAME_MAX + 32, "%.*s%05ld%s", (int)at, name, number, name + at + 5);
+    return has(listing, sibling);
+}
+
+/* Without an index, only the shards' names can tell that one of them is missing. Most writers
+ * count from 1; some count from 0, and of those some give the last number as the total. */
+static tl_status check_numbering(const char *folder, const tl_listing *listing, tl_error *error) {
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *name = listing->names[i];
+        size_t at = 0;
+        long number = 0;
+        long total = 0;
+        if (!find_numbering(name, &at, &number, &total))
+            continue;
+        char sibling[NAME_MAX + 32];
+        long last = has_sibling(listing, name, at, 0, sibling) ? total - 1 : total;
+        if ((number > 1 && !has_sibling(listing, name, at, number - 1, sibling)) ||
+            (number < last && !has_sibling(listing, name, at, number + 1, sibling)))
+            return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: the shard %s is missing",
+                           tl_show_string(folder).text, tl_show_string(sibling).text);
+    }
+    return TL_OK;
+}
+
+static tl_status choose_index(const char *folder, tl_listing *listing, tl_error *error) {
+    tl_status status = tl_folder_list(folder, ".safetensors.index.json", listing, error);
+    if (status != TL_OK || listing->count < 2)
+        return status;
+    tl_error_set(error, TL_ERROR_FORMAT, "%s: the folder has several indexes; name one of",
+                 tl_show_string(folder).text);
+    tl_error_append_listing(error, listing);
+    return TL_ERROR_FORMAT;
+}
+
+static tl_status choose_among(const char *folder, tl_listing *files, tl_listing *chosen,
+                              tl_error *error) {
+    if (has(files, "model.safetensors"))
+        return add_name(chosen, "model.safetensors") ? TL_OK : tl_fail_memory(error);
+    tl_status status = choose_index(folder, chosen, error);
+    if (status != TL_OK || chosen->count > 0)
+        return status;
+    if (files->count == 0)
+        return TL_FAIL(error, TL_ERROR_NOT_FOUND,
+                       "%s: the folder has no *.safetensors file and no index; if the model is "
+                       "in a folder below it, name that one",
+                       tl_show_string(folder).text);
+    *chosen = *files;
+    *files = (tl_listing){0};
+    return check_numbering(folder, chosen, error);
+}
+
+tl_status tl_folder_choose(const char *folder, tl_listing *listing, tl_error *error) {
+    *listing = (tl_listing){0};
+    tl_listing files;
+    tl_status status = tl_folder_list(folder, ".safetensors", &files, error);
+    if (status == TL_OK)
+        status = choose_among(folder, &files, listing, error);
+    tl_listing_free(&files);
+    return status;
+}

@@ -1,0 +1,27 @@
+/* Choosing the files that make up the model in a folder. */
+#ifndef TL_LOAD_FOLDER_H
+#define TL_LOAD_FOLDER_H
+
+#include <stddef.h>
+
+#include <tensorlift/error.h>
+
+typedef struct tl_listing {
+    char **names; /* Sorted. */
+    size_t count;
+    size_t capacity;
+} tl_listing;
+
+/* Lists the names in a folder that end with `suffix`, in any letter case. Hidden names and folders
+ * are left out. Free the listing after a failure too. */
+tl_status tl_folder_list(const char *folder, const char *suffix, tl_listing *listing,
+                         tl_error *error);
+void tl_listing_free(tl_listing *listing);
+
+/* Adds " a, b, c" to a message, or the first few of many. */
+void tl_error_append_listing(tl_error *error, const tl_listing *listing);
+
+/* Lists model.safetensors; else the one index; else all the safetensors files. */
+tl_status tl_folder_choose(const char *folder, tl_listing *listing, tl_error *error);
+
+#endif

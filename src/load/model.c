@@ -1,0 +1,151 @@
+#include "load/model.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "format/header.h"
+
+static tl_text tensor_name_at(const void *tensors, size_t position) {
+    return ((const tl_tensor_info *const *)tensors)[position]->name;
+}
+
+static bool merge_metadata(tl_model *model) {
+    size_t count = 0;
+    bool present = false;
+    for (size_t i = 0; i < model->shard_count; i++) {
+        count += model->shards[i].header->metadata_count;
+        present |= model->shards[i].header->metadata != NULL;
+    }
+    if (!present)
+        return true;
+    tl_names keys;
+    model->metadata = tl_allocate(count, sizeof *model->metadata);
+    if (!model->metadata || !tl_names_init(&keys, count, tl_metadata_key_at, model->metadata))
+        return false;
+    for (size_t i = 0; i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; k < header->metadata_count; k++) {
+            model->metadata[model->metadata_count] = header->metadata[k];
+            if (tl_names_add(&keys, model->metadata_count) == model->metadata_count)
+                model->metadata_count++;
+        }
+    }
+    tl_names_free(&keys);
+    return true;
+}
+
+/* Fills in the tensors of all shards, whatever their names, and the metadata. */
+static tl_status gather(tl_model *model, tl_error *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < model->shard_count; i++)
+        count += model->shards[i].header->tensor_count;
+    model->tensors = tl_allocate(count, sizeof(const tl_tensor_info *));
+    if (!model->tensors || !merge_metadata(model))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; k < header->tensor_count; k++) {
+            model->tensors[model->tensor_count++] = &header->tensors[k];
+            model->bytes += header->tensors[k].size;
+        }
+    }
+    return TL_OK;
+}
+
+static tl_status index_names(tl_model *model, tl_error *error) {
+    if (model->shard_count == 1 && model->tensor_count == model->shards[0].header->tensor_count) {
+        model->names = &model->shards[0].header->names;
+        return TL_OK;
+    }
+    model->names = &model->own_names;
+    if (!tl_names_init(&model->own_names, model->tensor_count, tensor_name_at, model->tensors))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const tl_tensor_info *first = model->tensors[tl_names_add(&model->own_names, i)];
+        if (first != model->tensors[i])
+            return TL_FAIL(error, TL_ERROR_FORMAT,
+                           "%s: the files are not one model, since tensor \"%s\" is in both %s "
+                           "and %s",
+                           tl_show_string(model->path).text, tl_show(first->name).text,
+                           tl_show_string(model->shards[first->shard].info.name).text,
+                           tl_show_string(model->shards[model->tensors[i]->shard].info.name).text);
+    }
+    return TL_OK;
+}
+
+tl_status tl_model_list_all(tl_model *model, tl_error *error) {
+    tl_status status = gather(model, error);
+    return status == TL_OK ? index_names(model, error) : status;
+}
+
+tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
+                                tl_error *error) {
+    for (size_t i = 0; i < index->entry_count; i++) {
+        const tl_index_entry *entry = &index->entries[i];
+        if (!tl_header_find(model->shards[entry->file].header, entry->name))
+            return TL_FAIL(error, TL_ERROR_FORMAT,
+                           "%s: the index puts tensor \"%s\" in %s, which does not have it",
+                           tl_show_string(index_path).text, tl_show(entry->name).text,
+                           tl_show_string(index->files[entry->file]).text);
+    }
+    tl_status status = gather(model, error);
+    if (status != TL_OK)
+        return status;
+
+    /* A stale copy in another shard, or a tensor that the index omits, is not part of the model. */
+    size_t kept = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const tl_tensor_info *tensor = model->tensors[i];
+        size_t listed = tl_names_find(&index->names, tensor->name);
+        if (listed != TL_NO_POSITION && index->entries[listed].file == tensor->shard)
+            model->tensors[kept++] = tensor;
+        else
+            model->bytes -= tensor->size;
+    }
+    model->tensor_count = kept;
+    return index_names(model, error);
+}
+
+tl_model *tl_model_retain(const tl_model *model) {
+    /* The count is the one part of a model that changes. */
+    tl_model *shared = (tl_model *)model;
+    shared->references++;
+    return shared;
+}
+
+void tl_model_close(tl_model *model) {
+    if (!model || --model->references > 0)
+        return;
+    for (size_t i = 0; i < model->shard_count; i++)
+        tl_shard_free(&model->shards[i]);
+    tl_names_free(&model->own_names);
+    free(model->metadata);
+    free(model->tensors);
+    free(model->shards);
+    free(model->path);
+    free(model);
+}
+
+size_t tl_model_tensor_count(const tl_model *model) {
+    return model->tensor_count;
+}
+
+const tl_tensor_info *tl_model_tensor(const tl_model *model, size_t index) {
+    return index < model->tensor_count ? model->tensors[index] : NULL;
+}
+
+const tl_tensor_info *tl_model_find(const tl_model *model, tl_text name) {
+    return tl_model_tensor(model, tl_names_find(model->names, name));
+}
+
+size_t tl_model_shard_count(const tl_model *model) {
+    return model->shard_count;
+}
+
+const tl_shard_info *tl_model_shard(const tl_model *model, size_t index) {
+    return index < model->shard_count ? &model->shards[index].info : NULL;
+}
+
+const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count) {
+    *count = model->metadata_count;
+    return model->metadata;
+}

@@ -1,0 +1,34 @@
+/* An open model. resolve.c finds its shards, and model.c lists their tensors. */
+#ifndef TL_LOAD_MODEL_H
+#define TL_LOAD_MODEL_H
+
+#include <stdatomic.h>
+
+#include "base/names.h"
+#include "format/index.h"
+#include "load/shard.h"
+
+struct tl_model {
+    atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
+    char *path;
+    tl_shard *shards;
+    size_t shard_count;
+    const tl_tensor_info **tensors;
+    size_t tensor_count;
+    uint64_t bytes;
+    const tl_names *names; /* The table below, or that of a lone file's header. */
+    tl_names own_names;
+    tl_metadata *metadata;
+    size_t metadata_count;
+};
+
+tl_model *tl_model_retain(const tl_model *model);
+
+/* Lists the tensors that the index names. Errors blame `index_path`. */
+tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
+                                tl_error *error);
+
+/* Lists the tensors of all shards. A name that repeats is TL_ERROR_FORMAT. */
+tl_status tl_model_list_all(tl_model *model, tl_error *error);
+
+#endif

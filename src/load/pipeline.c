@@ -1,0 +1,191 @@
+/* The calling thread's side of the pipeline. */
+#include "load/pipeline.h"
+
+#include <stdio.h>
+#include <time.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/system.h"
+
+#define SECOND 1000000000U
+#define TICK (SECOND / 20)
+
+/* Opening the first shard here finds out about O_DIRECT before the engine is chosen. */
+static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *options,
+                                 tl_error *error) {
+    const tl_plan *plan = pipeline->plan;
+    bool refuses_direct = false;
+    if (plan->count > 0) {
+        const tl_shard *shard = &plan->model->shards[plan->sequence[0]->info->shard];
+        tl_seat *seat = tl_seats_reserve(&pipeline->seats, shard);
+        tl_status status = tl_seat_open(&pipeline->seats, seat, error);
+        if (status != TL_OK)
+            return status;
+        seat->users--;
+        refuses_direct = seat->source.refuses_direct;
+    }
+    return tl_strategy_choose(&pipeline->strategy, plan, options, refuses_direct, error);
+}
+
+static tl_status report_progress(tl_pipeline *pipeline, uint64_t done, tl_error *error) {
+    pipeline->reported_at = tl_sys_now();
+    if (pipeline->progress(pipeline->progress_context, done, pipeline->plan->bytes))
+        return TL_OK;
+    return TL_FAIL(error, TL_ERROR_CANCELLED, "%s: the load was cancelled",
+                   tl_show_string(pipeline->plan->model->path).text);
+}
+
+static uint64_t next_report(const tl_pipeline *pipeline, uint64_t done) {
+    return pipeline->progress ? done + pipeline->plan->bytes / 100 + 1 : UINT64_MAX;
+}
+
+tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options, bool is_stream,
+                           tl_pipeline **result, tl_error *error) {
+    tl_plan *plan = NULL;
+    tl_status status = tl_plan_create(model, options, is_stream, &plan, error);
+    if (status != TL_OK)
+        return status;
+    tl_pipeline *pipeline = tl_allocate(1, sizeof *pipeline);
+    if (!pipeline) {
+        tl_plan_release(plan);
+        return tl_fail_memory(error);
+    }
+    size_t request_size = tl_request_size(options);
+    *pipeline = (tl_pipeline){
+        .plan = plan,
+        .placer = tl_placer_for(plan, is_stream ? 64 * TL_MIB : TL_GIB),
+        .progress = options->progress,
+        .progress_context = options->progress_context,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .work_changed = PTHREAD_COND_INITIALIZER,
+        .news = PTHREAD_COND_INITIALIZER,
+        .cursor = {.sequence = plan->sequence, .request_size = request_size},
+    };
+    pipeline->report_due = next_report(pipeline, 0);
+    tl_staging_init(&pipeline->staging, request_size);
+    tl_seats_init(&pipeline->seats, tl_cache_policy(options), tl_plan_is_sparse(plan));
+    status = choose_strategy(pipeline, options, error);
+    if (status == TL_OK && pipeline->progress)
+        status = report_progress(pipeline, 0, error);
+    if (status == TL_OK)
+        *result = pipeline;
+    else
+        tl_plan_release(tl_pipeline_close(pipeline));
+    return status;
+}
+
+/* Returns when the workers have gone, with the first failure of all. */
+static tl_status stop(tl_pipeline *pipeline, const tl_error *failure, tl_error *error) {
+    tl_pipeline_fail(pipeline, failure);
+    tl_crew_join(&pipeline->crew);
+    return tl_fail_as(error, &pipeline->failure);
+}
+
+tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error) {
+    tl_error failure;
+    if (tl_place(&pipeline->placer, pipeline->admitted, count, &failure) != TL_OK)
+        return stop(pipeline, &failure, error);
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->admitted = count;
+    pthread_cond_signal(&pipeline->work_changed);
+    pthread_mutex_unlock(&pipeline->lock);
+
+    if (pipeline->threads > 0 || pipeline->strategy.threads == 0)
+        return TL_OK;
+    if (tl_crew_start(&pipeline->crew, pipeline->strategy.threads, tl_worker_run, pipeline,
+                      &failure) != TL_OK) {
+        tl_error_blame(&failure, pipeline->plan->model->path);
+        return stop(pipeline, &failure, error);
+    }
+    pipeline->threads = pipeline->crew.count;
+    return TL_OK;
+}
+
+typedef enum news {
+    NEWS_ARRIVED,
+    NEWS_PROGRESS,
+    NEWS_FAILED,
+} news;
+
+/* The lock is held. */
+static news wait_for_news(tl_pipeline *pipeline) {
+    for (;;) {
+        if (pipeline->failure.status != TL_OK)
+            return NEWS_FAILED;
+        bool arrived = tl_pipeline_count_arrived(pipeline) >= pipeline->awaited;
+        bool at_end = arrived && pipeline->awaited == pipeline->plan->count;
+        uint64_t due = pipeline->reported_at + TICK;
+        if (pipeline->progress && !pipeline->reported_end &&
+            (at_end || pipeline->tally.bytes >= pipeline->report_due || tl_sys_now() >= due)) {
+            pipeline->reported_end = at_end;
+            return NEWS_PROGRESS;
+        }
+        if (arrived)
+            return NEWS_ARRIVED;
+        if (pipeline->progress)
+            pthread_cond_clockwait(
+                &pipeline->news, &pipeline->lock, CLOCK_MONOTONIC,
+                &(struct timespec){(time_t)(due / SECOND), (long)(due % SECOND)});
+        else
+            pthread_cond_wait(&pipeline->news, &pipeline->lock);
+    }
+}
+
+tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error) {
+    if (pipeline->strategy.threads == 0 && pipeline->cursor.next < count)
+        tl_worker_run(pipeline);
+    for (;;) {
+        pthread_mutex_lock(&pipeline->lock);
+        pipeline->awaited = count;
+        news news = wait_for_news(pipeline);
+        uint64_t done = pipeline->tally.bytes;
+        if (news == NEWS_PROGRESS)
+            pipeline->report_due = next_report(pipeline, done);
+        pthread_mutex_unlock(&pipeline->lock);
+
+        if (news == NEWS_ARRIVED)
+            return TL_OK;
+        if (news == NEWS_FAILED)
+            return stop(pipeline, &pipeline->failure, error);
+        tl_error failure;
+        if (report_progress(pipeline, done, &failure) != TL_OK)
+            return stop(pipeline, &failure, error);
+    }
+}
+
+const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account) {
+    pthread_mutex_lock(&pipeline->lock);
+    tl_tally tally = pipeline->tally;
+    pthread_mutex_unlock(&pipeline->lock);
+
+    const tl_strategy *strategy = &pipeline->strategy;
+    bool queue_unused = !strategy->is_named && strategy->engine == TL_ENGINE_URING &&
+                        tally.read_bytes > 0 && tally.queued_bytes == 0;
+    bool all_copied = queue_unused && tally.copied_bytes == tally.read_bytes;
+    snprintf(account->reason, sizeof account->reason, "%s%s%s",
+             all_copied ? "it was all in the page cache, so threads copied it" : strategy->reason,
+             tally.direct_refused ? "; O_DIRECT is refused, so reads were buffered" : "",
+             tally.queue_refused ? "; io_uring was refused midway, so reads were blocking" : "");
+    account->report = (tl_report){
+        .engine = queue_unused ? TL_ENGINE_THREADS : strategy->engine,
+        .reason = account->reason,
+        .threads = tl_max(pipeline->threads, 1),
+        .bytes = tally.bytes,
+        .read_bytes = tally.read_bytes,
+        .direct_bytes = tally.direct_bytes,
+    };
+    return &account->report;
+}
+
+tl_plan *tl_pipeline_close(tl_pipeline *pipeline) {
+    tl_plan *plan = pipeline->plan;
+    stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
+    tl_seats_free(&pipeline->seats);
+    tl_staging_free(&pipeline->staging);
+    pthread_cond_destroy(&pipeline->news);
+    pthread_cond_destroy(&pipeline->work_changed);
+    pthread_mutex_destroy(&pipeline->lock);
+    free(pipeline);
+    return plan;
+}

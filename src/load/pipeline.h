@@ -1,0 +1,91 @@
+/* The one way in: a plan, cut into chunks, read by an engine and delivered.
+ *
+ * The calling thread admits tensors, which gives them memory, and waits for them. Workers claim
+ * chunks of the admitted ones. A load admits everything at once, and a stream as its budget allows.
+ */
+#ifndef TL_LOAD_PIPELINE_H
+#define TL_LOAD_PIPELINE_H
+
+#include "base/crew.h"
+#include "load/chunk.h"
+#include "load/place.h"
+#include "load/seats.h"
+#include "load/strategy.h"
+#include "memory/staging.h"
+
+/* What the workers did. */
+typedef struct tl_tally {
+    uint64_t bytes;
+    uint64_t read_bytes;
+    uint64_t direct_bytes;
+    uint64_t copied_bytes; /* Found in the page cache. */
+    uint64_t queued_bytes; /* Read by an asynchronous engine. */
+    bool direct_refused;
+    bool queue_refused;
+} tl_tally;
+
+typedef struct tl_pipeline {
+    /* Fixed once it is open. */
+    tl_plan *plan;
+    tl_strategy strategy;
+    /* The calling thread's alone. */
+    tl_placer placer;
+    tl_crew crew;
+    size_t threads;
+    tl_progress progress;
+    void *progress_context;
+    uint64_t reported_at;
+    bool reported_end;
+
+    tl_staging staging;
+
+    pthread_mutex_t lock;        /* Guards all below. */
+    pthread_cond_t work_changed; /* For workers. */
+    pthread_cond_t news;         /* For the calling thread. */
+    tl_seats seats;
+    tl_cursor cursor;
+    size_t admitted; /* These three count from the start of the plan's sequence. */
+    size_t arrived;
+    size_t awaited;
+    uint64_t report_due; /* The caller wants to hear when this many bytes have arrived. */
+    tl_tally tally;
+    tl_error failure; /* The first one. It stops the workers. */
+} tl_pipeline;
+
+typedef struct tl_account {
+    tl_report report;
+    char reason[384];
+} tl_account;
+
+/* For the calling thread. */
+
+/* A stream reads in the caller's order, and keeps its buffers small. */
+tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options, bool is_stream,
+                           tl_pipeline **pipeline, tl_error *error);
+
+/* These take a count from the start of the sequence. After a failure, no read is in flight. */
+tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error);
+tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error);
+
+const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account);
+
+/* Stops the workers and frees the pipeline. The plan, which it returns, is the caller's then. */
+tl_plan *tl_pipeline_close(tl_pipeline *pipeline);
+
+/* For either side, with the lock held: how many tensors have arrived, with all before them. */
+size_t tl_pipeline_count_arrived(tl_pipeline *pipeline);
+
+/* For workers. */
+
+/* Returns NULL when there is no chunk to be had: for now, or with `wait` for good. */
+tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk);
+
+/* Ends a claim. `failure` is NULL if the chunk was delivered. */
+void tl_pipeline_retire(tl_pipeline *pipeline, const tl_chunk *chunk, tl_seat *seat,
+                        const tl_tally *tally, const tl_error *failure);
+void tl_pipeline_fail(tl_pipeline *pipeline, const tl_error *failure);
+
+/* Claims, reads and delivers chunks until none is left. It takes the pipeline, as a thread. */
+void *tl_worker_run(void *pipeline);
+
+#endif

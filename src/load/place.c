@@ -1,0 +1,122 @@
+#include "load/place.h"
+
+#include "base/error.h"
+#include "base/system.h"
+
+/* A direct read lands exactly in place when a tensor has the same offset within a page in memory
+ * as in the file. That takes up to a page of padding, which only large tensors repay. */
+#define PAGE (4 * TL_KIB)
+#define WORTH_PADDING (256 * TL_KIB)
+#define PADDING_BUDGET (16 * TL_MIB)
+
+tl_placer tl_placer_for(tl_plan *plan, size_t buffer_size) {
+    return (tl_placer){plan, buffer_size, PADDING_BUDGET};
+}
+
+static bool lacks(const tl_tensor *tensor, tl_home home) {
+    return tensor->home == home && !tensor->data && tensor->info->size > 0;
+}
+
+/* Returns where the tensor goes in a buffer that has `used` bytes taken. */
+static size_t offset_after(size_t used, const tl_tensor *tensor, size_t *padding_left) {
+    size_t alignment = tl_tensor_alignment(tensor);
+    size_t offset = tl_round_up(used, alignment);
+    size_t padding = (tensor->begin - offset) % PAGE;
+    /* The first one decides for all the small tensors that follow it without a gap. */
+    uint64_t gain = used == 0 ? tensor->plan->owned_bytes : tensor->info->size;
+    if (tensor->pattern.grid || padding % alignment != 0 || gain < WORTH_PADDING ||
+        padding > *padding_left)
+        return offset;
+    *padding_left -= padding;
+    return offset + padding;
+}
+
+/* Neighbours with the same kind of home that will share a buffer. */
+typedef struct group {
+    tl_tensor **first;
+    tl_tensor **last;
+    tl_home home;
+    size_t members;
+    uint64_t origin; /* For views, the file offset at which the buffer starts. */
+    size_t size;
+} group;
+
+static group gather(const tl_placer *placer, size_t from) {
+    tl_tensor **sequence = placer->plan->sequence;
+    const tl_tensor *first = sequence[from];
+    group group = {.first = &sequence[from],
+                   .home = first->home,
+                   .origin = tl_round_down(first->begin, tl_sys_page_size())};
+    size_t padding_left = placer->padding_left;
+    for (size_t i = from; i < placer->plan->count && group.size < placer->buffer_size; i++) {
+        const tl_tensor *tensor = sequence[i];
+        if (!lacks(tensor, group.home))
+            continue;
+        if (group.home == TL_HOME_OWNED)
+            group.size = offset_after(group.size, tensor, &padding_left) + tensor->info->size;
+        else if (tensor->info->shard == first->info->shard &&
+                 tensor->begin >= group.origin + group.size)
+            group.size = tensor->end - group.origin;
+        else
+            break;
+        group.last = &sequence[i];
+        group.members++;
+    }
+    return group;
+}
+
+static tl_status map_group(const tl_plan *plan, const group *group, tl_buffer **buffer,
+                           tl_error *error) {
+    const tl_shard *shard = &plan->model->shards[(*group->first)->info->shard];
+    tl_file file;
+    tl_status status = tl_file_open(&file, shard->path, 0, &shard->identity, error);
+    if (status == TL_OK)
+        status = tl_buffer_map(&file, group->origin, group->size, tl_plan_is_sparse(plan), buffer,
+                               error);
+    tl_file_close(&file);
+    return status;
+}
+
+static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
+    size_t used = 0;
+    for (tl_tensor **member = group->first; member <= group->last; member++) {
+        tl_tensor *tensor = *member;
+        if (!lacks(tensor, group->home))
+            continue;
+        size_t offset = group->home == TL_HOME_VIEW
+                            ? tensor->begin - group->origin
+                            : offset_after(used, tensor, &placer->padding_left);
+        used = offset + tensor->info->size;
+        tensor->data = buffer->data + offset;
+        tensor->lease = tl_lease_take(buffer, offset, tensor->info->size);
+        tensor->ends_buffer = member == group->last && group->home == TL_HOME_OWNED;
+    }
+}
+
+static tl_status place_group(tl_placer *placer, size_t from, tl_error *error) {
+    group group = gather(placer, from);
+    tl_buffer *buffer = NULL;
+    tl_status status = group.home == TL_HOME_VIEW ? map_group(placer->plan, &group, &buffer, error)
+                                                  : tl_buffer_allocate(group.size, &buffer, error);
+    if (status != TL_OK) {
+        if (group.home == TL_HOME_OWNED)
+            tl_error_blame(error, placer->plan->model->path);
+        return status;
+    }
+    if (tl_buffer_divide(buffer, group.members))
+        move_in(placer, &group, buffer);
+    else
+        status = tl_fail_memory(error);
+    tl_buffer_release(buffer);
+    return status;
+}
+
+tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
+    tl_status status = TL_OK;
+    for (size_t i = from; i < to && status == TL_OK; i++) {
+        const tl_tensor *tensor = placer->plan->sequence[i];
+        if (lacks(tensor, tensor->home))
+            status = place_group(placer, i, error);
+    }
+    return status;
+}

@@ -1,0 +1,169 @@
+#include "load/plan.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "format/header.h"
+
+typedef struct planner {
+    tl_plan *plan;
+    const tl_load_options *options;
+    bool *pattern_used;
+} planner;
+
+size_t tl_tensor_alignment(const tl_tensor *tensor) {
+    size_t asked = tensor->plan->alignment;
+    if (asked == 0 && tensor->home != TL_HOME_VIEW)
+        return 64;
+    return tl_max(asked, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
+}
+
+/* A name is a pattern for itself, brackets and all. fnmatch sees only up to a name's first NUL,
+ * and what follows that is covered by nothing but a final star. */
+static bool matches(const char *pattern, tl_text name) {
+    size_t length = strlen(pattern);
+    if (tl_text_equal((tl_text){pattern, length}, name))
+        return true;
+    return fnmatch(pattern, name.data, 0) == 0 &&
+           (strlen(name.data) == name.size || (length > 0 && pattern[length - 1] == '*'));
+}
+
+static bool is_wanted(planner *planner, tl_text name) {
+    bool wanted = planner->options->only_count == 0;
+    for (size_t i = 0; i < planner->options->only_count; i++) {
+        if ((!wanted || !planner->pattern_used[i]) && matches(planner->options->only[i], name))
+            wanted = planner->pattern_used[i] = true;
+    }
+    return wanted;
+}
+
+static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, tl_error *error) {
+    tl_buffer *buffer = request->buffer;
+    if (request->offset > buffer->size || tensor->info->size > buffer->size - request->offset)
+        return TL_FAIL(
+            error, TL_ERROR_ARGUMENT,
+            "tensor \"%s\": its %" PRIu64 " bytes do not fit at offset %zu in a buffer of %zu",
+            tl_show(tensor->info->name).text, tensor->info->size, request->offset, buffer->size);
+    tensor->home = TL_HOME_CALLER;
+    tensor->lease = tl_lease_take(buffer, request->offset, tensor->info->size);
+    tensor->data = buffer->data ? buffer->data + request->offset : NULL;
+    return TL_OK;
+}
+
+static void choose_home(tl_tensor *tensor, tl_engine engine) {
+    tensor->home = TL_HOME_VIEW;
+    if (engine != TL_ENGINE_MAP || tensor->pattern.grid ||
+        tensor->begin % tl_tensor_alignment(tensor) != 0) {
+        tensor->home = TL_HOME_OWNED;
+        tensor->plan->owned_bytes += tensor->info->size;
+    }
+}
+
+static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_request *request,
+                     tl_error *error) {
+    if (!is_wanted(planner, stored->name))
+        return TL_OK;
+    tl_plan *plan = planner->plan;
+    tl_tensor *tensor = &plan->tensors[plan->count];
+    *tensor = (tl_tensor){
+        .stored = stored, .info = stored, .plan = plan, .pattern = {stored->size, 1, NULL}};
+    plan->sequence[plan->count++] = tensor;
+    if (request->slice_count > 0) {
+        tl_status status =
+            tl_cut_create(stored, request->slices, request->slice_count, &tensor->cut, error);
+        if (status != TL_OK)
+            return status;
+        tensor->info = &tensor->cut->info;
+        tensor->pattern = tensor->cut->pattern;
+    }
+    const tl_pattern *pattern = &tensor->pattern;
+    tensor->begin = plan->model->shards[stored->shard].header->data_offset + tensor->info->offset;
+    tensor->end = tensor->begin + pattern->run;
+    if (pattern->grid)
+        tensor->end += tl_pattern_row(pattern, pattern->run_count - 1).source;
+    if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
+    if (request->buffer)
+        return lend_destination(tensor, request, error);
+    choose_home(tensor, planner->options->engine);
+    return TL_OK;
+}
+
+static tl_status add_request(planner *planner, const void *given, tl_error *error) {
+    tl_request request;
+    tl_status status = tl_options_copy(&request, sizeof request, given, "tl_request", error);
+    if (status != TL_OK)
+        return status;
+    if ((!request.name.data && request.name.size > 0) || (!request.slices && request.slice_count))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request has a NULL name or NULL slices");
+    const tl_tensor_info *stored = tl_model_find(planner->plan->model, request.name);
+    if (!stored)
+        return TL_FAIL(error, TL_ERROR_NOT_FOUND, "there is no tensor \"%s\"",
+                       tl_show(request.name).text);
+    return add(planner, stored, &request, error);
+}
+
+static tl_status add_tensors(planner *planner, size_t count, tl_error *error) {
+    const tl_load_options *options = planner->options;
+    tl_status status = TL_OK;
+    for (size_t i = 0; i < count && status == TL_OK; i++) {
+        /* The caller's idea of a request's size is the array's stride. */
+        if (options->requests)
+            status = add_request(
+                planner, (const char *)options->requests + i * options->requests->struct_size,
+                error);
+        else
+            status = add(planner, planner->plan->model->tensors[i], &(tl_request){0}, error);
+    }
+    for (size_t i = 0; i < options->only_count && status == TL_OK; i++) {
+        if (!planner->pattern_used[i])
+            status = TL_FAIL(error, TL_ERROR_NOT_FOUND, "no tensor matches \"%s\"",
+                             tl_show_string(options->only[i]).text);
+    }
+    return status;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const tl_tensor *a = *(const tl_tensor *const *)left;
+    const tl_tensor *b = *(const tl_tensor *const *)right;
+    return a->info->shard != b->info->shard ? tl_compare(a->info->shard, b->info->shard)
+                                            : tl_compare(a->begin, b->begin);
+}
+
+static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *error) {
+    size_t count = options->requests ? options->request_count : plan->model->tensor_count;
+    planner planner = {plan, options, tl_allocate_zeroed(options->only_count, sizeof(bool))};
+    plan->tensors = tl_allocate(count, sizeof *plan->tensors);
+    plan->sequence = tl_allocate(count, sizeof(tl_tensor *));
+    tl_status status = plan->tensors && plan->sequence && planner.pattern_used
+                           ? add_tensors(&planner, count, error)
+                           : tl_fail_memory(error);
+    free(planner.pattern_used);
+    return status;
+}
+
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, bool in_order,
+                         tl_plan **result, tl_error *error) {
+    tl_plan *plan = tl_allocate(1, sizeof *plan);
+    if (!plan)
+        return tl_fail_memory(error);
+    *plan = (tl_plan){
+        .references = 1, .model = tl_model_retain(model), .alignment = options->alignment};
+    tl_status status = fill(plan, options, error);
+    if (status != TL_OK) {
+        tl_error_blame(error, model->path);
+        tl_plan_release(plan);
+        return status;
+    }
+    if (options->requests && !in_order)
+        qsort(plan->sequence, plan->count, sizeof(tl_tensor *), compare_places);
+    *result = plan;
+    return TL_OK;
+}
+
+bool tl_plan_is_sparse(const tl_plan *plan) {
+    return plan->bytes < plan->model->bytes - plan->model->bytes / 8;
+}

@@ -1,0 +1,60 @@
+/* What a load is to bring in. The plan's entries become the tensors that the caller gets. */
+#ifndef TL_LOAD_PLAN_H
+#define TL_LOAD_PLAN_H
+
+#include "load/model.h"
+#include "load/pattern.h"
+#include "memory/buffer.h"
+
+typedef struct tl_plan tl_plan;
+
+typedef enum tl_home {
+    TL_HOME_OWNED,  /* Memory that we allocate. */
+    TL_HOME_VIEW,   /* A mapping of the file. */
+    TL_HOME_CALLER, /* A buffer that the request named. */
+} tl_home;
+
+struct tl_tensor {
+    const tl_tensor_info *stored;
+    const tl_tensor_info *info; /* What the caller gets: the same, unless this is a slice. */
+    tl_cut *cut;                /* Owns `info` and the pattern's grid, if this is a slice. */
+    tl_plan *plan;
+    tl_pattern pattern;
+    uint64_t begin; /* In the file: from the start of the first run to the end of the last. */
+    uint64_t end;
+    unsigned char *data; /* NULL until it is placed. */
+    tl_lease lease;
+    uint32_t reads_in_flight; /* Guarded by the pipeline's lock. */
+    tl_home home;
+    bool ends_buffer; /* It is the last one to be read into the buffer that it shares. */
+    bool is_taken;
+};
+
+struct tl_plan {
+    atomic_size_t references; /* The load's own, and one for each tensor that was taken. */
+    tl_model *model;
+    tl_tensor *tensors;   /* In the caller's order. */
+    tl_tensor **sequence; /* In the order of reading. */
+    size_t count;
+    size_t alignment; /* As the caller gave it. */
+    uint64_t bytes;
+    uint64_t owned_bytes;
+};
+
+/* `in_order` keeps the caller's order for reading too; otherwise it is that of the files. */
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, bool in_order,
+                         tl_plan **plan, tl_error *error);
+
+/* Whether the plan leaves so much of the model out that readahead would mostly be wasted. */
+bool tl_plan_is_sparse(const tl_plan *plan);
+
+/* Makes the caller the owner of a tensor. */
+tl_tensor *tl_plan_take(tl_tensor *tensor);
+
+/* Frees the tensors that were not taken, and the plan once the others are freed too. */
+void tl_plan_release(tl_plan *plan);
+
+/* What the tensor's memory must be aligned to. */
+size_t tl_tensor_alignment(const tl_tensor *tensor);
+
+#endif

@@ -1,0 +1,74 @@
+#include "load/shard.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/system.h"
+#include "format/frame.h"
+#include "format/header.h"
+#include "format/json.h"
+
+tl_status tl_opening_read(tl_opening *opening, const char *path, tl_error *error) {
+    tl_status status = tl_file_open(&opening->file, path, 0, NULL, error);
+    if (status != TL_OK)
+        return status;
+    /* Readahead would run on into the tensors. */
+    tl_sys_fadvise(opening->file.descriptor, 0, 0, POSIX_FADV_RANDOM);
+    opening->size = tl_min(opening->file.identity.size, sizeof opening->bytes);
+    status = tl_file_read(&opening->file, opening->bytes, opening->size, 0, error);
+    if (status != TL_OK)
+        tl_file_close(&opening->file);
+    return status;
+}
+
+tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t size, char **text,
+                               tl_error *error) {
+    char *bytes = tl_allocate(size + TL_JSON_PADDING, 1);
+    if (!bytes)
+        return tl_fail_system(error, ENOMEM, opening->file.path, "read");
+    size_t known = tl_min(size, opening->size - offset);
+    memcpy(bytes, opening->bytes + offset, known);
+    tl_status status =
+        tl_file_read(&opening->file, bytes + known, size - known, offset + known, error);
+    if (status == TL_OK)
+        *text = bytes;
+    else
+        free(bytes);
+    return status;
+}
+
+static tl_status read_header(tl_shard *shard, const tl_opening *opening, bool lenient,
+                             tl_error *error) {
+    uint64_t file_size = opening->file.identity.size;
+    size_t size = 0;
+    char *text = NULL;
+    tl_status status =
+        tl_frame_read((tl_text){opening->bytes, opening->size}, file_size, &size, error);
+    if (status == TL_OK) {
+        status = tl_opening_read_text(opening, TL_PREFIX_SIZE, size, &text, error);
+        if (status != TL_OK)
+            return status;
+        status = tl_header_adopt(text, size, file_size, lenient, &shard->header, error);
+    }
+    if (status != TL_OK)
+        tl_error_blame(error, shard->path);
+    return status;
+}
+
+tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_opening *opening, bool lenient,
+                        tl_error *error) {
+    tl_status status = read_header(shard, opening, lenient, error);
+    if (status != TL_OK)
+        return status;
+    shard->identity = opening->file.identity;
+    shard->mount = tl_mount_of(opening->file.descriptor);
+    shard->info.size = shard->identity.size;
+    shard->info.header = shard->header;
+    for (size_t i = 0; number > 0 && i < shard->header->tensor_count; i++)
+        shard->header->tensors[i].shard = number;
+    return TL_OK;
+}
+
+void tl_shard_free(tl_shard *shard) {
+    tl_header_free(shard->header);
+    free(shard->path);
+}

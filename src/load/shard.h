@@ -1,0 +1,38 @@
+/* One file of a model, and reading its header. */
+#ifndef TL_LOAD_SHARD_H
+#define TL_LOAD_SHARD_H
+
+#include <tensorlift/model.h>
+
+#include "base/file.h"
+#include "engine/mount.h"
+
+typedef struct tl_shard {
+    tl_shard_info info;
+    char *path;
+    tl_header *header;
+    tl_identity identity;
+    const tl_mount *mount;
+} tl_shard;
+
+/* An open file with its first bytes, which tell what it is. */
+typedef struct tl_opening {
+    tl_file file;
+    size_t size;
+    char bytes[4096];
+} tl_opening;
+
+/* On success the caller closes `opening->file`. */
+tl_status tl_opening_read(tl_opening *opening, const char *path, tl_error *error);
+
+/* Returns `size` bytes from `offset` on, with the padding that the JSON reader needs. `offset` is
+ * within the first bytes. The caller frees the text. */
+tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t size, char **text,
+                               tl_error *error);
+
+/* Reads the header of a shard whose path is set, and marks its tensors with `number`. */
+tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_opening *opening, bool lenient,
+                        tl_error *error);
+void tl_shard_free(tl_shard *shard);
+
+#endif

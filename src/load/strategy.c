@@ -1,0 +1,161 @@
+#include "load/strategy.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/machine.h"
+#include "base/options.h"
+#include "load/chunk.h"
+
+enum {
+    MOST_THREADS = 64, /* Enough to saturate the memory of a two-socket machine. */
+    DISK_DEPTH = 32,
+    BLOCKING_DISK_DEPTH = 16,
+    NETWORK_DEPTH = 32,
+    FEW_READS = 2,
+    LARGEST_SETTING = 1024,
+};
+
+const char *tl_engine_name(tl_engine engine) {
+    static const char *const names[] = {"auto", "threads", "uring", "map"};
+    return (size_t)engine < TL_COUNT_OF(names) ? names[engine] : NULL;
+}
+
+const char *tl_cache_name(tl_cache cache) {
+    static const char *const names[] = {"auto", "keep", "bypass"};
+    return (size_t)cache < TL_COUNT_OF(names) ? names[cache] : NULL;
+}
+
+static const char *options_problem(const tl_load_options *options) {
+    if (!tl_engine_name(options->engine) || !tl_cache_name(options->cache))
+        return "unknown engine or cache policy";
+    if (options->engine == TL_ENGINE_MAP && options->cache == TL_CACHE_BYPASS)
+        return "the map engine cannot bypass the page cache";
+    if (options->alignment &&
+        (!tl_is_power_of_two(options->alignment) || options->alignment > 4096))
+        return "the alignment must be a power of two up to 4096";
+    if (options->threads > LARGEST_SETTING || options->queue_depth > LARGEST_SETTING)
+        return "the threads and the queue depth can be 1024 at most";
+    if (options->request_size &&
+        (!tl_is_power_of_two(options->request_size) || options->request_size < 4 * TL_KIB ||
+         options->request_size > 16 * TL_MIB))
+        return "the request size must be a power of two from 4 KiB to 16 MiB";
+    if (!options->requests && options->request_count > 0)
+        return "request_count is set, but requests is NULL";
+    for (size_t i = 0; i < options->only_count; i++) {
+        if (!options->only || !options->only[i])
+            return "only_count is set, but a pattern is NULL";
+    }
+    return NULL;
+}
+
+tl_status tl_load_options_read(tl_load_options *options, const tl_load_options *given,
+                               tl_error *error) {
+    tl_status status = tl_options_copy(options, sizeof *options, given, "tl_load_options", error);
+    const char *problem = status == TL_OK ? options_problem(options) : NULL;
+    if (problem)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s", problem);
+    return status;
+}
+
+tl_cache tl_cache_policy(const tl_load_options *options) {
+    return options->engine == TL_ENGINE_MAP ? TL_CACHE_KEEP : options->cache;
+}
+
+size_t tl_request_size(const tl_load_options *options) {
+    return options->request_size ? options->request_size : TL_HUGE_PAGE;
+}
+
+tl_status tl_fail_uring(tl_error *error, const char *path, int result) {
+    return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: cannot use io_uring: %s",
+                   tl_show_string(path).text, tl_uring_refusal(result));
+}
+
+static int try_uring(void) {
+    tl_queue *queue = NULL;
+    int result = tl_uring_engine.open(1, &queue);
+    if (result == 0)
+        tl_uring_engine.close(queue);
+    return result;
+}
+
+/* Shards may lie on different mounts, and the slowest kind needs the most help. */
+static const tl_mount *slowest_mount(const tl_model *model) {
+    const tl_mount *slowest = model->shards[0].mount;
+    for (size_t i = 1; i < model->shard_count; i++) {
+        if (model->shards[i].mount->kind > slowest->kind)
+            slowest = model->shards[i].mount;
+    }
+    return slowest;
+}
+
+static tl_engine choose_engine(tl_strategy *strategy, const tl_mount *mount, bool refuses_direct) {
+    const char *why = NULL;
+    if (mount->kind == TL_MOUNT_MEMORY)
+        why = "is in memory, so threads copy from it";
+    else if (mount->kind == TL_MOUNT_NETWORK)
+        why = "pays a round trip for each request, so many threads make large ones";
+    else if (strategy->cache == TL_CACHE_KEEP)
+        why = "is read through the page cache, to keep the file there";
+    else if (refuses_direct)
+        why = "is read through the page cache";
+    int refusal = why ? 0 : try_uring();
+    if (refusal < 0)
+        snprintf(strategy->reason, sizeof strategy->reason, "io_uring is refused: %s",
+                 tl_uring_refusal(refusal));
+    else
+        snprintf(strategy->reason, sizeof strategy->reason, "%s %s", mount->name,
+                 why ? why : "is a local disk, so a deep queue reads it directly");
+    return why || refusal < 0 ? TL_ENGINE_THREADS : TL_ENGINE_URING;
+}
+
+/* Faulting pages in and copying take CPU time, so every usable CPU gets a thread. A blocking
+ * engine needs more threads than that when they are its only way to keep reads in flight. */
+static void size_crew(tl_strategy *strategy, const tl_load_options *options, tl_mount_kind kind,
+                      uint64_t reads) {
+    size_t threads = options->threads;
+    if (threads == 0) {
+        threads = tl_min(tl_usable_cpus(), MOST_THREADS);
+        if (strategy->engine != TL_ENGINE_URING && kind != TL_MOUNT_MEMORY)
+            threads = tl_max(threads, kind == TL_MOUNT_LOCAL ? BLOCKING_DISK_DEPTH : NETWORK_DEPTH);
+    }
+    strategy->threads = tl_min(threads, reads);
+    if (strategy->engine != TL_ENGINE_URING)
+        return;
+    size_t depth = options->queue_depth ? options->queue_depth : tl_max(DISK_DEPTH, 2 * threads);
+    strategy->threads = tl_min(strategy->threads, depth);
+    strategy->depth = tl_min(depth, reads) / strategy->threads;
+}
+
+tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
+                             const tl_load_options *options, bool refuses_direct, tl_error *error) {
+    static const tl_engine_ops *const engines[] = {[TL_ENGINE_THREADS] = &tl_threads_engine,
+                                                   [TL_ENGINE_URING] = &tl_uring_engine,
+                                                   [TL_ENGINE_MAP] = &tl_map_engine};
+    bool is_named = options->engine != TL_ENGINE_AUTO;
+    *strategy = (tl_strategy){
+        .engine = is_named ? options->engine : TL_ENGINE_THREADS,
+        .cache = tl_cache_policy(options),
+        .is_named = is_named,
+        .needs_direct =
+            options->engine == TL_ENGINE_URING || (is_named && options->cache == TL_CACHE_BYPASS),
+        .depth = 1,
+        .request_size = tl_request_size(options),
+    };
+    snprintf(strategy->reason, sizeof strategy->reason, "%s",
+             is_named ? "asked for by name" : "there is too little to read to need a queue");
+    int refusal = options->engine == TL_ENGINE_URING ? try_uring() : 0;
+    if (refusal < 0)
+        return tl_fail_uring(error, plan->model->path, refusal);
+
+    uint64_t reads = tl_estimate_chunks(plan, strategy->request_size);
+    if (reads > FEW_READS) {
+        const tl_mount *mount = slowest_mount(plan->model);
+        if (!is_named)
+            strategy->engine = choose_engine(strategy, mount, refuses_direct);
+        size_crew(strategy, options, mount->kind, reads);
+    }
+    strategy->ops = engines[strategy->engine];
+    return TL_OK;
+}

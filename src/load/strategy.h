@@ -1,0 +1,34 @@
+/* Choosing how a plan is read: the engine, the threads, the depth and the size of reads. */
+#ifndef TL_LOAD_STRATEGY_H
+#define TL_LOAD_STRATEGY_H
+
+#include "engine/engine.h"
+#include "load/plan.h"
+
+typedef struct tl_strategy {
+    tl_engine engine;
+    const tl_engine_ops *ops;
+    tl_cache cache;
+    bool is_named;     /* The caller chose the engine, so it may not give way to another. */
+    bool needs_direct; /* A mount without O_DIRECT is an error, not a reason to read buffered. */
+    size_t threads;    /* Zero: so little to read that the calling thread does it. */
+    size_t depth;      /* Reads in flight on each thread. */
+    size_t request_size;
+    char reason[256];
+} tl_strategy;
+
+/* Copies the caller's options and checks their ranges. */
+tl_status tl_load_options_read(tl_load_options *options, const tl_load_options *given,
+                               tl_error *error);
+
+/* `refuses_direct` tells whether the plan's first shard did. */
+tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
+                             const tl_load_options *options, bool refuses_direct, tl_error *error);
+
+/* What the options amount to, defaults included. */
+tl_cache tl_cache_policy(const tl_load_options *options);
+size_t tl_request_size(const tl_load_options *options);
+
+tl_status tl_fail_uring(tl_error *error, const char *path, int result);
+
+#endif

@@ -1,0 +1,107 @@
+/* Loading under a budget: tensors are admitted as the caller takes earlier ones away. */
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "load/pipeline.h"
+
+#define DEFAULT_BUDGET TL_GIB
+
+struct tl_stream {
+    tl_pipeline *pipeline;
+    pid_t process; /* A forked child has the stream, but not its threads. */
+    uint64_t budget;
+    uint64_t held;      /* The bytes of the tensors that count against it. */
+    uint64_t last_size; /* Of the tensor that was handed over last. */
+    size_t admitted;
+    size_t handed;
+    tl_error failure;
+    tl_account account;
+};
+
+/* Admitting each small tensor as soon as it fits would make a read of each, so they go in batches
+ * of a request, or of half of a budget that is too small for that. */
+static tl_status admit(tl_stream *stream, tl_error *error) {
+    const tl_plan *plan = stream->pipeline->plan;
+    uint64_t batch = tl_min(stream->pipeline->strategy.request_size, stream->budget / 2);
+    if (stream->admitted > stream->handed && stream->held > stream->budget - batch)
+        return TL_OK;
+    size_t before = stream->admitted;
+    for (; stream->admitted < plan->count; stream->admitted++) {
+        uint64_t size = plan->sequence[stream->admitted]->info->size;
+        if (stream->admitted > stream->handed && stream->held + size > stream->budget)
+            break;
+        stream->held += size;
+    }
+    return stream->admitted > before ? tl_pipeline_admit(stream->pipeline, stream->admitted, error)
+                                     : TL_OK;
+}
+
+tl_status tl_stream_open(const tl_model *model, const tl_load_options *given, tl_stream **result,
+                         tl_error *error) {
+    if (result)
+        *result = NULL;
+    if (!model || !result)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_stream_open needs a model and an output");
+    tl_load_options options;
+    tl_status status = tl_load_options_read(&options, given, error);
+    if (status != TL_OK)
+        return status;
+    tl_stream *stream = tl_allocate_zeroed(1, sizeof *stream);
+    if (!stream)
+        return tl_fail_memory(error);
+    stream->process = getpid();
+    stream->budget = options.budget ? options.budget : DEFAULT_BUDGET;
+    status = tl_pipeline_open(model, &options, true, &stream->pipeline, error);
+    if (status == TL_OK)
+        status = admit(stream, error);
+    if (status == TL_OK)
+        *result = stream;
+    else
+        tl_stream_close(stream);
+    return status;
+}
+
+static tl_status advance(tl_stream *stream, tl_tensor **tensor, tl_error *error) {
+    const tl_plan *plan = stream->pipeline->plan;
+    stream->held -= stream->last_size;
+    stream->last_size = 0;
+    tl_status status = admit(stream, error);
+    if (status == TL_OK)
+        status =
+            tl_pipeline_await(stream->pipeline, tl_min(stream->handed + 1, plan->count), error);
+    if (status != TL_OK || stream->handed == plan->count)
+        return status;
+    tl_tensor *next = plan->sequence[stream->handed++];
+    if (next->ends_buffer)
+        tl_buffer_settle(next->lease.buffer);
+    stream->last_size = next->info->size;
+    *tensor = tl_plan_take(next);
+    return TL_OK;
+}
+
+tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error) {
+    if (tensor)
+        *tensor = NULL;
+    if (!stream || !tensor)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_stream_next needs a stream and an output");
+    if (stream->process != getpid())
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "a stream cannot cross a fork; open a new one in the child");
+    if (stream->failure.status == TL_OK && advance(stream, tensor, &stream->failure) == TL_OK)
+        return TL_OK;
+    return tl_fail_as(error, &stream->failure);
+}
+
+const tl_report *tl_stream_report(tl_stream *stream) {
+    return tl_pipeline_account(stream->pipeline, &stream->account);
+}
+
+void tl_stream_close(tl_stream *stream) {
+    /* In a forked child the locks may be held for good, so the stream is left where it is. */
+    if (!stream || stream->process != getpid())
+        return;
+    if (stream->pipeline)
+        tl_plan_release(tl_pipeline_close(stream->pipeline));
+    free(stream);
+}

@@ -1,0 +1,53 @@
+/* Who owns a tensor and its memory, from the plan to the caller. */
+#include <stdlib.h>
+
+#include "load/plan.h"
+
+const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor) {
+    return tensor->info;
+}
+
+void *tl_tensor_data(const tl_tensor *tensor) {
+    /* An empty tensor has no memory, but memcpy and most frameworks refuse NULL. */
+    static _Alignas(4096) unsigned char nothing[1];
+    return tensor->data ? tensor->data : nothing;
+}
+
+tl_tensor *tl_plan_take(tl_tensor *tensor) {
+    tensor->is_taken = true;
+    tensor->plan->references++;
+    return tensor;
+}
+
+static void drop_reference(tl_plan *plan) {
+    if (--plan->references > 0)
+        return;
+    tl_model_close(plan->model);
+    free(plan->sequence);
+    free(plan->tensors);
+    free(plan);
+}
+
+void tl_tensor_free(tl_tensor *tensor) {
+    if (!tensor)
+        return;
+    tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
+    free(tensor->cut);
+    drop_reference(tensor->plan);
+}
+
+void tl_plan_release(tl_plan *plan) {
+    /* With no survivors the buffers go whole, and their pages need not go one tensor at a time. */
+    bool has_survivors = plan->references > 1;
+    for (size_t i = 0; i < plan->count; i++) {
+        tl_tensor *tensor = &plan->tensors[i];
+        if (tensor->is_taken)
+            continue;
+        if (has_survivors)
+            tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
+        else
+            tl_buffer_release(tensor->lease.buffer);
+        free(tensor->cut);
+    }
+    drop_reference(plan);
+}

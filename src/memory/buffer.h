@@ -1,0 +1,55 @@
+/* Buffers, and leases on the pages that neighbouring tensors share inside one. */
+#ifndef TL_MEMORY_BUFFER_H
+#define TL_MEMORY_BUFFER_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <tensorlift/buffer.h>
+
+#include "base/file.h"
+
+struct tl_buffer {
+    atomic_size_t references;
+    unsigned char *data;
+    size_t size;
+    bool is_ours; /* Mapped by us, and unmapped with the last reference. */
+    /* For each page on which a lease begins or ends, how many living leases do. */
+    atomic_uint *edges;
+    uint32_t edge_count;
+    size_t last_edge_page;
+};
+
+/* Maps part of a file, copy-on-write, without reading it. `offset` is a multiple of the page size.
+ * `is_sparse` says that only parts of it will be populated, so that readahead would be wasted. */
+tl_status tl_buffer_map(const tl_file *file, uint64_t offset, size_t size, bool is_sparse,
+                        tl_buffer **buffer, tl_error *error);
+
+tl_buffer *tl_buffer_retain(tl_buffer *buffer);
+
+/* Faults a range in with one call, before it is written. In small pages that is half as fast
+ * again as a fault for each page. It is only a hint. */
+void tl_prefault(void *start, size_t size);
+
+/* A reference to a buffer that gives its own pages back when it ends. */
+typedef struct tl_lease {
+    tl_buffer *buffer;
+    uint32_t first_edge;
+    uint32_t last_edge;
+} tl_lease;
+
+/* Prepares a new buffer to be let out in `count` leases. Returns false when memory runs out. */
+bool tl_buffer_divide(tl_buffer *buffer, size_t count);
+
+/* Leases on a divided buffer must not be empty, and must all be taken in ascending order before
+ * any ends. On any other buffer, a lease is a plain reference. */
+tl_lease tl_lease_take(tl_buffer *buffer, size_t offset, size_t size);
+
+/* `data` and `size` are what the lease was taken for. */
+void tl_lease_end(tl_lease lease, unsigned char *data, size_t size);
+
+/* Says that a divided buffer is completely filled. */
+void tl_buffer_settle(tl_buffer *buffer);
+
+#endif
