@@ -1,0 +1,152 @@
+"""The programs that race, and running them in turn."""
+
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+
+@dataclass
+class Contender:
+    name: str
+    model: Path
+    state: str  # "cold" or "cached"
+    command: Sequence[object]
+    read_seconds: Callable[[Any], float] = lambda output: float(output["seconds"])
+    prepares_itself: bool = False
+    times: list[float] = field(default_factory=list)
+    peak_memory: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in files_of(self.model))
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    @property
+    def rate(self) -> float:
+        return self.size / self.seconds
+
+
+def files_of(model: Path) -> list[Path]:
+    return sorted(model.glob("*.safetensors")) if model.is_dir() else [model]
+
+
+def run(command: Sequence[object]) -> tuple[Any, int]:
+    """Return the command's JSON output and its peak resident memory."""
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return json.loads(output or b"null"), usage.ru_maxrss * 1024
+
+
+class Track:
+    """Enters contenders and races them."""
+
+    def __init__(self, build: Path, rounds: int) -> None:
+        self.build = build
+        self.rounds = rounds
+        report, _ = run([build / "tensorlift", "doctor", "--json", build])
+        self.has_uring = report["uring"]["verdict"] == "good"
+
+    def prepare(self, model: Path, state: str) -> list[object]:
+        return [self.build / "bench/prepare", state, *files_of(model)]
+
+    def tensorlift(self, model: Path, state: str, *flags: str) -> Contender:
+        command = [self.build / "tensorlift", "load", model, "--json", *flags]
+        return Contender(" ".join(["tensorlift", *flags]), model, state, command)
+
+    def tensorlift_open(self, model: Path) -> Contender:
+        return Contender("tl_model_open", model, "cached", [self.build / "bench/open_model", model])
+
+    def safetensors(self, model: Path, state: str, way: str) -> Contender:
+        peer = Path(__file__).with_name("peer.py")
+        command = [sys.executable, peer, way, model, *self.prepare(model, state)]
+        return Contender(f"safetensors {way}", model, state, command, prepares_itself=True)
+
+    def safetensors_to_owned(self, model: Path, state: str) -> list[Contender]:
+        ways = ["torch-clone", "torch-pread", "numpy-mmap", "numpy-pread"]
+        return [self.safetensors(model, state, way) for way in ways]
+
+    def bare(self, model: Path, threads: int, depth: int, mib: int) -> Contender:
+        how = f"io_uring {threads}x{depth}" if depth else f"pread {threads} threads"
+        command = [self.build / "bench/bare_read", model, threads, depth, mib]
+        return Contender(f"bare {how}, {mib} MiB", model, "cold", command)
+
+    def fio(self, model: Path, engine: str, jobs: int, depth: int, mib: int) -> Contender:
+        size = model.stat().st_size
+        share = size // jobs >> 20
+        command = ["fio", "--name=read", "--readonly", "--direct=1", "--group_reporting"]
+        command += ["--output-format=json", f"--filename={model}", f"--ioengine={engine}"]
+        command += [f"--numjobs={jobs}", f"--iodepth={depth}", f"--bs={mib}M"]
+        command += [f"--size={share}M", f"--offset_increment={share}M"]
+        return Contender(
+            f"fio {engine} {jobs}x{depth}, {mib} MiB",
+            model,
+            "cold",
+            command,
+            read_seconds=lambda output: size / float(output["jobs"][0]["read"]["bw_bytes"]),
+        )
+
+    def ceilings(self, model: Path) -> list[Contender]:
+        cpus = min(len(os.sched_getaffinity(0)), 32)
+        entries = [self.bare(model, max(8, cpus), 0, 4), self.fio(model, "psync", 8, 1, 4)]
+        entries.append(self.fio(model, "libaio", 2, 16, 1))
+        if self.has_uring:
+            entries += [self.bare(model, 1, 32, 2), self.bare(model, cpus, max(2, 32 // cpus), 2)]
+            entries.append(self.fio(model, "io_uring", 1, 32, 2))
+        return entries
+
+    def race(self, title: str, contenders: Sequence[Contender]) -> None:
+        """Run each once a round. The order rotates, and a first round is thrown away."""
+        print(f"\n{title}", flush=True)
+        for number in range(self.rounds + 1):
+            first = number % len(contenders)
+            for contender in [*contenders[first:], *contenders[:first]]:
+                if not contender.prepares_itself:
+                    run(self.prepare(contender.model, contender.state))
+                output, memory = run(contender.command)
+                contender.peak_memory = max(contender.peak_memory, memory)
+                if number > 0:
+                    contender.times.append(contender.read_seconds(output))
+        for each in contenders:
+            print(
+                f"  {each.name:34} {each.model.stem:15} {each.seconds * 1000:8.1f} ms"
+                f" ({min(each.times) * 1000:.1f} to {max(each.times) * 1000:.1f})"
+                f"  {each.rate / 1e9:.2f} GB/s"
+            )
+
+    def check_bytes(self, contenders: Sequence[Contender]) -> None:
+        """Load once more in each of our ways, and compare every tensor with the reference's."""
+        expected: dict[Path, dict[str, str]] = {}
+        for contender in contenders:
+            if contender.model not in expected:
+                expected[contender.model] = reference_digests(contender.model)
+            run(self.prepare(contender.model, contender.state))
+            output, _ = run([*contender.command, "--sha256"])
+            if output["sha256"] != expected[contender.model]:
+                sys.exit(f"{contender.name} loaded wrong bytes from {contender.model}")
+        print(f"\nAll {len(contenders)} of our loads gave the reference's bytes.")
+
+
+def reference_digests(model: Path) -> dict[str, str]:
+    digests = {}
+    for path in files_of(model):
+        with safetensors.safe_open(path, "numpy") as file:
+            for name in file.offset_keys():
+                digests[name] = hashlib.sha256(file.get_tensor(name)).hexdigest()
+    return digests

@@ -1,0 +1,146 @@
+"""Measure Tensorlift beside its peers, and hold the ratios against the targets."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import models
+from contenders import Contender, Track
+
+MIB = 1 << 20
+BUDGET = 512 * MIB
+
+
+@dataclass
+class Bench:
+    track: Track
+    folder: Path
+    verdicts: list[tuple[str, str, str, bool]] = field(default_factory=list)
+    loads: list[Contender] = field(default_factory=list)
+
+    def load(self, model: Path, state: str, *flags: str) -> Contender:
+        """Enter one of our loads, whose bytes are checked at the end."""
+        self.loads.append(self.track.tensorlift(model, state, *flags))
+        return self.loads[-1]
+
+    def at_least(
+        self, case: str, ours: Contender, rivals: Sequence[Contender], goal: float
+    ) -> None:
+        best = max(rivals, key=lambda rival: rival.rate)
+        ratio = ours.rate / best.rate
+        self.verdicts.append(
+            (f"{case} / {best.name}", f"{ratio:.2f}x", f">= {goal}x", ratio >= goal)
+        )
+
+    def at_most(self, case: str, value: float, limit: float, unit: str) -> None:
+        self.verdicts.append((case, f"{value:.1f}{unit}", f"<= {limit}{unit}", value <= limit))
+
+    def memory(self, case: str, ours: Contender, allowed: int) -> None:
+        self.at_most(f"Extra memory, {case}", (ours.peak_memory - allowed) / MIB, 96, " MiB")
+
+    def llama(self, name: str = "llama", data_start: int = models.ORDINARY) -> Path:
+        return models.write(self.folder / f"{name}.safetensors", models.llama(22), data_start)
+
+    def small_tensors(self, count: int = 100_000) -> Path:
+        path = self.folder / f"tensors-{count}.safetensors"
+        return models.write(path, models.experts(count, (100, 100)))
+
+
+def cold(bench: Bench) -> None:
+    for case, model, goal in (
+        ("Cold, in place", bench.llama("llama-aligned", models.IN_PLACE), 0.9),
+        ("Cold, ordinary file", bench.llama(), 0.8),
+    ):
+        ours, ceilings = bench.load(model, "cold"), bench.track.ceilings(model)
+        bench.track.race(case, [ours, *ceilings])
+        bench.at_least(case, ours, ceilings, goal)
+        bench.memory(case.lower(), ours, ours.size)
+
+
+def owned(bench: Bench) -> None:
+    for state, goal in (("cold", 2.5), ("cached", 3.0)):
+        case = f"{state.capitalize()}, to owned memory"
+        ours = bench.load(bench.llama(), state)
+        peers = bench.track.safetensors_to_owned(bench.llama(), state)
+        bench.track.race(case, [ours, *peers])
+        bench.at_least(case, ours, peers, goal)
+
+
+def header(bench: Bench) -> None:
+    case, model = "Opening 100,000 tensors", bench.small_tensors()
+    ours = bench.track.tensorlift_open(model)
+    peer = bench.track.safetensors(model, "cached", "open")
+    bench.track.race(case, [ours, peer])
+    bench.at_least(case, ours, [peer], 8)
+
+
+def small(bench: Bench) -> None:
+    for state in ("cold", "cached"):
+        case = f"100,000 tensors of 20 KB, {state}"
+        ours = bench.load(bench.small_tensors(), state)
+        large = bench.track.tensorlift(bench.llama(), state)
+        bench.track.race(case, [ours, large])
+        bench.at_least(case, ours, [large], 0.7)
+        bench.memory(case, ours, ours.size)
+
+
+def ways(bench: Bench) -> None:
+    """The other engines and policies have no target for speed, and a stream has one for memory."""
+    for state in ("cold", "cached"):
+        stream = bench.load(bench.llama(), state, f"--budget={BUDGET >> 20}MiB")
+        flags = ["--engine=uring", "--engine=threads", "--cache=keep", "--engine=map"]
+        others = [bench.load(bench.llama(), state, flag) for flag in flags]
+        bench.track.race(f"Other ways, {state} (map's memory is not owned)", [stream, *others])
+        bench.memory(f"a {state} stream", stream, BUDGET)
+
+
+def scaling(bench: Bench) -> None:
+    folder = bench.folder
+    pairs = {
+        "tensors": [bench.small_tensors(count) for count in (10_000, 100_000)],
+        "shards": [
+            models.write_sharded(folder / f"shards-{count}", count, 10, (64, 256))
+            for count in (200, 2000)
+        ],
+        "bytes": [
+            models.write(
+                folder / f"bytes-{scale}.safetensors", models.experts(25, (scale, 1 << 22))
+            )
+            for scale in (1, 10)
+        ],
+    }
+    for what, pair in pairs.items():
+        few, many = (bench.load(model, "cached") for model in pair)
+        bench.track.race(f"Ten times the {what}, cached", [few, many])
+        bench.at_most(f"Time for ten times the {what}", many.seconds / few.seconds, 13, "x")
+
+
+CASES: dict[str, Callable[[Bench], None]] = {
+    case.__name__: case for case in (cold, owned, header, small, ways, scaling)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--build", type=Path, required=True, help="the CMake build folder")
+    parser.add_argument("--models", type=Path, required=True, help="a folder on the disk to test")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    if set(arguments.cases) - set(CASES) or arguments.rounds < 5:
+        parser.error(f"the cases are {', '.join(CASES)}, and they take five rounds or more")
+
+    bench = Bench(Track(arguments.build, arguments.rounds), arguments.models)
+    for name in arguments.cases or CASES:
+        CASES[name](bench)
+    bench.track.check_bytes(bench.loads)
+    print()
+    for case, value, goal, met in bench.verdicts:
+        print(f"{case:68} {value:>10}  {goal:10} {'met' if met else 'MISSED'}")
+    return 0 if all(met for *_, met in bench.verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
