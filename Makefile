@@ -1,0 +1,89 @@
+# Short commands over CMake. Each one installs what it needs first.
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+WERROR ?= OFF
+FUZZ_FLAGS ?= -seed=1 -runs=300000
+SAMPLE = $(BUILD)/models/sample.safetensors
+C_FILES = $(shell find include src cli examples bench tests -name '*.[ch]')
+MAKEFLAGS += --no-print-directory
+comma = ,
+
+# $(call compile,FOLDER,CMAKE OPTIONS)
+compile = cmake -S . -B $(BUILD)/$(1) --log-level=WARNING -DTENSORLIFT_WERROR=$(WERROR) \
+	-DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF $(2) >/dev/null && \
+	cmake --build $(BUILD)/$(1) -j $(JOBS)
+
+# $(call c_tests,FOLDER): CTest alone would not show what cmocka skipped. The sanitizers' runtimes
+# can fail under the wide address randomisation of newer kernels, so that is off where it can be.
+c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R) \
+	ctest -j $(JOBS) --output-on-failure && \
+	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
+
+.PHONY: all run install test-build test sanitize fuzz lint format bench clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages build
+	@$(call compile,release)
+
+# MODEL reaches the shell as a variable, so that any file name is safe. A leading ~/ still works.
+run: export MODEL_PATH = $(or $(value MODEL),$(SAMPLE))
+run: all $(if $(value MODEL),,$(SAMPLE))
+	@case $$MODEL_PATH in '~/'*) MODEL_PATH=$$HOME/$${MODEL_PATH#??};; esac; \
+	$(BUILD)/release/tensorlift load -- "$$MODEL_PATH"
+
+$(SAMPLE):
+	@echo "Writing a sample model to $@; give MODEL=path to load your own"
+	@python3 bench/models.py $@
+
+install: all
+	@cmake --install $(BUILD)/release --prefix "$(PREFIX)"
+
+$(BUILD)/venv-%/ready: %/requirements.txt
+	@echo "Installing $< into $(@D)"
+	@python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
+
+test-build:
+	@scripts/install-packages build test
+	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
+
+test: test-build $(BUILD)/venv-tests/ready
+	@$(call c_tests,release)
+	@TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest
+
+sanitize:
+	@scripts/install-packages build test
+	@$(call compile,asan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=address$(comma)undefined)
+	@$(call c_tests,asan)
+	@$(call compile,tsan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=thread)
+	@$(call c_tests,tsan)
+
+fuzz:
+	@scripts/install-packages build ci
+	@CC=clang $(call compile,fuzz,-DTENSORLIFT_FUZZ=ON -DTENSORLIFT_SANITIZE=address$(comma)undefined)
+	@tests/fuzz/run $(BUILD)/fuzz $(FUZZ_FLAGS)
+
+lint: test-build $(BUILD)/venv-tests/ready
+	@scripts/install-packages ci
+	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
+	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
+	shellcheck .ci/run scripts/install-packages tests/fuzz/run
+	$(BUILD)/venv-tests/bin/ruff check
+	$(BUILD)/venv-tests/bin/ruff format --check
+	$(BUILD)/venv-tests/bin/mypy
+
+format: $(BUILD)/venv-tests/ready
+	@clang-format -i $(C_FILES)
+	$(BUILD)/venv-tests/bin/ruff format
+
+bench:
+	@scripts/install-packages build bench
+	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
+	@$(MAKE) $(BUILD)/venv-bench/ready
+	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
+		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(CASES)
+
+clean:
+	rm -rf $(BUILD)

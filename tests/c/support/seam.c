@@ -1,0 +1,203 @@
+#include "seam.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifdef TL_HAVE_LIBURING
+#include <liburing.h>
+#endif
+
+#include "base/system.h"
+#include "engine/engine.h"
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+#define WRAP(type, name, ...)                                                                      \
+    type __real_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__)
+
+seam_state seam;
+
+static bool fails(void) {
+    long failing = seam.failing_call;
+    long number = failing ? ++seam.calls : 0;
+    return failing && (number == failing || (number > failing && seam.keep_failing));
+}
+
+static bool is_direct(int descriptor) {
+    return fcntl(descriptor, F_GETFL) & O_DIRECT;
+}
+
+WRAP(void *, malloc, size_t size) {
+    return fails() ? NULL : __real_malloc(size);
+}
+
+WRAP(void *, calloc, size_t count, size_t size) {
+    return fails() ? NULL : __real_calloc(count, size);
+}
+
+WRAP(void *, aligned_alloc, size_t alignment, size_t size) {
+    return fails() ? NULL : __real_aligned_alloc(alignment, size);
+}
+
+WRAP(int, tl_sys_open, const char *path, int flags) {
+    if (fails())
+        return -EMFILE;
+    if (flags & O_DIRECT && seam.direct_open)
+        return -seam.direct_open;
+    char moved[PATH_MAX];
+    if (seam.system_root && (strncmp(path, "/proc/", 6) == 0 || strncmp(path, "/sys/", 5) == 0)) {
+        snprintf(moved, sizeof moved, "%s%s", seam.system_root, path);
+        path = moved;
+    }
+    int descriptor = __real_tl_sys_open(path, flags);
+    long open_files = descriptor >= 0 ? ++seam.open_files : 0;
+    if (open_files > seam.most_open_files)
+        seam.most_open_files = open_files;
+    return descriptor;
+}
+
+WRAP(void, tl_sys_close, int descriptor) {
+    seam.open_files--;
+    __real_tl_sys_close(descriptor);
+}
+
+WRAP(int, tl_sys_set_flags, int descriptor, int flags) {
+    return fails() ? -EIO : __real_tl_sys_set_flags(descriptor, flags);
+}
+
+WRAP(int, tl_sys_stat, int folder, const char *path, int flags, struct statx *status) {
+    return fails() ? -EIO : __real_tl_sys_stat(folder, path, flags, status);
+}
+
+WRAP(int, tl_sys_statfs, int descriptor, struct statfs *status) {
+    int result = fails() ? -EIO : __real_tl_sys_statfs(descriptor, status);
+    if (seam.file_system)
+        status->f_type = seam.file_system;
+    return result;
+}
+
+WRAP(int, tl_sys_access, const char *path, int mode) {
+    return fails() ? -EIO : __real_tl_sys_access(path, mode);
+}
+
+WRAP(int, tl_sys_working_folder, char *path, size_t capacity) {
+    return fails() ? -EACCES : __real_tl_sys_working_folder(path, capacity);
+}
+
+WRAP(ssize_t, tl_sys_read, int file, const struct iovec *parts, int count, uint64_t at, int flags) {
+    if (fails())
+        return -EIO;
+    if (flags & RWF_NOWAIT && seam.nowait)
+        return -seam.nowait;
+    ssize_t result = __real_tl_sys_read(file, parts, count, at, flags);
+    seam.bytes_read += result > 0 ? result : 0;
+    return result;
+}
+
+WRAP(int, tl_sys_fadvise, int descriptor, uint64_t offset, uint64_t size, int advice) {
+    return fails() ? -EIO : __real_tl_sys_fadvise(descriptor, offset, size, advice);
+}
+
+WRAP(ssize_t, tl_sys_cachestat, int descriptor, uint64_t offset, uint64_t size) {
+    if (seam.cachestat)
+        return -seam.cachestat;
+    return fails() ? -EIO : __real_tl_sys_cachestat(descriptor, offset, size);
+}
+
+WRAP(int, tl_sys_open_folder, const char *path, DIR **folder) {
+    return fails() ? -EMFILE : __real_tl_sys_open_folder(path, folder);
+}
+
+WRAP(int, tl_sys_read_folder, DIR *folder, struct dirent **entry) {
+    return fails() ? -EIO : __real_tl_sys_read_folder(folder, entry);
+}
+
+WRAP(int, tl_sys_mmap, size_t size, int prot, int flags, int file, uint64_t at, uint8_t **address) {
+    if (fails())
+        return -ENOMEM;
+    if (file >= 0 && seam.file_mapping)
+        return -seam.file_mapping;
+    int result = __real_tl_sys_mmap(size, prot, flags, file, at, address);
+    seam.file_mappings += file >= 0 && prot != PROT_NONE;
+    seam.mapped_bytes += result == 0 ? (long)size : 0;
+    return result;
+}
+
+WRAP(void, tl_sys_munmap, void *address, size_t size) {
+    seam.mapped_bytes -= (long)size;
+    __real_tl_sys_munmap(address, size);
+}
+
+WRAP(int, tl_sys_madvise, void *address, size_t size, int advice) {
+    if (seam.populate && (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE))
+        return -seam.populate;
+    return fails() ? -ENOMEM : __real_tl_sys_madvise(address, size, advice);
+}
+
+WRAP(int, tl_sys_mincore, void *address, size_t size, unsigned char *pages) {
+    return fails() ? -EAGAIN : __real_tl_sys_mincore(address, size, pages);
+}
+
+WRAP(int, tl_sys_start_thread, pthread_t *thread, void *(*run)(void *), void *argument) {
+    if (seam.thread_start)
+        return -seam.thread_start;
+    return fails() ? -EAGAIN : __real_tl_sys_start_thread(thread, run, argument);
+}
+
+WRAP(int, tl_sys_affinity, void) {
+    return fails() ? -EINVAL : seam.cpus ? seam.cpus : __real_tl_sys_affinity();
+}
+
+/* These two are on every engine's path, so they reach io_uring's reads as well. */
+
+WRAP(int, tl_read_remainder, tl_read *read, const struct iovec **vectors) {
+    long number = ++seam.reads;
+    if (seam.before_read)
+        seam.before_read(number);
+    int count = __real_tl_read_remainder(read, vectors);
+    if (!seam.longest_read)
+        return count;
+    read->partial = **vectors;
+    if (read->partial.iov_len > seam.longest_read)
+        read->partial.iov_len = seam.longest_read;
+    *vectors = &read->partial;
+    return 1;
+}
+
+WRAP(bool, tl_read_advance, tl_read *read, ssize_t result) {
+    static _Thread_local unsigned attempts;
+    if (fails())
+        result = -EIO;
+    else if (seam.direct_read && is_direct(read->descriptor))
+        result = -seam.direct_read;
+    else if (seam.longest_read && attempts++ % 2 == 0)
+        result = -EINTR;
+    return __real_tl_read_advance(read, result);
+}
+
+#ifdef TL_HAVE_LIBURING
+
+WRAP(int, io_uring_queue_init, unsigned entries, struct io_uring *ring, unsigned flags) {
+    if (seam.uring_setup)
+        return -seam.uring_setup;
+    return fails() ? -ENOMEM : __real_io_uring_queue_init(entries, ring, flags);
+}
+
+WRAP(int, io_uring_submit, struct io_uring *ring) {
+    if (seam.uring_enter)
+        return -seam.uring_enter;
+    return fails() ? -ENOMEM : __real_io_uring_submit(ring);
+}
+
+typedef struct io_uring ring;
+typedef struct io_uring_cqe cqe;
+
+WRAP(int, __io_uring_get_cqe, ring *ring, cqe **out, unsigned add, unsigned wait, sigset_t *mask) {
+    return fails() ? -EBUSY : __real___io_uring_get_cqe(ring, out, add, wait, mask);
+}
+
+#endif
+/* NOLINTEND(bugprone-reserved-identifier) */

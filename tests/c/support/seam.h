@@ -1,0 +1,43 @@
+/* Stands between the library and the system, to count its calls and to make them go wrong. */
+#ifndef TESTS_SEAM_H
+#define TESTS_SEAM_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct seam_state {
+    /* Fail the call with this number, counting from 1; and with `keep_failing` all later ones. */
+    atomic_long failing_call;
+    atomic_bool keep_failing;
+    atomic_long calls;
+
+    /* What a kernel, a sandbox or a mount may refuse. Each is an errno, or 0. */
+    int uring_setup;
+    int uring_enter;
+    int direct_open;
+    int direct_read;
+    int file_mapping;
+    int populate;
+    int cachestat;
+    int nowait;
+    int thread_start;
+    uint32_t file_system;    /* The magic number that statfs gives instead of the true one. */
+    const char *system_root; /* Where /proc and /sys are looked for instead. */
+    int cpus;
+
+    size_t longest_read; /* Engines' reads are cut to this, and every other one is interrupted. */
+    void (*before_read)(long number); /* Runs before each attempt by an engine, counting from 1. */
+
+    atomic_long reads;
+    atomic_long bytes_read; /* With preadv2, headers included. */
+    atomic_long file_mappings;
+    atomic_long open_files;
+    atomic_long most_open_files;
+    atomic_long mapped_bytes;
+} seam_state;
+
+extern seam_state seam;
+
+#endif

@@ -1,0 +1,40 @@
+#include "fixture.h"
+
+#include "base/text.h"
+
+static void escapes_what_could_drive_a_terminal(void **state) {
+    (void)state;
+    char output[80];
+    tl_text text = TL_LITERAL("a\x1b[2J\n\0\x7f\xc2\x9b\xe2\x80\xa8\xff重み");
+    assert_int_equal(tl_text_escape(text, output, sizeof output), text.size);
+    assert_string_equal(output, "a\\x1b[2J\\n\\x00\\x7f\\u009b\\u2028\\xff重み");
+}
+
+static void stops_between_characters(void **state) {
+    (void)state;
+    char output[6];
+    assert_int_equal(tl_text_escape(tl_text_of("重み"), output, sizeof output), 3);
+    assert_string_equal(output, "重");
+    assert_int_equal(tl_text_escape(tl_text_of("a"), NULL, 0), 0);
+}
+
+static void a_long_path_leaves_room_for_the_cause(void **state) {
+    (void)state;
+    char path[3000];
+    for (size_t i = 0; i < sizeof path; i++)
+        path[i] = i % 100 == 0 ? '/' : 'x';
+    snprintf(path + sizeof path - 20, 20, "/end.safetensors");
+    tl_model *model = NULL;
+    assert_fails(tl_model_open(path, NULL, &model, &error), TL_ERROR_NOT_FOUND,
+                 "/end.safetensors: cannot open: No such file");
+    assert_int_equal(error.system_code, ENOENT);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(escapes_what_could_drive_a_terminal),
+        cmocka_unit_test(stops_between_characters),
+        cmocka_unit_test(a_long_path_leaves_room_for_the_cause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

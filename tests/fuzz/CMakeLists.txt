@@ -1,0 +1,11 @@
+# Without TENSORLIFT_FUZZ the targets are only compiled, so that they keep up with the library.
+foreach(reader json header index)
+  if(TENSORLIFT_FUZZ)
+    add_executable(fuzz_${reader} ${reader}.c)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${reader} OBJECT ${reader}.c)
+  endif()
+  target_include_directories(fuzz_${reader} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(fuzz_${reader} PRIVATE tensorlift_static)
+endforeach()

@@ -1,0 +1,54 @@
+"""Running the command, and asking the reference for the same answer."""
+
+import hashlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import safetensors
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = (ROOT / os.environ.get("TENSORLIFT_BUILD", "build/release")).resolve()
+REAL = ROOT.parent / "shared/real"
+COMMAND = BUILD / "tensorlift"
+
+
+def tensorlift(*words, status=0, **options):
+    result = subprocess.run(
+        [COMMAND, *words], capture_output=True, encoding="utf-8", timeout=300, **options
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def as_json(*words):
+    return json.loads(tensorlift(*words, "--json").stdout)
+
+
+def loaded_digests(path, flags=()):
+    result = subprocess.run(
+        [COMMAND, "load", path, "--json", "--sha256", *flags], capture_output=True
+    )
+    for lack in (b"cannot use io_uring", b"refuses O_DIRECT"):
+        if lack in result.stderr:
+            pytest.skip(f"this machine {lack.decode()}")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["sha256"]
+
+
+def reference_tensors(content):
+    """Return what safetensors reads from these bytes, or None if it refuses them."""
+    try:
+        return dict(safetensors.deserialize(content))
+    except safetensors.SafetensorError:
+        return None
+
+
+def reference_digests(*paths):
+    return {
+        name: hashlib.sha256(tensor["data"]).hexdigest()
+        for path in paths
+        for name, tensor in reference_tensors(path.read_bytes()).items()
+    }
