@@ -68,7 +68,7 @@ lint: test-build $(BUILD)/venv-tests/ready
 	@scripts/install-packages ci
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
-		xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
+		xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
 	shellcheck .ci/run scripts/install-packages tests/fuzz/run
 	$(BUILD)/venv-tests/bin/ruff check
 	$(BUILD)/venv-tests/bin/ruff format --check

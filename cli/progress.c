@@ -16,7 +16,7 @@ static bool draw(void *context, uint64_t done, uint64_t total) {
     const int width = sizeof full - 1;
     progress_bar *bar = context;
     double now = seconds_now();
-    if (total == 0 || now - (bar->drawn ? bar->drawn : bar->started) < 0.1)
+    if (total == 0 || now - bar->drawn < 0.1)
         return true;
     bar->drawn = now;
     double share = (double)done / (double)total;
@@ -27,11 +27,11 @@ static bool draw(void *context, uint64_t done, uint64_t total) {
 }
 
 tl_progress progress_bar_start(progress_bar *bar) {
-    *bar = (progress_bar){.started = seconds_now()};
+    bar->started = bar->drawn = seconds_now();
     return isatty(STDERR_FILENO) ? draw : NULL;
 }
 
 void progress_bar_clear(const progress_bar *bar) {
-    if (bar->drawn)
+    if (bar->drawn > bar->started)
         fputs("\r\033[K", stderr);
 }

@@ -6,7 +6,7 @@
 
 typedef struct progress_bar {
     double started;
-    double drawn; /* When it was drawn last, or 0. */
+    double drawn; /* When it was drawn last, or else when it started. */
 } progress_bar;
 
 double seconds_now(void);

@@ -256,9 +256,9 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     tl_status status = tl_model_open(path, NULL, &model, &refusal);
     const tl_shard *shard = model && model->shard_count > 0 ? model->shards : NULL;
     examine_mount(&doctor, shard ? shard->mount : mount);
-    if (model)
+    if (shard)
         examine_model(&doctor, model);
-    else
+    else if (!model)
         tell(&doctor, "model",
              status == TL_ERROR_NOT_FOUND && !refusal.system_code ? TL_VERDICT_UNTESTED
                                                                   : TL_VERDICT_UNAVAILABLE,

@@ -77,7 +77,7 @@ tl_status tl_header_parse(const void *bytes, size_t size, const tl_header_option
                           tl_header **header, tl_error *error) {
     if (header)
         *header = NULL;
-    if (!header || (!bytes && size > 0))
+    if (!header || !bytes)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_header_parse needs bytes and an output");
     tl_header_options options;
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_header_options", error);

@@ -23,7 +23,7 @@ static bool merge_metadata(tl_model *model) {
         return false;
     for (size_t i = 0; i < model->shard_count; i++) {
         const tl_header *header = model->shards[i].header;
-        for (size_t k = 0; k < header->metadata_count; k++) {
+        for (size_t k = 0; header->metadata && k < header->metadata_count; k++) {
             model->metadata[model->metadata_count] = header->metadata[k];
             if (tl_names_add(&keys, model->metadata_count) == model->metadata_count)
                 model->metadata_count++;

@@ -1,5 +1,6 @@
 #include "fixture.h"
 
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static tl_stream *open_stream(const char *path, const tl_load_options *options) {
@@ -118,7 +119,8 @@ static void a_forked_child_gets_an_error_and_not_a_hang(void **state) {
         tl_tensor *tensor = NULL;
         tl_status status = tl_stream_next(stream, &tensor, NULL);
         tl_stream_close(stream);
-        _exit(status == TL_ERROR_ARGUMENT ? 0 : 1);
+        /* ThreadSanitizer's _exit would report the parent's threads as leaked. */
+        syscall(SYS_exit_group, status == TL_ERROR_ARGUMENT ? 0 : 1);
     }
     int status = -1;
     assert_int_equal(waitpid(child, &status, 0), child);

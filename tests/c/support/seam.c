@@ -180,10 +180,21 @@ WRAP(bool, tl_read_advance, tl_read *read, ssize_t result) {
 
 #ifdef TL_HAVE_LIBURING
 
+/* liburing maps rings with raw system calls, so ThreadSanitizer would take a new ring at an old
+ * one's address for shared memory. This counter shows it the order. */
+static atomic_long rings_closed;
+
 WRAP(int, io_uring_queue_init, unsigned entries, struct io_uring *ring, unsigned flags) {
     if (seam.uring_setup)
         return -seam.uring_setup;
-    return fails() ? -ENOMEM : __real_io_uring_queue_init(entries, ring, flags);
+    int result = fails() ? -ENOMEM : __real_io_uring_queue_init(entries, ring, flags);
+    (void)atomic_load(&rings_closed);
+    return result;
+}
+
+WRAP(void, io_uring_queue_exit, struct io_uring *ring) {
+    rings_closed++;
+    __real_io_uring_queue_exit(ring);
 }
 
 WRAP(int, io_uring_submit, struct io_uring *ring) {
