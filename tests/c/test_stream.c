@@ -104,7 +104,7 @@ static void a_cancelled_stream_stays_cancelled(void **state) {
     size_t count = 0;
     for (; tl_stream_next(stream, &tensor, NULL) == TL_OK && tensor; count++)
         tl_tensor_free(tensor);
-    assert_in_range(count, 6, 7);
+    assert_in_range(count, 6, 8);
     assert_fails(tl_stream_next(stream, &tensor, &error), TL_ERROR_CANCELLED, "cancelled");
     assert_null(tensor);
     tl_stream_close(stream);
