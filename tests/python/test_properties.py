@@ -15,10 +15,10 @@ from hypothesis.extra import numpy as arrays
 from support import reference_tensors
 
 TOKENS = [
-    *b'{ } [ ] , : " \\ - . e 0 1 2 4 8 16 -0 01 1.0 1e999 1e308 null true {} [] "" "a" "b"'.split(),
+    *b'{ } [ ] , : " \\ - . e 0 1 2 4 8 16 -0 01 1.0 1e999 1e308 null true {} [] ""'.split(),
     *b'"dtype" "shape" "data_offsets" "__metadata__" "U8" "F4" "F32" {"F32":null} "x":1,'.split(),
     *rb'\u0000 \ud800 \u0061 18446744073709551615 4294967296 "a":["U8",[0],[8,8]],'.split(),
-    *[b"", b" ", b"\n", b"\0", b"\x0c", b"\xc3", b"\xc3\xa9", b"[" * 125 + b"]" * 125],
+    *[b'"a"', b'"b"', b"", b" ", b"\n", b"\0", b"\x0c", b"\xc3", b"\xc3\xa9", b"[" * 125 + b"]" * 125],
 ]
 
 
