@@ -64,7 +64,9 @@ def owned(bench: Bench) -> None:
         case = f"{state.capitalize()}, to owned memory"
         ours = bench.load(bench.llama(), state)
         peers = bench.track.safetensors_to_owned(bench.llama(), state)
-        bench.track.race(case, [ours, *peers])
+        # The bare loop shows what the disk allows in the same minutes.
+        bare = bench.track.ceilings(bench.llama())[:1] if state == "cold" else []
+        bench.track.race(case, [ours, *peers, *bare])
         bench.at_least(case, ours, peers, goal)
 
 
