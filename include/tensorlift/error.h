@@ -13,9 +13,11 @@ typedef enum tl_status {
     TL_ERROR_FORMAT = 3,      /* The input is malformed, ambiguous or past a limit. */
     TL_ERROR_IO = 4,          /* The system failed a request. */
     TL_ERROR_MEMORY = 5,      /* There is not enough memory. */
-    TL_ERROR_UNSUPPORTED = 6, /* An engine asked for by name does not work here. */
+    TL_ERROR_UNSUPPORTED = 6, /* An engine asked for by name, or a sink, cannot do it. */
     TL_ERROR_CHANGED = 7,     /* A file was replaced or modified after the model was opened. */
     TL_ERROR_CANCELLED = 8,   /* The progress callback asked to stop. */
+    TL_ERROR_DAMAGED = 9,     /* Tensors do not match their checksums. */
+    TL_ERROR_FULL = 10,       /* A buffer, a disk or a quota has no room for a write. */
 } tl_status;
 
 /* Owned by the caller, and written only by a call that fails. */

@@ -4,6 +4,7 @@
 
 #include <tensorlift/buffer.h>
 #include <tensorlift/model.h>
+#include <tensorlift/progress.h>
 #include <tensorlift/tensor.h>
 
 #ifdef __cplusplus
@@ -38,6 +39,10 @@ typedef struct tl_slice {
     int64_t step; /* 0 means 1. */
 } tl_slice;
 
+/* As the dimension of a request's only slice: all the elements in row-major order, as one
+ * dimension. The result has rank 1. */
+#define TL_FLATTENED SIZE_MAX
+
 /* One tensor to load. A name may be requested more than once. */
 typedef struct tl_request {
     size_t struct_size;
@@ -48,15 +53,16 @@ typedef struct tl_request {
      * outside them is written; what they hold after a failure is unspecified. */
     tl_buffer *buffer;
     size_t offset;
+    tl_dtype dtype; /* Overrides that of the options. */
 } tl_request;
 
-/* Hears how many of the tensors' bytes have arrived, and returns false to cancel. It runs on the
- * thread that called the library: at the start, at the end, and at least ten times a second in
- * between, even if nothing arrives. A load of one or two reads reports only its start and end. */
-typedef bool (*tl_progress)(void *context, uint64_t done, uint64_t total);
+/* Hears of a tensor that does not match its checksums, on the thread that called the library.
+ * `message` names the file and the tensor, is safe to print, and lives while the callback runs. */
+typedef void (*tl_damage_callback)(void *context, const tl_tensor_info *tensor,
+                                   const char *message);
 
 /* Nothing that these point to is needed once tl_load() or tl_stream_open() returns, except the
- * progress context and wrapped memory. */
+ * callbacks' contexts and wrapped memory. */
 typedef struct tl_load_options {
     size_t struct_size;
     const tl_request *requests; /* NULL means every tensor of the model. */
@@ -69,11 +75,21 @@ typedef struct tl_load_options {
      * element's size, which is also the least. Less lets more direct reads land in place. */
     size_t alignment;
     uint64_t budget; /* For a stream: the bytes it may hold. The default is 1 GiB. */
+    /* Runs at the start, at the end, and at least ten times a second in between, even if nothing
+     * arrives. A load of one or two reads reports only its start and end. */
     tl_progress progress;
     void *progress_context;
     size_t threads;      /* Up to 1024. The default follows the usable CPUs and the mount. */
     size_t queue_depth;  /* Reads in flight on the uring engine, up to 1024. */
     size_t request_size; /* The largest read: a power of two from 4 KiB to 16 MiB. */
+    /* Cast to F64, F32, F16 or BF16, with PyTorch's rounding. That applies to tensors of those
+     * dtypes and of the FP8 ones; the others are left alone. */
+    tl_dtype dtype;
+    /* Hold the stored bytes against the file's checksums, if it has any. A slice reads the blocks
+     * that it touches, whole. Damage is TL_ERROR_DAMAGED, once everything has been read. */
+    bool verify;
+    tl_damage_callback on_damage;
+    void *damage_context;
 } tl_load_options;
 
 typedef struct tl_report {
@@ -84,6 +100,7 @@ typedef struct tl_report {
     uint64_t bytes;        /* Of the tensors that have arrived. */
     uint64_t read_bytes;   /* Asked of the files, with merged gaps and block edges. */
     uint64_t direct_bytes; /* The part of read_bytes that went around the page cache. */
+    size_t verified;       /* Tensors that matched their checksums. */
 } tl_report;
 
 /* Loads the tensors and returns when all have arrived, or when no read is in flight any more
@@ -104,7 +121,8 @@ tl_status tl_stream_open(const tl_model *model, const tl_load_options *options, 
 
 /* Waits for the next tensor, in the order of the requests or else of the model, and makes the
  * caller its owner. After the last one, `*tensor` is NULL. A failure repeats on later calls, and
- * leaves no read in flight.
+ * leaves no read in flight. TL_ERROR_DAMAGED is the exception: it takes the place of one tensor,
+ * and the stream goes on with the next.
  *
  * A tensor counts against the budget until the next call, so a caller who frees each one before
  * asking again stays within the budget. One that is larger than the budget is read alone. */

@@ -10,7 +10,7 @@ extern "C" {
 
 typedef struct tl_tensor tl_tensor;
 
-/* Lives as long as the tensor. For a slice, `shape` and `size` are those of the slice. */
+/* Lives as long as the tensor. After a slice or a cast, it describes the result. */
 const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor);
 
 /* The elements: row-major, without gaps, writable. Never NULL, even when there are none. */

@@ -12,14 +12,20 @@
 #define TENSORLIFT_TENSORLIFT_H
 
 #include <tensorlift/buffer.h>
+#include <tensorlift/convert.h>
+#include <tensorlift/diff.h>
 #include <tensorlift/doctor.h>
 #include <tensorlift/dtype.h>
 #include <tensorlift/error.h>
 #include <tensorlift/header.h>
 #include <tensorlift/load.h>
 #include <tensorlift/model.h>
+#include <tensorlift/progress.h>
+#include <tensorlift/save.h>
+#include <tensorlift/sink.h>
 #include <tensorlift/tensor.h>
 #include <tensorlift/text.h>
+#include <tensorlift/verify.h>
 #include <tensorlift/version.h>
 
 #endif

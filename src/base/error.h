@@ -24,6 +24,8 @@ void tl_error_set_system(tl_error *error, int code, const char *path, const char
 static inline tl_status tl_status_of_errno(int code) {
     if (code == ENOENT || code == ENOTDIR)
         return TL_ERROR_NOT_FOUND;
+    if (code == ENOSPC || code == EDQUOT || code == EFBIG)
+        return TL_ERROR_FULL;
     return code == ENOMEM ? TL_ERROR_MEMORY : TL_ERROR_IO;
 }
 

@@ -21,6 +21,14 @@ static tl_identity identity_of(const struct statx *status) {
     };
 }
 
+int tl_identify(const char *path, tl_identity *identity) {
+    struct statx status;
+    int result = tl_sys_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &status);
+    if (result == 0)
+        *identity = identity_of(&status);
+    return result;
+}
+
 static tl_status compare(const char *path, const tl_identity *then, const tl_identity *now,
                          tl_error *error) {
     bool replaced = then->device != now->device || then->inode != now->inode ||
@@ -63,7 +71,7 @@ static tl_status examine(tl_file *file, int flags, const tl_identity *expected, 
                        tl_show_string(file->path).text,
                        S_ISDIR(status.stx_mode) ? "a folder" : "a pipe or a device");
     /* With O_NONBLOCK left on, io_uring would fail reads that have to wait. */
-    result = tl_sys_set_flags(file->descriptor, flags);
+    result = tl_sys_set_flags(file->descriptor, flags & O_DIRECT);
     if (result < 0)
         return tl_fail_system(error, -result, file->path, "open");
     file->identity = identity_of(&status);
@@ -74,7 +82,7 @@ static tl_status examine(tl_file *file, int flags, const tl_identity *expected, 
 
 tl_status tl_file_open(tl_file *file, const char *path, int flags, const tl_identity *expected,
                        tl_error *error) {
-    *file = (tl_file){.path = path, .descriptor = tl_sys_open(path, O_RDONLY | O_NONBLOCK | flags)};
+    *file = (tl_file){.path = path, .descriptor = tl_sys_open(path, O_NONBLOCK | flags)};
     if (file->descriptor == -ENOENT && expected)
         return TL_FAIL(error, TL_ERROR_CHANGED, "%s: the file was removed after it was opened",
                        tl_show_string(path).text);

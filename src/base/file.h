@@ -28,8 +28,8 @@ typedef struct tl_file {
     size_t memory_alignment;
 } tl_file;
 
-/* Opens a regular file for reading, and refuses anything else without blocking on it. `flags` is
- * 0 or O_DIRECT. With an `expected` identity, any other file is TL_ERROR_CHANGED. */
+/* Opens a regular file, and refuses anything else without blocking on it. `flags` are those of
+ * open(2), so 0 is for reading. With an `expected` identity, any other file is TL_ERROR_CHANGED. */
 tl_status tl_file_open(tl_file *file, const char *path, int flags, const tl_identity *expected,
                        tl_error *error);
 void tl_file_close(tl_file *file);
@@ -43,6 +43,9 @@ tl_status tl_file_read(const tl_file *file, void *bytes, size_t size, uint64_t o
 
 /* Explains a read that failed with `code`; ENODATA stands for an early end of the file. */
 tl_status tl_file_fail_read(const tl_file *file, int code, tl_error *error);
+
+/* Finds what is at `path` without following a last link. Returns 0 or a negative errno. */
+int tl_identify(const char *path, tl_identity *identity);
 
 /* Reads the start of a file in /proc or /sys as a C string. Returns false if it cannot. */
 bool tl_read_setting(const char *path, char *text, size_t capacity);

@@ -71,6 +71,12 @@ size_t tl_names_add(tl_names *names, size_t position) {
     return position_in(*slot);
 }
 
+/* No other name's search passes through the slot that was filled last. */
+void tl_names_drop_last(tl_names *names, size_t position) {
+    tl_text name = names->name_at(names->items, position);
+    *probe(names, name, hash(name, names->seed)) = 0;
+}
+
 size_t tl_names_find(const tl_names *names, tl_text name) {
     return position_in(*probe(names, name, hash(name, names->seed)));
 }

@@ -24,6 +24,9 @@ void tl_names_free(tl_names *names);
 /* Enters the item at `position`, unless its name is taken. Returns who has the name now. */
 size_t tl_names_add(tl_names *names, size_t position);
 
+/* Removes the item that was entered last. */
+void tl_names_drop_last(tl_names *names, size_t position);
+
 /* Returns TL_NO_POSITION for an unknown name. */
 size_t tl_names_find(const tl_names *names, tl_text name);
 

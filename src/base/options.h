@@ -11,4 +11,9 @@
 tl_status tl_options_copy(void *ours, size_t our_size, const void *theirs, const char *type,
                           tl_error *error);
 
+/* Returns an element of the caller's array of such structs, whose own size is the stride. */
+static inline const void *tl_options_at(const void *array, size_t index) {
+    return (const char *)array + index * *(const size_t *)array;
+}
+
 #endif

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -20,8 +21,9 @@ int tl_sys_open(const char *path, int flags) {
     return outcome((int)TEMP_FAILURE_RETRY(open(path, flags | O_CLOEXEC | O_NOCTTY, 0666)));
 }
 
-void tl_sys_close(int descriptor) {
-    close(descriptor);
+/* Linux closes the descriptor even when it is interrupted. */
+int tl_sys_close(int descriptor) {
+    return close(descriptor) < 0 && errno != EINTR ? -errno : 0;
 }
 
 int tl_sys_set_flags(int descriptor, int flags) {
@@ -67,6 +69,60 @@ ssize_t tl_sys_cachestat(int descriptor, uint64_t offset, uint64_t size) {
 long tl_sys_blocks_read(void) {
     struct rusage usage;
     return getrusage(RUSAGE_THREAD, &usage) < 0 ? -errno : usage.ru_inblock;
+}
+
+ssize_t tl_sys_write(int descriptor, const void *bytes, size_t size, uint64_t offset) {
+    ssize_t result = pwrite(descriptor, bytes, size, (off_t)offset);
+    return result < 0 ? -errno : result;
+}
+
+int tl_sys_fallocate(int descriptor, int mode, uint64_t offset, uint64_t size) {
+    return outcome(fallocate(descriptor, mode, (off_t)offset, (off_t)size));
+}
+
+int tl_sys_truncate(int descriptor, uint64_t size) {
+    return outcome((int)TEMP_FAILURE_RETRY(ftruncate(descriptor, (off_t)size)));
+}
+
+int tl_sys_sync(int descriptor) {
+    return outcome((int)TEMP_FAILURE_RETRY(fsync(descriptor)));
+}
+
+int tl_sys_flock(int descriptor, int operation) {
+    return outcome((int)TEMP_FAILURE_RETRY(flock(descriptor, operation)));
+}
+
+int tl_sys_set_mode(int descriptor, mode_t mode) {
+    return outcome(fchmod(descriptor, mode));
+}
+
+int tl_sys_set_owner(int descriptor, uid_t user, gid_t group) {
+    return outcome(fchown(descriptor, user, group));
+}
+
+int tl_sys_rename(const char *from, const char *to) {
+    return outcome(rename(from, to));
+}
+
+int tl_sys_link(const char *from, const char *to) {
+    return outcome(link(from, to));
+}
+
+int tl_sys_unlink(const char *path) {
+    return outcome(unlink(path));
+}
+
+ssize_t tl_sys_read_link(const char *path, char *text, size_t capacity) {
+    ssize_t result = readlink(path, text, capacity);
+    return result < 0 ? -errno : result;
+}
+
+int tl_sys_make_folder(const char *path, mode_t mode) {
+    return outcome(mkdir(path, mode));
+}
+
+int tl_sys_remove_folder(const char *path) {
+    return outcome(rmdir(path));
 }
 
 int tl_sys_open_folder(const char *path, DIR **folder) {

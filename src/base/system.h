@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdint.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -19,7 +20,7 @@
 
 /* Returns a close-on-exec descriptor. */
 int tl_sys_open(const char *path, int flags);
-void tl_sys_close(int descriptor);
+int tl_sys_close(int descriptor);
 int tl_sys_set_flags(int descriptor, int flags);
 int tl_sys_stat(int folder, const char *path, int flags, struct statx *status);
 int tl_sys_statfs(int descriptor, struct statfs *status);
@@ -37,6 +38,23 @@ ssize_t tl_sys_cachestat(int descriptor, uint64_t offset, uint64_t size);
 /* Counts the blocks that the calling thread has made any device read. */
 long tl_sys_blocks_read(void);
 
+/* One pwrite: it may be short, or fail with EINTR. */
+ssize_t tl_sys_write(int descriptor, const void *bytes, size_t size, uint64_t offset);
+int tl_sys_fallocate(int descriptor, int mode, uint64_t offset, uint64_t size);
+int tl_sys_truncate(int descriptor, uint64_t size);
+int tl_sys_sync(int descriptor);
+int tl_sys_flock(int descriptor, int operation);
+int tl_sys_set_mode(int descriptor, mode_t mode);
+int tl_sys_set_owner(int descriptor, uid_t user, gid_t group);
+
+int tl_sys_rename(const char *from, const char *to);
+int tl_sys_link(const char *from, const char *to);
+int tl_sys_unlink(const char *path);
+/* Returns the length of the link's text, which gets no NUL. */
+ssize_t tl_sys_read_link(const char *path, char *text, size_t capacity);
+
+int tl_sys_make_folder(const char *path, mode_t mode);
+int tl_sys_remove_folder(const char *path);
 int tl_sys_open_folder(const char *path, DIR **folder);
 /* `*entry` is NULL after the last one. */
 int tl_sys_read_folder(DIR *folder, struct dirent **entry);

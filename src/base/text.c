@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/arithmetic.h"
+
 tl_text tl_text_of(const char *string) {
     return (tl_text){string, string ? strlen(string) : 0};
 }
@@ -30,6 +32,22 @@ size_t tl_utf8_decode(tl_text text, uint32_t *code) {
         return 0;
     *code = value;
     return length;
+}
+
+bool tl_is_utf8(tl_text text) {
+    for (size_t at = 0, length = 0; at < text.size; at += length) {
+        uint32_t code = 0;
+        length = tl_utf8_decode((tl_text){text.data + at, text.size - at}, &code);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}
+
+int tl_text_compare(tl_text a, tl_text b) {
+    size_t shared = tl_min(a.size, b.size);
+    int order = shared > 0 ? memcmp(a.data, b.data, shared) : 0;
+    return order != 0 ? order : tl_compare(a.size, b.size);
 }
 
 size_t tl_utf8_encode(uint32_t code, char *output) {

@@ -26,6 +26,11 @@ static inline int tl_compare_strings(const void *left, const void *right) {
 /* Returns the length of the character that starts `text`, or 0 if that is not strict UTF-8. */
 size_t tl_utf8_decode(tl_text text, uint32_t *code);
 
+bool tl_is_utf8(tl_text text);
+
+/* Orders by bytes, which for UTF-8 is by code points too. */
+int tl_text_compare(tl_text a, tl_text b);
+
 /* Writes up to four bytes and returns how many. */
 size_t tl_utf8_encode(uint32_t code, char *output);
 

@@ -29,6 +29,14 @@ tl_status tl_header_read_entries(tl_header *header, size_t size, bool lenient, t
 tl_status tl_header_check_layout(const tl_header *header, uint64_t file_size, bool lenient,
                                  tl_error *error);
 
+/* Counts the bits of a dtype and a shape. Returns false on overflow. */
+bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits);
+
+/* For a tensor whose size was checked against its shape. */
+static inline uint64_t tl_count_elements(const tl_tensor_info *tensor) {
+    return tensor->size * 8 / tl_dtype_bits(tensor->dtype);
+}
+
 /* A tl_name_at for an array of tl_metadata. */
 tl_text tl_metadata_key_at(const void *metadata, size_t position);
 

@@ -6,7 +6,7 @@
 #include "format/header.h"
 
 /* Left to right, as the reference multiplies: a zero forgives only the dimensions after it. */
-static bool count_bits(const tl_tensor_info *tensor, uint64_t *bits) {
+bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits) {
     uint64_t elements = 1;
     for (size_t i = 0; i < tensor->rank; i++) {
         if (!tl_multiply(elements, tensor->shape[i], &elements))
@@ -22,7 +22,7 @@ static tl_status check_size(const tl_tensor_info *tensor, tl_error *error) {
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "tensor \"%s\": its data_offsets [%" PRIu64 ", %" PRIu64 "] are reversed",
                        tl_show(tensor->name).text, tensor->offset, end);
-    if (!count_bits(tensor, &bits))
+    if (!tl_count_bits(tensor, &bits))
         return TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\": its shape overflows 64 bits",
                        tl_show(tensor->name).text);
     if (bits % 8 != 0)

@@ -19,29 +19,74 @@ static bool can_follow(const tl_tensor *previous, const tl_tensor *next) {
            next->lease.buffer == previous->lease.buffer;
 }
 
+static uint64_t past_origin(const tl_tensor *tensor, uint64_t offset) {
+    return tl_max(offset, tensor->origin) - tensor->origin;
+}
+
+/* These work on offsets in the file. A verified tensor is read in whole blocks. */
+
+static uint64_t block_start(const tl_tensor *tensor, uint64_t offset) {
+    const tl_check *check = tensor->check;
+    return check ? check->base + tl_round_down(offset - check->base, check->sums.block_size)
+                 : offset;
+}
+
+static uint64_t next_wanted(const tl_tensor *tensor, uint64_t offset) {
+    uint64_t from = past_origin(tensor, block_start(tensor, offset));
+    return tensor->origin + tl_pattern_seek(&tensor->pattern, from);
+}
+
+static uint64_t stretch_end(const tl_tensor *tensor, uint64_t offset) {
+    if (!tensor->pattern.grid)
+        return tensor->end;
+    uint64_t from = next_wanted(tensor, offset) - tensor->origin;
+    uint64_t end = tensor->origin + tl_pattern_stretch_end(&tensor->pattern, from);
+    return tensor->check
+               ? tl_min(block_start(tensor, end - 1) + tensor->check->sums.block_size, tensor->end)
+               : end;
+}
+
+/* A cast takes whole elements. */
+static uint64_t element_end(const tl_tensor *tensor, uint64_t offset) {
+    if (!tl_tensor_is_cast(tensor) || offset <= tensor->origin)
+        return offset;
+    return tensor->origin +
+           tl_round_up(offset - tensor->origin, tl_dtype_bits(tensor->stored->dtype) / 8);
+}
+
 /* Two threads that fault the same huge page both clear one, and one of them for nothing. So a
  * chunk ends where its destination reaches a multiple of the request size. This returns the file
  * offset at which the tensor's memory reaches `boundary`, or `limit` if that comes first. */
 static uint64_t limit_to(uintptr_t boundary, const tl_tensor *tensor, uint64_t limit) {
     uintptr_t start = (uintptr_t)tensor->data;
-    return tl_min(limit, tensor->begin + (boundary > start ? boundary - start : 0));
+    if (boundary <= start)
+        return tl_min(limit, tensor->begin);
+    uint64_t distance = boundary - start;
+    if (tl_tensor_is_cast(tensor))
+        distance = (distance * tl_dtype_bits(tensor->stored->dtype) - 1) /
+                       tl_dtype_bits(tensor->info->dtype) +
+                   1;
+    return tl_min(limit, tensor->origin + distance);
 }
 
 tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
     size_t first = cursor->next;
     const tl_tensor *tensor = cursor->sequence[first];
-    uint64_t from = tl_pattern_seek(&tensor->pattern, cursor->offset);
-    tl_chunk chunk = {.tensors = &cursor->sequence[first], .begin = tensor->begin + from};
+    uint64_t from = tensor->begin + cursor->offset;
+    from = tl_max(from, block_start(tensor, next_wanted(tensor, from)));
+    tl_chunk chunk = {.tensors = &cursor->sequence[first], .begin = from};
 
-    uint64_t limit = chunk.begin + cursor->request_size;
+    uint64_t limit = from + cursor->request_size;
     const tl_buffer *home = tensor->pattern.grid ? NULL : tensor->lease.buffer;
-    uintptr_t boundary = tl_round_up((uintptr_t)tensor->data + from + 1, cursor->request_size);
+    uintptr_t filled =
+        (uintptr_t)tensor->data + tl_tensor_cast_size(tensor, past_origin(tensor, from));
+    uintptr_t boundary = tl_round_up(filled + 1, cursor->request_size);
     if (home)
         limit = limit_to(boundary, tensor, limit);
 
-    for (;; from = 0) {
+    for (;; from = tensor->begin) {
         chunk.count = cursor->next + 1 - first;
-        chunk.end = tl_min(limit, tensor->begin + tl_pattern_stretch_end(&tensor->pattern, from));
+        chunk.end = tl_min(element_end(tensor, limit), stretch_end(tensor, from));
         if (chunk.end < tensor->end) {
             cursor->offset = chunk.end - tensor->begin;
             return chunk;
@@ -60,9 +105,8 @@ tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
 }
 
 void tl_chunk_share(const tl_chunk *chunk, const tl_tensor *tensor, uint64_t *from, uint64_t *to) {
-    const tl_pattern *pattern = &tensor->pattern;
-    *from = tl_pattern_bytes_before(pattern, tl_max(chunk->begin, tensor->begin) - tensor->begin);
-    *to = tl_pattern_bytes_before(pattern, tl_max(chunk->end, tensor->begin) - tensor->begin);
+    *from = tl_pattern_bytes_before(&tensor->pattern, past_origin(tensor, chunk->begin));
+    *to = tl_pattern_bytes_before(&tensor->pattern, past_origin(tensor, chunk->end));
 }
 
 uint64_t tl_estimate_chunks(const tl_plan *plan, size_t request_size) {
@@ -76,7 +120,7 @@ uint64_t tl_estimate_chunks(const tl_plan *plan, size_t request_size) {
         const tl_pattern *pattern = &tensor->pattern;
         uint64_t own = pattern->grid ? pattern->run_count / pattern->grid->stretch : 1;
         stretches += own - (previous && can_follow(previous, tensor));
-        bytes += own * tl_pattern_stretch_end(pattern, 0);
+        bytes += own * (stretch_end(tensor, tensor->begin) - tensor->begin);
         previous = tensor;
     }
     return stretches + bytes / request_size;

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/text.h"
+#include "format/header.h"
 #include "load/pattern.h"
 
 /* The rows of a column slice are short and many, so reading through their gaps pays for longer. */
@@ -108,7 +109,7 @@ static bool lay_out(tl_cut *cut, const tl_tensor_info *tensor, const tl_slice *s
     return on_bytes;
 }
 
-tl_status tl_cut_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
+static tl_status create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
                         tl_cut **result, tl_error *error) {
     tl_status status = check_dimensions(tensor, slices, slice_count, error);
     if (status != TL_OK)
@@ -134,4 +135,15 @@ tl_status tl_cut_create(const tl_tensor_info *tensor, const tl_slice *slices, si
     }
     *result = cut;
     return TL_OK;
+}
+
+tl_status tl_cut_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
+                        tl_cut **cut, tl_error *error) {
+    if (slice_count != 1 || slices->dimension != TL_FLATTENED)
+        return create(tensor, slices, slice_count, cut, error);
+    uint64_t elements = tl_count_elements(tensor);
+    tl_tensor_info flat = *tensor;
+    flat.rank = 1;
+    flat.shape = &elements;
+    return create(&flat, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1, cut, error);
 }

@@ -5,10 +5,12 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/path.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "load/journal.h"
 
-static bool ends_with(const char *name, const char *suffix) {
+bool tl_has_suffix(const char *name, const char *suffix) {
     size_t length = strlen(name);
     return length >= strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0;
 }
@@ -41,7 +43,7 @@ tl_status tl_folder_list(const char *path, const char *suffix, tl_listing *listi
     int result = tl_sys_open_folder(path, &folder);
     struct dirent *entry = NULL;
     while (result == 0 && (result = tl_sys_read_folder(folder, &entry)) == 0 && entry) {
-        if (entry->d_name[0] != '.' && ends_with(entry->d_name, suffix) &&
+        if (entry->d_name[0] != '.' && tl_has_suffix(entry->d_name, suffix) &&
             !is_folder(folder, entry) && !add_name(listing, entry->d_name))
             result = -ENOMEM;
     }
@@ -69,9 +71,11 @@ void tl_error_append_listing(tl_error *error, const tl_listing *listing) {
         tl_error_append(error, " and %zu more", listing->count - shown);
 }
 
-static bool has(const tl_listing *listing, const char *name) {
-    return listing->count > 0 && bsearch(&name, listing->names, listing->count,
-                                         sizeof *listing->names, tl_compare_strings);
+static char **find(const tl_listing *listing, const char *name) {
+    if (listing->count == 0)
+        return NULL;
+    return bsearch(&name, listing->names, listing->count, sizeof *listing->names,
+                   tl_compare_strings);
 }
 
 /* Finds the two numbers in a name such as "model-00002-of-00003.safetensors". */
@@ -92,7 +96,7 @@ static bool find_numbering(const char *name, size_t *at, long *number, long *tot
 static bool has_sibling(const tl_listing *listing, const char *name, size_t at, long number,
                         char sibling[NAME_MAX + 32]) {
     snprintf(sibling, NAME_MAX + 32, "%.*s%05ld%s", (int)at, name, number, name + at + 5);
-    return has(listing, sibling);
+    return find(listing, sibling) != NULL;
 }
 
 /* Without an index, only the shards' names can tell that one of them is missing. Most writers
@@ -116,7 +120,7 @@ static tl_status check_numbering(const char *folder, const tl_listing *listing, 
 }
 
 static tl_status choose_index(const char *folder, tl_listing *listing, tl_error *error) {
-    tl_status status = tl_folder_list(folder, ".safetensors.index.json", listing, error);
+    tl_status status = tl_folder_list(folder, TL_INDEX_SUFFIX, listing, error);
     if (status != TL_OK || listing->count < 2)
         return status;
     tl_error_set(error, TL_ERROR_FORMAT, "%s: the folder has several indexes; name one of",
@@ -125,12 +129,45 @@ static tl_status choose_index(const char *folder, tl_listing *listing, tl_error 
     return TL_ERROR_FORMAT;
 }
 
+static void drop_name(tl_listing *listing, const char *name) {
+    char **found = find(listing, name);
+    if (!found)
+        return;
+    free(*found);
+    listing->count--;
+    memmove(found, found + 1, (size_t)(listing->names + listing->count - found) * sizeof *found);
+}
+
+/* The shards of a save that has not committed are no part of the model. */
+static tl_status drop_uncommitted(const char *folder, tl_listing *files, tl_error *error) {
+    tl_path path = tl_path_join(folder, TL_JOURNAL_NAME);
+    tl_file file;
+    tl_error cause;
+    if (tl_file_open(&file, path.text, 0, NULL, &cause) != TL_OK)
+        return cause.status == TL_ERROR_NOT_FOUND || cause.system_code == EACCES
+                   ? TL_OK
+                   : tl_fail_as(error, &cause);
+    tl_journal journal;
+    tl_status status = tl_journal_read(&file, &journal, error);
+    for (size_t i = 0; i < journal.count; i++) {
+        const tl_journal_entry *entry = &journal.entries[i];
+        if (entry->role == TL_JOURNAL_NEW_SHARD && tl_journal_finds(entry, folder) != 0)
+            drop_name(files, entry->name);
+    }
+    free(journal.entries);
+    tl_file_close(&file);
+    return status;
+}
+
 static tl_status choose_among(const char *folder, tl_listing *files, tl_listing *chosen,
                               tl_error *error) {
-    if (has(files, "model.safetensors"))
-        return add_name(chosen, "model.safetensors") ? TL_OK : tl_fail_memory(error);
+    if (find(files, TL_SINGLE_NAME))
+        return add_name(chosen, TL_SINGLE_NAME) ? TL_OK : tl_fail_memory(error);
     tl_status status = choose_index(folder, chosen, error);
     if (status != TL_OK || chosen->count > 0)
+        return status;
+    status = drop_uncommitted(folder, files, error);
+    if (status != TL_OK)
         return status;
     if (files->count == 0)
         return TL_FAIL(error, TL_ERROR_NOT_FOUND,
@@ -145,7 +182,7 @@ static tl_status choose_among(const char *folder, tl_listing *files, tl_listing 
 tl_status tl_folder_choose(const char *folder, tl_listing *listing, tl_error *error) {
     *listing = (tl_listing){0};
     tl_listing files;
-    tl_status status = tl_folder_list(folder, ".safetensors", &files, error);
+    tl_status status = tl_folder_list(folder, TL_SUFFIX, &files, error);
     if (status == TL_OK)
         status = choose_among(folder, &files, listing, error);
     tl_listing_free(&files);

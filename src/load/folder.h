@@ -2,9 +2,17 @@
 #ifndef TL_LOAD_FOLDER_H
 #define TL_LOAD_FOLDER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include <tensorlift/error.h>
+
+#define TL_SUFFIX ".safetensors"
+#define TL_INDEX_SUFFIX TL_SUFFIX ".index.json"
+#define TL_SINGLE_NAME "model" TL_SUFFIX
+
+/* In any letter case. */
+bool tl_has_suffix(const char *name, const char *suffix);
 
 typedef struct tl_listing {
     char **names; /* Sorted. */

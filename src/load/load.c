@@ -35,8 +35,9 @@ static tl_status run(tl_pipeline *pipeline, tl_error *error) {
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         if (plan->tensors[i].ends_buffer)
             tl_buffer_settle(plan->tensors[i].lease.buffer);
+        tl_check_judge(&plan->tensors[i], &pipeline->findings, NULL);
     }
-    return status;
+    return status == TL_OK ? tl_findings_conclude(&pipeline->findings, error) : status;
 }
 
 /* A slice's own description goes when its holder frees it, so the model's has to serve. */

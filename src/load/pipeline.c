@@ -57,6 +57,7 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
         .placer = tl_placer_for(plan, is_stream ? 64 * TL_MIB : TL_GIB),
         .progress = options->progress,
         .progress_context = options->progress_context,
+        .findings = {.on_damage = options->on_damage, .context = options->damage_context},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work_changed = PTHREAD_COND_INITIALIZER,
         .news = PTHREAD_COND_INITIALIZER,
@@ -174,6 +175,7 @@ const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account)
         .bytes = tally.bytes,
         .read_bytes = tally.read_bytes,
         .direct_bytes = tally.direct_bytes,
+        .verified = pipeline->findings.verified,
     };
     return &account->report;
 }

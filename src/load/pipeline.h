@@ -7,6 +7,7 @@
 #define TL_LOAD_PIPELINE_H
 
 #include "base/crew.h"
+#include "load/check.h"
 #include "load/chunk.h"
 #include "load/place.h"
 #include "load/seats.h"
@@ -36,6 +37,7 @@ typedef struct tl_pipeline {
     void *progress_context;
     uint64_t reported_at;
     bool reported_end;
+    tl_findings findings;
 
     tl_staging staging;
 

@@ -21,11 +21,11 @@ static bool lacks(const tl_tensor *tensor, tl_home home) {
 static size_t offset_after(size_t used, const tl_tensor *tensor, size_t *padding_left) {
     size_t alignment = tl_tensor_alignment(tensor);
     size_t offset = tl_round_up(used, alignment);
-    size_t padding = (tensor->begin - offset) % PAGE;
+    size_t padding = (tensor->origin - offset) % PAGE;
     /* The first one decides for all the small tensors that follow it without a gap. */
     uint64_t gain = used == 0 ? tensor->plan->owned_bytes : tensor->info->size;
-    if (tensor->pattern.grid || padding % alignment != 0 || gain < WORTH_PADDING ||
-        padding > *padding_left)
+    if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || padding % alignment != 0 ||
+        gain < WORTH_PADDING || padding > *padding_left)
         return offset;
     *padding_left -= padding;
     return offset + padding;

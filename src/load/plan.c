@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "format/cast.h"
 #include "format/header.h"
+#include "load/check.h"
 
 typedef struct planner {
     tl_plan *plan;
@@ -55,11 +57,38 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
 
 static void choose_home(tl_tensor *tensor, tl_engine engine) {
     tensor->home = TL_HOME_VIEW;
-    if (engine != TL_ENGINE_MAP || tensor->pattern.grid ||
+    if (engine != TL_ENGINE_MAP || tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
+        tensor->end - tensor->begin != tensor->info->size ||
         tensor->begin % tl_tensor_alignment(tensor) != 0) {
         tensor->home = TL_HOME_OWNED;
         tensor->plan->owned_bytes += tensor->info->size;
     }
+}
+
+static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
+                     tl_error *error) {
+    tl_dtype dtype = tl_cast_result(tensor->stored->dtype, wanted);
+    if (request->slice_count == 0 && dtype == tensor->stored->dtype)
+        return TL_OK;
+    tl_status status =
+        tl_cut_create(tensor->stored, request->slices, request->slice_count, &tensor->cut, error);
+    if (status != TL_OK)
+        return status;
+    tensor->info = &tensor->cut->info;
+    tensor->pattern = tensor->cut->pattern;
+    tensor->cut->info.dtype = dtype;
+    tensor->cut->info.size = tl_tensor_cast_size(tensor, tensor->info->size);
+    return TL_OK;
+}
+
+static tl_status locate(tl_tensor *tensor, bool verify, tl_error *error) {
+    tl_shard *shard = &tensor->plan->model->shards[tensor->stored->shard];
+    const tl_pattern *pattern = &tensor->pattern;
+    tensor->origin = tensor->begin = shard->header->data_offset + tensor->info->offset;
+    tensor->end = tensor->begin + pattern->run;
+    if (pattern->grid)
+        tensor->end += tl_pattern_row(pattern, pattern->run_count - 1).source;
+    return verify ? tl_check_prepare(tensor, shard, error) : TL_OK;
 }
 
 static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_request *request,
@@ -71,19 +100,13 @@ static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_re
     *tensor = (tl_tensor){
         .stored = stored, .info = stored, .plan = plan, .pattern = {stored->size, 1, NULL}};
     plan->sequence[plan->count++] = tensor;
-    if (request->slice_count > 0) {
-        tl_status status =
-            tl_cut_create(stored, request->slices, request->slice_count, &tensor->cut, error);
-        if (status != TL_OK)
-            return status;
-        tensor->info = &tensor->cut->info;
-        tensor->pattern = tensor->cut->pattern;
-    }
-    const tl_pattern *pattern = &tensor->pattern;
-    tensor->begin = plan->model->shards[stored->shard].header->data_offset + tensor->info->offset;
-    tensor->end = tensor->begin + pattern->run;
-    if (pattern->grid)
-        tensor->end += tl_pattern_row(pattern, pattern->run_count - 1).source;
+    tl_status status =
+        cut(tensor, request, request->dtype ? request->dtype : planner->options->dtype, error);
+    if (status == TL_OK)
+        status = locate(tensor, planner->options->verify, error);
+    if (status != TL_OK)
+        return status;
+    plan->stored_bytes += tensor->pattern.run * tensor->pattern.run_count;
     if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
     if (request->buffer)
@@ -99,6 +122,8 @@ static tl_status add_request(planner *planner, const void *given, tl_error *erro
         return status;
     if ((!request.name.data && request.name.size > 0) || (!request.slices && request.slice_count))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request has a NULL name or NULL slices");
+    if (request.dtype && !tl_is_cast_target(request.dtype))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request can cast only to " TL_CAST_TARGETS);
     const tl_tensor_info *stored = tl_model_find(planner->plan->model, request.name);
     if (!stored)
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "there is no tensor \"%s\"",
@@ -110,11 +135,8 @@ static tl_status add_tensors(planner *planner, size_t count, tl_error *error) {
     const tl_load_options *options = planner->options;
     tl_status status = TL_OK;
     for (size_t i = 0; i < count && status == TL_OK; i++) {
-        /* The caller's idea of a request's size is the array's stride. */
         if (options->requests)
-            status = add_request(
-                planner, (const char *)options->requests + i * options->requests->struct_size,
-                error);
+            status = add_request(planner, tl_options_at(options->requests, i), error);
         else
             status = add(planner, planner->plan->model->tensors[i], &(tl_request){0}, error);
     }
@@ -165,5 +187,5 @@ tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, 
 }
 
 bool tl_plan_is_sparse(const tl_plan *plan) {
-    return plan->bytes < plan->model->bytes - plan->model->bytes / 8;
+    return plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
 }

@@ -2,6 +2,7 @@
 #ifndef TL_LOAD_PLAN_H
 #define TL_LOAD_PLAN_H
 
+#include "format/checksum.h"
 #include "load/model.h"
 #include "load/pattern.h"
 #include "memory/buffer.h"
@@ -14,14 +15,24 @@ typedef enum tl_home {
     TL_HOME_CALLER, /* A buffer that the request named. */
 } tl_home;
 
+typedef struct tl_check {
+    tl_sums sums;
+    uint64_t base;            /* Where the whole stored tensor starts in the file. */
+    const uint32_t *expected; /* For all of its blocks. NULL if the file's record is unusable. */
+    tl_block_sum blocks[];
+} tl_check;
+
 struct tl_tensor {
     const tl_tensor_info *stored;
-    const tl_tensor_info *info; /* What the caller gets: the same, unless this is a slice. */
-    tl_cut *cut;                /* Owns `info` and the pattern's grid, if this is a slice. */
+    const tl_tensor_info *info; /* What the caller gets: the same, unless it is cut. */
+    tl_cut *cut;                /* For a slice or a cast: owns `info` and the pattern's grid. */
     tl_plan *plan;
-    tl_pattern pattern;
-    uint64_t begin; /* In the file: from the start of the first run to the end of the last. */
+    tl_pattern pattern; /* It counts stored bytes on both sides, whatever the cast. */
+    uint64_t origin;    /* Where the first run is in the file. */
+    /* What is read: from the first run to the last, or the whole blocks that verify them. */
+    uint64_t begin;
     uint64_t end;
+    tl_check *check;     /* NULL unless it is being verified. */
     unsigned char *data; /* NULL until it is placed. */
     tl_lease lease;
     uint32_t reads_in_flight; /* Guarded by the pipeline's lock. */
@@ -39,6 +50,7 @@ struct tl_plan {
     size_t alignment; /* As the caller gave it. */
     uint64_t bytes;
     uint64_t owned_bytes;
+    uint64_t stored_bytes; /* What `bytes` are before any cast. */
 };
 
 /* `in_order` keeps the caller's order for reading too; otherwise it is that of the files. */
@@ -53,6 +65,18 @@ tl_tensor *tl_plan_take(tl_tensor *tensor);
 
 /* Frees the tensors that were not taken, and the plan once the others are freed too. */
 void tl_plan_release(tl_plan *plan);
+
+static inline bool tl_tensor_is_cast(const tl_tensor *tensor) {
+    return tensor->info->dtype != tensor->stored->dtype;
+}
+
+/* Returns what a number of stored bytes, which are whole elements, become in memory. */
+static inline uint64_t tl_tensor_cast_size(const tl_tensor *tensor, uint64_t size) {
+    if (!tl_tensor_is_cast(tensor))
+        return size;
+    return size / (tl_dtype_bits(tensor->stored->dtype) / 8) *
+           (tl_dtype_bits(tensor->info->dtype) / 8);
+}
 
 /* What the tensor's memory must be aligned to. */
 size_t tl_tensor_alignment(const tl_tensor *tensor);

@@ -1,11 +1,9 @@
 /* From a path to a model's shards: a file is one, an index names them, a folder holds either. */
-#include <inttypes.h>
-#include <limits.h>
-
 #include "base/crew.h"
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "base/path.h"
 #include "base/system.h"
 #include "format/frame.h"
 #include "load/folder.h"
@@ -66,20 +64,10 @@ static tl_status read_shards(resolver *resolver, const char *folder, const char 
 static tl_status open_index(resolver *resolver, const char *folder, const tl_opening *opening,
                             tl_error *error) {
     const char *path = opening->file.path;
-    uint64_t size = opening->file.identity.size;
-    if (size > TL_MAX_INDEX_SIZE)
-        return TL_FAIL(error, TL_ERROR_FORMAT,
-                       "%s: an index of %" PRIu64 " bytes is over the limit of 256 MiB",
-                       tl_show_string(path).text, size);
-    char *text = NULL;
-    tl_status status = tl_opening_read_text(opening, 0, size, &text, error);
-    if (status != TL_OK)
-        return status;
     resolver->index_path = path;
     tl_index index;
-    status = tl_index_parse(text, size, &index, error);
-    if (status != TL_OK)
-        tl_error_blame(error, path);
+    char *text = NULL;
+    tl_status status = tl_opening_read_index(opening, &index, &text, error);
     if (status == TL_OK)
         status = read_shards(resolver, folder, index.files, index.file_count, error);
     if (status == TL_OK)
@@ -160,11 +148,11 @@ static tl_status open_path(resolver *resolver, tl_error *error) {
 
 /* Shards are opened again for each load, and the program may have changed folders by then. */
 static tl_status make_absolute(const char *path, char **absolute, tl_error *error) {
-    char base[PATH_MAX] = "";
-    int result = path[0] == '/' ? 0 : tl_sys_working_folder(base, sizeof base);
-    if (result < 0)
-        return tl_fail_system(error, -result, path, "find the working folder");
-    *absolute = tl_concatenate(base, strlen(base) > 1 ? "/" : "", path);
+    tl_path resolved;
+    tl_status status = tl_path_absolute(path, &resolved, error);
+    if (status != TL_OK)
+        return status;
+    *absolute = tl_concatenate(resolved.text, "", "");
     return *absolute ? TL_OK : tl_fail_memory(error);
 }
 

@@ -9,10 +9,12 @@
 
 #include <string.h>
 
+#include "format/cast.h"
+
 /* Bytes that are contiguous both in the file and in memory. */
 typedef struct span {
     uint64_t offset;
-    size_t size;
+    size_t size; /* In the file. */
     unsigned char *memory;
 } span;
 
@@ -44,8 +46,8 @@ static inline bool next_span(walk *walk, span *span) {
     tl_row *row = &walk->row;
     if (row->axis.count == 0)
         *row = tl_pattern_row(&tensor->pattern, walk->run);
-    span->offset = tensor->begin + row->source + walk->skipped;
-    span->memory = tensor->data + row->target + walk->skipped;
+    span->offset = tensor->origin + row->source + walk->skipped;
+    span->memory = tensor->data + tl_tensor_cast_size(tensor, row->target + walk->skipped);
     span->size = tl_min(tensor->pattern.run - walk->skipped, walk->bytes_left);
     walk->bytes_left -= span->size;
     walk->skipped = 0;
@@ -92,7 +94,8 @@ static void land_spans(layout *layout, const tl_chunk *chunk) {
     span joined = {0};
     for (size_t i = 0; i < chunk->count; i++) {
         const tl_tensor *tensor = chunk->tensors[i];
-        if (tensor->pattern.grid && tensor->pattern.run < layout->shortest)
+        if (tl_tensor_is_cast(tensor) ||
+            (tensor->pattern.grid && tensor->pattern.run < layout->shortest))
             continue;
         walk walk = walk_over(chunk, tensor);
         for (span next; next_span(&walk, &next);) {
@@ -141,6 +144,8 @@ void tl_prefault_chunk(const tl_chunk *chunk) {
         tl_chunk_share(chunk, tensor, &from, &to);
         if (from == to || tensor->home == TL_HOME_VIEW || (grid && grid->first_target > 0))
             continue;
+        from = tl_tensor_cast_size(tensor, from);
+        to = tl_tensor_cast_size(tensor, to);
         /* A gap of less than a page has no page of its own, so bridging it faults nothing more. */
         if ((uintptr_t)(tensor->data + from) - ((uintptr_t)begin + size) >= 4 * TL_KIB) {
             tl_prefault(begin, size);
@@ -161,21 +166,66 @@ static inline void move(unsigned char *to, const unsigned char *from, size_t siz
         memmove(to, from, size);
 }
 
-/* In ascending order, a span that landed too high is moved before anything overwrites it. */
-void tl_deliver(const tl_chunk *chunk, const tl_read *read) {
-    const struct iovec *vector = read->vectors;
-    uint64_t vector_offset = read->offset;
-    for (size_t i = 0; i < chunk->count; i++) {
-        walk walk = walk_over(chunk, chunk->tensors[i]);
-        for (span span; next_span(&walk, &span);) {
-            while (span.size > 0) {
-                while (span.offset - vector_offset >= vector->iov_len)
-                    vector_offset += vector++->iov_len;
-                size_t inside = span.offset - vector_offset;
-                size_t size = tl_min(span.size, vector->iov_len - inside);
-                move(span.memory, (const unsigned char *)vector->iov_base + inside, size);
-                span = (struct span){span.offset + size, span.size - size, span.memory + size};
-            }
+/* Finds where the bytes of a read have landed, for offsets that only ever grow. */
+typedef struct finder {
+    const struct iovec *vector;
+    uint64_t offset; /* Of that vector in the file. */
+} finder;
+
+/* Shortens `*size` to what lies in one piece. */
+static inline const unsigned char *find(finder *finder, uint64_t offset, size_t *size) {
+    while (offset - finder->offset >= finder->vector->iov_len)
+        finder->offset += finder->vector++->iov_len;
+    size_t inside = offset - finder->offset;
+    *size = tl_min(*size, finder->vector->iov_len - inside);
+    return (const unsigned char *)finder->vector->iov_base + inside;
+}
+
+static void sum(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder) {
+    uint64_t end = tl_min(chunk->end, tensor->end);
+    for (uint64_t at = tl_max(chunk->begin, tensor->begin); at < end;) {
+        size_t size = end - at;
+        const unsigned char *bytes = find(finder, at, &size);
+        tl_sums_add(&tensor->check->sums, at - tensor->check->base, bytes, size);
+        at += size;
+    }
+}
+
+/* What is to be cast lies in staging, and so in one piece. */
+static void cast(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder) {
+    tl_dtype stored = tensor->stored->dtype;
+    walk walk = walk_over(chunk, tensor);
+    for (span span; next_span(&walk, &span);) {
+        const unsigned char *bytes = find(finder, span.offset, &span.size);
+        tl_cast(span.memory, tensor->info->dtype, bytes, stored,
+                span.size * 8 / tl_dtype_bits(stored));
+    }
+}
+
+static void copy(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder) {
+    walk walk = walk_over(chunk, tensor);
+    for (span span; next_span(&walk, &span);) {
+        while (span.size > 0) {
+            size_t size = span.size;
+            const unsigned char *bytes = find(finder, span.offset, &size);
+            move(span.memory, bytes, size);
+            span = (struct span){span.offset + size, span.size - size, span.memory + size};
         }
+    }
+}
+
+/* In ascending order, a span that landed too high is summed and moved before anything overwrites
+ * it. */
+void tl_deliver(const tl_chunk *chunk, const tl_read *read) {
+    finder for_sums = {read->vectors, read->offset};
+    finder for_spans = for_sums;
+    for (size_t i = 0; i < chunk->count; i++) {
+        const tl_tensor *tensor = chunk->tensors[i];
+        if (tensor->check)
+            sum(chunk, tensor, &for_sums);
+        if (tl_tensor_is_cast(tensor))
+            cast(chunk, tensor, &for_spans);
+        else if (!read->is_view)
+            copy(chunk, tensor, &for_spans);
     }
 }

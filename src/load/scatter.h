@@ -27,7 +27,7 @@ bool tl_scatter(const tl_chunk *chunk, const tl_landing *landing, tl_read *read)
 /* Faults in the memory that the chunk will fill. */
 void tl_prefault_chunk(const tl_chunk *chunk);
 
-/* After the read, moves whatever did not land exactly where it belongs. */
+/* After the read: sums what is being verified, and casts or moves what is not yet home. */
 void tl_deliver(const tl_chunk *chunk, const tl_read *read);
 
 #endif

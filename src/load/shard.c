@@ -1,5 +1,7 @@
 #include "load/shard.h"
 
+#include <inttypes.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/system.h"
@@ -36,6 +38,24 @@ tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t 
     return status;
 }
 
+tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char **text,
+                                tl_error *error) {
+    *index = (tl_index){0};
+    *text = NULL;
+    uint64_t size = opening->file.identity.size;
+    if (size > TL_MAX_INDEX_SIZE)
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "%s: an index of %" PRIu64 " bytes is over the limit of 256 MiB",
+                       tl_show_string(opening->file.path).text, size);
+    tl_status status = tl_opening_read_text(opening, 0, size, text, error);
+    if (status != TL_OK)
+        return status;
+    status = tl_index_parse(*text, size, index, error);
+    if (status != TL_OK)
+        tl_error_blame(error, opening->file.path);
+    return status;
+}
+
 static tl_status read_header(tl_shard *shard, const tl_opening *opening, bool lenient,
                              tl_error *error) {
     uint64_t file_size = opening->file.identity.size;
@@ -69,6 +89,7 @@ tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_opening *open
 }
 
 void tl_shard_free(tl_shard *shard) {
+    free(shard->checksums);
     tl_header_free(shard->header);
     free(shard->path);
 }

@@ -6,6 +6,8 @@
 
 #include "base/file.h"
 #include "engine/mount.h"
+#include "format/checksum.h"
+#include "format/index.h"
 
 typedef struct tl_shard {
     tl_shard_info info;
@@ -13,6 +15,7 @@ typedef struct tl_shard {
     tl_header *header;
     tl_identity identity;
     const tl_mount *mount;
+    _Atomic(tl_checksums *) checksums; /* Parsed by the first load that verifies. */
 } tl_shard;
 
 /* An open file with its first bytes, which tell what it is. */
@@ -29,6 +32,10 @@ tl_status tl_opening_read(tl_opening *opening, const char *path, tl_error *error
  * within the first bytes. The caller frees the text. */
 tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t size, char **text,
                                tl_error *error);
+
+/* Reads an open file as an index. Free the index and then `*text`, after a failure too. */
+tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char **text,
+                                tl_error *error);
 
 /* Reads the header of a shard whose path is set, and marks its tensors with `number`. */
 tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_opening *opening, bool lenient,

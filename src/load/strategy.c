@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/machine.h"
 #include "base/options.h"
+#include "format/cast.h"
 #include "load/chunk.h"
 
 enum {
@@ -41,6 +42,8 @@ static const char *options_problem(const tl_load_options *options) {
         (!tl_is_power_of_two(options->request_size) || options->request_size < 4 * TL_KIB ||
          options->request_size > 16 * TL_MIB))
         return "the request size must be a power of two from 4 KiB to 16 MiB";
+    if (options->dtype && !tl_is_cast_target(options->dtype))
+        return "tensors can be cast only to " TL_CAST_TARGETS;
     if (!options->requests && options->request_count > 0)
         return "request_count is set, but requests is NULL";
     for (size_t i = 0; i < options->only_count; i++) {

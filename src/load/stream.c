@@ -88,9 +88,13 @@ tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error)
     if (stream->process != getpid())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a stream cannot cross a fork; open a new one in the child");
-    if (stream->failure.status == TL_OK && advance(stream, tensor, &stream->failure) == TL_OK)
+    if (stream->failure.status != TL_OK || advance(stream, tensor, &stream->failure) != TL_OK)
+        return tl_fail_as(error, &stream->failure);
+    if (!*tensor || tl_check_judge(*tensor, &stream->pipeline->findings, error) == TL_OK)
         return TL_OK;
-    return tl_fail_as(error, &stream->failure);
+    tl_tensor_free(*tensor);
+    *tensor = NULL;
+    return TL_ERROR_DAMAGED;
 }
 
 const tl_report *tl_stream_report(tl_stream *stream) {

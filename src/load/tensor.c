@@ -33,6 +33,7 @@ void tl_tensor_free(tl_tensor *tensor) {
         return;
     tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
     free(tensor->cut);
+    free(tensor->check);
     drop_reference(tensor->plan);
 }
 
@@ -48,6 +49,7 @@ void tl_plan_release(tl_plan *plan) {
         else
             tl_buffer_release(tensor->lease.buffer);
         free(tensor->cut);
+        free(tensor->check);
     }
     drop_reference(plan);
 }

@@ -62,7 +62,7 @@ static tl_tally tally_of(const worker *worker, const job *job) {
         uint64_t from = 0;
         uint64_t to = 0;
         tl_chunk_share(&job->chunk, job->chunk.tensors[i], &from, &to);
-        tally.bytes += to - from;
+        tally.bytes += tl_tensor_cast_size(job->chunk.tensors[i], to - from);
     }
     return tally;
 }
@@ -89,7 +89,7 @@ static void finish(worker *worker, job *job) {
     }
     tl_status status = code ? tl_file_fail_read(&source->file, code, &worker->error)
                             : tl_file_check(&source->file, &worker->error);
-    if (status == TL_OK && !job->read.is_view)
+    if (status == TL_OK)
         tl_deliver(&job->chunk, &job->read);
     retire(worker, job, status);
 }

@@ -1,47 +1,8 @@
-#include "fixture.h"
+#include "faults.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 
-typedef tl_status (*scenario)(const tl_load_options *options, bool *right);
-
-/* The seam counts the files that the library opens; this also sees rings and folders. */
-static size_t count_descriptors(void) {
-    DIR *folder = opendir("/proc/self/fd");
-    assert_non_null(folder);
-    size_t count = 0;
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
-/* Fails call 1, then 2, then 3, until a run ends before its turn. A run may survive its fault, but
- * only with the right bytes. Leaks on the heap are for the AddressSanitizer build to find. */
-static void fail_each_call_in_turn(scenario run, const tl_load_options *options) {
-    size_t descriptors = count_descriptors();
-    for (int keep_failing = 0; keep_failing <= 1; keep_failing++) {
-        long errors = 0;
-        for (long call = 1, calls = 1; calls >= call - 1; call++) {
-            bool right = true;
-            error.message[0] = '\0';
-            seam.calls = 0;
-            seam.keep_failing = keep_failing;
-            seam.failing_call = call;
-            tl_status status = run(options, &right);
-            seam.failing_call = 0;
-            calls = seam.calls;
-            errors += status != TL_OK;
-            assert_true(right);
-            assert_true(status == TL_OK || (calls >= call && error.message[0] != '\0'));
-            assert_int_equal(seam.mapped_bytes, 0);
-            assert_int_equal(count_descriptors(), descriptors);
-        }
-        assert_true(errors > 0);
-    }
-}
-
-static tl_status load_at_once(const tl_load_options *options, bool *right) {
+static tl_status load_at_once(const void *options, bool *right) {
     tl_model *model = NULL;
     tl_tensors *tensors = NULL;
     tl_status status = tl_model_open("m", NULL, &model, &error);
@@ -54,7 +15,7 @@ static tl_status load_at_once(const tl_load_options *options, bool *right) {
     return status;
 }
 
-static tl_status load_as_stream(const tl_load_options *options, bool *right) {
+static tl_status load_as_stream(const void *options, bool *right) {
     tl_model *model = NULL;
     tl_stream *stream = NULL;
     tl_tensor *tensor = NULL;
@@ -106,8 +67,10 @@ static void every_fault_with_an_index_and_requests_is_an_error_or_harmless(void 
     write_text("m/model.safetensors.index.json",
                "{\"weight_map\":{\"b\":\"0\",\"a0\":\"1\",\"20\":\"2\",\"30\":\"3\",\"40\":\"4\","
                "\"50\":\"5\",\"60\":\"6\",\"70\":\"7\",\"80\":\"8\",\"90\":\"9\"}}");
-    tl_request request = {
-        sizeof request, tl_text_of("a0"), &(tl_slice){0, 0, 66000, 1}, 1, NULL, 0};
+    tl_request request = {.struct_size = sizeof request,
+                          .name = tl_text_of("a0"),
+                          .slices = &(tl_slice){0, 0, 66000, 1},
+                          .slice_count = 1};
     tl_load_options options = {
         .struct_size = sizeof options, .requests = &request, .request_count = 1};
     seam.cachestat = ENOSYS;
@@ -119,7 +82,7 @@ static void note_finding(void *right, const tl_finding *finding) {
     *(bool *)right &= finding->topic[0] != '\0' && finding->detail[0] != '\0';
 }
 
-static tl_status consult_doctor(const tl_load_options *options, bool *right) {
+static tl_status consult_doctor(const void *options, bool *right) {
     (void)options;
     tl_status status = tl_doctor("m", note_finding, right, &error);
     return status == TL_OK ? tl_doctor(".", note_finding, right, &error) : status;

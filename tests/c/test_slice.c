@@ -87,7 +87,10 @@ static void random_slices_match_a_plain_gather(void **state) {
 static tl_status load_slices(tl_load_options options, const tl_slice *slices, size_t count,
                              tl_tensors **tensors) {
     options.struct_size = sizeof options;
-    options.requests = &(tl_request){sizeof(tl_request), tl_text_of("w"), slices, count, NULL, 0};
+    options.requests = &(tl_request){.struct_size = sizeof(tl_request),
+                                     .name = tl_text_of("w"),
+                                     .slices = slices,
+                                     .slice_count = count};
     options.request_count = 1;
     tl_model *model = open_model("m");
     tl_status status = tl_load(model, &options, tensors, &error);

@@ -36,9 +36,17 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+int return_to_scratch(void) {
+    return chdir(scratch);
+}
+
+int remove_tree(const char *path) {
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
 int leave_scratch(void **state) {
     (void)state;
-    if (chdir("/") != 0 || nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0)
+    if (chdir("/") != 0 || remove_tree(scratch) != 0)
         return -1;
     if (seam.open_files == 0 && seam.mapped_bytes == 0)
         return 0;

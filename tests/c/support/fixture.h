@@ -20,6 +20,8 @@
 /* Each test runs inside an empty folder, and must leave no file open and nothing mapped. */
 int enter_scratch(void **state);
 int leave_scratch(void **state);
+int return_to_scratch(void);
+int remove_tree(const char *path);
 #define TEST(function) cmocka_unit_test_setup_teardown(function, enter_scratch, leave_scratch)
 
 /* The ways to load. A test for all of them gets its options from options_for(state). */

@@ -2,13 +2,16 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifdef TL_HAVE_LIBURING
 #include <liburing.h>
 #endif
 
+#include "base/arithmetic.h"
 #include "base/system.h"
 #include "engine/engine.h"
 
@@ -23,7 +26,25 @@ seam_state seam;
 static bool fails(void) {
     long failing = seam.failing_call;
     long number = failing ? ++seam.calls : 0;
+    if (failing && number == failing && seam.kills)
+        raise(SIGKILL);
     return failing && (number == failing || (number > failing && seam.keep_failing));
+}
+
+/* These two return 0 or a negative errno. */
+static int change(const char *call, const char *path, const char *to) {
+    if (fails())
+        return -EIO;
+    return seam.before_change ? -seam.before_change(call, path, to) : 0;
+}
+
+static int change_open_file(const char *call, int descriptor) {
+    char link[32];
+    char path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    if (seam.before_change && readlink(link, path, sizeof path - 1) < 0)
+        return -errno;
+    return change(call, path, NULL);
 }
 
 static bool is_direct(int descriptor) {
@@ -59,9 +80,10 @@ WRAP(int, tl_sys_open, const char *path, int flags) {
     return descriptor;
 }
 
-WRAP(void, tl_sys_close, int descriptor) {
+WRAP(int, tl_sys_close, int descriptor) {
     seam.open_files--;
-    __real_tl_sys_close(descriptor);
+    int result = __real_tl_sys_close(descriptor);
+    return fails() ? -EIO : seam.close ? -seam.close : result;
 }
 
 WRAP(int, tl_sys_set_flags, int descriptor, int flags) {
@@ -105,6 +127,81 @@ WRAP(ssize_t, tl_sys_cachestat, int descriptor, uint64_t offset, uint64_t size) 
     if (seam.cachestat)
         return -seam.cachestat;
     return fails() ? -EIO : __real_tl_sys_cachestat(descriptor, offset, size);
+}
+
+WRAP(ssize_t, tl_sys_write, int descriptor, const void *bytes, size_t size, uint64_t offset) {
+    static _Thread_local unsigned attempts;
+    int result = change_open_file("write", descriptor);
+    if (result < 0)
+        return result;
+    if (seam.direct_write && is_direct(descriptor))
+        return -seam.direct_write;
+    if (seam.longest_write && attempts++ % 2 == 0)
+        return -EINTR;
+    if (seam.full_at && offset >= seam.full_at)
+        return -ENOSPC;
+    size = seam.longest_write ? tl_min(size, seam.longest_write) : size;
+    size = seam.full_at ? tl_min(size, seam.full_at - offset) : size;
+    ssize_t written = __real_tl_sys_write(descriptor, bytes, size, offset);
+    seam.direct_bytes_written += written > 0 && is_direct(descriptor) ? written : 0;
+    return written;
+}
+
+WRAP(int, tl_sys_fallocate, int descriptor, int mode, uint64_t offset, uint64_t size) {
+    if (seam.fallocate)
+        return -seam.fallocate;
+    return fails() ? -ENOSPC : __real_tl_sys_fallocate(descriptor, mode, offset, size);
+}
+
+WRAP(int, tl_sys_truncate, int descriptor, uint64_t size) {
+    return fails() ? -EIO : __real_tl_sys_truncate(descriptor, size);
+}
+
+WRAP(int, tl_sys_sync, int descriptor) {
+    int result = change_open_file("sync", descriptor);
+    return result < 0 ? result : __real_tl_sys_sync(descriptor);
+}
+
+WRAP(int, tl_sys_flock, int descriptor, int operation) {
+    if (seam.flock)
+        return -seam.flock;
+    return fails() ? -EIO : __real_tl_sys_flock(descriptor, operation);
+}
+
+WRAP(int, tl_sys_set_mode, int descriptor, mode_t mode) {
+    return fails() ? -EIO : __real_tl_sys_set_mode(descriptor, mode);
+}
+
+WRAP(int, tl_sys_set_owner, int descriptor, uid_t user, gid_t group) {
+    return fails() ? -EIO : __real_tl_sys_set_owner(descriptor, user, group);
+}
+
+WRAP(int, tl_sys_rename, const char *from, const char *to) {
+    int result = change("rename", from, to);
+    return result < 0 ? result : __real_tl_sys_rename(from, to);
+}
+
+WRAP(int, tl_sys_link, const char *from, const char *to) {
+    if (seam.link)
+        return -seam.link;
+    return fails() ? -EIO : __real_tl_sys_link(from, to);
+}
+
+WRAP(int, tl_sys_unlink, const char *path) {
+    int result = change("unlink", path, NULL);
+    return result < 0 ? result : __real_tl_sys_unlink(path);
+}
+
+WRAP(ssize_t, tl_sys_read_link, const char *path, char *text, size_t capacity) {
+    return fails() ? -EIO : __real_tl_sys_read_link(path, text, capacity);
+}
+
+WRAP(int, tl_sys_make_folder, const char *path, mode_t mode) {
+    return fails() ? -ENOSPC : __real_tl_sys_make_folder(path, mode);
+}
+
+WRAP(int, tl_sys_remove_folder, const char *path) {
+    return fails() ? -EIO : __real_tl_sys_remove_folder(path);
 }
 
 WRAP(int, tl_sys_open_folder, const char *path, DIR **folder) {

@@ -11,6 +11,7 @@ typedef struct seam_state {
     /* Fail the call with this number, counting from 1; and with `keep_failing` all later ones. */
     atomic_long failing_call;
     atomic_bool keep_failing;
+    bool kills; /* Instead of failing, that call ends the process as a crash would. */
     atomic_long calls;
 
     /* What a kernel, a sandbox or a mount may refuse. Each is an errno, or 0. */
@@ -18,6 +19,11 @@ typedef struct seam_state {
     int uring_enter;
     int direct_open;
     int direct_read;
+    int direct_write;
+    int fallocate;
+    int flock;
+    int link;
+    int close;
     int file_mapping;
     int populate;
     int cachestat;
@@ -30,6 +36,13 @@ typedef struct seam_state {
     size_t longest_read; /* Engines' reads are cut to this, and every other one is interrupted. */
     void (*before_read)(long number); /* Runs before each attempt by an engine, counting from 1. */
 
+    size_t longest_write; /* As `longest_read`. */
+    uint64_t full_at;     /* No write reaches past this offset, as if the disk were full. */
+    /* Runs before each write, sync, rename and unlink, and may return an errno to fail it with.
+     * `to` is NULL but for a rename. */
+    int (*before_change)(const char *call, const char *path, const char *to);
+
+    atomic_long direct_bytes_written;
     atomic_long reads;
     atomic_long bytes_read; /* With preadv2, headers included. */
     atomic_long file_mappings;

@@ -1,0 +1,32 @@
+/* Rewriting a model: merged, resharded, cut down, cast, or with other metadata. */
+#ifndef TENSORLIFT_CONVERT_H
+#define TENSORLIFT_CONVERT_H
+
+#include <tensorlift/model.h>
+#include <tensorlift/save.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tl_convert_options {
+    size_t struct_size;
+    const char *const *only; /* As in tl_load_options. */
+    size_t only_count;
+    const tl_text *unset; /* Metadata keys to leave out, if the model has them. */
+    size_t unset_count;
+    bool skip_verify; /* Copy tensors even if they do not match the model's checksums. */
+} tl_convert_options;
+
+/* Streams a model into tl_save(), in bounded memory. `path` may be the model's own.
+ *
+ * The result has the model's metadata, with that of `save_options` on top. If the model has
+ * checksums, the result gets new ones, unless TL_CHECKSUM_KEY is unset. */
+tl_status tl_convert(const tl_model *model, const char *path, const tl_convert_options *options,
+                     const tl_save_options *save_options, tl_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

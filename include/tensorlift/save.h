@@ -1,0 +1,102 @@
+/* Saving: to a sink, to a file or a folder, in the background, or one tensor at a time. */
+#ifndef TENSORLIFT_SAVE_H
+#define TENSORLIFT_SAVE_H
+
+#include <tensorlift/header.h>
+#include <tensorlift/progress.h>
+#include <tensorlift/sink.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The metadata key that holds checksums. A save recomputes it or drops it, and never copies it. */
+#define TL_CHECKSUM_KEY "tensorlift.crc32c.v1"
+
+/* One tensor to save, in host memory at any alignment. Several may share their memory. */
+typedef struct tl_input {
+    size_t struct_size;
+    tl_text name; /* UTF-8, unique, and not "__metadata__". */
+    tl_dtype dtype;
+    size_t rank;
+    const uint64_t *shape;
+    const void *data; /* The first element. It may be NULL if there is none. */
+    /* In bytes, of any sign, one for each dimension. NULL means row-major without gaps, which is
+     * the only layout for the sub-byte dtypes. */
+    const int64_t *strides;
+} tl_input;
+
+/* Nothing that these point to is needed once the call returns, except the progress context. */
+typedef struct tl_save_options {
+    size_t struct_size;
+    const tl_metadata *metadata; /* UTF-8, with unique keys. NULL means none. Each shard gets it. */
+    size_t metadata_count;
+    tl_dtype dtype;  /* Cast as tl_load_options.dtype does. */
+    bool checksum;   /* Store a CRC32C for each tensor, and for each block of a large one. */
+    bool align_data; /* Pad the header so that the data starts on a 4 KiB boundary. */
+    /* Do not wait for the storage. The save stays atomic if the process is killed, but if the
+     * machine goes down, both the old checkpoint and the new one may be lost. */
+    bool skip_sync;
+    /* If set, the path is a folder, and the tensors fill shards of this many bytes in the order
+     * given. A larger tensor gets a shard of its own. */
+    uint64_t max_shard_size;
+    uint64_t header_room; /* For a recorder: the bytes it reserves. The default is 64 KiB. */
+    tl_progress progress; /* Runs at the start, between writes and before the commit. */
+    void *progress_context;
+    size_t threads; /* Up to 1024. The default follows the usable CPUs and the sink. */
+} tl_save_options;
+
+/* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless
+ * that is NULL, to where it starts. The sink stays open. Input that would make an unreadable file,
+ * or that does not fit in a buffer, is refused before anything is written. */
+tl_status tl_write(tl_sink *sink, const tl_input *tensors, size_t count,
+                   const tl_save_options *options, uint64_t *offset, tl_error *error);
+
+/* Replaces the checkpoint at `path` atomically: after a failure or a crash, a reader finds the
+ * whole old one or the whole new one. The tensors may be views of the old one. */
+tl_status tl_save(const char *path, const tl_input *tensors, size_t count,
+                  const tl_save_options *options, tl_error *error);
+
+/* A save that runs in the background. It belongs to the process that started it. */
+typedef struct tl_saving tl_saving;
+
+/* Returns once it has copied the tensors, which the caller may then change. `progress` runs on the
+ * background thread. Saves to one path commit in the order in which they finish, so wait for one
+ * before starting the next. */
+tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
+                        const tl_save_options *options, tl_saving **saving, tl_error *error);
+
+/* Whether waiting would return at once. Any thread may ask. */
+bool tl_saving_is_done(const tl_saving *saving);
+
+/* Waits for the save, frees the handle and returns the outcome. Call it once for each save. */
+tl_status tl_saving_wait(tl_saving *saving, tl_error *error);
+
+/* Writes one file from tensors that come one at a time, and keeps only their names and shapes in
+ * memory. One thread at a time may use it, in the process that opened it. */
+typedef struct tl_recorder tl_recorder;
+
+/* The file replaces `path` when the recorder is finished, as with tl_save(). */
+tl_status tl_recorder_open(const char *path, const tl_save_options *options, tl_recorder **recorder,
+                           tl_error *error);
+
+/* The file starts right after the bytes used. Nothing else may use the sink until the recorder is
+ * closed, and the sink stays open. One that only appends is TL_ERROR_UNSUPPORTED. */
+tl_status tl_recorder_open_sink(tl_sink *sink, const tl_save_options *options,
+                                tl_recorder **recorder, tl_error *error);
+
+/* The tensor is written when this returns. If it fails, the recorder goes on without the tensor,
+ * unless a callback sink has failed a write. */
+tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_error *error);
+
+/* Writes the header and commits the file. Whatever the outcome, only closing is left. */
+tl_status tl_recorder_finish(tl_recorder *recorder, tl_error *error);
+
+/* Frees the recorder. If it was not finished, nothing appears at its path. */
+void tl_recorder_close(tl_recorder *recorder);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

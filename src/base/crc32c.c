@@ -1,0 +1,106 @@
+/* A CRC is a polynomial over GF(2), here with the coefficient of x^0 in the top bit. */
+#include "base/crc32c.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#define POLYNOMIAL 0x82F63B78U
+#define ONE 0x80000000U
+
+static uint32_t times_x(uint32_t value) {
+    return value >> 1 ^ (POLYNOMIAL & -(value & 1));
+}
+
+uint32_t tl_crc32c_multiply(uint32_t a, uint32_t b) {
+    uint32_t product = 0;
+    for (; b != 0; b <<= 1, a = times_x(a))
+        product ^= a & -(b >> 31);
+    return product;
+}
+
+uint32_t tl_crc32c_factor(uint64_t size) {
+    uint32_t factor = ONE;
+    for (uint32_t square = ONE >> 8; size > 0; size >>= 1) {
+        if (size & 1)
+            factor = tl_crc32c_multiply(factor, square);
+        square = tl_crc32c_multiply(square, square);
+    }
+    return factor;
+}
+
+uint32_t tl_crc32c_portable(const void *bytes, size_t size) {
+    uint32_t nibbles[16];
+    for (uint32_t i = 0; i < 16; i++)
+        nibbles[i] = times_x(times_x(times_x(times_x(i))));
+    uint32_t state = UINT32_MAX;
+    for (size_t i = 0; i < size; i++) {
+        state ^= ((const unsigned char *)bytes)[i];
+        state = state >> 4 ^ nibbles[state & 15];
+        state = state >> 4 ^ nibbles[state & 15];
+    }
+    return ~state;
+}
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#define HARDWARE __attribute__((target("sse4.2")))
+#define HAS_HARDWARE __builtin_cpu_supports("sse4.2")
+#define ADD_WORD _mm_crc32_u64
+#define ADD_BYTE _mm_crc32_u8
+typedef uint64_t lane;
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#ifdef __clang__
+#define HARDWARE __attribute__((target("crc")))
+#define ADD_WORD __builtin_arm_crc32cd
+#define ADD_BYTE __builtin_arm_crc32cb
+#else
+#define HARDWARE __attribute__((target("+crc")))
+#define ADD_WORD __builtin_aarch64_crc32cx
+#define ADD_BYTE __builtin_aarch64_crc32cb
+#endif
+#define HAS_HARDWARE (getauxval(AT_HWCAP) & HWCAP_CRC32)
+typedef uint32_t lane;
+#endif
+
+#ifdef HARDWARE
+
+/* The instruction takes three cycles and starts every cycle, so three stripes run side by side. */
+#define STRIPE ((size_t)8192)
+#define STRIPE_FACTOR 0x28461564U /* tl_crc32c_factor(STRIPE) */
+
+static inline uint64_t word_at(const unsigned char *bytes) {
+    uint64_t word = 0;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+HARDWARE static uint32_t with_hardware(const unsigned char *bytes, size_t size) {
+    lane first = UINT32_MAX;
+    for (; size >= 3 * STRIPE; bytes += 3 * STRIPE, size -= 3 * STRIPE) {
+        lane second = 0;
+        lane third = 0;
+        for (size_t at = 0; at < STRIPE; at += 8) {
+            first = ADD_WORD(first, word_at(bytes + at));
+            second = ADD_WORD(second, word_at(bytes + STRIPE + at));
+            third = ADD_WORD(third, word_at(bytes + 2 * STRIPE + at));
+        }
+        second ^= tl_crc32c_multiply((uint32_t)first, STRIPE_FACTOR);
+        first = third ^ tl_crc32c_multiply((uint32_t)second, STRIPE_FACTOR);
+    }
+    for (; size >= 8; bytes += 8, size -= 8)
+        first = ADD_WORD(first, word_at(bytes));
+    for (; size > 0; bytes++, size--)
+        first = ADD_BYTE((uint32_t)first, *bytes);
+    return ~(uint32_t)first;
+}
+
+#endif
+
+uint32_t tl_crc32c(const void *bytes, size_t size) {
+#ifdef HARDWARE
+    if (HAS_HARDWARE)
+        return with_hardware(bytes, size);
+#endif
+    return tl_crc32c_portable(bytes, size);
+}

@@ -1,0 +1,65 @@
+#include "base/path.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/system.h"
+
+enum {
+    MOST_LINKS = 40 /* As in the kernel. */
+};
+
+static void append(tl_path *path, const char *text) {
+    size_t used = strlen(path->text);
+    size_t size = strnlen(text, PATH_MAX - used);
+    memcpy(path->text + used, text, size);
+    path->text[used + size] = '\0';
+}
+
+tl_path tl_path_join(const char *folder, const char *name) {
+    tl_path path;
+    path.text[0] = '\0';
+    append(&path, folder);
+    if (folder[0] != '\0' && folder[strlen(folder) - 1] != '/')
+        append(&path, "/");
+    append(&path, name);
+    return path;
+}
+
+const char *tl_path_name(const char *absolute) {
+    return strrchr(absolute, '/') + 1;
+}
+
+tl_path tl_path_folder(const char *absolute) {
+    tl_path folder = tl_path_join("", absolute);
+    char *slash = strrchr(folder.text, '/');
+    slash[slash == folder.text] = '\0';
+    return folder;
+}
+
+tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error) {
+    char base[PATH_MAX] = "";
+    int result = path[0] == '/' ? 0 : tl_sys_working_folder(base, sizeof base);
+    if (result < 0)
+        return tl_fail_system(error, -result, path, "find the working folder");
+    *absolute = tl_path_join(base, path);
+    return strlen(absolute->text) < PATH_MAX ? TL_OK
+                                             : tl_fail_system(error, ENAMETOOLONG, path, "open");
+}
+
+tl_status tl_path_follow(tl_path *absolute, tl_error *error) {
+    for (int links = 0; links < MOST_LINKS; links++) {
+        tl_path link;
+        ssize_t size = tl_sys_read_link(absolute->text, link.text, PATH_MAX);
+        if (size == -EINVAL || size == -ENOENT)
+            return TL_OK;
+        if (size < 0)
+            return tl_fail_system(error, (int)-size, absolute->text, "open");
+        link.text[size] = '\0';
+        *absolute = link.text[0] == '/'
+                        ? link
+                        : tl_path_join(tl_path_folder(absolute->text).text, link.text);
+    }
+    return tl_fail_system(error, ELOOP, absolute->text, "open");
+}

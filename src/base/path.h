@@ -1,0 +1,26 @@
+/* Paths, by value. One that grows too long is cut to a length that the kernel refuses. */
+#ifndef TL_BASE_PATH_H
+#define TL_BASE_PATH_H
+
+#include <limits.h>
+
+#include <tensorlift/error.h>
+
+typedef struct tl_path {
+    char text[PATH_MAX + 1];
+} tl_path;
+
+/* These two may be used in place: unlink(tl_path_join(folder, name).text). */
+tl_path tl_path_join(const char *folder, const char *name);
+tl_path tl_path_folder(const char *absolute);
+
+/* Returns what follows the last slash. */
+const char *tl_path_name(const char *absolute);
+
+/* For work that goes on while the program may change folders. Links stay unresolved. */
+tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error);
+
+/* Replaces a symbolic link with the path that it ends at, whether or not a file is there. */
+tl_status tl_path_follow(tl_path *absolute, tl_error *error);
+
+#endif

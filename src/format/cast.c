@@ -1,0 +1,173 @@
+/* Every cast goes by way of F32, which holds all the narrower dtypes exactly. From F64 to 16 bits
+ * that rounds twice, as PyTorch does.
+ *
+ * The loops have no branches, so the compiler makes vector code of them: once for the baseline,
+ * which is SSE2 or NEON, and once for AVX2. Only F16 has instructions that it would not find. */
+#include "format/cast.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef uint16_t any_u16 __attribute__((aligned(1), may_alias));
+typedef uint32_t any_u32 __attribute__((aligned(1), may_alias));
+typedef double any_f64 __attribute__((aligned(1), may_alias));
+
+#define F32_INFINITY 0x7F800000U
+#define F32_NAN 0x7FC00000U
+
+bool tl_is_cast_target(tl_dtype dtype) {
+    return dtype == TL_DTYPE_F64 || dtype == TL_DTYPE_F32 || dtype == TL_DTYPE_F16 ||
+           dtype == TL_DTYPE_BF16;
+}
+
+tl_dtype tl_cast_result(tl_dtype dtype, tl_dtype wanted) {
+    bool is_fp8 = dtype >= TL_DTYPE_F8_E5M2FNUZ && dtype <= TL_DTYPE_F8_E5M2;
+    return wanted && (is_fp8 || tl_is_cast_target(dtype)) ? wanted : dtype;
+}
+
+INLINE uint32_t bits_of(float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+INLINE float float_of(uint32_t bits) {
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+INLINE uint32_t pick(bool condition, uint32_t then, uint32_t otherwise) {
+    uint32_t mask = -(uint32_t)condition;
+    return (then & mask) | (otherwise & ~mask);
+}
+
+/* Widens a finite float of `width` bits, of which `fraction` follow the exponent. */
+INLINE uint32_t from_finite(uint32_t code, unsigned width, unsigned fraction, uint32_t bias) {
+    uint32_t magnitude = code & ((1U << (width - 1)) - 1);
+    uint32_t normal = (magnitude << (23 - fraction)) + ((127 - bias) << 23);
+    float step = float_of((127 + 1 - bias - fraction) << 23);
+    uint32_t subnormal = bits_of((float)(int32_t)magnitude * step);
+    return code >> (width - 1) << 31 | pick(magnitude >> fraction == 0, subnormal, normal);
+}
+
+INLINE uint32_t from_f16(uint32_t code) {
+    return from_finite(code, 16, 10, 15) | pick((code & 0x7C00) == 0x7C00, F32_INFINITY, 0);
+}
+
+/* Rounds to the nearest, and a tie to even. Adding 0.5 has the CPU do that for a subnormal. */
+INLINE uint16_t to_f16(uint32_t bits) {
+    uint32_t magnitude = bits & 0x7FFFFFFF;
+    uint32_t normal = (magnitude - ((127U - 15) << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F);
+    uint32_t code = pick(magnitude < bits_of(0x1p-14F), subnormal, normal);
+    code = pick(magnitude >= bits_of(0x1p16F), 0x7C00, code);
+    return (uint16_t)((bits >> 16 & 0x8000) | pick(magnitude > F32_INFINITY, 0x7E00, code));
+}
+
+INLINE uint16_t to_bf16(uint32_t bits) {
+    uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
+    return (uint16_t)(pick((bits & 0x7FFFFFFF) > F32_INFINITY, F32_NAN, rounded) >> 16);
+}
+
+#define EACH(result)                                                                               \
+    for (size_t i = 0; i < count; i++)                                                             \
+    (result)
+
+INLINE void widen(any_u32 *restrict to, const void *restrict from, tl_dtype dtype, size_t count) {
+    const uint8_t *bytes = from;
+    const any_u16 *halves = from;
+    if (dtype == TL_DTYPE_F64)
+        EACH(to[i] = bits_of((float)((const any_f64 *)from)[i]));
+    else if (dtype == TL_DTYPE_BF16)
+        EACH(to[i] = (uint32_t)halves[i] << 16);
+    else if (dtype == TL_DTYPE_F16)
+        EACH(to[i] = from_f16(halves[i]));
+    else if (dtype == TL_DTYPE_F8_E5M2)
+        EACH(to[i] = from_f16((uint32_t)bytes[i] << 8));
+    else if (dtype == TL_DTYPE_F8_E4M3)
+        EACH(to[i] = pick((bytes[i] & 0x7F) == 0x7F, F32_NAN, from_finite(bytes[i], 8, 3, 7)));
+    else if (dtype == TL_DTYPE_F8_E5M2FNUZ)
+        EACH(to[i] = pick(bytes[i] == 0x80, F32_NAN, from_finite(bytes[i], 8, 2, 16)));
+    else if (dtype == TL_DTYPE_F8_E4M3FNUZ)
+        EACH(to[i] = pick(bytes[i] == 0x80, F32_NAN, from_finite(bytes[i], 8, 3, 8)));
+    else /* E8M0 is an exponent alone. Its ends, 2^-127 and NaN, both set F32's next bit. */
+        EACH(to[i] = (uint32_t)bytes[i] << 23 | pick((uint8_t)(bytes[i] + 1) <= 1, 1U << 22, 0));
+}
+
+INLINE void narrow(void *restrict to, tl_dtype dtype, const any_u32 *restrict from, size_t count) {
+    if (dtype == TL_DTYPE_F64)
+        EACH(((any_f64 *)to)[i] = float_of(from[i]));
+    else if (dtype == TL_DTYPE_BF16)
+        EACH(((any_u16 *)to)[i] = to_bf16(from[i]));
+    else
+        EACH(((any_u16 *)to)[i] = to_f16(from[i]));
+}
+
+typedef struct kernels {
+    void (*widen)(any_u32 *to, const void *from, tl_dtype dtype, size_t count);
+    void (*narrow)(void *to, tl_dtype dtype, const any_u32 *from, size_t count);
+} kernels;
+
+static void widen_baseline(any_u32 *to, const void *from, tl_dtype dtype, size_t count) {
+    widen(to, from, dtype, count);
+}
+
+static void narrow_baseline(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
+    narrow(to, dtype, from, count);
+}
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2,f16c"))) /* Every CPU with the first has the second. */
+
+AVX2 static void widen_avx2(any_u32 *to, const void *from, tl_dtype dtype, size_t count) {
+    const any_u16 *halves = from;
+    for (; dtype == TL_DTYPE_F16 && count >= 8; to += 8, halves += 8, count -= 8)
+        _mm256_storeu_ps((void *)to, _mm256_cvtph_ps(_mm_loadu_si128((const void *)halves)));
+    widen(to, halves, dtype, count);
+}
+
+AVX2 static void narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
+    any_u16 *halves = to;
+    for (; dtype == TL_DTYPE_F16 && count >= 8; halves += 8, from += 8, count -= 8)
+        _mm_storeu_si128((void *)halves, _mm256_cvtps_ph(_mm256_loadu_ps((const void *)from),
+                                                         _MM_FROUND_TO_NEAREST_INT));
+    narrow(halves, dtype, from, count);
+}
+#endif
+
+static void cast(kernels kernels, unsigned char *to, tl_dtype to_dtype, const unsigned char *from,
+                 tl_dtype from_dtype, size_t count) {
+    if (to_dtype == TL_DTYPE_F32) {
+        kernels.widen((any_u32 *)to, from, from_dtype, count);
+    } else if (from_dtype == TL_DTYPE_F32) {
+        kernels.narrow(to, to_dtype, (const any_u32 *)from, count);
+    } else {
+        _Alignas(64) uint32_t singles[1024];
+        for (size_t done = 0; done < count; done += TL_COUNT_OF(singles)) {
+            size_t some = tl_min(count - done, TL_COUNT_OF(singles));
+            kernels.widen(singles, from + done * tl_dtype_bits(from_dtype) / 8, from_dtype, some);
+            kernels.narrow(to + done * tl_dtype_bits(to_dtype) / 8, to_dtype, singles, some);
+        }
+    }
+}
+
+void tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
+                      size_t count) {
+    cast((kernels){widen_baseline, narrow_baseline}, to, to_dtype, from, from_dtype, count);
+}
+
+void tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        cast((kernels){widen_avx2, narrow_avx2}, to, to_dtype, from, from_dtype, count);
+        return;
+    }
+#endif
+    tl_cast_portable(to, to_dtype, from, from_dtype, count);
+}

@@ -1,0 +1,21 @@
+/* Casts between floating-point dtypes, with PyTorch's results. */
+#ifndef TL_FORMAT_CAST_H
+#define TL_FORMAT_CAST_H
+
+#include <tensorlift/dtype.h>
+
+#define TL_CAST_TARGETS "F64, F32, F16 or BF16"
+
+bool tl_is_cast_target(tl_dtype dtype);
+
+/* Returns what `dtype` becomes when `wanted`, a target or 0, is asked for. */
+tl_dtype tl_cast_result(tl_dtype dtype, tl_dtype wanted);
+
+/* Converts `count` elements to another dtype, at any alignment. The ranges must not overlap. */
+void tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count);
+
+/* The same, with only the instructions that every CPU of its architecture has. */
+void tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
+                      size_t count);
+
+#endif

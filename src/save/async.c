@@ -1,0 +1,125 @@
+/* A save in the background. The snapshot is the files' data, made by the writer in a buffer sink,
+ * and laid out so that it goes to the storage from there with no further copy. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/crew.h"
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/machine.h"
+#include "save/save.h"
+
+#define PAGE (4 * TL_KIB)
+
+struct tl_saving {
+    tl_save_job *job;
+    tl_buffer *snapshot;
+    tl_crew crew;
+    pid_t process; /* A forked child has the handle, but not its thread. */
+    atomic_bool is_done;
+    tl_error outcome;
+};
+
+/* Returns where a part's data goes in the snapshot: at the same place in a page as in its file. */
+static uint64_t place_after(uint64_t used, const tl_part *part) {
+    return tl_round_up(used, PAGE) + part->header_size % PAGE;
+}
+
+static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
+    const tl_manifest *manifest = &saving->job->manifest;
+    uint64_t size = 0;
+    for (size_t i = 0; i < manifest->part_count; i++)
+        size = place_after(size, &manifest->parts[i]) + manifest->parts[i].data_size;
+    /* The kernel would grant the address space, and kill the process when the bytes arrive. */
+    if (size > 64 * TL_MIB && size > tl_usable_memory())
+        return TL_FAIL(error, TL_ERROR_MEMORY,
+                       "a snapshot of %" PRIu64 " MB does not fit in memory; use a plain save",
+                       size / 1000000);
+    return tl_buffer_allocate(size, &saving->snapshot, error);
+}
+
+static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
+    const tl_manifest *manifest = &saving->job->manifest;
+    unsigned char *memory = saving->snapshot->data;
+    tl_buffer_sink storage;
+    tl_sink *sink = NULL;
+    tl_writer writer;
+    tl_writer_init(&writer, manifest);
+    writer.progress = NULL;
+    tl_status status =
+        tl_buffer_sink_init(&storage, memory, saving->snapshot->size, 1, &sink, error);
+    uint64_t used = 0;
+    for (size_t i = 0; status == TL_OK && i < manifest->part_count; i++) {
+        const tl_part *part = &manifest->parts[i];
+        uint64_t start = place_after(used, part);
+        used = start + part->data_size;
+        status = tl_send_items(&writer, sink, part, start, false, error);
+        for (size_t k = 0; k < part->count; k++) {
+            tl_item *item = part->items[k];
+            item->source =
+                (tl_array){.data = memory + start + item->info.offset, .dtype = item->info.dtype};
+        }
+    }
+    tl_writer_free(&writer);
+    return status;
+}
+
+static void clear_up(tl_saving *saving) {
+    tl_save_job_free(saving->job);
+    tl_buffer_release(saving->snapshot);
+}
+
+static void *save_snapshot(void *argument) {
+    tl_saving *saving = argument;
+    saving->outcome.status = tl_save_job_run(saving->job, NULL, &saving->outcome);
+    clear_up(saving);
+    saving->is_done = true;
+    return NULL;
+}
+
+static tl_status start(tl_saving *saving, const char *path, tl_error *error) {
+    tl_status status = allocate_snapshot(saving, error);
+    if (status == TL_OK)
+        status = take_snapshot(saving, error);
+    if (status == TL_OK)
+        status = tl_crew_start(&saving->crew, 1, save_snapshot, saving, error);
+    if (status != TL_OK)
+        tl_error_blame(error, path);
+    return status;
+}
+
+tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
+                        const tl_save_options *options, tl_saving **result, tl_error *error) {
+    if (!result)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_save_async needs an output");
+    *result = NULL;
+    tl_saving *saving = tl_allocate_zeroed(1, sizeof *saving);
+    if (!saving)
+        return tl_fail_memory(error);
+    saving->process = getpid();
+    tl_status status = tl_save_job_open(path, tensors, count, options, &saving->job, error);
+    if (status == TL_OK)
+        status = start(saving, path, error);
+    if (status == TL_OK) {
+        *result = saving;
+    } else {
+        clear_up(saving);
+        free(saving);
+    }
+    return status;
+}
+
+bool tl_saving_is_done(const tl_saving *saving) {
+    return saving->is_done || saving->process != getpid();
+}
+
+tl_status tl_saving_wait(tl_saving *saving, tl_error *error) {
+    if (!saving || saving->process != getpid())
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "tl_saving_wait needs a save that this process started");
+    tl_crew_join(&saving->crew);
+    tl_status status =
+        saving->outcome.status == TL_OK ? TL_OK : tl_fail_as(error, &saving->outcome);
+    free(saving);
+    return status;
+}

@@ -1,0 +1,194 @@
+/* A save whose tensors come from a stream, which reads the next ones while a batch is written. */
+#include <tensorlift/convert.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "load/pieces.h"
+#include "load/plan.h"
+#include "save/save.h"
+
+/* With the staging of both sides, these keep a conversion within 256 MiB. */
+#define READ_AHEAD (56 * TL_MIB)
+#define BATCH_BYTES (40 * TL_MIB)
+
+enum {
+    BATCH_PIECES = 4096
+};
+
+typedef struct converter {
+    const tl_model *model;
+    tl_convert_options options;
+    tl_stream *stream;
+    size_t count; /* Of the batch. */
+    uint64_t bytes;
+    tl_tensor *tensors[BATCH_PIECES];
+    tl_piece pieces[BATCH_PIECES];
+} converter;
+
+static void drop_batch(converter *converter) {
+    while (converter->count > 0)
+        tl_tensor_free(converter->tensors[--converter->count]);
+    converter->bytes = 0;
+}
+
+static tl_status send_batch(converter *converter, tl_writer *writer, tl_sink *sink,
+                            tl_error *error) {
+    tl_status status = tl_writer_send(writer, sink, converter->pieces, converter->count, error);
+    drop_batch(converter);
+    return status;
+}
+
+/* Takes the next piece of `rest`, which shrinks by it. */
+static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *error) {
+    tl_tensor *tensor = NULL;
+    tl_status status = tl_stream_next(converter->stream, &tensor, error);
+    if (status != TL_OK)
+        return status;
+    tl_piece piece = *rest;
+    piece.source.data = tl_tensor_data(tensor);
+    piece.size = tl_count_elements(tensor->info) * tl_dtype_bits(piece.dtype) / 8;
+    rest->offset += piece.size;
+    rest->skipped += piece.size;
+    converter->bytes += tensor->info->size;
+    converter->tensors[converter->count] = tensor;
+    converter->pieces[converter->count++] = piece;
+    return TL_OK;
+}
+
+static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, const tl_part *part,
+                           uint64_t data_start, tl_error *error) {
+    converter *converter = context;
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < part->count; i++) {
+        tl_piece rest = tl_piece_of(part->items[i], data_start);
+        uint64_t left = tl_count_pieces(&part->items[i]->info);
+        for (; status == TL_OK && left > 0; left--) {
+            status = take_piece(converter, &rest, error);
+            if (status == TL_OK &&
+                (converter->bytes >= BATCH_BYTES || converter->count == BATCH_PIECES))
+                status = send_batch(converter, writer, sink, error);
+        }
+    }
+    return status == TL_OK ? send_batch(converter, writer, sink, error) : status;
+}
+
+static tl_status open_stream(converter *converter, const tl_manifest *manifest, tl_error *error) {
+    const tl_tensor_info **tensors = tl_allocate(manifest->count, sizeof(const tl_tensor_info *));
+    if (!tensors)
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < manifest->count; i++)
+        tensors[i] = tl_model_find(converter->model, manifest->items[i]->info.name);
+    tl_load_options reading = {.budget = READ_AHEAD, .verify = !converter->options.skip_verify};
+    tl_status status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
+                                        &converter->stream, error);
+    free(tensors);
+    return status;
+}
+
+static bool is_overridden(const converter *converter, const tl_save_options *options, tl_text key) {
+    for (size_t i = 0; i < converter->options.unset_count; i++) {
+        if (tl_text_equal(key, converter->options.unset[i]))
+            return true;
+    }
+    for (size_t i = 0; i < options->metadata_count; i++) {
+        if (tl_text_equal(key, options->metadata[i].key))
+            return true;
+    }
+    return false;
+}
+
+static tl_status start_manifest(const converter *converter, tl_save_options options,
+                                tl_manifest *manifest, tl_error *error) {
+    const tl_model *model = converter->model;
+    tl_metadata *merged =
+        tl_allocate(model->metadata_count + options.metadata_count, sizeof *merged);
+    if (!merged)
+        return tl_fail_memory(error);
+    size_t count = 0;
+    for (; count < options.metadata_count; count++)
+        merged[count] = options.metadata[count];
+    for (size_t i = 0; i < model->metadata_count; i++) {
+        if (is_overridden(converter, &options, model->metadata[i].key))
+            continue;
+        merged[count++] = model->metadata[i];
+        options.checksum |= tl_text_equal(model->metadata[i].key, TL_LITERAL(TL_CHECKSUM_KEY));
+    }
+    options.struct_size = sizeof options;
+    options.metadata = count > 0 || (model->metadata && model->metadata_count == 0) ? merged : NULL;
+    options.metadata_count = count;
+    tl_status status = tl_manifest_init(manifest, &options, error);
+    free(merged);
+    return status;
+}
+
+static tl_status fill_manifest(const converter *converter, tl_manifest *manifest, tl_error *error) {
+    tl_load_options choice = {.only = converter->options.only,
+                              .only_count = converter->options.only_count};
+    tl_plan *plan = NULL;
+    tl_status status = tl_plan_create(converter->model, &choice, true, &plan, error);
+    if (status != TL_OK)
+        return status;
+    for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
+        const tl_tensor_info *info = plan->tensors[i].info;
+        tl_input input = {sizeof input, info->name, info->dtype, info->rank,
+                          info->shape,  NULL,       NULL};
+        status = tl_manifest_add(manifest, &input, false, error);
+    }
+    tl_plan_release(plan);
+    return status;
+}
+
+static tl_status convert(converter *converter, tl_save_job *job, const char *path,
+                         const tl_save_options *options, tl_error *error) {
+    job->source = converter->model;
+    tl_status status = start_manifest(converter, *options, &job->manifest, error);
+    if (status == TL_OK)
+        status = fill_manifest(converter, &job->manifest, error);
+    if (status == TL_OK && (status = tl_manifest_divide(&job->manifest, error)) != TL_OK)
+        tl_error_blame(error, path);
+    if (status == TL_OK)
+        status = open_stream(converter, &job->manifest, error);
+    if (status == TL_OK)
+        status = tl_save_job_aim(job, path, error);
+    if (status == TL_OK)
+        status = tl_save_job_run(job, &(tl_feed){send_part, converter}, error);
+    drop_batch(converter);
+    tl_stream_close(converter->stream);
+    return status;
+}
+
+static bool are_sound(const tl_convert_options *options, const tl_save_options *saving) {
+    for (size_t i = 0; i < options->only_count; i++) {
+        if (!options->only || !options->only[i])
+            return false;
+    }
+    return (options->unset || options->unset_count == 0) &&
+           (saving->metadata || saving->metadata_count == 0);
+}
+
+tl_status tl_convert(const tl_model *model, const char *path, const tl_convert_options *given,
+                     const tl_save_options *given_saving, tl_error *error) {
+    tl_convert_options options;
+    tl_save_options saving;
+    tl_status status =
+        tl_options_copy(&options, sizeof options, given, "tl_convert_options", error);
+    if (status == TL_OK)
+        status = tl_options_copy(&saving, sizeof saving, given_saving, "tl_save_options", error);
+    if (status != TL_OK)
+        return status;
+    if (!model || !path || !are_sound(&options, &saving))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "tl_convert needs a model, a path, and an array for each count");
+    converter *converter = tl_allocate_zeroed(1, sizeof *converter);
+    tl_save_job *job = tl_save_job_create();
+    status = converter && job ? TL_OK : tl_fail_memory(error);
+    if (status == TL_OK) {
+        converter->model = model;
+        converter->options = options;
+        status = convert(converter, job, path, &saving, error);
+    }
+    tl_save_job_free(job);
+    free(converter);
+    return status;
+}

@@ -1,0 +1,193 @@
+/* A file whose tensors are written as they come, after room for a header that is written last. */
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "format/frame.h"
+#include "save/print.h"
+#include "save/save.h"
+#include "sink/file.h"
+
+#define DEFAULT_ROOM (64 * TL_KIB)
+
+struct tl_recorder {
+    tl_save_job *job; /* Its target is open only if the recorder was given a path. */
+    tl_writer writer;
+    tl_sink *sink;
+    bool has_path;
+    pid_t process;
+    uint64_t start;
+    uint64_t room;
+    uint64_t header_size; /* The most that the header needs so far, without padding. */
+    tl_error failure;     /* What every later call gets, once the recorder cannot go on. */
+};
+
+static tl_status blame(const tl_recorder *recorder, tl_status status, tl_error *error) {
+    if (status != TL_OK && recorder->has_path)
+        tl_error_blame(error, recorder->job->target.path.text);
+    return status;
+}
+
+static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, tl_error *error) {
+    tl_manifest *manifest = &recorder->job->manifest;
+    tl_status status = tl_manifest_init(manifest, options, error);
+    tl_writer_init(&recorder->writer, manifest);
+    if (status != TL_OK)
+        return status;
+    if (manifest->options.max_shard_size > 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a recorder writes one file, not shards");
+    uint64_t room = manifest->options.header_room;
+    recorder->header_size = tl_measure_header(manifest, &(tl_part){0});
+    recorder->room = tl_max(room > 0 ? room : DEFAULT_ROOM, recorder->header_size);
+    return tl_pad_header(manifest, &recorder->room, error);
+}
+
+static tl_status attach(tl_recorder *recorder, const char *path, tl_error *error) {
+    tl_status status = TL_OK;
+    if (recorder->has_path) {
+        status = tl_save_job_aim(recorder->job, path, error);
+        if (status == TL_OK)
+            status = tl_target_create(&recorder->job->target, 0, false, &recorder->sink, error);
+    } else if (!recorder->sink->ops->write_at) {
+        status = TL_FAIL(error, TL_ERROR_UNSUPPORTED,
+                         "this sink only appends, and a recorder writes its header last");
+    }
+    if (status != TL_OK)
+        return status;
+    recorder->start = recorder->sink->used;
+    return tl_sink_reserve(recorder->sink, recorder->start + recorder->room, error);
+}
+
+static tl_status open_recorder(const char *path, tl_sink *sink, const tl_save_options *options,
+                               tl_recorder **result, tl_error *error) {
+    if (result)
+        *result = NULL;
+    if (!result || (!path && !sink))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "a recorder needs a path or a sink, and an output");
+    tl_recorder *recorder = tl_allocate(1, sizeof *recorder);
+    tl_save_job *job = recorder ? tl_save_job_create() : NULL;
+    if (!job) {
+        free(recorder);
+        return tl_fail_memory(error);
+    }
+    *recorder = (tl_recorder){.job = job, .sink = sink, .has_path = !sink, .process = getpid()};
+    tl_status status = set_up(recorder, options, error);
+    if (status == TL_OK)
+        status = attach(recorder, path, error);
+    if (status == TL_OK)
+        *result = recorder;
+    else
+        tl_recorder_close(recorder);
+    return status;
+}
+
+tl_status tl_recorder_open(const char *path, const tl_save_options *options, tl_recorder **recorder,
+                           tl_error *error) {
+    return open_recorder(path, NULL, options, recorder, error);
+}
+
+tl_status tl_recorder_open_sink(tl_sink *sink, const tl_save_options *options,
+                                tl_recorder **recorder, tl_error *error) {
+    return open_recorder(NULL, sink, options, recorder, error);
+}
+
+static tl_status check_usable(const tl_recorder *recorder, tl_error *error) {
+    if (!recorder || recorder->process != getpid())
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a recorder that this process opened");
+    return recorder->failure.status == TL_OK ? TL_OK : tl_fail_as(error, &recorder->failure);
+}
+
+/* Turns a measured size into the one that the header will have. A sink that can move its data
+ * without copying does so in whole blocks. */
+static tl_status fit_header(const tl_recorder *recorder, uint64_t *size, tl_error *error) {
+    const tl_sink_ops *ops = recorder->sink->ops;
+    if (*size > recorder->room && !ops->read_at)
+        return TL_FAIL(error, TL_ERROR_FULL,
+                       "the header would outgrow its room, and the data cannot be moved in a sink "
+                       "with no read_at callback; set a larger header_room");
+    *size = tl_max(*size, recorder->room);
+    uint64_t in_blocks = recorder->room + tl_round_up(*size - recorder->room, 4 * TL_KIB);
+    if (ops->insert && in_blocks <= TL_MAX_HEADER_SIZE)
+        *size = in_blocks;
+    return tl_pad_header(&recorder->job->manifest, size, error);
+}
+
+/* Whatever a tensor is going to need is made sure of now, so that finishing does not fail for it.
+ */
+static tl_status record_last(tl_recorder *recorder, tl_error *error) {
+    const tl_manifest *manifest = &recorder->job->manifest;
+    const tl_item *item = manifest->items[manifest->count - 1];
+    tl_sink *sink = recorder->sink;
+    uint64_t measured = recorder->header_size + tl_measure_item(manifest, item);
+    uint64_t header_size = measured;
+    tl_status status = blame(recorder, fit_header(recorder, &header_size, error), error);
+    if (status == TL_OK && sink->memory)
+        status = tl_sink_reserve(sink, recorder->start + header_size + manifest->bytes, error);
+    if (status != TL_OK)
+        return status;
+
+    uint64_t used = sink->used;
+    tl_piece piece = tl_piece_of(item, recorder->start + recorder->room);
+    tl_error cause;
+    if (tl_writer_send(&recorder->writer, sink, &piece, 1, &cause) == TL_OK) {
+        recorder->header_size = measured;
+        return TL_OK;
+    }
+    if (sink->ops->rewind)
+        sink->ops->rewind(sink, used);
+    else
+        recorder->failure = cause;
+    return tl_fail_as(error, &cause);
+}
+
+tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_error *error) {
+    tl_status status = check_usable(recorder, error);
+    if (status == TL_OK)
+        status =
+            blame(recorder, tl_manifest_add(&recorder->job->manifest, tensor, true, error), error);
+    if (status != TL_OK)
+        return status;
+    status = record_last(recorder, error);
+    if (status != TL_OK)
+        tl_manifest_drop_last(&recorder->job->manifest);
+    return status;
+}
+
+static tl_status write_header(tl_recorder *recorder, tl_error *error) {
+    const tl_manifest *manifest = &recorder->job->manifest;
+    tl_part part = {manifest->items, manifest->count, recorder->header_size, manifest->bytes};
+    tl_status status = fit_header(recorder, &part.header_size, error);
+    if (status == TL_OK && part.header_size > recorder->room)
+        status = tl_sink_move_up(recorder->sink, recorder->start + recorder->room,
+                                 part.header_size - recorder->room, error);
+    return status == TL_OK
+               ? tl_send_header(manifest, recorder->sink, &part, &recorder->start, error)
+               : status;
+}
+
+tl_status tl_recorder_finish(tl_recorder *recorder, tl_error *error) {
+    tl_status status = check_usable(recorder, error);
+    if (status != TL_OK)
+        return status;
+    tl_error_set(&recorder->failure, TL_ERROR_ARGUMENT, "the recorder is finished already");
+    status = write_header(recorder, error);
+    if (status != TL_OK || !recorder->has_path)
+        return status;
+    const tl_target *target = &recorder->job->target;
+    status = tl_sink_close(recorder->sink, error);
+    recorder->sink = NULL;
+    return status == TL_OK ? tl_target_replace(target, 0, tl_path_name(target->path.text), error)
+                           : status;
+}
+
+void tl_recorder_close(tl_recorder *recorder) {
+    /* A forked child must not remove the file that its parent is still writing. */
+    if (!recorder || recorder->process != getpid())
+        return;
+    if (recorder->has_path)
+        tl_file_sink_abandon(recorder->sink);
+    tl_writer_free(&recorder->writer);
+    tl_save_job_free(recorder->job);
+    free(recorder);
+}

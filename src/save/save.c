@@ -1,0 +1,93 @@
+#include "save/save.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "save/commit.h"
+#include "sink/file.h"
+
+/* Below this, going around the page cache gains nothing. */
+#define SHORTEST_DIRECT (8 * TL_MIB)
+
+tl_save_job *tl_save_job_create(void) {
+    tl_save_job *job = tl_allocate_zeroed(1, sizeof *job);
+    if (job)
+        job->target.scratch.lock.descriptor = -1;
+    return job;
+}
+
+void tl_save_job_free(tl_save_job *job) {
+    if (!job)
+        return;
+    tl_target_close(&job->target);
+    tl_manifest_free(&job->manifest);
+    free(job);
+}
+
+static bool is_folder(const tl_save_job *job) {
+    return job->manifest.options.max_shard_size > 0;
+}
+
+tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
+    tl_status status =
+        tl_target_open(&job->target, path, is_folder(job), !job->manifest.options.skip_sync, error);
+    if (status == TL_OK && is_folder(job))
+        status = tl_commit_prepare(&job->target, &job->manifest, job->source, error);
+    return status;
+}
+
+tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,
+                           const tl_save_options *options, tl_save_job **job, tl_error *error) {
+    *job = tl_save_job_create();
+    tl_status status = *job ? tl_manifest_create(&(*job)->manifest, tensors, count, options, error)
+                            : tl_fail_memory(error);
+    if (status == TL_OK)
+        return tl_save_job_aim(*job, path, error);
+    if (path)
+        tl_error_blame(error, path);
+    return status;
+}
+
+/* A save that waits for the storage anyway writes to it directly. One that does not leaves its
+ * bytes in the page cache, which is quicker to return from. */
+static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t number,
+                            const tl_feed *feed, tl_error *error) {
+    const tl_part *part = &job->manifest.parts[number];
+    bool direct = job->target.sync && part->data_size >= SHORTEST_DIRECT;
+    tl_sink *sink = NULL;
+    uint64_t start = 0;
+    tl_status status = tl_target_create(&job->target, number, direct, &sink, error);
+    if (status == TL_OK)
+        status = tl_write_part(writer, sink, part, feed, &start, error);
+    if (status == TL_OK)
+        return tl_sink_close(sink, error);
+    tl_file_sink_abandon(sink);
+    return status;
+}
+
+tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error) {
+    const tl_target *target = &job->target;
+    tl_writer writer;
+    tl_writer_init(&writer, &job->manifest);
+    tl_status status = tl_writer_report(&writer, error);
+    for (size_t i = 0; status == TL_OK && i < job->manifest.part_count; i++)
+        status = write_file(job, &writer, i, feed, error);
+    if (status == TL_OK)
+        status = tl_writer_report(&writer, error);
+    tl_writer_free(&writer);
+    if (status == TL_ERROR_CANCELLED)
+        tl_error_blame(error, target->path.text);
+    if (status != TL_OK)
+        return status;
+    return is_folder(job) ? tl_commit_folder(target, &job->manifest, job->source, error)
+                          : tl_target_replace(target, 0, tl_path_name(target->path.text), error);
+}
+
+tl_status tl_save(const char *path, const tl_input *tensors, size_t count,
+                  const tl_save_options *options, tl_error *error) {
+    tl_save_job *job = NULL;
+    tl_status status = tl_save_job_open(path, tensors, count, options, &job, error);
+    if (status == TL_OK)
+        status = tl_save_job_run(job, NULL, error);
+    tl_save_job_free(job);
+    return status;
+}

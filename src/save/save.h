@@ -1,0 +1,30 @@
+/* A save to a path, from a divided manifest to the commit. */
+#ifndef TL_SAVE_SAVE_H
+#define TL_SAVE_SAVE_H
+
+#include <tensorlift/model.h>
+
+#include "save/part.h"
+#include "save/target.h"
+
+typedef struct tl_save_job {
+    tl_manifest manifest;
+    tl_target target;
+    const tl_model *source; /* For a conversion. */
+} tl_save_job;
+
+/* Returns a job that is ready to be filled or freed, or NULL. */
+tl_save_job *tl_save_job_create(void);
+void tl_save_job_free(tl_save_job *job);
+
+/* Opens the target, for a manifest that is divided. */
+tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error);
+
+/* Does all of the above for the caller's tensors. Free the job after a failure too. */
+tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,
+                           const tl_save_options *options, tl_save_job **job, tl_error *error);
+
+/* Writes the parts and commits them. `feed` may be NULL. */
+tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error);
+
+#endif

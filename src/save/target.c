@@ -1,0 +1,128 @@
+#include "save/target.h"
+
+#include "base/error.h"
+#include "base/storage.h"
+#include "base/text.h"
+#include "sink/file.h"
+
+tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error) {
+    int result = tl_sys_stat(AT_FDCWD, path, 0, &target->like);
+    if (result < 0 && result != -ENOENT)
+        return tl_fail_system(error, -result, path, "examine the file");
+    target->has_like = result == 0;
+    if (result < 0 || S_ISREG(target->like.stx_mode))
+        return TL_OK;
+    return TL_FAIL(error, TL_ERROR_IO, "%s: cannot save a file there: this is %s",
+                   tl_show_string(path).text,
+                   S_ISDIR(target->like.stx_mode) ? "a folder" : "a pipe or a device");
+}
+
+/* Makes each folder on the path that is missing, from the top down. */
+static int make_folders(tl_target *target) {
+    struct statx status;
+    int result = tl_sys_stat(AT_FDCWD, target->path.text, 0, &status);
+    if (result != -ENOENT)
+        return result == 0 && !S_ISDIR(status.stx_mode) ? -ENOTDIR : result;
+    tl_path path = target->path;
+    for (char *end = path.text; *end;) {
+        end = strchrnul(end + 1, '/');
+        char separator = *end;
+        *end = '\0';
+        result = tl_sys_make_folder(path.text, 0777);
+        target->made_folder |= result == 0;
+        if (result == 0 && target->sync)
+            result = tl_sync_folder(tl_path_folder(path.text).text);
+        else if (result < 0 && tl_sys_stat(AT_FDCWD, path.text, 0, &status) == 0)
+            result = 0;
+        if (result < 0)
+            return result;
+        *end = separator;
+    }
+    return 0;
+}
+
+static tl_status aim(tl_target *target, bool is_folder, tl_error *error) {
+    if (is_folder) {
+        target->folder = target->path;
+        int result = make_folders(target);
+        return result == 0 ? TL_OK
+                           : tl_fail_system(error, -result, target->path.text, "make the folder");
+    }
+    tl_status status = tl_path_follow(&target->path, error);
+    target->folder = tl_path_folder(target->path.text);
+    return status == TL_OK ? tl_target_imitate(target, target->path.text, error) : status;
+}
+
+tl_status tl_target_open(tl_target *target, const char *path, bool is_folder, bool sync,
+                         tl_error *error) {
+    *target = (tl_target){.sync = sync, .scratch.lock.descriptor = -1};
+    if (!path || path[0] == '\0')
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "the path to save to is empty");
+    tl_status status = tl_path_absolute(path, &target->path, error);
+    if (status == TL_OK)
+        status = aim(target, is_folder, error);
+    if (status != TL_OK)
+        return status;
+    int result = tl_scratch_open(&target->scratch, target->folder.text);
+    return result == 0
+               ? TL_OK
+               : tl_fail_system(error, -result, target->path.text,
+                                is_folder ? "create a file there" : "create a file in its folder");
+}
+
+void tl_target_close(tl_target *target) {
+    tl_scratch_close(&target->scratch);
+    if (target->made_folder)
+        tl_sys_remove_folder(target->folder.text); /* This fails unless it is still empty. */
+    target->made_folder = false;
+}
+
+tl_status tl_target_create(const tl_target *target, size_t number, bool direct, tl_sink **sink,
+                           tl_error *error) {
+    tl_path path = tl_scratch_file(&target->scratch, number);
+    tl_file_setup setup = {.path = path.text,
+                           .shown_path = target->path.text,
+                           .alignment = 1,
+                           .direct = direct,
+                           .sync = target->sync,
+                           .like = target->has_like ? &target->like : NULL};
+    return tl_file_sink_create(&setup, sink, error);
+}
+
+tl_status tl_target_sync(const tl_target *target, tl_error *error) {
+    int result = target->sync ? tl_sync_folder(target->folder.text) : 0;
+    return result == 0 ? TL_OK
+                       : tl_fail_system(error, -result, target->path.text, "sync the folder");
+}
+
+/* `from` and `to` are the rename that undoes the commit; `from` is NULL if none can. */
+static tl_status confirm(const tl_target *target, const char *from, const char *to,
+                         tl_error *error) {
+    tl_status status = tl_target_sync(target, error);
+    if (status != TL_OK && (!from || tl_sys_rename(from, to) < 0))
+        tl_error_append(error, "; the new checkpoint is in place, but may not outlast a power cut");
+    return status;
+}
+
+tl_status tl_target_replace(const tl_target *target, size_t number, const char *name,
+                            tl_error *error) {
+    tl_path built = tl_scratch_file(&target->scratch, number);
+    tl_path previous = tl_scratch_file(&target->scratch, TL_SCRATCH_PREVIOUS);
+    tl_path live = tl_path_join(target->folder.text, name);
+    int kept = target->sync ? tl_sys_link(live.text, previous.text) : 0;
+    int result = tl_sys_rename(built.text, live.text);
+    if (result < 0)
+        return tl_fail_system(error, -result, live.text, "rename the new file into place");
+    if (kept == -ENOENT)
+        return confirm(target, live.text, built.text, error);
+    return confirm(target, kept == 0 ? previous.text : NULL, live.text, error);
+}
+
+tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error *error) {
+    tl_path previous = tl_scratch_file(&target->scratch, TL_SCRATCH_PREVIOUS);
+    tl_path live = tl_path_join(target->folder.text, name);
+    int result = tl_sys_rename(live.text, previous.text);
+    if (result < 0)
+        return tl_fail_system(error, -result, live.text, "rename the old file out of the way");
+    return confirm(target, previous.text, live.text, error);
+}

@@ -1,0 +1,42 @@
+/* Where a save goes, and the one step that puts it there. */
+#ifndef TL_SAVE_TARGET_H
+#define TL_SAVE_TARGET_H
+
+#include "base/system.h"
+#include "save/scratch.h"
+#include "sink/sink.h"
+
+typedef struct tl_target {
+    tl_path path;   /* The file, at the end of any links, or the folder. */
+    tl_path folder; /* Where the files end up. */
+    bool sync;
+    bool made_folder;
+    bool has_like;
+    struct statx like; /* The file whose mode and owner the new ones keep. */
+    tl_scratch scratch;
+} tl_target;
+
+/* A folder is made if it is missing. Close the target after a failure too. */
+tl_status tl_target_open(tl_target *target, const char *path, bool is_folder, bool sync,
+                         tl_error *error);
+
+/* Removes what was not committed. */
+void tl_target_close(tl_target *target);
+
+/* Has the new files keep the mode and owner of this one, if it exists. */
+tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error);
+
+/* Opens a sink on a numbered file in the scratch folder. */
+tl_status tl_target_create(const tl_target *target, size_t number, bool direct, tl_sink **sink,
+                           tl_error *error);
+
+/* Waits for the folder's entries to reach the storage, unless the caller opted out. */
+tl_status tl_target_sync(const tl_target *target, tl_error *error);
+
+/* Each of these commits with one rename and then syncs the folder. If that fails, the rename is
+ * undone, so that an error means that the old checkpoint is still the one in place. */
+tl_status tl_target_replace(const tl_target *target, size_t number, const char *name,
+                            tl_error *error);
+tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error *error);
+
+#endif

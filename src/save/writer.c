@@ -1,0 +1,201 @@
+#include "save/writer.h"
+
+#include "base/crew.h"
+#include "base/error.h"
+#include "base/machine.h"
+
+/* Chunks end on multiples of this in the sink, so they are whole blocks and whole huge pages. */
+#define CHUNK (2 * TL_MIB)
+
+enum {
+    MOST_THREADS = 64
+};
+
+typedef struct run {
+    tl_writer *writer;
+    tl_sink *sink;
+    const tl_piece *pieces;
+    size_t count;
+    uint64_t begin;
+    uint64_t end;
+    _Atomic uint64_t done;
+    pthread_t caller;
+} run;
+
+/* A range of the sink, and the pieces that have bytes in it. */
+typedef struct chunk {
+    uint64_t begin;
+    uint64_t end;
+    const tl_piece *first;
+    const tl_piece *after;
+} chunk;
+
+void tl_writer_init(tl_writer *writer, const tl_manifest *manifest) {
+    *writer = (tl_writer){.manifest = manifest, .progress = manifest->options.progress};
+    tl_staging_init(&writer->staging, CHUNK);
+}
+
+void tl_writer_free(tl_writer *writer) {
+    tl_staging_free(&writer->staging);
+}
+
+static tl_status report(const tl_writer *writer, uint64_t done, tl_error *error) {
+    const tl_manifest *manifest = writer->manifest;
+    if (!writer->progress ||
+        writer->progress(manifest->options.progress_context, done, manifest->bytes))
+        return TL_OK;
+    return TL_FAIL(error, TL_ERROR_CANCELLED, "the save was cancelled");
+}
+
+tl_status tl_writer_report(const tl_writer *writer, tl_error *error) {
+    return report(writer, writer->done, error);
+}
+
+tl_piece tl_piece_of(const tl_item *item, uint64_t data_start) {
+    return (tl_piece){.source = item->source,
+                      .dtype = item->info.dtype,
+                      .offset = data_start + item->info.offset,
+                      .size = item->info.size,
+                      .sums = item->sums.blocks ? &item->sums : NULL};
+}
+
+/* Returns the piece that has the byte at `offset`. */
+static const tl_piece *find_piece(const run *run, uint64_t offset) {
+    size_t low = 0;
+    for (size_t high = run->count - 1; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (run->pieces[middle].offset + run->pieces[middle].size > offset)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return &run->pieces[low];
+}
+
+static chunk cut(const run *run, size_t index) {
+    uint64_t start = tl_round_down(run->begin, CHUNK) + index * CHUNK;
+    uint64_t begin = tl_max(start, run->begin);
+    uint64_t end = tl_min(start + CHUNK, run->end);
+    return (chunk){begin, end, find_piece(run, begin), find_piece(run, end - 1) + 1};
+}
+
+/* Returns how many bytes the piece has in the chunk, and sets `*begin` to where they start. */
+static size_t share(const chunk *chunk, const tl_piece *piece, uint64_t *begin) {
+    *begin = tl_max(chunk->begin, piece->offset);
+    return tl_min(chunk->end, piece->offset + piece->size) - *begin;
+}
+
+/* Returns the chunk's bytes if they are in memory just as they will be stored, or else NULL. */
+static const unsigned char *find_ready(const chunk *chunk) {
+    const tl_piece *first = chunk->first;
+    for (const tl_piece *piece = first; piece < chunk->after; piece++) {
+        uintptr_t distance = (uintptr_t)piece->source.data - (uintptr_t)first->source.data;
+        if (piece->size > 0 &&
+            (piece->source.axis_count > 0 || piece->source.dtype != piece->dtype ||
+             distance != piece->offset - first->offset))
+            return NULL;
+    }
+    return first->source.data + (chunk->begin - first->offset);
+}
+
+static const unsigned char *gather(const chunk *chunk, unsigned char *to) {
+    for (const tl_piece *piece = chunk->first; piece < chunk->after; piece++) {
+        uint64_t begin = 0;
+        size_t size = share(chunk, piece, &begin);
+        if (size > 0)
+            tl_gather(&piece->source, piece->dtype, begin - piece->offset, size,
+                      to + (begin - chunk->begin));
+    }
+    return to;
+}
+
+static void sum(const chunk *chunk, const unsigned char *bytes) {
+    for (const tl_piece *piece = chunk->first; piece < chunk->after; piece++) {
+        uint64_t begin = 0;
+        size_t size = share(chunk, piece, &begin);
+        if (piece->sums)
+            tl_sums_add(piece->sums, piece->skipped + begin - piece->offset,
+                        bytes + (begin - chunk->begin), size);
+    }
+}
+
+static tl_status emit(tl_sink *sink, const chunk *chunk, const void *bytes, tl_error *error) {
+    size_t size = chunk->end - chunk->begin;
+    if (sink->ops->write_at)
+        return tl_sink_write_at(sink, chunk->begin, bytes, size, error);
+    uint64_t offset = 0;
+    tl_status status = tl_sink_write(sink, bytes, size, &offset, error);
+    if (status == TL_OK && offset != chunk->begin)
+        return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
+                       "the sink pads between writes, and a safetensors file can have no holes; "
+                       "give it a write_at callback");
+    return status;
+}
+
+static tl_status send_through(run *run, const chunk *chunk, tl_error *error) {
+    tl_staging *staging = &run->writer->staging;
+    tl_buffer *buffer = NULL;
+    const unsigned char *bytes = find_ready(chunk);
+    if (!bytes) {
+        /* Placed as in its page of the file, so that a direct write needs no second copy. A small
+         * run must not cost a whole huge page. */
+        size_t lead = chunk->begin % (4 * TL_KIB);
+        size_t size = tl_min(CHUNK, 4 * TL_KIB + run->end - run->begin);
+        tl_status status = tl_staging_take(staging, size, true, &buffer, error);
+        if (status != TL_OK)
+            return status;
+        bytes = gather(chunk, buffer->data + lead);
+    }
+    sum(chunk, bytes);
+    tl_status status = run->sink ? emit(run->sink, chunk, bytes, error) : TL_OK;
+    if (buffer)
+        tl_staging_give_back(staging, buffer);
+    return status;
+}
+
+static void fill_in_place(tl_sink *sink, const chunk *chunk) {
+    tl_prefault(sink->memory + chunk->begin, chunk->end - chunk->begin);
+    sum(chunk, gather(chunk, sink->memory + chunk->begin));
+    tl_sink_reach(sink, chunk->end);
+}
+
+static tl_status send_chunk(void *context, size_t index, tl_error *error) {
+    run *run = context;
+    chunk chunk = cut(run, index);
+    tl_status status = TL_OK;
+    if (run->sink && run->sink->memory)
+        fill_in_place(run->sink, &chunk);
+    else
+        status = send_through(run, &chunk, error);
+    if (status != TL_OK || !run->sink)
+        return status;
+    uint64_t done = run->done += chunk.end - chunk.begin;
+    return pthread_equal(pthread_self(), run->caller) ? report(run->writer, done, error) : TL_OK;
+}
+
+static size_t count_threads(tl_writer *writer, const tl_sink *sink, size_t chunks) {
+    size_t depth = sink ? sink->depth : 1;
+    if (depth == 0 || chunks <= 2)
+        return 1;
+    if (writer->manifest->options.threads > 0)
+        return writer->manifest->options.threads;
+    if (writer->cpus == 0)
+        writer->cpus = tl_usable_cpus();
+    return tl_clamp(writer->cpus, depth, MOST_THREADS);
+}
+
+tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces, size_t count,
+                         tl_error *error) {
+    uint64_t end = count > 0 ? pieces[count - 1].offset + pieces[count - 1].size : 0;
+    if (count == 0 || end == pieces[0].offset)
+        return TL_OK;
+    tl_status status = sink && sink->memory ? tl_sink_reserve(sink, end, error) : TL_OK;
+    if (status != TL_OK)
+        return status;
+    run run = {writer, sink, pieces, count, pieces[0].offset, end, writer->done, pthread_self()};
+    size_t chunks = (end - 1) / CHUNK - run.begin / CHUNK + 1;
+    status = tl_run_tasks(send_chunk, &run, chunks, count_threads(writer, sink, chunks), error);
+    if (status == TL_OK)
+        writer->done = run.done;
+    return status;
+}

@@ -1,0 +1,41 @@
+/* The one way out: runs of bytes, cut into chunks that threads gather, sum and send to a sink.
+ * A save sends each file as one run; a conversion and a recorder send theirs as they come. */
+#ifndef TL_SAVE_WRITER_H
+#define TL_SAVE_WRITER_H
+
+#include "memory/staging.h"
+#include "save/manifest.h"
+#include "sink/sink.h"
+
+/* Some of one tensor's stored bytes. */
+typedef struct tl_piece {
+    tl_array source; /* Just this piece's elements. */
+    tl_dtype dtype;  /* As it is stored. */
+    uint64_t offset; /* In the sink. */
+    uint64_t size;
+    const tl_sums *sums; /* NULL if it is not to be summed. */
+    uint64_t skipped;    /* The bytes of its tensor that come before it. */
+} tl_piece;
+
+typedef struct tl_writer {
+    const tl_manifest *manifest;
+    tl_progress progress;
+    uint64_t done;
+    size_t cpus;
+    tl_staging staging;
+} tl_writer;
+
+void tl_writer_init(tl_writer *writer, const tl_manifest *manifest);
+void tl_writer_free(tl_writer *writer);
+
+/* Tells the progress callback how far the writer is, and fails if that cancels. */
+tl_status tl_writer_report(const tl_writer *writer, tl_error *error);
+
+/* Sends pieces that follow each other without a gap. With no sink, it only sums them. */
+tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces, size_t count,
+                         tl_error *error);
+
+/* Returns all of an item as a piece, for a file whose data starts at `data_start`. */
+tl_piece tl_piece_of(const tl_item *item, uint64_t data_start);
+
+#endif

@@ -1,0 +1,24 @@
+/* The file sink, as a save opens it. */
+#ifndef TL_SINK_FILE_H
+#define TL_SINK_FILE_H
+
+#include <sys/stat.h>
+
+#include "sink/sink.h"
+
+typedef struct tl_file_setup {
+    const char *path;
+    const char *shown_path; /* What errors call it. */
+    size_t alignment;
+    bool direct;
+    bool sync;
+    bool sync_name;
+    const struct statx *like; /* A file whose mode and owner it should have, or NULL. */
+} tl_file_setup;
+
+tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_error *error);
+
+/* Closes it without waiting for the storage, for a file that is about to be removed. */
+void tl_file_sink_abandon(tl_sink *sink);
+
+#endif
