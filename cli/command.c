@@ -1,6 +1,7 @@
 #include "command.h"
 
 #include <getopt.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -43,7 +44,7 @@ static int show_help(const command *command) {
            command->summary);
     for (const flag *flag = command->flags; flag->name; flag++) {
         int width = printf("  --%s %s", flag->name, flag->value ? flag->value : "");
-        printf("%*s%s\n", width < 24 ? 24 - width : 1, "", flag->help);
+        printf("%*s%s\n", width < 26 ? 26 - width : 1, "", flag->help);
     }
     printf("\nexample: tensorlift %s %s\n", command->name, command->example);
     return EXIT_FINE;
@@ -137,6 +138,39 @@ bool size_flag(const arguments *arguments, int flag, uint64_t *size) {
         return refuse_value(arguments, flag, "a positive number, such as 64, 4KiB or 1.5GB");
     *size = (uint64_t)(number + 0.5);
     return true;
+}
+
+bool number_flag(const arguments *arguments, int flag, double *number) {
+    const char *text = flag_value(arguments, flag);
+    if (!text)
+        return true;
+    char *end = NULL;
+    *number = strtod(text, &end);
+    if (end == text || *end != '\0' || !isfinite(*number) || *number < 0)
+        return refuse_value(arguments, flag, "a number from 0 up, such as 0.01 or 1e-5");
+    return true;
+}
+
+bool dtype_flag(const arguments *arguments, int flag, tl_dtype *dtype) {
+    static const struct {
+        tl_dtype dtype;
+        const char *aliases[2];
+    } targets[] = {{TL_DTYPE_F64, {"float64", "fp64"}},
+                   {TL_DTYPE_F32, {"float32", "fp32"}},
+                   {TL_DTYPE_F16, {"float16", "fp16"}},
+                   {TL_DTYPE_BF16, {"bfloat16", "bf16"}}};
+    const char *text = flag_value(arguments, flag);
+    if (!text)
+        return true;
+    for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
+        if (strcasecmp(text, tl_dtype_name(targets[i].dtype)) == 0 ||
+            strcasecmp(text, targets[i].aliases[0]) == 0 ||
+            strcasecmp(text, targets[i].aliases[1]) == 0) {
+            *dtype = targets[i].dtype;
+            return true;
+        }
+    }
+    return refuse_value(arguments, flag, "one of F64, F32, F16, BF16");
 }
 
 bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(int), int *choice) {

@@ -48,8 +48,13 @@ struct command {
 
 extern const command load_command;
 extern const command inspect_command;
+extern const command convert_command;
+extern const command verify_command;
+extern const command diff_command;
 extern const command doctor_command;
 
+#define DTYPE_FLAG                                                                                 \
+    { "dtype", "T", "cast the floating-point tensors to F64, F32, F16 or BF16" }
 #define LENIENT_FLAG                                                                               \
     { "lenient", NULL, "accept NUL padding and trailing bytes" }
 #define JSON_FLAG                                                                                  \
@@ -67,6 +72,10 @@ const char *flag_value(const arguments *arguments, int flag);
 
 /* A size is a positive number with an optional unit: 512, 4KiB, 1.5GB. */
 bool size_flag(const arguments *arguments, int flag, uint64_t *size);
+/* A number is finite and not negative. */
+bool number_flag(const arguments *arguments, int flag, double *number);
+/* A dtype to cast to has its name in headers or in PyTorch, in any letter case. */
+bool dtype_flag(const arguments *arguments, int flag, tl_dtype *dtype);
 /* `name_of` gives the name of each choice from 0 on, and NULL after the last. */
 bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(int), int *choice);
 

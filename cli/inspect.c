@@ -18,13 +18,6 @@ enum {
     METADATA_WIDTH = 72,
 };
 
-static void print_shape(const tl_tensor_info *tensor) {
-    putchar('[');
-    for (size_t i = 0; i < tensor->rank; i++)
-        printf("%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
-    putchar(']');
-}
-
 static void print_json_metadata(const tl_metadata *metadata, size_t count) {
     fputs("\n  \"__metadata__\": {", stdout);
     for (size_t i = 0; i < count; i++) {

@@ -13,6 +13,8 @@ enum {
     ENGINE_FLAG,
     CACHE,
     ONLY,
+    DTYPE,
+    VERIFY,
     BUDGET,
     ALIGNMENT,
     THREADS,
@@ -32,6 +34,8 @@ typedef struct outcome {
     progress_bar bar;
     double seconds;
     size_t count;
+    bool is_verifying;
+    size_t damaged;
     digest *digests; /* NULL unless they were asked for. */
 } outcome;
 
@@ -48,9 +52,11 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
     int cache = TL_CACHE_AUTO;
     *options = (tl_load_options){.struct_size = sizeof *options,
                                  .only = arguments->flags[ONLY].items,
-                                 .only_count = arguments->flags[ONLY].count};
+                                 .only_count = arguments->flags[ONLY].count,
+                                 .verify = has_flag(arguments, VERIFY)};
     bool valid = choice_flag(arguments, ENGINE_FLAG, engine_name, &engine) &&
                  choice_flag(arguments, CACHE, cache_name, &cache) &&
+                 dtype_flag(arguments, DTYPE, &options->dtype) &&
                  size_flag(arguments, BUDGET, &options->budget) &&
                  size_flag(arguments, ALIGNMENT, &options->alignment) &&
                  size_flag(arguments, THREADS, &options->threads);
@@ -72,6 +78,14 @@ static tl_status note_tensor(outcome *outcome, const tl_tensor *tensor, tl_error
     return error->status;
 }
 
+static void note_damage(void *context, const tl_tensor_info *tensor, const char *message) {
+    (void)tensor;
+    outcome *outcome = context;
+    progress_bar_clear(&outcome->bar);
+    fprintf(stderr, "tensorlift: %s\n", message);
+    outcome->damaged++;
+}
+
 static void print_digest(const digest *digest) {
     for (size_t i = 0; i < sizeof digest->bytes; i++)
         printf("%02x", digest->bytes[i]);
@@ -86,6 +100,8 @@ static void print_json(const outcome *outcome, const tl_report *report) {
            ", \"direct_bytes\": %" PRIu64,
            report->tuned ? "true" : "false", report->threads, report->read_bytes,
            report->direct_bytes);
+    if (outcome->is_verifying)
+        printf(", \"verified\": %zu", report->verified);
     if (outcome->digests) {
         fputs(", \"sha256\": {", stdout);
         for (size_t i = 0; i < outcome->count; i++) {
@@ -115,6 +131,9 @@ static void print_summary(const outcome *outcome, const tl_report *report) {
            format_bytes(report->direct_bytes).text,
            format_bytes(report->read_bytes - report->direct_bytes).text, report->threads,
            plural(report->threads));
+    if (report->verified > 0)
+        printf("Verified the checksums of %s tensor%s\n", format_count(report->verified).text,
+               plural(report->verified));
 }
 
 static void stop_clock(outcome *outcome) {
@@ -124,6 +143,10 @@ static void stop_clock(outcome *outcome) {
 
 static void print_outcome(const outcome *outcome, const tl_report *report) {
     (outcome->as_json ? print_json : print_summary)(outcome, report);
+    size_t unchecked = outcome->count - report->verified;
+    if (outcome->is_verifying && unchecked > 0)
+        fprintf(stderr, "tensorlift: there are no checksums to verify for %s tensor%s\n",
+                format_count(unchecked).text, plural(unchecked));
 }
 
 static tl_status load_at_once(const tl_load_options *options, outcome *outcome, tl_error *error) {
@@ -142,12 +165,19 @@ static tl_status load_as_stream(const tl_load_options *options, outcome *outcome
     tl_stream *stream = NULL;
     tl_tensor *tensor = NULL;
     tl_status status = tl_stream_open(outcome->model, options, &stream, error);
-    while (status == TL_OK && (status = tl_stream_next(stream, &tensor, error)) == TL_OK &&
-           tensor) {
-        status = note_tensor(outcome, tensor, error);
+    while (status == TL_OK) {
+        status = tl_stream_next(stream, &tensor, error);
+        if (status == TL_ERROR_DAMAGED)
+            status = TL_OK;
+        else if (tensor)
+            status = note_tensor(outcome, tensor, error);
+        else
+            break;
         tl_tensor_free(tensor);
     }
     stop_clock(outcome);
+    if (status == TL_OK && outcome->damaged > 0)
+        status = TL_ERROR_DAMAGED;
     if (status == TL_OK)
         print_outcome(outcome, tl_stream_report(stream));
     tl_stream_close(stream);
@@ -158,7 +188,9 @@ static int run(const arguments *arguments) {
     tl_load_options options;
     if (!read_options(arguments, &options))
         return EXIT_USAGE;
-    outcome outcome = {.as_json = has_flag(arguments, JSON)};
+    outcome outcome = {.as_json = has_flag(arguments, JSON), .is_verifying = options.verify};
+    options.on_damage = note_damage;
+    options.damage_context = &outcome;
     options.progress = progress_bar_start(&outcome.bar);
     options.progress_context = &outcome.bar;
     tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
@@ -171,6 +203,8 @@ static int run(const arguments *arguments) {
     tl_status status = (options.budget ? load_as_stream : load_at_once)(&options, &outcome, &error);
     free(outcome.digests);
     tl_model_close(model);
+    if (status == TL_ERROR_DAMAGED && outcome.damaged > 0)
+        return EXIT_FAILED;
     return status == TL_OK ? EXIT_FINE : report_failure(&error);
 }
 
@@ -186,6 +220,8 @@ const command load_command = {
             [ENGINE_FLAG] = {"engine", "NAME", "auto (the default), threads, uring or map"},
             [CACHE] = {"cache", "POLICY", "auto (the default); keep the file cached; or bypass"},
             [ONLY] = {"only", "GLOB", "load just the names that match; may be repeated"},
+            [DTYPE] = DTYPE_FLAG,
+            [VERIFY] = {"verify", NULL, "hold the tensors against their checksums"},
             [BUDGET] = {"budget", "SIZE", "stream the tensors through this much memory: 500MB"},
             [ALIGNMENT] = {"alignment", "N", "of the tensors in memory; the default is 64"},
             [THREADS] = {"threads", "N", "the default follows the usable CPUs and the mount"},

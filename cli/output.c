@@ -77,6 +77,13 @@ void print_json_string(const char *string) {
     print_json_text(tl_text_of(string));
 }
 
+void print_shape(const tl_tensor_info *tensor) {
+    putchar('[');
+    for (size_t i = 0; i < tensor->rank; i++)
+        printf("%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
+    putchar(']');
+}
+
 figure format_bytes(uint64_t bytes) {
     static const char *const units[] = {"kB", "MB", "GB", "TB", "PB", "EB"};
     figure figure;

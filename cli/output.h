@@ -20,6 +20,9 @@ int text_width(tl_text text);
 void print_json_text(tl_text text);
 void print_json_string(const char *string);
 
+/* Prints [2, 3] on standard output, which is JSON too. */
+void print_shape(const tl_tensor_info *tensor);
+
 /* Meant to be used in place: printf("%s", format_bytes(size).text). */
 typedef struct figure {
     char text[32];
