@@ -38,7 +38,8 @@ $(SAMPLE):
 	@python3 bench/models.py $@
 
 install: all
-	@cmake --install $(BUILD)/release --prefix "$(PREFIX)"
+	@cmake --install $(BUILD)/release \
+		--prefix "$(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))"
 
 $(BUILD)/venv-%/ready: %/requirements.txt
 	@echo "Installing $< into $(@D)"

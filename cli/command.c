@@ -140,6 +140,16 @@ bool size_flag(const arguments *arguments, int flag, uint64_t *size) {
     return true;
 }
 
+bool count_flag(const arguments *arguments, int flag, size_t *count) {
+    const char *text = flag_value(arguments, flag);
+    if (!text)
+        return true;
+    *count = strtoul(text, NULL, 10);
+    if (*count == 0 || text[strspn(text, "0123456789")] != '\0')
+        return refuse_value(arguments, flag, "a positive whole number");
+    return true;
+}
+
 bool number_flag(const arguments *arguments, int flag, double *number) {
     const char *text = flag_value(arguments, flag);
     if (!text)

@@ -72,6 +72,8 @@ const char *flag_value(const arguments *arguments, int flag);
 
 /* A size is a positive number with an optional unit: 512, 4KiB, 1.5GB. */
 bool size_flag(const arguments *arguments, int flag, uint64_t *size);
+/* A count is a positive whole number. */
+bool count_flag(const arguments *arguments, int flag, size_t *count);
 /* A number is finite and not negative. */
 bool number_flag(const arguments *arguments, int flag, double *number);
 /* A dtype to cast to has its name in headers or in PyTorch, in any letter case. */

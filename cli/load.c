@@ -59,7 +59,7 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
                  dtype_flag(arguments, DTYPE, &options->dtype) &&
                  size_flag(arguments, BUDGET, &options->budget) &&
                  size_flag(arguments, ALIGNMENT, &options->alignment) &&
-                 size_flag(arguments, THREADS, &options->threads);
+                 count_flag(arguments, THREADS, &options->threads);
     options->engine = (tl_engine)engine;
     options->cache = (tl_cache)cache;
     return valid;

@@ -49,7 +49,7 @@ typedef struct tl_request {
     tl_text name;
     const tl_slice *slices; /* At most one for each dimension; the others are taken whole. */
     size_t slice_count;
-    /* Where to put it, or NULL for memory of its own. Destinations must not overlap. No byte
+    /* Where to put it, or NULL for memory of its own. Overlapping ones are refused. No byte
      * outside them is written; what they hold after a failure is unspecified. */
     tl_buffer *buffer;
     size_t offset;

@@ -192,7 +192,7 @@ static void examine_model(const doctor *doctor, const tl_model *model) {
              "its %.1f GB do not fit in memory", (double)model->bytes / 1e9);
     else if (unaligned > model->bytes / 2)
         tell(doctor, "model", TL_VERDICT_GOOD,
-             "an alignment of 8, or a header padded to a multiple of 64 bytes, saves that CPU time",
+             "a copy made with `tensorlift convert --align` saves that CPU time",
              "most tensors start off a 64-byte boundary, so each direct read is moved once more");
     else
         tell(doctor, "model", TL_VERDICT_GOOD, NULL, "direct reads land in place");
@@ -254,11 +254,11 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     tl_model *model = NULL;
     tl_error refusal;
     tl_status status = tl_model_open(path, NULL, &model, &refusal);
-    const tl_shard *shard = model && model->shard_count > 0 ? model->shards : NULL;
+    const tl_shard *shard = model ? model->shards : NULL;
     examine_mount(&doctor, shard ? shard->mount : mount);
     if (shard)
         examine_model(&doctor, model);
-    else if (!model)
+    else
         tell(&doctor, "model",
              status == TL_ERROR_NOT_FOUND && !refusal.system_code ? TL_VERDICT_UNTESTED
                                                                   : TL_VERDICT_UNAVAILABLE,

@@ -6,6 +6,10 @@
 #include "base/arithmetic.h"
 #include "base/system.h"
 
+enum {
+    SAMPLES = 8
+};
+
 /* Each way gets whole pages, and returns TL_UNKNOWN if it is refused. */
 
 static tl_residency judge(size_t cached_pages, size_t pages) {
@@ -19,13 +23,14 @@ static tl_residency ask_cachestat(const tl_file *file, uint64_t offset, size_t p
 
 /* A read that may not wait still starts to fetch its page, which misleads in two ways. A quick
  * device can deliver the page before the call returns, so a read that caused any input is a miss.
- * And the page stays cached, so the samples must fall on other pages each time. */
+ * And the page stays cached, so the samples must fall on other pages each time, and be too many
+ * for the pages that earlier loads left to pass for a cached range. */
 static tl_residency ask_nowait(const tl_file *file, uint64_t offset, size_t pages) {
     long blocks_before = tl_sys_blocks_read();
     size_t first = (size_t)(tl_sys_now() * 0x9E3779B97F4A7C15U >> 32);
-    for (size_t sample = 0; sample < 2; sample++) {
+    for (size_t sample = 0; sample < SAMPLES; sample++) {
         char byte = 0;
-        uint64_t at = offset + (first + sample * (pages / 2)) % pages * tl_sys_page_size();
+        uint64_t at = offset + (first + sample * pages / SAMPLES) % pages * tl_sys_page_size();
         ssize_t result =
             tl_sys_read(file->descriptor, &(struct iovec){&byte, 1}, 1, at, RWF_NOWAIT);
         if (result != 1)

@@ -76,6 +76,16 @@ static bool is_disguised(tl_text start) {
     return first != '{' && !is_space(first) && recognise(start);
 }
 
+/* Returns the start of the first line, or nothing if the file does not start as plain text. */
+static tl_text first_words(tl_text start) {
+    tl_text text = visible_text(start);
+    size_t size = 0;
+    while (size < text.size && size < 80 && text.data[size] >= ' ' && text.data[size] <= '~')
+        size++;
+    bool is_line = size == text.size || size == 80 || is_space(text.data[size]);
+    return (tl_text){text.data, is_line && is_text(start) ? size : 0};
+}
+
 static tl_status refuse(tl_text start, uint64_t length, tl_error *error) {
     const char *what = recognise(start);
     if (what)
@@ -85,6 +95,10 @@ static tl_status refuse(tl_text start, uint64_t length, tl_error *error) {
     if (start.size < TL_PREFIX_SIZE)
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "truncated: %zu bytes cannot even hold the header's length", start.size);
+    if (first_words(start).size > 0)
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "not a safetensors file: it is text that starts with \"%s\"",
+                       tl_show(first_words(start)).text);
     if (length == 0)
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "not a safetensors file: it starts with zeros, as a download does that "

@@ -44,6 +44,8 @@ static tl_status read_document(char *text, size_t size, tl_index *index, tl_erro
     if (!found)
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "not a safetensors file, nor an index: it is JSON with no \"weight_map\"");
+    if (index->entry_count == 0)
+        return TL_FAIL(error, TL_ERROR_FORMAT, "the index's \"weight_map\" names no tensor");
     return TL_OK;
 }
 

@@ -78,41 +78,56 @@ static char **find(const tl_listing *listing, const char *name) {
                    tl_compare_strings);
 }
 
-/* Finds the two numbers in a name such as "model-00002-of-00003.safetensors". */
-static bool find_numbering(const char *name, size_t *at, long *number, long *total) {
-    static const char form[] = "00000-of-00000.safetensors";
-    if (strlen(name) < sizeof form - 1)
-        return false;
-    *at = strlen(name) - (sizeof form - 1);
-    const char *numbering = name + *at;
-    if (strspn(numbering, "0123456789") != 5 || strncmp(numbering + 5, "-of-", 4) != 0 ||
-        strspn(numbering + 9, "0123456789") != 5)
-        return false;
-    *number = strtol(numbering, NULL, 10);
-    *total = strtol(numbering + 9, NULL, 10);
-    return true;
+/* The two numbers in a name such as "model-00002-of-00003.safetensors", of any widths. */
+typedef struct numbering {
+    const char *name;
+    const char *digits; /* Of the first one. */
+    const char *rest;   /* What follows them. */
+    long number;
+    long total;
+} numbering;
+
+static const char *digits_before(const char *name, const char *end) {
+    const char *start = end;
+    while (start > name && start[-1] >= '0' && start[-1] <= '9')
+        start--;
+    return start < end && end - start <= 9 ? start : NULL;
 }
 
-static bool has_sibling(const tl_listing *listing, const char *name, size_t at, long number,
+static bool find_numbering(const char *name, numbering *found) {
+    const char *total = digits_before(name, name + strlen(name) - strlen(TL_SUFFIX));
+    if (!total || total - name < 4 || strncmp(total - 4, "-of-", 4) != 0)
+        return false;
+    const char *digits = digits_before(name, total - 4);
+    if (digits)
+        *found =
+            (numbering){name, digits, total - 4, strtol(digits, NULL, 10), strtol(total, NULL, 10)};
+    return digits != NULL;
+}
+
+/* "10" does not show whether the one before it is "9" or "09". */
+static bool has_sibling(const tl_listing *listing, const numbering *own, long number,
                         char sibling[NAME_MAX + 32]) {
-    snprintf(sibling, NAME_MAX + 32, "%.*s%05ld%s", (int)at, name, number, name + at + 5);
-    return find(listing, sibling) != NULL;
+    for (int width = 1; width <= own->rest - own->digits; width++) {
+        snprintf(sibling, NAME_MAX + 32, "%.*s%0*ld%s", (int)(own->digits - own->name), own->name,
+                 width, number, own->rest);
+        if (find(listing, sibling))
+            return true;
+    }
+    return false;
 }
 
 /* Without an index, only the shards' names can tell that one of them is missing. Most writers
  * count from 1; some count from 0, and of those some give the last number as the total. */
 static tl_status check_numbering(const char *folder, const tl_listing *listing, tl_error *error) {
     for (size_t i = 0; i < listing->count; i++) {
-        const char *name = listing->names[i];
-        size_t at = 0;
-        long number = 0;
-        long total = 0;
-        if (!find_numbering(name, &at, &number, &total))
+        numbering own;
+        if (!find_numbering(listing->names[i], &own))
             continue;
         char sibling[NAME_MAX + 32];
-        long last = has_sibling(listing, name, at, 0, sibling) ? total - 1 : total;
-        if ((number > 1 && !has_sibling(listing, name, at, number - 1, sibling)) ||
-            (number < last && !has_sibling(listing, name, at, number + 1, sibling)))
+        long last = has_sibling(listing, &own, 0, sibling) ? own.total - 1 : own.total;
+        if ((own.number > 1 && !has_sibling(listing, &own, own.number - 1, sibling)) ||
+            (own.number < last && !has_sibling(listing, &own, own.number + 1, sibling)))
             return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: the shard %s is missing",
                            tl_show_string(folder).text, tl_show_string(sibling).text);
     }
@@ -170,10 +185,12 @@ static tl_status choose_among(const char *folder, tl_listing *files, tl_listing 
     if (status != TL_OK)
         return status;
     if (files->count == 0)
-        return TL_FAIL(error, TL_ERROR_NOT_FOUND,
-                       "%s: the folder has no *.safetensors file and no index; if the model is "
-                       "in a folder below it, name that one",
-                       tl_show_string(folder).text);
+        return TL_FAIL(
+            error, TL_ERROR_NOT_FOUND,
+            "%s: the folder has no *.safetensors file and no index; if the model is "
+            "in a folder below it, name that one, and if it is a .bin, .pt or .gguf file, "
+            "look for its safetensors release",
+            tl_show_string(folder).text);
     *chosen = *files;
     *files = (tl_listing){0};
     return check_numbering(folder, chosen, error);

@@ -164,8 +164,11 @@ const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account)
     bool queue_unused = !strategy->is_named && strategy->engine == TL_ENGINE_URING &&
                         tally.read_bytes > 0 && tally.queued_bytes == 0;
     bool all_copied = queue_unused && tally.copied_bytes == tally.read_bytes;
-    snprintf(account->reason, sizeof account->reason, "%s%s%s",
+    snprintf(account->reason, sizeof account->reason, "%s%s%s%s",
              all_copied ? "it was all in the page cache, so threads copied it" : strategy->reason,
+             strategy->engine == TL_ENGINE_MAP && pipeline->plan->owned_bytes > 0
+                 ? "; tensors that are unaligned, strided or cast were read instead"
+                 : "",
              tally.direct_refused ? "; O_DIRECT is refused, so reads were buffered" : "",
              tally.queue_refused ? "; io_uring was refused midway, so reads were blocking" : "");
     account->report = (tl_report){

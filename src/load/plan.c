@@ -96,10 +96,9 @@ static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_re
     if (!is_wanted(planner, stored->name))
         return TL_OK;
     tl_plan *plan = planner->plan;
-    tl_tensor *tensor = &plan->tensors[plan->count];
+    tl_tensor *tensor = &plan->tensors[plan->count++];
     *tensor = (tl_tensor){
         .stored = stored, .info = stored, .plan = plan, .pattern = {stored->size, 1, NULL}};
-    plan->sequence[plan->count++] = tensor;
     tl_status status =
         cut(tensor, request, request->dtype ? request->dtype : planner->options->dtype, error);
     if (status == TL_OK)
@@ -155,6 +154,29 @@ static int compare_places(const void *left, const void *right) {
                                             : tl_compare(a->begin, b->begin);
 }
 
+static int compare_addresses(const void *left, const void *right) {
+    return tl_compare((uintptr_t)(*(const tl_tensor *const *)left)->data,
+                      (uintptr_t)(*(const tl_tensor *const *)right)->data);
+}
+
+/* It borrows the sequence, which is set afterwards. */
+static tl_status check_destinations(const tl_plan *plan, tl_error *error) {
+    tl_tensor **lent = plan->sequence;
+    size_t count = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->tensors[i].home == TL_HOME_CALLER && plan->tensors[i].info->size > 0)
+            lent[count++] = &plan->tensors[i];
+    }
+    qsort(lent, count, sizeof(tl_tensor *), compare_addresses);
+    for (size_t i = 1; i < count; i++) {
+        if ((uintptr_t)lent[i]->data - (uintptr_t)lent[i - 1]->data < lent[i - 1]->info->size)
+            return TL_FAIL(
+                error, TL_ERROR_ARGUMENT, "the destinations of tensors \"%s\" and \"%s\" overlap",
+                tl_show(lent[i - 1]->info->name).text, tl_show(lent[i]->info->name).text);
+    }
+    return TL_OK;
+}
+
 static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *error) {
     size_t count = options->requests ? options->request_count : plan->model->tensor_count;
     planner planner = {plan, options, tl_allocate_zeroed(options->only_count, sizeof(bool))};
@@ -164,6 +186,10 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *e
                            ? add_tensors(&planner, count, error)
                            : tl_fail_memory(error);
     free(planner.pattern_used);
+    if (status == TL_OK && options->requests)
+        status = check_destinations(plan, error);
+    for (size_t i = 0; i < plan->count; i++)
+        plan->sequence[i] = &plan->tensors[i];
     return status;
 }
 

@@ -103,6 +103,8 @@ static int compare_names(const void *left, const void *right) {
 
 tl_status tl_print_index(tl_builder *builder, const tl_manifest *manifest, const tl_text *files,
                          tl_error *error) {
+    if (manifest->count == 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "an index needs at least one tensor");
     const tl_item **items = tl_allocate(manifest->count, sizeof(tl_item *));
     if (!items)
         return tl_fail_memory(error);

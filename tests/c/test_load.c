@@ -145,6 +145,12 @@ static void an_allocated_buffer_lives_as_long_as_its_tensors(void **state) {
     assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "do not fit");
     request.offset = SIZE_MAX;
     assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "do not fit");
+    tl_request pair[] = {
+        {sizeof request, tl_text_of("a[0]"), .buffer = request.buffer},
+        {sizeof request, tl_text_of("a[0]"), .buffer = request.buffer, .offset = 9}};
+    options.requests = pair;
+    options.request_count = 2;
+    assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "overlap");
     tl_model_close(model);
 
     tl_buffer_release(request.buffer);

@@ -67,6 +67,14 @@ static void numbered_shards_without_an_index_must_all_be_there(void **state) {
     write_many("z/m-00000-of-00002.safetensors", "a", 1, 8, 0);
     write_many("z/m-00001-of-00002.safetensors", "b", 1, 8, 0);
     assert_ok(try_open("z"));
+    write_many("wide/m-00001-of-000163.safetensors", "a", 1, 8, 0);
+    assert_fails(try_open("wide"), TL_ERROR_NOT_FOUND, "m-00002-of-000163.safetensors is missing");
+    for (int number = 1; number <= 11; number++) {
+        char path[64];
+        snprintf(path, sizeof path, "narrow/%d-of-11.safetensors", number);
+        write_many(path, path, 1, 8, 0);
+        assert_int_equal(try_open("narrow"), number < 11 ? TL_ERROR_NOT_FOUND : TL_OK);
+    }
 }
 
 static void the_content_and_not_the_extension_tells_an_index(void **state) {
@@ -77,6 +85,10 @@ static void the_content_and_not_the_extension_tells_an_index(void **state) {
     assert_string_equal(contents("index.bin"), "w0@weights.json ");
     write_text("config.json", "{\"layers\": 12}");
     assert_fails(try_open("config.json"), TL_ERROR_FORMAT, "no \"weight_map\"");
+    write_text("empty.json", "{\"weight_map\":{}}");
+    assert_fails(try_open("empty.json"), TL_ERROR_FORMAT, "names no tensor");
+    write_text("reply", "Entry not found\nTry again");
+    assert_fails(try_open("reply"), TL_ERROR_FORMAT, "text that starts with \"Entry not found\"");
 }
 
 static void the_index_decides_which_copy_counts(void **state) {
