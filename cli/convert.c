@@ -109,17 +109,17 @@ static void print_outcome(const arguments *arguments, const watcher *watcher) {
 }
 
 static int convert(const arguments *arguments, const tl_convert_options *options,
-                   tl_save_options *saving) {
+                   tl_save_options saving) {
     watcher watcher = {0};
     watcher.draw = progress_bar_start(&watcher.bar);
-    saving->progress = watch;
-    saving->progress_context = &watcher;
+    saving.progress = watch;
+    saving.progress_context = &watcher;
     tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
     if (!model)
         return EXIT_FAILED;
     catch_signals();
     tl_error error;
-    tl_status status = tl_convert(model, arguments->operands[1], options, saving, &error);
+    tl_status status = tl_convert(model, arguments->operands[1], options, &saving, &error);
     tl_model_close(model);
     progress_bar_clear(&watcher.bar);
     if (status == TL_OK) {
@@ -154,7 +154,7 @@ static int run(const arguments *arguments) {
     bool is_valid = dtype_flag(arguments, DTYPE, &saving.dtype) &&
                     read_layout(arguments, &saving) &&
                     read_settings(arguments, metadata, &saving.metadata_count);
-    int status = is_valid ? convert(arguments, &options, &saving) : EXIT_USAGE;
+    int status = is_valid ? convert(arguments, &options, saving) : EXIT_USAGE;
     free(metadata);
     free(unset);
     return status;

@@ -1,10 +1,11 @@
 /* Every cast goes by way of F32, which holds all the narrower dtypes exactly. From F64 to 16 bits
- * that rounds twice, as PyTorch does.
+ * the first step rounds to odd, so that the result is as if it were rounded once.
  *
  * The loops have no branches, so the compiler makes vector code of them: once for the baseline,
  * which is SSE2 or NEON, and once for AVX2. Only F16 has instructions that it would not find. */
 #include "format/cast.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -73,6 +74,12 @@ INLINE uint16_t to_bf16(uint32_t bits) {
     return (uint16_t)(pick((bits & 0x7FFFFFFF) > F32_INFINITY, F32_NAN, rounded) >> 16);
 }
 
+/* Cuts towards zero, and sets the last bit if that lost anything. */
+INLINE uint32_t to_odd_f32(double value) {
+    float nearest = (float)value;
+    return (bits_of(nearest) - (fabs((double)nearest) > fabs(value))) | ((double)nearest != value);
+}
+
 #define EACH(result)                                                                               \
     for (size_t i = 0; i < count; i++)                                                             \
     (result)
@@ -81,7 +88,7 @@ INLINE void widen(any_u32 *restrict to, const void *restrict from, tl_dtype dtyp
     const uint8_t *bytes = from;
     const any_u16 *halves = from;
     if (dtype == TL_DTYPE_F64)
-        EACH(to[i] = bits_of((float)((const any_f64 *)from)[i]));
+        EACH(to[i] = to_odd_f32(((const any_f64 *)from)[i]));
     else if (dtype == TL_DTYPE_BF16)
         EACH(to[i] = (uint32_t)halves[i] << 16);
     else if (dtype == TL_DTYPE_F16)
@@ -143,7 +150,9 @@ AVX2 static void narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, size
 
 static void cast(kernels kernels, unsigned char *to, tl_dtype to_dtype, const unsigned char *from,
                  tl_dtype from_dtype, size_t count) {
-    if (to_dtype == TL_DTYPE_F32) {
+    if (to_dtype == TL_DTYPE_F32 && from_dtype == TL_DTYPE_F64) {
+        EACH(((any_u32 *)to)[i] = bits_of((float)((const any_f64 *)from)[i]));
+    } else if (to_dtype == TL_DTYPE_F32) {
         kernels.widen((any_u32 *)to, from, from_dtype, count);
     } else if (from_dtype == TL_DTYPE_F32) {
         kernels.narrow(to, to_dtype, (const any_u32 *)from, count);

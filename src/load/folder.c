@@ -109,9 +109,9 @@ static bool find_numbering(const char *name, numbering *found) {
 static bool has_sibling(const tl_listing *listing, const numbering *own, long number,
                         char sibling[NAME_MAX + 32]) {
     for (int width = 1; width <= own->rest - own->digits; width++) {
-        snprintf(sibling, NAME_MAX + 32, "%.*s%0*ld%s", (int)(own->digits - own->name), own->name,
-                 width, number, own->rest);
-        if (find(listing, sibling))
+        int length = snprintf(sibling, NAME_MAX + 32, "%.*s%0*ld%s", (int)(own->digits - own->name),
+                              own->name, width, number, own->rest);
+        if (length <= NAME_MAX && find(listing, sibling))
             return true;
     }
     return false;

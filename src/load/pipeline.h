@@ -56,7 +56,7 @@ typedef struct tl_pipeline {
 
 typedef struct tl_account {
     tl_report report;
-    char reason[384];
+    char reason[512];
 } tl_account;
 
 /* For the calling thread. */

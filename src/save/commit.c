@@ -54,8 +54,8 @@ static tl_status choose_layout(commit *commit, const tl_model *source, tl_error 
         is_same_folder(source->path, commit->folder))
         commit->loose = source;
     if (commit->manifest->part_count == 1 && strcmp(commit->index, USUAL_INDEX) == 0) {
-        bool keeps_name = commit->loose && source->shard_count == 1;
-        commit->single = keeps_name ? source->shards[0].info.name : TL_SINGLE_NAME;
+        bool keeps_name = commit->loose && commit->loose->shard_count == 1;
+        commit->single = keeps_name ? commit->loose->shards[0].info.name : TL_SINGLE_NAME;
         return TL_OK;
     }
     for (size_t i = 0; i < indexes->count; i++) {
@@ -152,7 +152,7 @@ tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, cons
     if (status == TL_OK && !commit.single)
         status = print_index(&commit, &(tl_builder){.only_counts = true}, error);
     if (status == TL_OK) {
-        const char *old = commit.loose                      ? source->shards[0].info.name
+        const char *old = commit.loose                      ? commit.loose->shards[0].info.name
                           : commit.survey.has_single        ? TL_SINGLE_NAME
                           : commit.old.index.file_count > 0 ? commit.old.index.files[0]
                                                             : commit.index;

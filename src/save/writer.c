@@ -169,8 +169,9 @@ static tl_status send_chunk(void *context, size_t index, tl_error *error) {
         status = send_through(run, &chunk, error);
     if (status != TL_OK || !run->sink)
         return status;
-    uint64_t done = run->done += chunk.end - chunk.begin;
-    return pthread_equal(pthread_self(), run->caller) ? report(run->writer, done, error) : TL_OK;
+    run->done += chunk.end - chunk.begin;
+    return pthread_equal(pthread_self(), run->caller) ? report(run->writer, run->done, error)
+                                                      : TL_OK;
 }
 
 static size_t count_threads(tl_writer *writer, const tl_sink *sink, size_t chunks) {

@@ -63,3 +63,52 @@ def load_slice(path, name, slices):
     lib.tl_tensors_free(tensors)
     lib.tl_model_close(model)
     return result
+
+
+Input = struct(
+    struct_size=c.c_size_t,
+    name=Text,
+    dtype=c.c_int,
+    rank=c.c_size_t,
+    shape=c.POINTER(c.c_uint64),
+    data=c.c_void_p,
+    strides=c.POINTER(c.c_int64),
+)
+Metadata = struct(key=Text, value=Text)
+SaveOptions = struct(
+    struct_size=c.c_size_t,
+    metadata=c.POINTER(Metadata),
+    metadata_count=c.c_size_t,
+    dtype=c.c_int,
+    checksum=c.c_bool,
+)
+
+
+def text(string):
+    return Text(string.encode(), len(string.encode()))
+
+
+def dtype_number(name):
+    number = c.c_int()
+    lib.tl_dtype_find(text(name), c.byref(number))
+    return number.value
+
+
+def save(path, tensors, metadata=None, dtype=""):
+    """Save a mapping from names to (dtype, shape, address, strides or None)."""
+    inputs = (Input * len(tensors))()
+    for i, (name, (stored, shape, address, strides)) in enumerate(tensors.items()):
+        rank = len(shape)
+        steps = None if strides is None else (c.c_int64 * rank)(*strides)
+        sizes = (c.c_uint64 * rank)(*shape)
+        inputs[i] = Input(
+            c.sizeof(Input), text(name), dtype_number(stored), rank, sizes, address, steps
+        )
+    entries = [Metadata(text(key), text(value)) for key, value in (metadata or {}).items()]
+    array = None if metadata is None else (Metadata * len(entries))(*entries)
+    options = SaveOptions(c.sizeof(SaveOptions), array, len(entries), dtype_number(dtype))
+    error = Error()
+    status = lib.tl_save(
+        bytes(path), inputs, c.c_size_t(len(inputs)), c.byref(options), c.byref(error)
+    )
+    assert status == 0, error.message

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,8 +24,16 @@ def tensorlift(*words, status=0, **options):
     return result
 
 
-def as_json(*words):
-    return json.loads(tensorlift(*words, "--json").stdout)
+def as_json(*words, status=0):
+    return json.loads(tensorlift(*words, "--json", status=status).stdout)
+
+
+def peak_memory(*words):
+    """A child's peak starts at its parent's size, so a small Python stands between us."""
+    script = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"""
+    return int(subprocess.check_output([sys.executable, "-c", script, COMMAND, *words]))
 
 
 def loaded_digests(path, flags=()):
