@@ -1,11 +1,13 @@
 """The programs that race, and running them in turn."""
 
+import functools
 import hashlib
 import json
 import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +22,8 @@ class Contender:
     model: Path
     state: str  # "cold" or "cached"
     command: Sequence[object]
-    read_seconds: Callable[[Any], float] = lambda output: float(output["seconds"])
+    # Finds the time in the output. Without it, the whole process is timed.
+    read_seconds: Callable[[Any], float] | None = lambda output: float(output["seconds"])
     prepares_itself: bool = False
     times: list[float] = field(default_factory=list)
     peak_memory: int = 0
@@ -57,8 +60,9 @@ def run(command: Sequence[object]) -> tuple[Any, int]:
 class Track:
     """Enters contenders and races them."""
 
-    def __init__(self, build: Path, rounds: int) -> None:
+    def __init__(self, build: Path, folder: Path, rounds: int) -> None:
         self.build = build
+        self.out = folder.resolve() / "out.safetensors"  # What a contender writes, if it does.
         self.rounds = rounds
         report, _ = run([build / "tensorlift", "doctor", "--json", build])
         self.has_uring = report["uring"]["verdict"] == "good"
@@ -73,9 +77,19 @@ class Track:
     def tensorlift_open(self, model: Path) -> Contender:
         return Contender("tl_model_open", model, "cached", [self.build / "bench/open_model", model])
 
+    def tensorlift_save(self, model: Path, way: str) -> Contender:
+        command = [
+            self.build / "bench/save_model",
+            way,
+            model,
+            self.out,
+            *self.prepare(model, "cold"),
+        ]
+        return Contender(f"tensorlift {way}", model, "cold", command, prepares_itself=True)
+
     def safetensors(self, model: Path, state: str, way: str) -> Contender:
         peer = Path(__file__).with_name("peer.py")
-        command = [sys.executable, peer, way, model, *self.prepare(model, state)]
+        command = [sys.executable, peer, way, model, self.out, *self.prepare(model, state)]
         return Contender(f"safetensors {way}", model, state, command, prepares_itself=True)
 
     def safetensors_to_owned(self, model: Path, state: str) -> list[Contender]:
@@ -87,11 +101,17 @@ class Track:
         command = [self.build / "bench/bare_read", model, threads, depth, mib]
         return Contender(f"bare {how}, {mib} MiB", model, "cold", command)
 
-    def fio(self, model: Path, engine: str, jobs: int, depth: int, mib: int) -> Contender:
+    def fio(
+        self, model: Path, engine: str, jobs: int, depth: int, mib: int, way: str = "read"
+    ) -> Contender:
         size = model.stat().st_size
         share = size // jobs >> 20
-        command = ["fio", "--name=read", "--readonly", "--direct=1", "--group_reporting"]
-        command += ["--output-format=json", f"--filename={model}", f"--ioengine={engine}"]
+        command = ["fio", f"--name={way}", f"--rw={way}", "--direct=1", "--group_reporting"]
+        command += ["--output-format=json", f"--ioengine={engine}"]
+        if way == "read":
+            command += [f"--filename={model}", "--readonly"]
+        else:
+            command += [f"--filename={self.out}", "--end_fsync=1"]
         command += [f"--numjobs={jobs}", f"--iodepth={depth}", f"--bs={mib}M"]
         command += [f"--size={share}M", f"--offset_increment={share}M"]
         return Contender(
@@ -99,7 +119,7 @@ class Track:
             model,
             "cold",
             command,
-            read_seconds=lambda output: size / float(output["jobs"][0]["read"]["bw_bytes"]),
+            read_seconds=lambda output: size / float(output["jobs"][0][way]["bw_bytes"]),
         )
 
     def ceilings(self, model: Path) -> list[Contender]:
@@ -111,6 +131,17 @@ class Track:
             entries.append(self.fio(model, "io_uring", 1, 32, 2))
         return entries
 
+    def write_ceilings(self, model: Path) -> list[Contender]:
+        jobs = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
+        jobs += [("io_uring", 1, 32, 2)] if self.has_uring else []
+        return [self.fio(model, *job, "write") for job in jobs]
+
+    def remove_output(self) -> None:
+        """Leave the disk idle, with nothing to write back or to discard."""
+        if self.out.exists():
+            self.out.unlink()
+            os.sync()
+
     def race(self, title: str, contenders: Sequence[Contender]) -> None:
         """Run each once a round. The order rotates, and a first round is thrown away."""
         print(f"\n{title}", flush=True)
@@ -119,10 +150,15 @@ class Track:
             for contender in [*contenders[first:], *contenders[:first]]:
                 if not contender.prepares_itself:
                     run(self.prepare(contender.model, contender.state))
+                start = time.perf_counter()
                 output, memory = run(contender.command)
+                seconds = time.perf_counter() - start
+                self.remove_output()
+                memory = output.get("peak_memory", memory)
                 contender.peak_memory = max(contender.peak_memory, memory)
                 if number > 0:
-                    contender.times.append(contender.read_seconds(output))
+                    read = contender.read_seconds
+                    contender.times.append(read(output) if read else seconds)
         for each in contenders:
             print(
                 f"  {each.name:34} {each.model.stem:15} {each.seconds * 1000:8.1f} ms"
@@ -130,23 +166,36 @@ class Track:
                 f"  {each.rate / 1e9:.2f} GB/s"
             )
 
-    def check_bytes(self, contenders: Sequence[Contender]) -> None:
+    def check_loads(self, contenders: Sequence[Contender]) -> None:
         """Load once more in each of our ways, and compare every tensor with the reference's."""
-        expected: dict[Path, dict[str, str]] = {}
         for contender in contenders:
-            if contender.model not in expected:
-                expected[contender.model] = reference_digests(contender.model)
             run(self.prepare(contender.model, contender.state))
             output, _ = run([*contender.command, "--sha256"])
-            if output["sha256"] != expected[contender.model]:
+            as_float = "--dtype=F32" in contender.command
+            if output["sha256"] != reference_digests(contender.model, as_float):
                 sys.exit(f"{contender.name} loaded wrong bytes from {contender.model}")
         print(f"\nAll {len(contenders)} of our loads gave the reference's bytes.")
 
+    def check_saves(self, contenders: Sequence[Contender]) -> None:
+        for contender in contenders:
+            digests = set()
+            for saver in (contender, self.safetensors(contender.model, "cold", "torch-save")):
+                run(saver.command)
+                with self.out.open("rb") as file:
+                    digests.add(hashlib.file_digest(file, "sha256").digest())
+                self.remove_output()
+            if len(digests) > 1:
+                sys.exit(f"{contender.name} saved other bytes than the reference")
+        print(f"All {len(contenders)} of our saves gave the reference's file.")
 
-def reference_digests(model: Path) -> dict[str, str]:
+
+@functools.cache
+def reference_digests(model: Path, as_float: bool) -> dict[str, str]:
     digests = {}
     for path in files_of(model):
-        with safetensors.safe_open(path, "numpy") as file:
+        with safetensors.safe_open(path, "torch" if as_float else "numpy") as file:
             for name in file.offset_keys():
-                digests[name] = hashlib.sha256(file.get_tensor(name)).hexdigest()
+                tensor = file.get_tensor(name)
+                array = tensor.float().numpy() if as_float else tensor
+                digests[name] = hashlib.sha256(array).hexdigest()
     return digests

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import models
-from contenders import Contender, Track
+from contenders import Contender, Track, run
 
 MIB = 1 << 20
 BUDGET = 512 * MIB
@@ -19,11 +19,16 @@ class Bench:
     folder: Path
     verdicts: list[tuple[str, str, str, bool]] = field(default_factory=list)
     loads: list[Contender] = field(default_factory=list)
+    saves: list[Contender] = field(default_factory=list)
 
     def load(self, model: Path, state: str, *flags: str) -> Contender:
         """Enter one of our loads, whose bytes are checked at the end."""
         self.loads.append(self.track.tensorlift(model, state, *flags))
         return self.loads[-1]
+
+    def save(self, way: str) -> Contender:
+        self.saves.append(self.track.tensorlift_save(self.llama(), way))
+        return self.saves[-1]
 
     def at_least(
         self, case: str, ours: Contender, rivals: Sequence[Contender], goal: float
@@ -37,11 +42,17 @@ class Bench:
     def at_most(self, case: str, value: float, limit: float, unit: str) -> None:
         self.verdicts.append((case, f"{value:.1f}{unit}", f"<= {limit}{unit}", value <= limit))
 
-    def memory(self, case: str, ours: Contender, allowed: int) -> None:
-        self.at_most(f"Extra memory, {case}", (ours.peak_memory - allowed) / MIB, 96, " MiB")
+    def memory(self, case: str, ours: Contender, allowed: int, limit: int = 96) -> None:
+        self.at_most(f"Extra memory, {case}", (ours.peak_memory - allowed) / MIB, limit, " MiB")
 
     def llama(self, name: str = "llama", data_start: int = models.ORDINARY) -> Path:
         return models.write(self.folder / f"{name}.safetensors", models.llama(22), data_start)
+
+    def converted(self, name: str, flag: str) -> Path:
+        path = self.folder / f"llama-{name}.safetensors"
+        if not path.exists():
+            run([self.track.build / "tensorlift", "convert", self.llama(), path, flag, "--json"])
+        return path
 
     def small_tensors(self, count: int = 100_000) -> Path:
         path = self.folder / f"tensors-{count}.safetensors"
@@ -119,8 +130,74 @@ def scaling(bench: Bench) -> None:
         bench.at_most(f"Time for ten times the {what}", many.seconds / few.seconds, 13, "x")
 
 
+def durable(bench: Bench) -> None:
+    case, model, ours = "Durable save", bench.llama(), bench.save("durable")
+    peers = [bench.track.safetensors(model, "cold", f"{way}-fsync") for way in ("torch", "numpy")]
+    ceilings = bench.track.write_ceilings(model)
+    bench.track.race(case, [ours, *peers, *ceilings])
+    bench.at_least(case, ours, peers, 1)
+    bench.at_least(case, ours, ceilings, 0.9)
+    bench.memory("a durable save", ours, ours.size, 256)
+
+
+def quick(bench: Bench) -> None:
+    model, plain, stall = bench.llama(), bench.save("quick"), bench.save("async")
+    peers = [bench.track.safetensors(model, "cold", f"{way}-save") for way in ("torch", "numpy")]
+    bench.track.race("Saves that do not wait for the disk", [plain, stall, *peers])
+    bench.at_least("Save without fsync", plain, peers, 1)
+    bench.at_least("Stall of an async save", stall, peers, 2.5)
+    bench.memory("a save without fsync", plain, plain.size, 256)
+    bench.memory("an async save, beyond its snapshot", stall, 2 * stall.size, 256)
+
+
+def verified(bench: Bench) -> None:
+    case, model = "Cold, verified", bench.converted("checksums", "--checksum")
+    ours, plain = bench.load(model, "cold", "--verify"), bench.track.tensorlift(model, "cold")
+    bench.track.race(case, [ours, plain])
+    bench.at_least(case, ours, [plain], 0.9)
+
+
+def cast(bench: Bench) -> None:
+    case, model = "Cached, BF16 to F32", bench.converted("bf16", "--dtype=BF16")
+    ours = bench.load(model, "cached", "--dtype=F32")
+    peer = bench.track.safetensors(model, "cached", "torch-float")
+    bench.track.race(case, [ours, peer])
+    bench.at_least(case, ours, [peer], 2)
+    bench.memory("a cast", ours, 2 * ours.size)
+
+
+def commands(bench: Bench) -> None:
+    """These have a target for memory alone."""
+    track, model = bench.track, bench.converted("checksums", "--checksum")
+    entries = [
+        Contender(name, model, "cold", [track.build / "tensorlift", *words, "--json"], None)
+        for name, words in {
+            "convert": ["convert", model, track.out],
+            "convert to F32": ["convert", model, track.out, "--dtype=F32"],
+            "verify": ["verify", model],
+            "diff": ["diff", model, model],
+        }.items()
+    ]
+    track.race("The commands, cold", entries)
+    for entry in entries:
+        bench.memory(entry.name, entry, 0, 256)
+
+
 CASES: dict[str, Callable[[Bench], None]] = {
-    case.__name__: case for case in (cold, owned, header, small, ways, scaling)
+    case.__name__: case
+    for case in (
+        cold,
+        owned,
+        header,
+        small,
+        ways,
+        scaling,
+        durable,
+        quick,
+        verified,
+        cast,
+        commands,
+    )
 }
 
 
@@ -134,10 +211,11 @@ def main() -> int:
     if set(arguments.cases) - set(CASES) or arguments.rounds < 5:
         parser.error(f"the cases are {', '.join(CASES)}, and they take five rounds or more")
 
-    bench = Bench(Track(arguments.build, arguments.rounds), arguments.models)
+    bench = Bench(Track(arguments.build, arguments.models, arguments.rounds), arguments.models)
     for name in arguments.cases or CASES:
         CASES[name](bench)
-    bench.track.check_bytes(bench.loads)
+    bench.track.check_loads(bench.loads)
+    bench.track.check_saves(bench.saves)
     print()
     for case, value, goal, met in bench.verdicts:
         print(f"{case:68} {value:>10}  {goal:10} {'met' if met else 'MISSED'}")
