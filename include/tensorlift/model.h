@@ -8,13 +8,16 @@
 extern "C" {
 #endif
 
-/* A model never changes and holds no descriptor, lock or thread. Any number of threads may use it
- * at once, and so may a forked child. */
+/* A model never changes and holds no lock or thread, nor a descriptor unless it is asked to. Any
+ * number of threads may use it at once, and so may a forked child. */
 typedef struct tl_model tl_model;
 
 typedef struct tl_model_options {
     size_t struct_size;
     bool lenient; /* Accept NUL padding after a header, and bytes after a file's last tensor. */
+    /* Keep the files open, so that loads get the old bytes after one is replaced or removed. That
+     * stops where it would take the upper half of the descriptors that the process may have. */
+    bool hold_files;
 } tl_model_options;
 
 typedef struct tl_shard_info {
@@ -22,6 +25,7 @@ typedef struct tl_shard_info {
     const char *name; /* As the index spells it, or else the file's own name. */
     uint64_t size;    /* Of the file, in bytes. */
     const tl_header *header;
+    bool on_network; /* Whether it is on a network or FUSE mount. */
 } tl_shard_info;
 
 /* Reads and checks every header, and no tensor. `path` is a file, an index or a folder. */

@@ -52,6 +52,10 @@ typedef struct tl_save_options {
 tl_status tl_write(tl_sink *sink, const tl_input *tensors, size_t count,
                    const tl_save_options *options, uint64_t *offset, tl_error *error);
 
+/* Finds how many bytes tl_write() would send. */
+tl_status tl_write_size(const tl_input *tensors, size_t count, const tl_save_options *options,
+                        uint64_t *size, tl_error *error);
+
 /* Replaces the checkpoint at `path` atomically: after a failure or a crash, a reader finds the
  * whole old one or the whole new one. The tensors may be views of the old one. */
 tl_status tl_save(const char *path, const tl_input *tensors, size_t count,

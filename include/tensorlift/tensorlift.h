@@ -21,6 +21,7 @@
 #include <tensorlift/load.h>
 #include <tensorlift/model.h>
 #include <tensorlift/progress.h>
+#include <tensorlift/reader.h>
 #include <tensorlift/save.h>
 #include <tensorlift/sink.h>
 #include <tensorlift/tensor.h>

@@ -210,7 +210,7 @@ const tl_difference *tl_differences_get(const tl_differences *differences, size_
 void tl_differences_free(tl_differences *differences) {
     if (!differences)
         return;
-    tl_model_close(differences->models[0]);
-    tl_model_close(differences->models[1]);
+    tl_model_release(differences->models[0]);
+    tl_model_release(differences->models[1]);
     free(differences);
 }

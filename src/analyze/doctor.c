@@ -162,7 +162,10 @@ static void examine_cache(const doctor *doctor, tl_source *source) {
 static tl_status examine_file(const doctor *doctor, const char *path, const tl_mount *mount,
                               tl_error *error) {
     tl_source source;
-    tl_status status = tl_source_open(&source, path, NULL, mount, TL_CACHE_BYPASS, true, error);
+    tl_file file;
+    tl_status status = tl_file_open(&file, path, 0, NULL, error);
+    if (status == TL_OK)
+        status = tl_source_open(&source, &file, mount, TL_CACHE_BYPASS, true, error);
     if (status != TL_OK)
         return status;
     tl_buffer *memory = NULL;

@@ -95,7 +95,7 @@ tl_status tl_file_open(tl_file *file, const char *path, int flags, const tl_iden
 }
 
 void tl_file_close(tl_file *file) {
-    if (file->descriptor >= 0)
+    if (file->descriptor >= 0 && !file->is_borrowed)
         tl_sys_close(file->descriptor);
     file->descriptor = -1;
 }

@@ -23,6 +23,7 @@ typedef struct tl_file {
     int descriptor;   /* Negative when closed. */
     tl_identity identity;
     uint32_t owner;
+    bool is_borrowed; /* So closing it leaves the descriptor open. */
     /* What a direct read must be aligned to, in the file and in memory. */
     size_t block;
     size_t memory_alignment;

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/sysinfo.h>
 
+#include <tensorlift/doctor.h>
+
 #include "base/arithmetic.h"
 #include "base/file.h"
 #include "base/system.h"
@@ -95,4 +97,13 @@ uint64_t tl_usable_memory(void) {
     uint64_t memory = (uint64_t)machine.totalram * machine.mem_unit;
     uint64_t swap = (uint64_t)machine.totalswap * machine.mem_unit;
     return tl_min(memory, cgroup_limit("memory", read_memory_limit)) + swap;
+}
+
+uint64_t tl_available_memory(void) {
+    static const char label[] = "MemAvailable:";
+    char text[512];
+    const char *line =
+        tl_read_setting("/proc/meminfo", text, sizeof text) ? strstr(text, label) : NULL;
+    uint64_t available = line ? strtoull(line + strlen(label), NULL, 10) * TL_KIB : 0;
+    return tl_min(available, cgroup_limit("memory", read_memory_limit));
 }

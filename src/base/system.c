@@ -176,6 +176,11 @@ int tl_sys_affinity(void) {
     return sched_getaffinity(0, sizeof sets, sets) < 0 ? -errno : CPU_COUNT_S(sizeof sets, sets);
 }
 
+uint64_t tl_sys_most_files(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 0 : limit.rlim_cur;
+}
+
 uint64_t tl_sys_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

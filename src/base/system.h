@@ -72,6 +72,9 @@ int tl_sys_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
 /* Returns the number of CPUs in the calling thread's affinity mask. */
 int tl_sys_affinity(void);
 
+/* The limit on the numbers of descriptors. */
+uint64_t tl_sys_most_files(void);
+
 /* Nanoseconds on the monotonic clock. */
 uint64_t tl_sys_now(void);
 

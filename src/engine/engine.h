@@ -15,6 +15,7 @@ typedef struct tl_read {
     size_t needed; /* A direct read's vectors may reach further, even past the end of the file. */
     size_t block;  /* What it must stay aligned to: 1 unless it is direct. */
     bool is_view;  /* The one vector is a mapping of the range, to be populated. */
+    bool is_small; /* The whole load is, so the kernel should fetch no more than the range. */
     /* Kept by the engine. */
     size_t done;
     int error; /* An errno; ENODATA if the file ended early. */

@@ -20,6 +20,9 @@ static bool submit(tl_queue *queue, tl_read *read) {
     unsigned char *start = read->vectors[0].iov_base;
     unsigned char *end = start + read->needed;
     unsigned char *first = tl_address_down(start, tl_sys_page_size());
+    /* A fault that finds its page on the way starts no readahead of its own. */
+    if (read->is_small)
+        tl_sys_fadvise(read->descriptor, read->offset, read->needed, POSIX_FADV_WILLNEED);
     int result = tl_sys_madvise(first, (size_t)(end - first), MADV_POPULATE_READ);
     if (result == -EINVAL)
         touch_pages(start, end);

@@ -13,22 +13,24 @@ static tl_status open_direct(tl_source *source, tl_error *error) {
                      &cause) == TL_OK)
         return TL_OK;
     source->refuses_direct = true;
-    return tl_is_direct_refusal(cause.system_code) ? TL_OK : tl_fail_as(error, &cause);
+    /* A file that is held can still be read when its path leads elsewhere. */
+    bool is_gone = source->file.is_borrowed && cause.status == TL_ERROR_CHANGED;
+    return is_gone || tl_is_direct_refusal(cause.system_code) ? TL_OK : tl_fail_as(error, &cause);
 }
 
-tl_status tl_source_open(tl_source *source, const char *path, const tl_identity *identity,
-                         const tl_mount *mount, tl_cache cache, bool is_sparse, tl_error *error) {
-    *source = (tl_source){.direct.descriptor = -1, .mount = mount, .cache = cache};
+tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount *mount,
+                         tl_cache cache, bool is_sparse, tl_error *error) {
+    *source = (tl_source){.file = *file, .direct.descriptor = -1, .mount = mount, .cache = cache};
     tl_prober_init(&source->prober, mount);
-    tl_status status = tl_file_open(&source->file, path, 0, identity, error);
-    if (status != TL_OK || (mount->kind == TL_MOUNT_MEMORY && cache != TL_CACHE_BYPASS))
-        return status;
-    if (cache != TL_CACHE_KEEP)
-        status = open_direct(source, error);
+    if (mount->kind == TL_MOUNT_MEMORY && cache != TL_CACHE_BYPASS)
+        return TL_OK;
+    tl_status status = cache != TL_CACHE_KEEP ? open_direct(source, error) : TL_OK;
     if (status != TL_OK)
         tl_source_close(source);
     else if (is_sparse || source->direct.descriptor >= 0)
         tl_sys_fadvise(source->file.descriptor, 0, 0, POSIX_FADV_RANDOM);
+    else if (file->is_borrowed)
+        tl_sys_fadvise(source->file.descriptor, 0, 0, POSIX_FADV_NORMAL);
     return status;
 }
 

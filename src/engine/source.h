@@ -22,9 +22,10 @@ typedef enum tl_route {
     TL_ROUTE_REFUSED, /* It would be direct, if the mount allowed that. */
 } tl_route;
 
-/* `is_sparse` says that the load leaves parts of the file out, which readahead would fetch. */
-tl_status tl_source_open(tl_source *source, const char *path, const tl_identity *identity,
-                         const tl_mount *mount, tl_cache cache, bool is_sparse, tl_error *error);
+/* `is_sparse` says that the load leaves parts of the file out, which readahead would fetch. It
+ * takes the open file over, after a failure too. */
+tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount *mount,
+                         tl_cache cache, bool is_sparse, tl_error *error);
 void tl_source_close(tl_source *source);
 
 /* Whether this errno, from opening or reading directly, means that the mount does not do that. */

@@ -73,7 +73,7 @@ tl_status tl_load(const tl_model *model, const tl_load_options *given, tl_tensor
     if (!set)
         return tl_fail_memory(error);
     tl_pipeline *pipeline = NULL;
-    status = tl_pipeline_open(model, &options, false, &pipeline, error);
+    status = tl_pipeline_open(model, &options, (tl_manner){0}, &pipeline, error);
     if (status == TL_OK) {
         status = run(pipeline, error);
         tl_pipeline_account(pipeline, &set->account);

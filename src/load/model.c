@@ -106,14 +106,31 @@ tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const ch
 }
 
 tl_model *tl_model_retain(const tl_model *model) {
-    /* The count is the one part of a model that changes. */
+    /* The counts are the one part of a model that changes. */
     tl_model *shared = (tl_model *)model;
     shared->references++;
     return shared;
 }
 
+tl_model *tl_model_use(const tl_model *model) {
+    tl_model *shared = tl_model_retain(model);
+    shared->users++;
+    return shared;
+}
+
 void tl_model_close(tl_model *model) {
-    if (!model || --model->references > 0)
+    if (!model)
+        return;
+    bool is_last = --model->users == 0;
+    for (size_t i = 0; is_last && i < model->shard_count; i++) {
+        if (model->shards[i].held.path)
+            tl_file_close(&model->shards[i].held);
+    }
+    tl_model_release(model);
+}
+
+void tl_model_release(tl_model *model) {
+    if (--model->references > 0)
         return;
     for (size_t i = 0; i < model->shard_count; i++)
         tl_shard_free(&model->shards[i]);

@@ -10,6 +10,7 @@
 
 struct tl_model {
     atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
+    atomic_size_t users;      /* Those that may still read, and so keep held files open. */
     char *path;
     tl_shard *shards;
     size_t shard_count;
@@ -22,7 +23,12 @@ struct tl_model {
     size_t metadata_count;
 };
 
+/* For a reference that only looks at the headers. */
 tl_model *tl_model_retain(const tl_model *model);
+void tl_model_release(tl_model *model);
+
+/* For one that reads tensors too. tl_model_close() ends it. */
+tl_model *tl_model_use(const tl_model *model);
 
 /* Lists the tensors that the index names. Errors blame `index_path`. */
 tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,

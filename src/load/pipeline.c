@@ -40,10 +40,10 @@ static uint64_t next_report(const tl_pipeline *pipeline, uint64_t done) {
     return pipeline->progress ? done + pipeline->plan->bytes / 100 + 1 : UINT64_MAX;
 }
 
-tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options, bool is_stream,
+tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options, tl_manner manner,
                            tl_pipeline **result, tl_error *error) {
     tl_plan *plan = NULL;
-    tl_status status = tl_plan_create(model, options, is_stream, &plan, error);
+    tl_status status = tl_plan_create(model, options, manner, &plan, error);
     if (status != TL_OK)
         return status;
     tl_pipeline *pipeline = tl_allocate(1, sizeof *pipeline);
@@ -54,7 +54,7 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
     size_t request_size = tl_request_size(options);
     *pipeline = (tl_pipeline){
         .plan = plan,
-        .placer = tl_placer_for(plan, is_stream ? 64 * TL_MIB : TL_GIB),
+        .placer = tl_placer_for(plan, manner.is_stream ? 64 * TL_MIB : TL_GIB),
         .progress = options->progress,
         .progress_context = options->progress_context,
         .findings = {.on_damage = options->on_damage, .context = options->damage_context},
@@ -63,6 +63,7 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
         .news = PTHREAD_COND_INITIALIZER,
         .cursor = {.sequence = plan->sequence, .request_size = request_size},
     };
+    tl_model_use(model);
     pipeline->report_due = next_report(pipeline, 0);
     tl_staging_init(&pipeline->staging, request_size);
     tl_seats_init(&pipeline->seats, tl_cache_policy(options), tl_plan_is_sparse(plan));
@@ -187,6 +188,7 @@ tl_plan *tl_pipeline_close(tl_pipeline *pipeline) {
     tl_plan *plan = pipeline->plan;
     stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
     tl_seats_free(&pipeline->seats);
+    tl_model_close(plan->model);
     tl_staging_free(&pipeline->staging);
     pthread_cond_destroy(&pipeline->news);
     pthread_cond_destroy(&pipeline->work_changed);

@@ -61,8 +61,7 @@ typedef struct tl_account {
 
 /* For the calling thread. */
 
-/* A stream reads in the caller's order, and keeps its buffers small. */
-tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options, bool is_stream,
+tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options, tl_manner manner,
                            tl_pipeline **pipeline, tl_error *error);
 
 /* These take a count from the start of the sequence. After a failure, no read is in flight. */

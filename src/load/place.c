@@ -65,15 +65,14 @@ static group gather(const tl_placer *placer, size_t from) {
     return group;
 }
 
-static tl_status map_group(const tl_plan *plan, const group *group, tl_buffer **buffer,
-                           tl_error *error) {
-    const tl_shard *shard = &plan->model->shards[(*group->first)->info->shard];
-    tl_file file;
-    tl_status status = tl_file_open(&file, shard->path, 0, &shard->identity, error);
-    if (status == TL_OK)
-        status = tl_buffer_map(&file, group->origin, group->size, tl_plan_is_sparse(plan), buffer,
-                               error);
-    tl_file_close(&file);
+static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer **buffer,
+                             tl_error *error) {
+    if (group->home == TL_HOME_VIEW)
+        return tl_shard_map(&plan->model->shards[(*group->first)->info->shard], group->origin,
+                            group->size, tl_plan_is_sparse(plan), buffer, error);
+    tl_status status = tl_buffer_create(group->size, tl_max(plan->alignment, 64), buffer, error);
+    if (status != TL_OK)
+        tl_error_blame(error, plan->model->path);
     return status;
 }
 
@@ -96,13 +95,9 @@ static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
 static tl_status place_group(tl_placer *placer, size_t from, tl_error *error) {
     group group = gather(placer, from);
     tl_buffer *buffer = NULL;
-    tl_status status = group.home == TL_HOME_VIEW ? map_group(placer->plan, &group, &buffer, error)
-                                                  : tl_buffer_allocate(group.size, &buffer, error);
-    if (status != TL_OK) {
-        if (group.home == TL_HOME_OWNED)
-            tl_error_blame(error, placer->plan->model->path);
+    tl_status status = make_buffer(placer->plan, &group, &buffer, error);
+    if (status != TL_OK)
         return status;
-    }
     if (tl_buffer_divide(buffer, group.members))
         move_in(placer, &group, buffer);
     else
@@ -112,11 +107,17 @@ static tl_status place_group(tl_placer *placer, size_t from, tl_error *error) {
 }
 
 tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
+    tl_buffer *const *mappings = placer->plan->manner.mappings;
     tl_status status = TL_OK;
     for (size_t i = from; i < to && status == TL_OK; i++) {
-        const tl_tensor *tensor = placer->plan->sequence[i];
-        if (lacks(tensor, tensor->home))
+        tl_tensor *tensor = placer->plan->sequence[i];
+        if (mappings && lacks(tensor, TL_HOME_VIEW)) {
+            tl_buffer *mapping = mappings[tensor->info->shard];
+            tensor->data = mapping->data + tensor->begin;
+            tensor->lease = tl_lease_take(mapping, tensor->begin, tensor->info->size);
+        } else if (lacks(tensor, tensor->home)) {
             status = place_group(placer, i, error);
+        }
     }
     return status;
 }

@@ -57,7 +57,9 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
 
 static void choose_home(tl_tensor *tensor, tl_engine engine) {
     tensor->home = TL_HOME_VIEW;
-    if (engine != TL_ENGINE_MAP || tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
+    if (engine != TL_ENGINE_MAP ||
+        (tensor->plan->manner.is_alone && tensor->info->size < TL_HEAP_BUFFER) ||
+        tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
         tensor->end - tensor->begin != tensor->info->size ||
         tensor->begin % tl_tensor_alignment(tensor) != 0) {
         tensor->home = TL_HOME_OWNED;
@@ -193,25 +195,28 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *e
     return status;
 }
 
-tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, bool in_order,
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_manner manner,
                          tl_plan **result, tl_error *error) {
     tl_plan *plan = tl_allocate(1, sizeof *plan);
     if (!plan)
         return tl_fail_memory(error);
-    *plan = (tl_plan){
-        .references = 1, .model = tl_model_retain(model), .alignment = options->alignment};
+    *plan = (tl_plan){.references = 1,
+                      .model = tl_model_retain(model),
+                      .manner = manner,
+                      .alignment = options->alignment};
     tl_status status = fill(plan, options, error);
     if (status != TL_OK) {
         tl_error_blame(error, model->path);
         tl_plan_release(plan);
         return status;
     }
-    if (options->requests && !in_order)
+    if (options->requests && !manner.is_stream)
         qsort(plan->sequence, plan->count, sizeof(tl_tensor *), compare_places);
     *result = plan;
     return TL_OK;
 }
 
 bool tl_plan_is_sparse(const tl_plan *plan) {
-    return plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
+    return !plan->manner.is_ahead &&
+           plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
 }

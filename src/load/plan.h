@@ -41,20 +41,28 @@ struct tl_tensor {
     bool is_taken;
 };
 
+/* What the library knows about a load, beyond the caller's options. */
+typedef struct tl_manner {
+    bool is_stream; /* It reads in the caller's order, not that of the files. */
+    bool is_ahead;  /* What it leaves out will be wanted next. */
+    bool is_alone;  /* It is one of many single requests, so a small view is not worth mapping. */
+    tl_buffer *const *mappings; /* Of each whole shard, for the views to lie in; or NULL. */
+} tl_manner;
+
 struct tl_plan {
     atomic_size_t references; /* The load's own, and one for each tensor that was taken. */
     tl_model *model;
     tl_tensor *tensors;   /* In the caller's order. */
     tl_tensor **sequence; /* In the order of reading. */
     size_t count;
+    tl_manner manner;
     size_t alignment; /* As the caller gave it. */
     uint64_t bytes;
     uint64_t owned_bytes;
     uint64_t stored_bytes; /* What `bytes` are before any cast. */
 };
 
-/* `in_order` keeps the caller's order for reading too; otherwise it is that of the files. */
-tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, bool in_order,
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_manner manner,
                          tl_plan **plan, tl_error *error);
 
 /* Whether the plan leaves so much of the model out that readahead would mostly be wasted. */

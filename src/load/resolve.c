@@ -17,7 +17,7 @@ enum {
 
 typedef struct resolver {
     tl_model *model;
-    bool lenient;
+    const tl_model_options *options;
     const char *index_path; /* Of the index that named the shards, if one did. */
 } resolver;
 
@@ -47,7 +47,7 @@ static tl_status read_shard(void *context, size_t number, tl_error *error) {
                         tl_show_string(resolver->index_path).text);
     if (status != TL_OK)
         return status;
-    status = tl_shard_read(shard, (uint32_t)number, &opening, resolver->lenient, error);
+    status = tl_shard_read(shard, (uint32_t)number, &opening, resolver->options, error);
     tl_file_close(&opening.file);
     return status;
 }
@@ -78,10 +78,10 @@ static tl_status open_index(resolver *resolver, const char *folder, const tl_ope
 }
 
 static tl_status open_lone_shard(resolver *resolver, const char *folder, const char *name,
-                                 const tl_opening *opening, tl_error *error) {
+                                 tl_opening *opening, tl_error *error) {
     tl_status status = name_shards(resolver->model, folder, &name, 1, error);
     if (status == TL_OK)
-        status = tl_shard_read(resolver->model->shards, 0, opening, resolver->lenient, error);
+        status = tl_shard_read(resolver->model->shards, 0, opening, resolver->options, error);
     return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
 }
 
@@ -171,10 +171,10 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
     tl_model *model = tl_allocate(1, sizeof *model);
     if (!model)
         return tl_fail_memory(error);
-    *model = (tl_model){.references = 1};
+    *model = (tl_model){.references = 1, .users = 1};
     status = make_absolute(path, &model->path, error);
     if (status == TL_OK)
-        status = open_path(&(resolver){.model = model, .lenient = options.lenient}, error);
+        status = open_path(&(resolver){.model = model, .options = &options}, error);
     if (status == TL_OK)
         *result = model;
     else

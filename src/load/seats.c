@@ -39,8 +39,11 @@ tl_status tl_seat_open(const tl_seats *seats, tl_seat *seat, tl_error *error) {
     pthread_mutex_lock(&seat->lock);
     if (seat->opened != shard) {
         vacate(seat);
-        status = tl_source_open(&seat->source, shard->path, &shard->identity, shard->mount,
-                                seats->cache, seats->is_sparse, error);
+        tl_file file;
+        status = tl_shard_open(shard, &file, error);
+        if (status == TL_OK)
+            status = tl_source_open(&seat->source, &file, shard->mount, seats->cache,
+                                    seats->is_sparse, error);
         seat->opened = status == TL_OK ? shard : NULL;
     }
     pthread_mutex_unlock(&seat->lock);

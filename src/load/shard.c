@@ -74,18 +74,42 @@ static tl_status read_header(tl_shard *shard, const tl_opening *opening, bool le
     return status;
 }
 
-tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_opening *opening, bool lenient,
-                        tl_error *error) {
-    tl_status status = read_header(shard, opening, lenient, error);
+tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
+                        const tl_model_options *options, tl_error *error) {
+    tl_status status = read_header(shard, opening, options->lenient, error);
     if (status != TL_OK)
         return status;
     shard->identity = opening->file.identity;
     shard->mount = tl_mount_of(opening->file.descriptor);
     shard->info.size = shard->identity.size;
     shard->info.header = shard->header;
+    shard->info.on_network = shard->mount->kind == TL_MOUNT_NETWORK;
+    if (options->hold_files && (uint64_t)opening->file.descriptor < tl_sys_most_files() / 2) {
+        shard->held = opening->file;
+        shard->held.path = shard->path;
+        opening->file.is_borrowed = true;
+    }
     for (size_t i = 0; number > 0 && i < shard->header->tensor_count; i++)
         shard->header->tensors[i].shard = number;
     return TL_OK;
+}
+
+tl_status tl_shard_open(const tl_shard *shard, tl_file *file, tl_error *error) {
+    if (!shard->held.path)
+        return tl_file_open(file, shard->path, 0, &shard->identity, error);
+    *file = shard->held;
+    file->is_borrowed = true;
+    return TL_OK;
+}
+
+tl_status tl_shard_map(const tl_shard *shard, uint64_t offset, size_t size, bool is_sparse,
+                       tl_buffer **buffer, tl_error *error) {
+    tl_file file;
+    tl_status status = tl_shard_open(shard, &file, error);
+    if (status == TL_OK)
+        status = tl_buffer_map(&file, offset, size, is_sparse, buffer, error);
+    tl_file_close(&file);
+    return status;
 }
 
 void tl_shard_free(tl_shard *shard) {

@@ -8,6 +8,7 @@
 #include "engine/mount.h"
 #include "format/checksum.h"
 #include "format/index.h"
+#include "memory/buffer.h"
 
 typedef struct tl_shard {
     tl_shard_info info;
@@ -15,6 +16,7 @@ typedef struct tl_shard {
     tl_header *header;
     tl_identity identity;
     const tl_mount *mount;
+    tl_file held;                      /* Its path is NULL unless the model keeps it open. */
     _Atomic(tl_checksums *) checksums; /* Parsed by the first load that verifies. */
 } tl_shard;
 
@@ -37,9 +39,17 @@ tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t 
 tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char **text,
                                 tl_error *error);
 
-/* Reads the header of a shard whose path is set, and marks its tensors with `number`. */
-tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_opening *opening, bool lenient,
-                        tl_error *error);
+/* Reads the header of a shard whose path is set, and marks its tensors with `number`. It may
+ * take the opening's descriptor over. */
+tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
+                        const tl_model_options *options, tl_error *error);
 void tl_shard_free(tl_shard *shard);
+
+/* Opens the very file whose header was read, or lends the one that is held. */
+tl_status tl_shard_open(const tl_shard *shard, tl_file *file, tl_error *error);
+
+/* As tl_buffer_map(). */
+tl_status tl_shard_map(const tl_shard *shard, uint64_t offset, size_t size, bool is_sparse,
+                       tl_buffer **buffer, tl_error *error);
 
 #endif

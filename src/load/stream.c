@@ -1,4 +1,6 @@
 /* Loading under a budget: tensors are admitted as the caller takes earlier ones away. */
+#include "load/stream.h"
+
 #include <unistd.h>
 
 #include "base/error.h"
@@ -37,6 +39,23 @@ static tl_status admit(tl_stream *stream, tl_error *error) {
                                      : TL_OK;
 }
 
+tl_status tl_stream_start(const tl_model *model, const tl_load_options *options, tl_manner manner,
+                          tl_stream **result, tl_error *error) {
+    tl_stream *stream = tl_allocate_zeroed(1, sizeof *stream);
+    if (!stream)
+        return tl_fail_memory(error);
+    stream->process = getpid();
+    stream->budget = options->budget ? options->budget : DEFAULT_BUDGET;
+    tl_status status = tl_pipeline_open(model, options, manner, &stream->pipeline, error);
+    if (status == TL_OK)
+        status = admit(stream, error);
+    if (status == TL_OK)
+        *result = stream;
+    else
+        tl_stream_close(stream);
+    return status;
+}
+
 tl_status tl_stream_open(const tl_model *model, const tl_load_options *given, tl_stream **result,
                          tl_error *error) {
     if (result)
@@ -47,19 +66,7 @@ tl_status tl_stream_open(const tl_model *model, const tl_load_options *given, tl
     tl_status status = tl_load_options_read(&options, given, error);
     if (status != TL_OK)
         return status;
-    tl_stream *stream = tl_allocate_zeroed(1, sizeof *stream);
-    if (!stream)
-        return tl_fail_memory(error);
-    stream->process = getpid();
-    stream->budget = options.budget ? options.budget : DEFAULT_BUDGET;
-    status = tl_pipeline_open(model, &options, true, &stream->pipeline, error);
-    if (status == TL_OK)
-        status = admit(stream, error);
-    if (status == TL_OK)
-        *result = stream;
-    else
-        tl_stream_close(stream);
-    return status;
+    return tl_stream_start(model, &options, (tl_manner){.is_stream = true}, result, error);
 }
 
 static tl_status advance(tl_stream *stream, tl_tensor **tensor, tl_error *error) {

@@ -22,7 +22,7 @@ tl_tensor *tl_plan_take(tl_tensor *tensor) {
 static void drop_reference(tl_plan *plan) {
     if (--plan->references > 0)
         return;
-    tl_model_close(plan->model);
+    tl_model_release(plan->model);
     free(plan->sequence);
     free(plan->tensors);
     free(plan);

@@ -115,6 +115,7 @@ static tl_status scatter(worker *worker, job *job, bool *scattered) {
         landing.staging = job->staging->data;
         *scattered = tl_scatter(&job->chunk, &landing, &job->read);
     }
+    job->read.is_small = worker->strategy->threads == 0;
     job->read.descriptor = is_direct ? source->direct.descriptor : source->file.descriptor;
     return TL_OK;
 }

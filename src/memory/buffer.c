@@ -50,6 +50,18 @@ tl_status tl_buffer_allocate(size_t size, tl_buffer **buffer, tl_error *error) {
     return describe(data, size, true, buffer, error);
 }
 
+tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **result, tl_error *error) {
+    if (size >= TL_HEAP_BUFFER)
+        return tl_buffer_allocate(size, result, error);
+    tl_buffer *buffer = tl_allocate(sizeof *buffer + alignment + size, 1);
+    if (!buffer)
+        return tl_fail_memory(error);
+    *buffer =
+        (tl_buffer){.references = 1, .data = tl_address_up(buffer + 1, alignment), .size = size};
+    *result = buffer;
+    return TL_OK;
+}
+
 tl_status tl_buffer_wrap(void *data, size_t size, tl_buffer **buffer, tl_error *error) {
     if (buffer)
         *buffer = NULL;

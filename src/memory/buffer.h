@@ -15,11 +15,19 @@ struct tl_buffer {
     unsigned char *data;
     size_t size;
     bool is_ours; /* Mapped by us, and unmapped with the last reference. */
+    /* A mapping whose leases come and go in any order. They give back only their inner pages. */
+    bool is_common;
     /* For each page on which a lease begins or ends, how many living leases do. */
     atomic_uint *edges;
     uint32_t edge_count;
     size_t last_edge_page;
 };
+
+/* Below this size, memory from the heap is much quicker to have than a mapping. */
+#define TL_HEAP_BUFFER (64 * (size_t)1024)
+
+/* As tl_buffer_allocate(), but a small one is neither zeroed nor more aligned than is asked. */
+tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **buffer, tl_error *error);
 
 /* Maps part of a file, copy-on-write, without reading it. `offset` is a multiple of the page size.
  * `is_sparse` says that only parts of it will be populated, so that readahead would be wasted. */

@@ -5,8 +5,11 @@
 #include "base/system.h"
 #include "memory/buffer.h"
 
+/* Giving back part of a file's huge page unmaps all of it, which its neighbours then pay for. */
+#define WORTH_RETURNING (256 * TL_KIB)
+
 bool tl_buffer_divide(tl_buffer *buffer, size_t count) {
-    if (count < 2)
+    if (count < 2 || !buffer->is_ours)
         return true;
     buffer->edges = count <= UINT32_MAX / 2 ? tl_allocate(count * 2, sizeof *buffer->edges) : NULL;
     return buffer->edges != NULL;
@@ -36,8 +39,11 @@ tl_lease tl_lease_take(tl_buffer *buffer, size_t offset, size_t size) {
 
 void tl_lease_end(tl_lease lease, unsigned char *data, size_t size) {
     tl_buffer *buffer = lease.buffer;
-    if (buffer && buffer->edges && buffer->references > 1) {
-        size_t page = tl_sys_page_size();
+    size_t page = tl_sys_page_size();
+    if (buffer && buffer->is_common && size >= WORTH_RETURNING) {
+        unsigned char *begin = tl_address_up(data, page);
+        tl_sys_madvise(begin, (size_t)(tl_address_down(data + size, page) - begin), MADV_DONTNEED);
+    } else if (buffer && buffer->edges && buffer->references > 1) {
         bool keep_first = --buffer->edges[lease.first_edge] > 0;
         bool keep_last = --buffer->edges[lease.last_edge] > 0;
         unsigned char *begin = tl_address_down(data, page);

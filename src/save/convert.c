@@ -126,7 +126,8 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
     tl_load_options choice = {.only = converter->options.only,
                               .only_count = converter->options.only_count};
     tl_plan *plan = NULL;
-    tl_status status = tl_plan_create(converter->model, &choice, true, &plan, error);
+    tl_status status =
+        tl_plan_create(converter->model, &choice, (tl_manner){.is_stream = true}, &plan, error);
     if (status != TL_OK)
         return status;
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {

@@ -62,8 +62,6 @@ tl_status tl_write_part(tl_writer *writer, tl_sink *sink, const tl_part *part, c
 
 static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint64_t *offset,
                                 tl_error *error) {
-    if (manifest->options.max_shard_size > 0)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a sink takes one file; tl_save writes shards");
     tl_writer writer;
     tl_writer_init(&writer, manifest);
     uint64_t start = sink->used;
@@ -80,12 +78,32 @@ static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint
     return status;
 }
 
+/* Free the manifest after a failure too. */
+static tl_status plan_one_file(tl_manifest *manifest, const tl_input *tensors, size_t count,
+                               const tl_save_options *options, tl_error *error) {
+    tl_status status = tl_manifest_create(manifest, tensors, count, options, error);
+    if (status == TL_OK && manifest->options.max_shard_size > 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a sink takes one file; tl_save writes shards");
+    return status;
+}
+
+tl_status tl_write_size(const tl_input *tensors, size_t count, const tl_save_options *options,
+                        uint64_t *size, tl_error *error) {
+    if (!size)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_write_size needs an output");
+    tl_manifest manifest;
+    tl_status status = plan_one_file(&manifest, tensors, count, options, error);
+    *size = status == TL_OK ? manifest.parts->header_size + manifest.parts->data_size : 0;
+    tl_manifest_free(&manifest);
+    return status;
+}
+
 tl_status tl_write(tl_sink *sink, const tl_input *tensors, size_t count,
                    const tl_save_options *options, uint64_t *offset, tl_error *error) {
     if (!sink)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_write needs a sink");
     tl_manifest manifest;
-    tl_status status = tl_manifest_create(&manifest, tensors, count, options, error);
+    tl_status status = plan_one_file(&manifest, tensors, count, options, error);
     if (status == TL_OK)
         status = write_manifest(&manifest, sink, offset, error);
     tl_manifest_free(&manifest);

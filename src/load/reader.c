@@ -1,0 +1,290 @@
+/* Reading ahead is a stream, the window, over the tensors that the trail predicts. Those that it
+ * delivers before they are asked for are parked. Every other request is a stream of one. */
+#include <tensorlift/reader.h>
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "load/strategy.h"
+#include "load/stream.h"
+#include "load/trail.h"
+
+#define DEFAULT_BUDGET (256 * TL_MIB)
+
+/* What a tensor counts as at least, so that credit and budget also bound the number of them. */
+#define LEAST_WEIGHT (4 * TL_KIB)
+
+enum {
+    SHORTEST_TRAIL = 3,
+    CREDIT_FACTOR = 4,
+    MOST_PASSED = 64, /* A window ends where this many tensors in a row are dealt with already. */
+};
+
+/* Views lie in one mapping of each file. So only a tensor that is FRESH may be read from there:
+ * two holders would see each other's writes, and lose them when the other lets go. */
+typedef enum state {
+    FRESH,
+    PLANNED,
+    PARKED,
+    SERVED,
+} state;
+
+typedef struct entry {
+    state state;
+    uint64_t distance; /* If it is planned: the weight of the window's tensors before it. */
+    tl_tensor *tensor; /* If it is parked. */
+} entry;
+
+typedef struct window {
+    tl_stream *stream;
+    size_t *positions;
+    size_t count;
+    size_t capacity;
+    size_t next;
+} window;
+
+struct tl_reader {
+    tl_model *model;
+    tl_load_options options;
+    tl_buffer **mappings; /* For the map engine. */
+    pid_t process;        /* A forked child has neither the lock's holder nor the threads. */
+    pthread_mutex_t lock; /* Guards all below. */
+    tl_trail trail;
+    uint64_t credit; /* What may still be read on speculation. */
+    window window;
+    uint64_t parked_weight;
+    entry entries[];
+};
+
+static uint64_t weight_of(const tl_reader *reader, size_t position) {
+    return tl_max(reader->model->tensors[position]->size, LEAST_WEIGHT);
+}
+
+static void close_window(tl_reader *reader) {
+    window *window = &reader->window;
+    tl_stream_close(window->stream);
+    while (window->next < window->count)
+        reader->entries[window->positions[window->next++]].state = FRESH;
+    window->stream = NULL;
+    window->count = window->next = 0;
+}
+
+static void drop_parked(tl_reader *reader) {
+    for (size_t i = 0; reader->parked_weight > 0; i++) {
+        if (reader->entries[i].state != PARKED)
+            continue;
+        tl_tensor_free(reader->entries[i].tensor);
+        reader->entries[i].state = FRESH;
+        reader->parked_weight -= weight_of(reader, i);
+    }
+}
+
+static bool add_to_window(tl_reader *reader, size_t position, uint64_t distance) {
+    window *window = &reader->window;
+    if (window->count == window->capacity) {
+        size_t *grown = tl_grow(window->positions, &window->capacity, sizeof *grown);
+        if (!grown)
+            return false;
+        window->positions = grown;
+    }
+    window->positions[window->count++] = position;
+    reader->entries[position] = (entry){PLANNED, distance, NULL};
+    return true;
+}
+
+/* It starts with the tensor that is being asked for, which costs no credit. */
+static void plan_window(tl_reader *reader) {
+    uint64_t distance = 0;
+    for (size_t steps = 0, passed = 0; passed < MOST_PASSED; steps++) {
+        size_t position = tl_trail_ahead(&reader->trail, steps);
+        if (position == TL_NO_POSITION)
+            return;
+        passed = reader->entries[position].state == FRESH ? 0 : passed + 1;
+        if (passed > 0)
+            continue;
+        uint64_t cost = steps > 0 ? weight_of(reader, position) : 0;
+        if (cost > reader->credit || !add_to_window(reader, position, distance))
+            return;
+        reader->credit -= cost;
+        distance += weight_of(reader, position);
+    }
+}
+
+/* If it cannot be opened, the request is served alone, and meets its own errors. */
+static tl_status open_window(tl_reader *reader, tl_error *error) {
+    window *window = &reader->window;
+    close_window(reader);
+    plan_window(reader);
+    tl_request *requests = window->count > 1 ? tl_allocate(window->count, sizeof *requests) : NULL;
+    for (size_t i = 0; requests && i < window->count; i++)
+        requests[i] = (tl_request){.struct_size = sizeof *requests,
+                                   .name = reader->model->tensors[window->positions[i]]->name};
+    tl_load_options options = reader->options;
+    options.requests = requests;
+    options.request_count = window->count;
+    tl_manner manner = {.is_stream = true, .is_ahead = true, .mappings = reader->mappings};
+    tl_status status =
+        requests ? tl_stream_start(reader->model, &options, manner, &window->stream, error) : TL_OK;
+    free(requests);
+    if (!window->stream)
+        close_window(reader);
+    return status == TL_ERROR_CANCELLED ? status : TL_OK;
+}
+
+/* A failure may be that of a tensor that nobody wants, so it only ends the window. */
+static tl_status pull(tl_reader *reader, const entry *wanted, tl_error *error) {
+    window *window = &reader->window;
+    tl_status status = TL_OK;
+    while (wanted->state == PLANNED) {
+        size_t position = window->positions[window->next];
+        tl_tensor *tensor = NULL;
+        if (reader->parked_weight > reader->options.budget)
+            drop_parked(reader);
+        status = tl_stream_next(window->stream, &tensor, error);
+        if (tensor) {
+            reader->entries[position] = (entry){PARKED, 0, tensor};
+            reader->parked_weight += weight_of(reader, position);
+            window->next++;
+        }
+        if (!tensor || window->next == window->count)
+            close_window(reader);
+    }
+    return status == TL_ERROR_CANCELLED ? status : TL_OK;
+}
+
+static bool is_in_reach(const tl_reader *reader, const entry *planned) {
+    const entry *next = &reader->entries[reader->window.positions[reader->window.next]];
+    return planned->distance - next->distance <= reader->options.budget;
+}
+
+/* Marks a whole tensor as served, and hands it over if reading ahead has it or should start now.
+ * The lock is held. */
+static tl_status serve(tl_reader *reader, size_t position, tl_tensor **tensor, tl_error *error) {
+    entry *entry = &reader->entries[position];
+    const tl_trail *trail = &reader->trail;
+    tl_trail_extend(&reader->trail, position);
+    if (trail->length > 1 || entry->state != FRESH)
+        reader->credit += CREDIT_FACTOR * weight_of(reader, position);
+    if (entry->state == PLANNED && !is_in_reach(reader, entry))
+        close_window(reader);
+    tl_status status = TL_OK;
+    if (entry->state == FRESH && trail->length >= SHORTEST_TRAIL && !trail->went_back)
+        status = open_window(reader, error);
+    if (status == TL_OK)
+        status = pull(reader, entry, error);
+    if (entry->state == PARKED) {
+        *tensor = entry->tensor;
+        reader->parked_weight -= weight_of(reader, position);
+    }
+    if (status == TL_OK)
+        entry->state = SERVED;
+    return status;
+}
+
+static tl_status read_alone(const tl_reader *reader, const tl_request *request, bool is_first,
+                            tl_tensor **tensor, tl_error *error) {
+    tl_load_options options = reader->options;
+    options.requests = request;
+    options.request_count = 1;
+    tl_manner manner = {
+        .is_stream = true, .is_alone = true, .mappings = is_first ? reader->mappings : NULL};
+    tl_stream *stream = NULL;
+    tl_status status = tl_stream_start(reader->model, &options, manner, &stream, error);
+    if (status == TL_OK)
+        status = tl_stream_next(stream, tensor, error);
+    tl_stream_close(stream);
+    return status;
+}
+
+static size_t find_whole(const tl_reader *reader, const tl_request *request) {
+    if (!request->name.data || request->slice_count > 0 || request->buffer || request->dtype)
+        return TL_NO_POSITION;
+    return tl_names_find(reader->model->names, request->name);
+}
+
+tl_status tl_reader_get(tl_reader *reader, const tl_request *given, tl_tensor **tensor,
+                        tl_error *error) {
+    if (tensor)
+        *tensor = NULL;
+    if (!reader || !given || !tensor)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "tl_reader_get needs a reader, a request and an output");
+    tl_request request;
+    tl_status status = tl_options_copy(&request, sizeof request, given, "tl_request", error);
+    if (status != TL_OK)
+        return status;
+    size_t position = find_whole(reader, &request);
+    bool is_first = false;
+    if (position != TL_NO_POSITION && reader->process == getpid()) {
+        tl_error cause;
+        pthread_mutex_lock(&reader->lock);
+        is_first = reader->entries[position].state != SERVED;
+        status = is_first ? serve(reader, position, tensor, &cause) : TL_OK;
+        pthread_mutex_unlock(&reader->lock);
+        if (status != TL_OK)
+            return tl_fail_as(error, &cause);
+    }
+    return *tensor ? TL_OK : read_alone(reader, given, is_first, tensor, error);
+}
+
+/* A mapping for each view would run into the kernel's limit on their number. */
+static tl_status map_shards(tl_reader *reader, tl_error *error) {
+    const tl_model *model = reader->model;
+    reader->mappings = tl_allocate_zeroed(model->shard_count, sizeof(tl_buffer *));
+    tl_status status = reader->mappings ? TL_OK : tl_fail_memory(error);
+    for (size_t i = 0; status == TL_OK && i < model->shard_count; i++) {
+        const tl_shard *shard = &model->shards[i];
+        status = tl_shard_map(shard, 0, shard->identity.size, true, &reader->mappings[i], error);
+        if (status == TL_OK)
+            reader->mappings[i]->is_common = true;
+    }
+    return status;
+}
+
+tl_status tl_reader_open(const tl_model *model, const tl_load_options *given, tl_reader **result,
+                         tl_error *error) {
+    if (result)
+        *result = NULL;
+    if (!model || !result)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_reader_open needs a model and an output");
+    tl_load_options options;
+    tl_status status = tl_load_options_read(&options, given, error);
+    if (status != TL_OK)
+        return status;
+    if (options.requests || options.only_count > 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a reader's options cannot choose tensors");
+    options.budget = options.budget ? options.budget : DEFAULT_BUDGET;
+    tl_reader *reader = tl_allocate_zeroed(sizeof *reader + model->tensor_count * sizeof(entry), 1);
+    if (!reader)
+        return tl_fail_memory(error);
+    *reader = (tl_reader){.model = tl_model_use(model),
+                          .options = options,
+                          .process = getpid(),
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .trail.model = model};
+    status = options.engine == TL_ENGINE_MAP ? map_shards(reader, error) : TL_OK;
+    if (status == TL_OK)
+        *result = reader;
+    else
+        tl_reader_close(reader);
+    return status;
+}
+
+void tl_reader_close(tl_reader *reader) {
+    /* In a forked child, another thread may have been in the middle of changing it. */
+    if (!reader || reader->process != getpid())
+        return;
+    close_window(reader);
+    drop_parked(reader);
+    for (size_t i = 0; reader->mappings && i < reader->model->shard_count; i++)
+        tl_buffer_release(reader->mappings[i]);
+    free(reader->mappings);
+    free(reader->window.positions);
+    tl_trail_free(&reader->trail);
+    pthread_mutex_destroy(&reader->lock);
+    tl_model_close(reader->model);
+    free(reader);
+}

@@ -1,0 +1,11 @@
+/* Streams as the library opens them for itself. */
+#ifndef TL_LOAD_STREAM_H
+#define TL_LOAD_STREAM_H
+
+#include "load/plan.h"
+
+/* The options have been checked. */
+tl_status tl_stream_start(const tl_model *model, const tl_load_options *options, tl_manner manner,
+                          tl_stream **stream, tl_error *error);
+
+#endif
