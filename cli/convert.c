@@ -1,8 +1,10 @@
 /* tensorlift convert */
+#include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "command.h"
 #include "output.h"
@@ -58,21 +60,33 @@ static bool watch(void *context, uint64_t done, uint64_t total) {
     return !interruption;
 }
 
-static bool names_one_file(const char *path) {
-    static const char suffix[] = ".safetensors";
+static bool ends_with(const char *path, const char *suffix) {
     size_t length = strlen(path);
     return length >= strlen(suffix) && strcasecmp(path + length - strlen(suffix), suffix) == 0;
 }
 
+static bool is_same_file(const char *a, const char *b) {
+    struct stat first;
+    struct stat second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* An input that is its own output stays what it is: a file, or an index and so a folder. */
 static bool read_layout(const arguments *arguments, tl_save_options *options) {
-    const char *out = arguments->operands[1];
-    if (!names_one_file(out)) {
-        options->max_shard_size = USUAL_SHARD_SIZE;
-        return size_flag(arguments, MAX_SHARD_SIZE, &options->max_shard_size);
+    char **out = &arguments->operands[1];
+    bool is_input = is_same_file(arguments->operands[0], *out);
+    if (ends_with(*out, ".json")) {
+        if (!is_input)
+            complain(arguments->command, "OUT must be the folder, not the index", *out);
+        *out = is_input ? dirname(*out) : NULL;
+    } else if (is_input || ends_with(*out, ".safetensors")) {
+        if (has_flag(arguments, MAX_SHARD_SIZE))
+            complain(arguments->command, "--max-shard-size needs a folder as OUT, not", *out);
+        return !has_flag(arguments, MAX_SHARD_SIZE);
     }
-    if (has_flag(arguments, MAX_SHARD_SIZE))
-        complain(arguments->command, "--max-shard-size needs a folder as OUT, not the file", out);
-    return !has_flag(arguments, MAX_SHARD_SIZE);
+    options->max_shard_size = USUAL_SHARD_SIZE;
+    return *out && size_flag(arguments, MAX_SHARD_SIZE, &options->max_shard_size);
 }
 
 /* Of two values for one key, the last counts. */

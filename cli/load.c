@@ -203,7 +203,7 @@ static int run(const arguments *arguments) {
     tl_status status = (options.budget ? load_as_stream : load_at_once)(&options, &outcome, &error);
     free(outcome.digests);
     tl_model_close(model);
-    if (status == TL_ERROR_DAMAGED && outcome.damaged > 0)
+    if (status == TL_ERROR_DAMAGED)
         return EXIT_FAILED;
     return status == TL_OK ? EXIT_FINE : report_failure(&error);
 }

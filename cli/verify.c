@@ -73,7 +73,7 @@ static int run(const arguments *arguments) {
     tl_status status = tl_verify(model, &options, &outcome.verified, &error);
     tl_model_close(model);
     progress_bar_clear(&outcome.bar);
-    bool is_complete = status == TL_OK || (status == TL_ERROR_DAMAGED && outcome.damaged > 0);
+    bool is_complete = status == TL_OK || status == TL_ERROR_DAMAGED;
     if (outcome.as_json && (is_complete || outcome.damaged > 0))
         print_json(&outcome);
     else if (is_complete)

@@ -30,7 +30,8 @@ typedef struct tl_difference {
     bool was_compared;
     uint64_t mismatches;           /* Elements that do not match, those counted next among them. */
     uint64_t nonfinite_mismatches; /* One is NaN or infinite, and the other is not the same. */
-    /* Over the elements that are finite in both. */
+    /* Over the elements that are finite in both. NaN if mismatches leave none, or where a double
+     * cannot hold the squares. */
     double max_abs;
     double mse;
     double snr_db; /* With `a` as the signal. Infinite if there is no error. */

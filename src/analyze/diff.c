@@ -153,6 +153,10 @@ static uint64_t gravity(const tl_difference *entry) {
     return entry->mismatches > 0 ? 2 : entry->differs;
 }
 
+static double extent(const tl_difference *entry) {
+    return isnan(entry->max_abs) ? INFINITY : entry->max_abs;
+}
+
 static int worst_first(const void *left, const void *right) {
     const tl_difference *a = left;
     const tl_difference *b = right;
@@ -160,8 +164,8 @@ static int worst_first(const void *left, const void *right) {
         return tl_compare(gravity(b), gravity(a));
     if (a->nonfinite_mismatches != b->nonfinite_mismatches)
         return tl_compare(b->nonfinite_mismatches, a->nonfinite_mismatches);
-    if (a->max_abs != b->max_abs)
-        return a->max_abs > b->max_abs ? -1 : 1;
+    if (extent(a) != extent(b))
+        return extent(a) > extent(b) ? -1 : 1;
     return tl_text_compare((a->a ? a->a : a->b)->name, (b->a ? b->a : b->b)->name);
 }
 

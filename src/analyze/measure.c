@@ -205,4 +205,9 @@ void tl_measures_conclude(const tl_measures *measures, tl_difference *difference
                              ? INFINITY
                              : 10 * (log10(measures->a_squares) - log10(measures->error_squares));
     difference->cosine = cosine(measures);
+    if (measures->count == 0 && measures->mismatches > 0)
+        difference->max_abs = difference->mse = difference->snr_db = difference->cosine = NAN;
+    /* The squares of an F64 can leave the range of a double. */
+    if (measures->max_abs > 0 && !isnormal(measures->error_squares))
+        difference->snr_db = difference->cosine = NAN;
 }

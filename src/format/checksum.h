@@ -50,6 +50,7 @@ typedef struct tl_checksums {
     const uint32_t *tensors[];
 } tl_checksums;
 
+/* A text that cannot be read gives no tensor a CRC. It fails only for lack of memory. */
 tl_status tl_checksums_parse(const tl_header *header, tl_checksums **checksums, tl_error *error);
 
 #endif

@@ -20,8 +20,6 @@ static tl_status find_checksums(tl_shard *shard, const tl_checksums **found, tl_
 tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error) {
     const tl_checksums *checksums = NULL;
     tl_status status = find_checksums(shard, &checksums, error);
-    if (status != TL_OK && tensor->plan->model->shard_count > 1)
-        tl_error_blame(error, shard->info.name);
     if (status != TL_OK || checksums->block_size == 0)
         return status;
 
@@ -49,7 +47,7 @@ static tl_status compare(const tl_tensor *tensor, tl_error *error) {
     const tl_sums *sums = &check->sums;
     if (!check->expected)
         return TL_FAIL(error, TL_ERROR_DAMAGED,
-                       "tensor \"%s\" is damaged: its checksum is missing or does not fit it",
+                       "tensor \"%s\" is damaged: its checksum is missing or damaged itself",
                        tl_show(tensor->stored->name).text);
     for (uint64_t i = 0; i < tl_count_blocks(tensor->end - tensor->begin, sums->block_size); i++) {
         /* A strided slice passes over some blocks. */

@@ -105,6 +105,13 @@ static bool find_numbering(const char *name, numbering *found) {
     return digits != NULL;
 }
 
+size_t tl_stem_length(const char *name) {
+    numbering found;
+    if (!find_numbering(name, &found))
+        return strlen(name) - strlen(TL_SUFFIX);
+    return (size_t)(found.digits - name) - (found.digits > name && found.digits[-1] == '-');
+}
+
 /* "10" does not show whether the one before it is "9" or "09". */
 static bool has_sibling(const tl_listing *listing, const numbering *own, long number,
                         char sibling[NAME_MAX + 32]) {

@@ -32,4 +32,7 @@ void tl_error_append_listing(tl_error *error, const tl_listing *listing);
 /* Lists model.safetensors; else the one index; else all the safetensors files. */
 tl_status tl_folder_choose(const char *folder, tl_listing *listing, tl_error *error);
 
+/* For the name of a *.safetensors file: the length of what precedes that and any numbering. */
+size_t tl_stem_length(const char *name);
+
 #endif

@@ -14,9 +14,7 @@
 #include "load/model.h"
 #include "save/print.h"
 #include "save/settle.h"
-#include "save/survey.h"
-
-#define USUAL_INDEX "model" TL_INDEX_SUFFIX
+#include "save/succession.h"
 
 typedef struct file_name {
     char text[NAME_MAX + 64];
@@ -27,47 +25,10 @@ typedef struct commit {
     const tl_manifest *manifest;
     const char *folder;
     tl_turn turn;
-    tl_survey survey;
-    const tl_model *loose; /* The source, if it is the folder's own files and they have no index. */
-    const char *index;     /* The name of the old one, and of the new one if there is to be one. */
-    const char *single;    /* The name of the new checkpoint's one file, or NULL for shards. */
-    tl_named old;
+    tl_succession plan;
     file_name *shards;
     tl_text *shard_texts;
 } commit;
-
-static bool is_same_folder(const char *a, const char *b) {
-    tl_identity first;
-    tl_identity second;
-    return tl_identify(tl_path_join(a, ".").text, &first) == 0 &&
-           tl_identify(tl_path_join(b, ".").text, &second) == 0 && first.device == second.device &&
-           first.inode == second.inode;
-}
-
-/* A checkpoint keeps the name that it has, such as diffusers' "diffusion_pytorch_model". */
-static tl_status choose_layout(commit *commit, const tl_model *source, tl_error *error) {
-    const tl_survey *survey = &commit->survey;
-    const tl_listing *indexes = &survey->indexes;
-    bool is_indexed = !survey->has_single && indexes->count == 1;
-    commit->index = is_indexed ? indexes->names[0] : USUAL_INDEX;
-    if (source && !survey->has_single && indexes->count == 0 &&
-        is_same_folder(source->path, commit->folder))
-        commit->loose = source;
-    if (commit->manifest->part_count == 1 && strcmp(commit->index, USUAL_INDEX) == 0) {
-        bool keeps_name = commit->loose && commit->loose->shard_count == 1;
-        commit->single = keeps_name ? commit->loose->shards[0].info.name : TL_SINGLE_NAME;
-        return TL_OK;
-    }
-    for (size_t i = 0; i < indexes->count; i++) {
-        if (strcmp(indexes->names[i], commit->index) != 0)
-            return TL_FAIL(error, TL_ERROR_FORMAT,
-                           "%s: a second index beside %s would make the folder ambiguous; save "
-                           "to another folder",
-                           tl_show_string(commit->folder).text,
-                           tl_show_string(indexes->names[i]).text);
-    }
-    return TL_OK;
-}
 
 static file_name shard_name(const commit *commit, unsigned long generation, size_t number) {
     char mark[32] = "";
@@ -75,16 +36,16 @@ static file_name shard_name(const commit *commit, unsigned long generation, size
         snprintf(mark, sizeof mark, "-v%lu", generation);
     file_name name;
     snprintf(name.text, sizeof name.text, "%.*s%s-%05zu-of-%05zu" TL_SUFFIX,
-             (int)(strlen(commit->index) - strlen(TL_INDEX_SUFFIX)), commit->index, mark,
+             (int)(strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX)), commit->plan.index, mark,
              number + 1, commit->manifest->part_count);
     return name;
 }
 
 /* Generations only go up, so that a slow reader of an old index finds no new shard by its names. */
 static unsigned long first_generation(const commit *commit) {
-    size_t stem = strlen(commit->index) - strlen(TL_INDEX_SUFFIX);
-    const char *old = commit->old.index.file_count > 0 ? commit->old.index.files[0] : "";
-    if (strncmp(old, commit->index, stem) != 0 || strncmp(old + stem, "-v", 2) != 0)
+    size_t stem = strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX);
+    const char *old = commit->plan.old.index.file_count > 0 ? commit->plan.old.index.files[0] : "";
+    if (strncmp(old, commit->plan.index, stem) != 0 || strncmp(old + stem, "-v", 2) != 0)
         return 1;
     return strtoul(old + stem + 2, NULL, 10) % 1000000000 + 1;
 }
@@ -106,34 +67,27 @@ static tl_status name_shards(commit *commit, tl_error *error) {
             result = -EILSEQ;
         if (result < 0 && result != -ENOENT)
             return tl_fail_system(error, -result, commit->folder, "name the shards");
-        bool is_free = result < 0 && !tl_named_has(&commit->old, name);
+        bool is_free = result < 0 && !tl_named_has(&commit->plan.old, name);
         named = is_free ? named + 1 : 0;
         generation += !is_free;
     }
     return TL_OK;
 }
 
-/* An index that cannot be understood is replaced all the same, and its shards are left. */
 static tl_status begin(commit *commit, const tl_model *source, tl_error *error) {
     commit->folder = commit->target->folder.text;
     tl_status status = tl_turn_begin(&commit->turn, commit->folder, error);
     if (status == TL_OK)
-        status = tl_survey_take(&commit->survey, commit->folder, error);
-    if (status == TL_OK)
-        status = choose_layout(commit, source, error);
+        status = tl_succession_plan(&commit->plan, commit->folder, commit->manifest->part_count,
+                                    source, error);
     if (status != TL_OK)
         return status;
-    tl_error cause;
-    status = tl_named_read(&commit->old, commit->folder, commit->index, &cause);
-    if (status != TL_OK && status != TL_ERROR_FORMAT && status != TL_ERROR_NOT_FOUND)
-        return tl_fail_as(error, &cause);
-    return commit->single ? TL_OK : name_shards(commit, error);
+    return commit->plan.single ? TL_OK : name_shards(commit, error);
 }
 
 static void end(commit *commit, bool sync) {
     tl_turn_end(&commit->turn, sync);
-    tl_named_free(&commit->old);
-    tl_survey_free(&commit->survey);
+    tl_succession_free(&commit->plan);
     free(commit->shard_texts);
     free(commit->shards);
 }
@@ -149,13 +103,13 @@ tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, cons
                             tl_error *error) {
     commit commit = {.target = target, .manifest = manifest};
     tl_status status = begin(&commit, source, error);
-    if (status == TL_OK && !commit.single)
+    if (status == TL_OK && !commit.plan.single)
         status = print_index(&commit, &(tl_builder){.only_counts = true}, error);
     if (status == TL_OK) {
-        const char *old = commit.loose                      ? commit.loose->shards[0].info.name
-                          : commit.survey.has_single        ? TL_SINGLE_NAME
-                          : commit.old.index.file_count > 0 ? commit.old.index.files[0]
-                                                            : commit.index;
+        const char *old = commit.plan.loose               ? commit.plan.loose->shards[0].info.name
+                          : commit.plan.survey.has_single ? TL_SINGLE_NAME
+                          : commit.plan.old.index.file_count > 0 ? commit.plan.old.index.files[0]
+                                                                 : commit.plan.index;
         status = tl_target_imitate(target, tl_path_join(commit.folder, old).text, error);
     }
     end(&commit, false);
@@ -193,19 +147,26 @@ static tl_status note_old_shard(commit *commit, const char *name, tl_error *erro
     return is_ours ? note_old(commit, name, error) : TL_OK;
 }
 
+/* An old single file goes with the commit itself. */
+static tl_status note_replaced(commit *commit, tl_error *error) {
+    const tl_succession *plan = &commit->plan;
+    tl_status status = plan->is_indexed ? note_old(commit, plan->index, error) : TL_OK;
+    for (size_t i = 0; status == TL_OK && plan->is_indexed && i < plan->old.index.file_count; i++)
+        status = note_old_shard(commit, plan->old.index.files[i], error);
+    for (size_t i = 0; status == TL_OK && plan->loose && i < plan->loose->shard_count; i++)
+        status = note_old_shard(commit, plan->loose->shards[i].info.name, error);
+    return status;
+}
+
 static tl_status write_journal(commit *commit, tl_error *error) {
     tl_status status =
-        commit->single
-            ? note_new(commit, TL_JOURNAL_NEW_HEAD, commit->single, 0, error)
-            : note_new(commit, TL_JOURNAL_NEW_HEAD, commit->index, TL_SCRATCH_INDEX, error);
+        commit->plan.single
+            ? note_new(commit, TL_JOURNAL_NEW_HEAD, commit->plan.single, 0, error)
+            : note_new(commit, TL_JOURNAL_NEW_HEAD, commit->plan.index, TL_SCRATCH_INDEX, error);
     for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->part_count; i++)
         status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text, i, error);
     if (status == TL_OK)
-        status = note_old(commit, commit->index, error);
-    for (size_t i = 0; status == TL_OK && i < commit->old.index.file_count; i++)
-        status = note_old_shard(commit, commit->old.index.files[i], error);
-    for (size_t i = 0; status == TL_OK && commit->loose && i < commit->loose->shard_count; i++)
-        status = note_old_shard(commit, commit->loose->shards[i].info.name, error);
+        status = note_replaced(commit, error);
     return status == TL_OK ? tl_turn_publish(&commit->turn, commit->target->sync, error) : status;
 }
 
@@ -219,31 +180,31 @@ static tl_status move_in(const commit *commit, size_t number, const char *name, 
 
 static tl_status switch_to_shards(const commit *commit, tl_error *error) {
     const tl_target *target = commit->target;
-    bool is_hidden = commit->survey.has_single;
+    bool is_hidden = commit->plan.survey.has_single;
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < commit->manifest->part_count; i++)
         status = move_in(commit, i, commit->shards[i].text, error);
     if (status == TL_OK && is_hidden)
-        status = move_in(commit, TL_SCRATCH_INDEX, commit->index, error);
+        status = move_in(commit, TL_SCRATCH_INDEX, commit->plan.index, error);
     if (status == TL_OK)
         status = tl_target_sync(target, error);
     if (status != TL_OK)
         return status;
     return is_hidden ? tl_target_withdraw(target, TL_SINGLE_NAME, error)
-                     : tl_target_replace(target, TL_SCRATCH_INDEX, commit->index, error);
+                     : tl_target_replace(target, TL_SCRATCH_INDEX, commit->plan.index, error);
 }
 
 tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest,
                            const tl_model *source, tl_error *error) {
     commit commit = {.target = target, .manifest = manifest};
     tl_status status = begin(&commit, source, error);
-    if (status == TL_OK && !commit.single)
+    if (status == TL_OK && !commit.plan.single)
         status = write_index(&commit, error);
     if (status == TL_OK)
         status = write_journal(&commit, error);
     if (status == TL_OK)
-        status = commit.single ? tl_target_replace(target, 0, commit.single, error)
-                               : switch_to_shards(&commit, error);
+        status = commit.plan.single ? tl_target_replace(target, 0, commit.plan.single, error)
+                                    : switch_to_shards(&commit, error);
     /* After a failure, what the storage holds is in doubt. */
     end(&commit, target->sync && status != TL_OK);
     return status;

@@ -7,6 +7,7 @@
 #include "load/pieces.h"
 #include "load/plan.h"
 #include "save/save.h"
+#include "save/succession.h"
 
 /* With the staging of both sides, these keep a conversion within 256 MiB. */
 #define READ_AHEAD (56 * TL_MIB)
@@ -148,6 +149,8 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
         status = fill_manifest(converter, &job->manifest, error);
     if (status == TL_OK && (status = tl_manifest_divide(&job->manifest, error)) != TL_OK)
         tl_error_blame(error, path);
+    if (status == TL_OK && options->max_shard_size == 0)
+        status = tl_succession_check_file(path, job->source, job->manifest.count, error);
     if (status == TL_OK)
         status = open_stream(converter, &job->manifest, error);
     if (status == TL_OK)

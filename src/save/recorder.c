@@ -113,6 +113,14 @@ static tl_status fit_header(const tl_recorder *recorder, uint64_t *size, tl_erro
     return tl_pad_header(&recorder->job->manifest, size, error);
 }
 
+/* A file needs that only once its data is going to move. */
+static tl_status reserve_finished(const tl_recorder *recorder, uint64_t header_size, uint64_t bytes,
+                                  tl_error *error) {
+    if (!recorder->sink->memory && header_size == recorder->room)
+        return TL_OK;
+    return tl_sink_reserve(recorder->sink, recorder->start + header_size + bytes, error);
+}
+
 /* Whatever a tensor is going to need is made sure of now, so that finishing does not fail for it.
  */
 static tl_status record_last(tl_recorder *recorder, tl_error *error) {
@@ -122,8 +130,8 @@ static tl_status record_last(tl_recorder *recorder, tl_error *error) {
     uint64_t measured = recorder->header_size + tl_measure_item(manifest, item);
     uint64_t header_size = measured;
     tl_status status = blame(recorder, fit_header(recorder, &header_size, error), error);
-    if (status == TL_OK && sink->memory)
-        status = tl_sink_reserve(sink, recorder->start + header_size + manifest->bytes, error);
+    if (status == TL_OK)
+        status = reserve_finished(recorder, header_size, manifest->bytes, error);
     if (status != TL_OK)
         return status;
 
@@ -149,8 +157,13 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
     if (status != TL_OK)
         return status;
     status = record_last(recorder, error);
-    if (status != TL_OK)
-        tl_manifest_drop_last(&recorder->job->manifest);
+    if (status == TL_OK)
+        return TL_OK;
+    /* Giving back the failed tensor's room gave back that of the header too. */
+    tl_manifest_drop_last(&recorder->job->manifest);
+    uint64_t header_size = recorder->header_size;
+    if (fit_header(recorder, &header_size, NULL) == TL_OK)
+        reserve_finished(recorder, header_size, recorder->job->manifest.bytes, NULL);
     return status;
 }
 

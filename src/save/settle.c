@@ -70,6 +70,8 @@ static tl_status condemn(tl_turn *turn, tl_error *error) {
         keep_losers(&turn->journal, has_committed(&turn->journal, &survey));
     for (size_t i = 0; status == TL_OK && turn->journal.count > 0 && i < survey.indexes.count; i++)
         status = spare_named(turn, survey.indexes.names[i], error);
+    for (size_t i = 0; status == TL_OK && turn->journal.count > 0 && i < survey.variants.count; i++)
+        status = spare_named(turn, survey.variants.names[i], error);
     tl_survey_free(&survey);
     return status;
 }
@@ -83,7 +85,8 @@ static tl_status settle(tl_turn *turn, bool sync, tl_error *error) {
     int result = sync ? tl_sync_folder(turn->folder) : 0;
     for (size_t i = 0; result == 0 && i < journal->count; i++) {
         result = tl_sys_unlink(tl_path_join(turn->folder, journal->entries[i].name).text);
-        result = result == -ENOENT ? 0 : result;
+        /* Another user's file in a sticky folder must not block every later save. */
+        result = result == -ENOENT || result == -EPERM ? 0 : result;
     }
     journal->count = 0;
     return result == 0
@@ -97,12 +100,28 @@ static void leave(tl_turn *turn, bool is_settled) {
     turn->journal = (tl_journal){0};
 }
 
+/* Whoever may change the folder must be able to take the next turn, should this save be killed.
+ * In a sticky folder they may not touch our files, so they may not write the list of them either.
+ */
+static void share(const tl_turn *turn) {
+    struct statx folder;
+    if (tl_sys_stat(AT_FDCWD, turn->folder, 0, &folder) < 0 || folder.stx_mode & S_ISVTX)
+        return;
+    if (tl_sys_set_owner(turn->file.descriptor, folder.stx_uid, folder.stx_gid) < 0)
+        tl_sys_set_owner(turn->file.descriptor, (uid_t)-1, folder.stx_gid);
+    tl_sys_set_mode(turn->file.descriptor, (folder.stx_mode & 0666) | 0600);
+}
+
 tl_status tl_turn_begin(tl_turn *turn, const char *folder, tl_error *error) {
     *turn = (tl_turn){.folder = folder, .path = tl_path_join(folder, TL_JOURNAL_NAME)};
     bool is_locked = false;
     tl_status status = tl_lock_take(&turn->file, turn->path.text, true, &is_locked, error);
-    if (status != TL_OK || turn->file.identity.size == 0)
+    if (status != TL_OK)
         return status;
+    if (turn->file.identity.size == 0) {
+        share(turn);
+        return TL_OK;
+    }
     status = tl_journal_read(&turn->file, &turn->journal, error);
     if (status == TL_OK)
         status = settle(turn, true, error);

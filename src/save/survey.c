@@ -6,6 +6,18 @@
 #include "base/path.h"
 #include "load/shard.h"
 
+static void keep_variants(tl_listing *listing) {
+    size_t kept = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        char *name = listing->names[i];
+        if (strstr(name, TL_SUFFIX ".index.") && !tl_has_suffix(name, TL_INDEX_SUFFIX))
+            listing->names[kept++] = name;
+        else
+            free(name);
+    }
+    listing->count = kept;
+}
+
 tl_status tl_survey_take(tl_survey *survey, const char *folder, tl_error *error) {
     *survey = (tl_survey){0};
     tl_identity single;
@@ -13,11 +25,16 @@ tl_status tl_survey_take(tl_survey *survey, const char *folder, tl_error *error)
     if (result < 0 && result != -ENOENT)
         return tl_fail_system(error, -result, folder, "examine the folder");
     survey->has_single = result == 0;
-    return tl_folder_list(folder, TL_INDEX_SUFFIX, &survey->indexes, error);
+    tl_status status = tl_folder_list(folder, TL_INDEX_SUFFIX, &survey->indexes, error);
+    if (status == TL_OK)
+        status = tl_folder_list(folder, ".json", &survey->variants, error);
+    keep_variants(&survey->variants);
+    return status;
 }
 
 void tl_survey_free(tl_survey *survey) {
     tl_listing_free(&survey->indexes);
+    tl_listing_free(&survey->variants);
 }
 
 tl_status tl_named_read(tl_named *named, const char *folder, const char *index_name,

@@ -6,8 +6,9 @@
 #include "load/folder.h"
 
 typedef struct tl_survey {
-    bool has_single;    /* model.safetensors, which hides any index. */
-    tl_listing indexes; /* Their names. */
+    bool has_single;     /* model.safetensors, which hides any index. */
+    tl_listing indexes;  /* Their names. */
+    tl_listing variants; /* Indexes such as transformers' model.safetensors.index.fp16.json. */
 } tl_survey;
 
 /* Free the survey after a failure too. */

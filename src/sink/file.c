@@ -154,7 +154,7 @@ static tl_status reserve(tl_sink *sink, uint64_t end, tl_error *error) {
 /* ext4 and XFS can, in whole blocks. */
 static bool insert(tl_sink *sink, uint64_t offset, uint64_t distance) {
     file_sink *file = (file_sink *)sink;
-    return file->reserved <= sink->used &&
+    return (file->reserved <= sink->used || trim(file) == 0) &&
            tl_sys_fallocate(file->file.descriptor, FALLOC_FL_INSERT_RANGE, offset, distance) == 0;
 }
 

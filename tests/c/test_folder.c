@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #define INDEX "model.safetensors.index.json"
 #define ONE_FILE SAVING(.max_shard_size = TL_GIB)
@@ -68,11 +69,66 @@ static void an_old_index_cannot_have_anything_but_its_own_shards_removed(void **
     write_text("f/sub/x.safetensors", "x");
     write_text("f/notes.txt", "x");
     for (size_t i = 0; i < TL_COUNT_OF(indexes); i++) {
+        unlink("f/model.safetensors");
         write_text("f/" INDEX, indexes[i]);
         assert_ok(save_checkpoint("f", 1, 100, ONE_FILE));
         expect_files(1, "model.safetensors notes.txt sub");
         assert_same_files("x.safetensors", "f/sub/x.safetensors");
     }
+}
+
+static void an_index_behind_a_single_file_is_another_checkpoint(void **state) {
+    (void)state;
+    assert_ok(save_checkpoint("f", 1, 100, TWO_SHARDS));
+    assert_ok(save_checkpoint("f/model.safetensors", 2, 100, NULL));
+    assert_ok(save_checkpoint("f", 3, 100, ONE_FILE));
+    assert_fails(save_checkpoint("f", 4, 100, TWO_SHARDS), TL_ERROR_FORMAT, "second checkpoint");
+    assert_int_equal(version_at("f"), 3);
+    assert_int_equal(version_at("f/" INDEX), 1);
+
+    unlink("f/model-00001-of-00002.safetensors");
+    unlink("f/model-00002-of-00002.safetensors");
+    assert_ok(save_checkpoint("f", 5, 100, TWO_SHARDS));
+    assert_int_equal(version_at("f"), 5);
+}
+
+static void shards_that_a_variant_index_names_are_spared(void **state) {
+    (void)state;
+    assert_ok(save_checkpoint("f", 1, 100, TWO_SHARDS));
+    assert_int_equal(link("f/" INDEX, "f/model.safetensors.index.fp16.json"), 0);
+    assert_ok(save_checkpoint("f", 2, 100, ONE_FILE));
+    assert_int_equal(version_at("f/model.safetensors.index.fp16.json"), 1);
+}
+
+static int die_at_rename(const char *call, const char *path, const char *to) {
+    (void)call, (void)path;
+    if (to && strstr(to, "00002-of"))
+        _exit(0);
+    return 0;
+}
+
+static void save_as(uid_t user, int version) {
+    pid_t child = fork();
+    if (child == 0)
+        _exit(setgid(user) || setuid(user) || save_checkpoint("f", version, 100, TWO_SHARDS));
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+static void one_users_killed_save_does_not_block_the_next_user(void **state) {
+    (void)state;
+    if (geteuid() != 0) {
+        print_message("skipped: only root can play two users\n");
+        skip();
+    }
+    assert_int_equal(mkdir("f", 0777) || chmod("f", 0777), 0);
+    seam.before_change = die_at_rename;
+    save_as(2001, 1);
+    seam.before_change = NULL;
+    save_as(2002, 2);
+    assert_int_equal(version_at("f"), 2);
+    assert_null(strstr(list_folder("f"), "journal"));
 }
 
 static void replacing_a_hub_snapshot_leaves_its_blobs_whole(void **state) {
@@ -181,6 +237,9 @@ int main(void) {
         TEST(each_layout_replaces_the_other_and_leaves_the_rest_alone),
         TEST(a_strangers_file_with_a_shards_name_is_not_touched),
         TEST(an_old_index_cannot_have_anything_but_its_own_shards_removed),
+        TEST(an_index_behind_a_single_file_is_another_checkpoint),
+        TEST(shards_that_a_variant_index_names_are_spared),
+        TEST(one_users_killed_save_does_not_block_the_next_user),
         TEST(replacing_a_hub_snapshot_leaves_its_blobs_whole),
         TEST(a_checkpoint_keeps_the_name_of_its_index),
         TEST(rival_saves_take_turns),

@@ -1,6 +1,7 @@
 #include "checkpoint.h"
 #include "faults.h"
 
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -141,6 +142,32 @@ static void a_recorder_goes_on_after_a_tensor_that_it_could_not_take(void **stat
     free(wrong);
 }
 
+static void a_recording_that_fills_its_disk_can_be_finished(void **state) {
+    (void)state;
+    need_disk();
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){200000, before.rlim_max});
+    tl_recorder *recorder = open_recorder(SAVING(.header_room = 8));
+    char name[32];
+    tl_input input = {sizeof input, {name, 0}, TL_DTYPE_F64, 0, NULL, &(double){1}, NULL};
+    tl_status status = TL_OK;
+    size_t count = 0;
+    for (; status == TL_OK; count += status == TL_OK) {
+        input.name.size = (size_t)snprintf(name, sizeof name, "step.%zu", count);
+        status = tl_recorder_add(recorder, &input, &error);
+    }
+    tl_status finished = tl_recorder_finish(recorder, NULL);
+    setrlimit(RLIMIT_FSIZE, &before);
+    tl_recorder_close(recorder);
+    assert_fails(status, TL_ERROR_FULL, "File too large");
+    assert_int_equal(finished, TL_OK);
+    tl_model *model = open_model("m");
+    assert_int_equal(tl_model_tensor_count(model), count);
+    tl_model_close(model);
+}
+
 static void a_forked_child_cannot_harm_its_parents_recording(void **state) {
     (void)state;
     tl_recorder *recorder = open_recorder(NULL);
@@ -213,6 +240,7 @@ int main(void) {
         TEST(a_recorder_writes_to_any_sink_that_can_go_back),
         TEST(a_sink_that_runs_out_of_room_still_ends_in_a_valid_file),
         TEST(a_recorder_goes_on_after_a_tensor_that_it_could_not_take),
+        TEST(a_recording_that_fills_its_disk_can_be_finished),
         TEST(a_forked_child_cannot_harm_its_parents_recording),
         TEST(every_fault_in_a_recording_is_an_error_or_harmless),
     };

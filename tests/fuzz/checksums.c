@@ -17,10 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     with_key.metadata_count = 1;
 
     tl_checksums *checksums = NULL;
-    tl_error error;
-    if (tl_checksums_parse(&with_key, &checksums, &error) != TL_OK)
-        require_printable(&error);
-    for (size_t i = 0; checksums && i < header->tensor_count; i++) {
+    require(tl_checksums_parse(&with_key, &checksums, NULL) == TL_OK);
+    for (size_t i = 0; i < header->tensor_count; i++) {
         uint64_t blocks = tl_count_blocks(header->tensors[i].size, checksums->block_size);
         for (uint64_t block = 0; checksums->tensors[i] && block < blocks; block++)
             (void)((const volatile uint32_t *)checksums->tensors[i])[block];

@@ -104,7 +104,55 @@ def test_a_folder_with_no_index_is_replaced_in_place(model, tmp_path):
     assert os.listdir(tmp_path) == [model.name]
     tensorlift("convert", tmp_path, tmp_path, "--max-shard-size=300KB")
     assert not model.exists()
+    index = tmp_path / "m.safetensors.index.json"
+    tensorlift("convert", index, index, "--max-shard-size=110KB")
+    index.unlink()
+    tensorlift("convert", tmp_path, tmp_path, "--max-shard-size=300KB")
+    assert len(os.listdir(tmp_path)) == 3
     assert reference_digests(*tmp_path.glob("*.safetensors")) == expected
+
+
+def test_a_file_of_any_extension_converts_onto_itself(model):
+    path = model.rename(model.with_suffix(".sft"))
+    tensorlift("convert", path, path, "--set=a=b")
+    assert metadata_of(path)["a"] == "b"
+
+
+def refuse(folder, *words):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    message = tensorlift("convert", *words, status=1).stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    return message
+
+
+def test_a_conversion_that_would_lose_other_tensors_is_refused(model, tmp_path):
+    folder = tmp_path / "folder"
+    tensorlift("convert", model, folder, "--max-shard-size=210KB")
+    shard, index = folder / "model-00002-of-00003.safetensors", next(folder.glob("*.json"))
+    assert "the input lies in this folder" in refuse(folder, shard, folder)
+    for words in ([folder, shard], [model, shard], [shard, shard, "--only=layer.2"]):
+        assert "one shard of model.safetensors.index.json" in refuse(folder, *words)
+    tensorlift("convert", shard, shard, "--checksum")
+
+    content = json.loads(index.read_text())
+    del content["weight_map"]["layer.2"]
+    index.write_text(json.dumps(content))
+    assert 'the index omits, "layer.2"' in refuse(folder, folder, folder)
+    index = index.rename(folder / "model.safetensors.index.fp16.json")
+    assert index.name in refuse(folder, folder, folder)
+    index.unlink()
+    save_file({"other": np.zeros(1)}, folder / "vae.safetensors")
+    assert "not one numbered set" in refuse(folder, folder, folder)
+
+
+def test_unreadable_checksums_do_not_hide_the_other_shards(model, tmp_path):
+    folder = tmp_path / "folder"
+    tensorlift("convert", model, folder, "--max-shard-size=210KB", "--checksum")
+    _, second, third = sorted(folder.glob("*.safetensors"))
+    second.write_bytes(second.read_bytes().replace(b"262144", b"262145"))
+    flip_last_bit(third)
+    damaged = as_json("verify", folder, status=1)["damaged"]
+    assert damaged.keys() == load_file(second).keys() | {"layer.4"}
 
 
 def test_selecting_casting_and_editing_metadata_in_place(model):

@@ -46,6 +46,8 @@ def test_nan_and_infinity_are_counted_and_never_zeroed(pair):
     b = [nan, inf, inf, 0.0, nan, -inf, -0.0, 4.0]
     result = as_json("diff", *pair({"w": a}, {"w": b}), "--atol=1e300", status=1)["tensors"]["w"]
     assert (result["nonfinite_mismatches"], result["max_abs"], result["mse"]) == (4, 1, 0.5)
+    alone = as_json("diff", *pair({"w": [nan]}, {"w": [1.0]}), status=1)["tensors"]["w"]
+    assert (alone["nonfinite_mismatches"], alone["max_abs"], alone["cosine"]) == (1, None, None)
     same = as_json("diff", *pair({"w": a}, {"w": a}))["tensors"]["w"]
     assert (same["max_abs"], same["snr_db"], same["cosine"]) == (0, None, 1)
 
