@@ -6,6 +6,7 @@ project(tensorlift VERSION ${version} LANGUAGES C
         DESCRIPTION "Moves model weights in safetensors files as fast as the hardware allows")
 
 option(TENSORLIFT_URING "Build the io_uring engine, if liburing is there" ON)
+option(TENSORLIFT_PYTHON "Build the Python extension" OFF)
 option(TENSORLIFT_TESTS "Build the tests and the benchmark's programs" OFF)
 option(TENSORLIFT_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(TENSORLIFT_WERROR "Make warnings errors" OFF)
@@ -78,7 +79,14 @@ set_target_properties(tensorlift_command PROPERTIES OUTPUT_NAME tensorlift)
 add_executable(example_load examples/load.c)
 target_link_libraries(example_load PRIVATE tensorlift)
 
-include(cmake/install.cmake)
+if(TENSORLIFT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SKBUILD)
+  install(TARGETS tensorlift_command DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  include(cmake/install.cmake)
+endif()
 
 if(TENSORLIFT_TESTS)
   enable_testing()

@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 WERROR ?= OFF
 FUZZ_FLAGS ?= -seed=1 -runs=300000
 SAMPLE = $(BUILD)/models/sample.safetensors
-C_FILES = $(shell find include src cli examples bench tests -name '*.[ch]')
+C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 comma = ,
 
@@ -45,12 +45,17 @@ $(BUILD)/venv-%/ready: %/requirements.txt
 	@echo "Installing $< into $(@D)"
 	@python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
 
+# $(call install_package,ENVIRONMENT): as a user gets it, with the build kept for the next time.
+install_package = $(BUILD)/$(1)/bin/pip install -q --no-build-isolation --no-deps \
+	--config-settings build-dir=$(BUILD)/wheel .
+
 test-build:
 	@scripts/install-packages build test
-	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
+	@$(call compile,release,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_PYTHON=ON)
 
 test: test-build $(BUILD)/venv-tests/ready
 	@$(call c_tests,release)
+	@$(call install_package,venv-tests)
 	@TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest
 
 sanitize:
@@ -83,6 +88,7 @@ bench:
 	@scripts/install-packages build bench
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
 	@$(MAKE) $(BUILD)/venv-bench/ready
+	@$(call install_package,venv-bench)
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
 		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(CASES)
 

@@ -1,0 +1,96 @@
+"""second_run.py FOLDER: time drop-in calls on cached files, beside safetensors in one process.
+
+It prints each call's median seconds for the two. Every page of every result is touched.
+"""
+
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import models
+import numpy as np
+import torch
+
+LIBRARIES = ("tensorlift", "safetensors")
+Call = Callable[[], Iterable[Any]]
+
+
+def write_files(folder: Path) -> dict[str, Path]:
+    shapes = {
+        "4 tensors of 1 KB": models.experts(4, (16, 32)),
+        "3 tensors of 4 MB": models.experts(3, (1024, 2048)),
+        "800 tensors of 80 KB": models.experts(800, (32, 1280)),
+        "a model of 0.6 GB": models.llama(4),
+    }
+    return {
+        name: models.write(folder / f"second-run-{number}.safetensors", each)
+        for number, (name, each) in enumerate(shapes.items())
+    }
+
+
+def touch(tensors: Iterable[Any]) -> None:
+    for tensor in tensors:
+        array = tensor.numpy() if isinstance(tensor, torch.Tensor) else tensor
+        rows = array.reshape(1, -1) if array.flags.c_contiguous else array
+        rows.view(np.uint8)[:, ::4096].tobytes()
+
+
+def calls(library: str, framework: str, path: Path) -> Iterator[tuple[str, Call]]:
+    safe_open = importlib.import_module(library).safe_open
+    module = importlib.import_module(f"{library}.{framework}")
+    names = safe_open(path, framework).keys()
+    one = names[len(names) // 2 + 1]
+
+    def each(take: Callable[[Any, str], Any], chosen: list[str]) -> Call:
+        def call() -> list[Any]:
+            with safe_open(path, framework) as file:
+                return [take(file, name) for name in chosen]
+
+        return call
+
+    yield "load_file", lambda: module.load_file(path).values()
+    yield "get_tensor, all", each(lambda file, name: file.get_tensor(name), names)
+    yield "get_tensor, one", each(lambda file, name: file.get_tensor(name), [one])
+    yield "get_slice, rows", each(lambda file, name: file.get_slice(name)[:8], names)
+    yield "get_slice, columns", each(lambda file, name: file.get_slice(name)[..., :16], names)
+
+    content, out = path.read_bytes(), path.with_name("second-run-out.safetensors")
+    tensors = importlib.import_module(f"safetensors.{framework}").load(content)
+    yield "load", lambda: module.load(content).values()
+    yield "save", lambda: [] if module.save(tensors) else sys.exit("nothing was saved")
+    yield "save_file", lambda: module.save_file(tensors, out) or []
+    out.unlink(missing_ok=True)
+
+
+def race(pair: list[Call]) -> list[float]:
+    times: list[list[float]] = [[], []]
+    deadline = time.monotonic() + 0.5
+    while len(times[0]) < 8 or time.monotonic() < deadline:
+        for which in (0, 1) if len(times[0]) % 2 else (1, 0):
+            start = time.perf_counter()
+            result = pair[which]()
+            touch(result)
+            times[which].append(time.perf_counter() - start)
+            del result
+    return [statistics.median(each[1:]) for each in times]
+
+
+def main() -> None:
+    results = {}
+    for title, path in write_files(Path(sys.argv[1])).items():
+        for framework in ("torch", "numpy"):
+            rivals = [calls(library, framework, path) for library in LIBRARIES]
+            for (name, ours), (_, theirs) in zip(*rivals, strict=True):
+                results[f"{framework} {name}; {title}"] = race([ours, theirs])
+            os.sync()
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

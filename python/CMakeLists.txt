@@ -1,0 +1,13 @@
+# One extension serves Python 3.11 and later: it uses the limited API and links to no libpython.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
+add_library(_native MODULE ${native_sources})
+target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+target_link_libraries(_native PRIVATE tensorlift_static Python::Module)
+target_link_options(_native PRIVATE LINKER:--exclude-libs=ALL)
+set_target_properties(_native PROPERTIES PREFIX "" SUFFIX .abi3.so C_VISIBILITY_PRESET hidden)
+
+if(SKBUILD)
+  install(TARGETS _native DESTINATION tensorlift)
+endif()

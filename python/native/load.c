@@ -1,0 +1,185 @@
+/* Loading: at once, as a stream, or on demand. */
+#include "native.h"
+
+#include <string.h>
+
+typedef struct job {
+    const tl_model *model;
+    tl_load_options options;
+    arena *arena;
+    tl_error error;
+} job;
+
+static bool read_slice(PyObject *tuple, void *item, arena **Py_UNUSED(arena)) {
+    tl_slice *slice = item;
+    return PyArg_ParseTuple(tuple, "kLLL", &slice->dimension, &slice->start, &slice->stop,
+                            &slice->step);
+}
+
+static bool read_request(PyObject *tuple, void *item, arena **arena) {
+    tl_request *request = item;
+    PyObject *slices = NULL;
+    void *address = NULL;
+    unsigned long size = 0;
+    request->struct_size = sizeof *request;
+    if (!PyArg_ParseTuple(tuple, "O&O|O&O&k", read_text, &request->name, &slices, read_dtype,
+                          &request->dtype, read_address, &address, &size))
+        return false;
+    request->slices =
+        read_array(slices, sizeof(tl_slice), read_slice, &request->slice_count, arena);
+    if (!request->slices || !address)
+        return request->slices != NULL;
+    return tl_buffer_wrap(address, size, &request->buffer, NULL) == TL_OK || PyErr_NoMemory();
+}
+
+static bool read_pattern(PyObject *string, void *item, arena **Py_UNUSED(arena)) {
+    return PyArg_Parse(string, "s", item);
+}
+
+static bool read_choices(const char *engine, const char *cache, tl_load_options *options) {
+    while (tl_engine_name(options->engine) && strcmp(tl_engine_name(options->engine), engine) != 0)
+        options->engine++;
+    while (tl_cache_name(options->cache) && strcmp(tl_cache_name(options->cache), cache) != 0)
+        options->cache++;
+    if (!tl_engine_name(options->engine))
+        return PyErr_Format(PyExc_ValueError, "engine is auto, threads, uring or map, not '%s'",
+                            engine);
+    return tl_cache_name(options->cache) ||
+           PyErr_Format(PyExc_ValueError, "cache is auto, keep or bypass, not '%s'", cache);
+}
+
+/* End the job after a failure too. */
+static bool begin(job *job, PyObject *arguments) {
+    job->arena = NULL;
+    job->options = (tl_load_options){.struct_size = sizeof job->options, .progress = watch};
+    tl_load_options *options = &job->options;
+    PyObject *model = NULL;
+    PyObject *requests = NULL;
+    PyObject *only = NULL;
+    const char *engine = NULL;
+    const char *cache = NULL;
+    int verify = 0;
+    if (!PyArg_ParseTuple(arguments, "O!(ssOOO&pKO)", types[MODEL_TYPE], &model, &engine, &cache,
+                          &requests, &only, read_dtype, &options->dtype, &verify, &options->budget,
+                          &options->progress_context) ||
+        !read_choices(engine, cache, options))
+        return false;
+    job->model = pointer_of(model);
+    options->verify = verify;
+    options->only =
+        read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
+    if (!options->only || requests == Py_None)
+        return options->only != NULL;
+    options->requests = read_array(requests, sizeof(tl_request), read_request,
+                                   &options->request_count, &job->arena);
+    return options->requests != NULL;
+}
+
+static void end(job *job) {
+    for (size_t i = 0; job->options.requests && i < job->options.request_count; i++)
+        tl_buffer_release(job->options.requests[i].buffer);
+    free_arena(job->arena);
+}
+
+static PyObject *take(void *tensors, size_t index) {
+    return adopt_tensor(tl_tensors_take(tensors, index));
+}
+
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    tl_tensors *tensors = NULL;
+    if (begin(&job, arguments))
+        WITHOUT_GIL(tl_load(job.model, &job.options, &tensors, &job.error));
+    end(&job);
+    if (!tensors)
+        return fail(&job.error);
+    PyObject *result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
+                                     tl_tensors_report(tensors)->verified);
+    tl_tensors_free(tensors);
+    return result;
+}
+
+static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    handle *self =
+        begin(&job, arguments) ? create_handle(STREAM_TYPE, job.options.progress_context) : NULL;
+    tl_stream *stream = NULL;
+    if (self) {
+        WITHOUT_GIL(tl_stream_open(job.model, &job.options, &stream, &job.error));
+        self->pointer = stream;
+    }
+    end(&job);
+    if (!stream)
+        Py_XDECREF((PyObject *)self);
+    return stream ? (PyObject *)self : fail(&job.error);
+}
+
+static void free_stream(PyObject *self) {
+    WITHOUT_GIL(tl_stream_close(pointer_of(self)));
+    free_handle(self);
+}
+
+/* It ends by returning NULL with no exception. */
+static PyObject *next_in_stream(PyObject *self) {
+    tl_tensor *tensor = NULL;
+    tl_error error;
+    tl_status status = TL_OK;
+    WITHOUT_GIL(status = tl_stream_next(pointer_of(self), &tensor, &error));
+    return status != TL_OK ? fail(&error) : tensor ? adopt_tensor(tensor) : NULL;
+}
+
+static PyObject *count_verified(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromSize_t(tl_stream_report(pointer_of(self))->verified);
+}
+
+static PyMethodDef stream_methods[] = {{"verified", count_verified, METH_NOARGS, NULL}, {0}};
+static PyType_Slot stream_slots[] = {SLOT(Py_tp_dealloc, free_stream),
+                                     SLOT(Py_tp_iter, PyObject_SelfIter),
+                                     SLOT(Py_tp_iternext, next_in_stream),
+                                     {Py_tp_methods, stream_methods},
+                                     {0}};
+PyType_Spec stream_spec = {"tensorlift._native.Stream", sizeof(handle), 0, PRIVATE_TYPE,
+                           stream_slots};
+
+static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    handle *self =
+        begin(&job, arguments) ? create_handle(READER_TYPE, job.options.progress_context) : NULL;
+    tl_reader *reader = NULL;
+    if (self) {
+        tl_reader_open(job.model, &job.options, &reader, &job.error);
+        self->pointer = reader;
+    }
+    end(&job);
+    if (!reader)
+        Py_XDECREF((PyObject *)self);
+    return reader ? (PyObject *)self : fail(&job.error);
+}
+
+static void free_reader(PyObject *self) {
+    WITHOUT_GIL(tl_reader_close(pointer_of(self)));
+    free_handle(self);
+}
+
+static PyObject *get(PyObject *self, PyObject *arguments) {
+    tl_request request = {0};
+    arena *arena = NULL;
+    tl_tensor *tensor = NULL;
+    tl_error error;
+    if (read_request(arguments, &request, &arena))
+        WITHOUT_GIL(tl_reader_get(pointer_of(self), &request, &tensor, &error));
+    tl_buffer_release(request.buffer);
+    free_arena(arena);
+    return tensor ? adopt_tensor(tensor) : fail(&error);
+}
+
+static PyMethodDef reader_methods[] = {{"get", get, METH_VARARGS, NULL}, {0}};
+static PyType_Slot reader_slots[] = {
+    SLOT(Py_tp_dealloc, free_reader), {Py_tp_methods, reader_methods}, {0}};
+PyType_Spec reader_spec = {"tensorlift._native.Reader", sizeof(handle), 0, PRIVATE_TYPE,
+                           reader_slots};
+
+PyMethodDef load_functions[] = {{"load", load, METH_VARARGS, NULL},
+                                {"open_stream", open_stream, METH_VARARGS, NULL},
+                                {"open_reader", open_reader, METH_VARARGS, NULL},
+                                {0}};

@@ -1,0 +1,94 @@
+/* An open model, and what its headers say. */
+#include "native.h"
+
+static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *path = NULL;
+    int lenient = 0;
+    int hold_files = 0;
+    if (!PyArg_ParseTuple(arguments, "O&pp", PyUnicode_FSConverter, &path, &lenient, &hold_files))
+        return NULL;
+    tl_model_options options = {sizeof options, lenient, hold_files};
+    const char *text = PyBytes_AsString(path);
+    tl_model *model = NULL;
+    tl_error error;
+    WITHOUT_GIL(tl_model_open(text, &options, &model, &error));
+    Py_DECREF(path);
+    handle *self = model ? create_handle(MODEL_TYPE, NULL) : (handle *)fail(&error);
+    if (self)
+        self->pointer = model;
+    else
+        tl_model_close(model);
+    return (PyObject *)self;
+}
+
+static void free_model(PyObject *self) {
+    tl_model_close(pointer_of(self));
+    free_handle(self);
+}
+
+static PyObject *name_at(void *model, size_t index) {
+    return make_text(tl_model_tensor(model, index)->name);
+}
+
+static PyObject *names(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return make_list(tl_model_tensor_count(pointer_of(self)), name_at, pointer_of(self));
+}
+
+static PyObject *shard_at(void *model, size_t index) {
+    return PyUnicode_DecodeFSDefault(tl_model_shard(model, index)->name);
+}
+
+static PyObject *shards(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return make_list(tl_model_shard_count(pointer_of(self)), shard_at, pointer_of(self));
+}
+
+static PyObject *find(PyObject *self, PyObject *name) {
+    tl_text text;
+    if (!read_text(name, &text))
+        return NULL;
+    const tl_tensor_info *tensor = tl_model_find(pointer_of(self), text);
+    return tensor ? make_entry(tensor) : Py_NewRef(Py_None);
+}
+
+static PyObject *metadata(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    size_t count = 0;
+    const tl_metadata *entries = tl_model_metadata(pointer_of(self), &count);
+    PyObject *result = entries ? PyDict_New() : Py_NewRef(Py_None);
+    for (size_t i = 0; entries && result && i < count; i++) {
+        PyObject *key = make_text(entries[i].key);
+        PyObject *value = key ? make_text(entries[i].value) : NULL;
+        if (!value || PyDict_SetItem(result, key, value) < 0)
+            Py_CLEAR(result);
+        Py_XDECREF(key);
+        Py_XDECREF(value);
+    }
+    return result;
+}
+
+static PyObject *storage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    const tl_model *model = pointer_of(self);
+    unsigned long long size = 0;
+    bool on_network = false;
+    for (size_t i = 0; i < tl_model_shard_count(model); i++) {
+        size += tl_model_shard(model, i)->size;
+        on_network |= tl_model_shard(model, i)->on_network;
+    }
+    return Py_BuildValue("KO", size, on_network ? Py_True : Py_False);
+}
+
+static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromUnsignedLongLong(tl_available_memory());
+}
+
+static PyMethodDef methods[] = {{"names", names, METH_NOARGS, NULL},
+                                {"shards", shards, METH_NOARGS, NULL},
+                                {"find", find, METH_O, NULL},
+                                {"metadata", metadata, METH_NOARGS, NULL},
+                                {"storage", storage, METH_NOARGS, NULL},
+                                {0}};
+static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_model), {Py_tp_methods, methods}, {0}};
+PyType_Spec model_spec = {"tensorlift._native.Model", sizeof(handle), 0, PRIVATE_TYPE, slots};
+
+PyMethodDef model_functions[] = {{"open_model", open_model, METH_VARARGS, NULL},
+                                 {"available_memory", available_memory, METH_NOARGS, NULL},
+                                 {0}};

@@ -1,0 +1,101 @@
+/* The module, and what all its calls have in common: handles, errors and progress. */
+#include "native.h"
+
+#include <time.h>
+
+/* Taking the GIL can mean a wait, and nobody notices a delay this short. */
+#define WATCH_INTERVAL 0.025
+
+PyTypeObject *types[TYPE_COUNT];
+
+handle *create_handle(type type, PyObject *kept) {
+    handle *self = (handle *)PyType_GenericAlloc(types[type], 0);
+    if (self)
+        self->kept = Py_XNewRef(kept);
+    return self;
+}
+
+void free_handle(PyObject *self) {
+    PyObject *type = (PyObject *)Py_TYPE(self);
+    Py_XDECREF(((handle *)self)->kept);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static const char *kind_of(tl_status status) {
+    if (status == TL_ERROR_ARGUMENT)
+        return "argument";
+    return status == TL_ERROR_MEMORY        ? "memory"
+           : status == TL_ERROR_UNSUPPORTED ? "unsupported"
+                                            : "";
+}
+
+PyObject *fail(const tl_error *error) {
+    PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._errors");
+    PyObject *exception =
+        errors ? PyObject_CallMethod(errors, "from_library", "sis", kind_of(error->status),
+                                     error->system_code, error->message)
+               : NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+static bool is_due(void) {
+    static _Thread_local double last;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    double now = (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+    if (now - last < WATCH_INTERVAL)
+        return false;
+    last = now;
+    return true;
+}
+
+/* It runs on the thread that let go of the GIL, so an exception waits there for fail(). */
+bool watch(void *callable, uint64_t done, uint64_t total) {
+    bool has_user = callable != Py_None;
+    if (!is_due() && !(has_user && done == total))
+        return true;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool goes_on = !PyErr_Occurred() && PyErr_CheckSignals() == 0;
+    if (goes_on && has_user) {
+        PyObject *result = PyObject_CallFunction(callable, "KK", (unsigned long long)done,
+                                                 (unsigned long long)total);
+        goes_on = result != NULL;
+        Py_XDECREF(result);
+    }
+    PyGILState_Release(state);
+    return goes_on;
+}
+
+static bool fill(PyObject *module) {
+    PyType_Spec *specs[TYPE_COUNT] = {
+        [TENSOR_TYPE] = &tensor_spec, [MODEL_TYPE] = &model_spec,
+        [STREAM_TYPE] = &stream_spec, [READER_TYPE] = &reader_spec,
+        [SAVING_TYPE] = &saving_spec, [RECORDER_TYPE] = &recorder_spec};
+    for (size_t i = 0; i < TYPE_COUNT; i++) {
+        types[i] = (PyTypeObject *)PyType_FromSpec(specs[i]);
+        if (!types[i] || PyModule_AddType(module, types[i]) < 0)
+            return false;
+    }
+    PyMethodDef *tables[] = {model_functions, tensor_functions, load_functions,
+                             save_functions,  diff_functions,   NULL};
+    for (PyMethodDef **table = tables; *table; table++) {
+        if (PyModule_AddFunctions(module, *table) < 0)
+            return false;
+    }
+    return PyModule_AddStringConstant(module, "version", tl_version()) == 0;
+}
+
+PyMODINIT_FUNC PyInit__native(void);
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorlift._native",
+                                     .m_size = -1};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !fill(module))
+        Py_CLEAR(module);
+    return module;
+}

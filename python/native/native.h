@@ -1,0 +1,91 @@
+/* What the extension's files share. A function that returns false or NULL has set an exception.
+ * python/tensorlift/_native.pyi describes the module as Python sees it. */
+#ifndef TL_NATIVE_H
+#define TL_NATIVE_H
+
+#include <Python.h>
+
+#include <stdlib.h>
+
+#include <tensorlift/tensorlift.h>
+
+/* Python's slots take any function as a void pointer, which POSIX allows and ISO C does not. */
+#define SLOT(number, function)                                                                     \
+    { (number), __extension__(void *)(function) }
+
+#define PRIVATE_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
+
+/* Runs a statement while other Python threads run too. */
+#define WITHOUT_GIL(statement)                                                                     \
+    do {                                                                                           \
+        PyThreadState *paused = PyEval_SaveThread();                                               \
+        statement;                                                                                 \
+        PyEval_RestoreThread(paused);                                                              \
+    } while (0)
+
+typedef enum type {
+    TENSOR_TYPE,
+    MODEL_TYPE,
+    STREAM_TYPE,
+    READER_TYPE,
+    SAVING_TYPE,
+    RECORDER_TYPE,
+    TYPE_COUNT,
+} type;
+
+extern PyTypeObject *types[TYPE_COUNT];
+extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec;
+extern PyMethodDef model_functions[], tensor_functions[], load_functions[], save_functions[],
+    diff_functions[];
+
+/* Every object of ours: a handle of the library, and perhaps one object that it needs. */
+typedef struct handle {
+    PyObject base;
+    void *pointer;
+    PyObject *kept;
+} handle;
+
+/* Returns a handle whose pointer is still NULL. `kept` may be NULL. */
+handle *create_handle(type type, PyObject *kept);
+void free_handle(PyObject *self);
+
+static inline void *pointer_of(PyObject *self) {
+    return ((handle *)self)->pointer;
+}
+
+/* Takes the tensor over, after a failure too. */
+PyObject *adopt_tensor(tl_tensor *tensor);
+
+/* Raises the library's failure, unless an exception from a callback caused it. Returns NULL. */
+PyObject *fail(const tl_error *error);
+
+/* A tl_progress that lets Ctrl-C cancel. Its context is a callable for the user, or None. */
+bool watch(void *callable, uint64_t done, uint64_t total);
+
+/* Converters for "O&". What they read is borrowed from the object. */
+int read_text(PyObject *string, void *text);
+int read_dtype(PyObject *name_or_none, void *dtype);
+int read_address(PyObject *number, void *pointer);
+
+PyObject *make_text(tl_text text);
+PyObject *make_shape(size_t rank, const uint64_t *shape);
+
+/* Returns (name, dtype, shape, shard, first byte, end). */
+PyObject *make_entry(const tl_tensor_info *tensor);
+
+/* Returns a list of `make(source, index)`. */
+PyObject *make_list(size_t count, PyObject *(*make)(void *source, size_t index), void *source);
+
+/* Scratch memory for one call. It starts as NULL, and free_arena() releases all of it. */
+typedef struct arena {
+    struct arena *next;
+    max_align_t bytes[];
+} arena;
+
+void free_arena(arena *arena);
+
+/* Reads each member of a tuple into a new array, with `read(member, item, arena)`. */
+typedef bool (*item_reader)(PyObject *member, void *item, arena **arena);
+void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *count, arena **arena);
+
+#endif

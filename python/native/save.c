@@ -1,0 +1,201 @@
+/* Saving: to a path, to bytes, in the background, or one tensor at a time. The Python side keeps
+ * the tensors alive whose addresses it passes. */
+#include "native.h"
+
+typedef struct job {
+    PyObject *path_bytes;
+    const char *path;
+    tl_input *inputs;
+    size_t count;
+    tl_save_options options;
+    arena *arena;
+    tl_error error;
+} job;
+
+static bool read_number(PyObject *number, void *item, arena **Py_UNUSED(arena)) {
+    *(int64_t *)item = PyLong_AsLongLong(number);
+    return !PyErr_Occurred();
+}
+
+static bool read_input(PyObject *tuple, void *item, arena **arena) {
+    tl_input *input = item;
+    PyObject *shape = NULL;
+    PyObject *strides = NULL;
+    input->struct_size = sizeof *input;
+    if (!PyArg_ParseTuple(tuple, "O&O&OO&O", read_text, &input->name, read_dtype, &input->dtype,
+                          &shape, read_address, &input->data, &strides))
+        return false;
+    input->shape = read_array(shape, sizeof(uint64_t), read_number, &input->rank, arena);
+    if (!input->shape || strides == Py_None)
+        return input->shape != NULL;
+    size_t count = 0;
+    input->strides = read_array(strides, sizeof(int64_t), read_number, &count, arena);
+    return input->strides && (count == input->rank || PyErr_BadArgument());
+}
+
+static bool read_metadata(PyObject *pair, void *item, arena **Py_UNUSED(arena)) {
+    tl_metadata *entry = item;
+    return PyArg_ParseTuple(pair, "O&O&", read_text, &entry->key, read_text, &entry->value);
+}
+
+/* End the job after a failure too. */
+static bool begin(job *job, PyObject *arguments) {
+    job->path_bytes = NULL;
+    job->arena = NULL;
+    job->options = (tl_save_options){.struct_size = sizeof job->options, .progress = watch};
+    tl_save_options *options = &job->options;
+    PyObject *inputs = NULL;
+    PyObject *metadata = NULL;
+    int checksum = 0;
+    int durable = 0;
+    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&KO)", PyUnicode_FSConverter, &job->path_bytes,
+                          &inputs, &metadata, &options->max_shard_size, &checksum, &durable,
+                          read_dtype, &options->dtype, &options->header_room,
+                          &options->progress_context))
+        return false;
+    job->path = PyBytes_AsString(job->path_bytes);
+    options->checksum = checksum;
+    options->skip_sync = !durable;
+    job->inputs = read_array(inputs, sizeof(tl_input), read_input, &job->count, &job->arena);
+    if (!job->inputs || metadata == Py_None)
+        return job->inputs != NULL;
+    options->metadata = read_array(metadata, sizeof(tl_metadata), read_metadata,
+                                   &options->metadata_count, &job->arena);
+    return options->metadata != NULL;
+}
+
+/* Returns the result, which it takes over, or raises the job's failure. */
+static PyObject *end(job *job, tl_status status, PyObject *result) {
+    Py_XDECREF(job->path_bytes);
+    free_arena(job->arena);
+    if (status == TL_OK)
+        return result;
+    Py_XDECREF(result);
+    return fail(&job->error);
+}
+
+static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (begin(&job, arguments))
+        WITHOUT_GIL(status = tl_save(job.path, job.inputs, job.count, &job.options, &job.error));
+    return end(&job, status, Py_NewRef(Py_None));
+}
+
+static tl_status write_into(job *job, char *memory, size_t size) {
+    tl_buffer_sink storage;
+    tl_sink *sink = NULL;
+    tl_status status = tl_buffer_sink_init(&storage, memory, size, 1, &sink, &job->error);
+    if (status == TL_OK)
+        WITHOUT_GIL(status =
+                        tl_write(sink, job->inputs, job->count, &job->options, NULL, &job->error));
+    return status;
+}
+
+static PyObject *serialize(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    uint64_t size = 0;
+    PyObject *bytes = NULL;
+    if (begin(&job, arguments) &&
+        tl_write_size(job.inputs, job.count, &job.options, &size, &job.error) == TL_OK)
+        bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    return end(&job, bytes ? write_into(&job, PyBytes_AsString(bytes), size) : TL_ERROR_ARGUMENT,
+               bytes);
+}
+
+static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    handle *self = begin(&job, arguments) ? create_handle(SAVING_TYPE, NULL) : NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    tl_saving *saving = NULL;
+    job.options.progress = NULL; /* It would run on a thread that Python does not know. */
+    if (self) {
+        WITHOUT_GIL(status = tl_save_async(job.path, job.inputs, job.count, &job.options, &saving,
+                                           &job.error));
+        self->pointer = saving;
+    }
+    return end(&job, status, (PyObject *)self);
+}
+
+static tl_status finish_saving(PyObject *self, tl_error *error) {
+    tl_saving *saving = pointer_of(self);
+    ((handle *)self)->pointer = NULL;
+    tl_status status = TL_OK;
+    if (saving)
+        WITHOUT_GIL(status = tl_saving_wait(saving, error));
+    return status;
+}
+
+static PyObject *wait_for_saving(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_error error;
+    return finish_saving(self, &error) == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+}
+
+static void free_saving(PyObject *self) {
+    finish_saving(self, NULL);
+    free_handle(self);
+}
+
+static PyMethodDef saving_methods[] = {{"wait", wait_for_saving, METH_NOARGS, NULL}, {0}};
+static PyType_Slot saving_slots[] = {
+    SLOT(Py_tp_dealloc, free_saving), {Py_tp_methods, saving_methods}, {0}};
+PyType_Spec saving_spec = {"tensorlift._native.Saving", sizeof(handle), 0, PRIVATE_TYPE,
+                           saving_slots};
+
+static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    job job;
+    handle *self =
+        begin(&job, arguments) ? create_handle(RECORDER_TYPE, job.options.progress_context) : NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    tl_recorder *recorder = NULL;
+    if (self) {
+        WITHOUT_GIL(status = tl_recorder_open(job.path, &job.options, &recorder, &job.error));
+        self->pointer = recorder;
+    }
+    return end(&job, status, (PyObject *)self);
+}
+
+static PyObject *add(PyObject *self, PyObject *tuple) {
+    tl_input input = {0};
+    arena *arena = NULL;
+    tl_error error;
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (read_input(tuple, &input, &arena))
+        WITHOUT_GIL(status = tl_recorder_add(pointer_of(self), &input, &error));
+    free_arena(arena);
+    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+}
+
+static PyObject *finish(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_error error;
+    tl_status status = TL_OK;
+    WITHOUT_GIL(status = tl_recorder_finish(pointer_of(self), &error));
+    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+}
+
+static PyObject *close_recorder(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_recorder *recorder = pointer_of(self);
+    ((handle *)self)->pointer = NULL;
+    WITHOUT_GIL(tl_recorder_close(recorder));
+    return Py_NewRef(Py_None);
+}
+
+static void free_recorder(PyObject *self) {
+    tl_recorder_close(pointer_of(self));
+    free_handle(self);
+}
+
+static PyMethodDef recorder_methods[] = {{"add", add, METH_O, NULL},
+                                         {"finish", finish, METH_NOARGS, NULL},
+                                         {"close", close_recorder, METH_NOARGS, NULL},
+                                         {0}};
+static PyType_Slot recorder_slots[] = {
+    SLOT(Py_tp_dealloc, free_recorder), {Py_tp_methods, recorder_methods}, {0}};
+PyType_Spec recorder_spec = {"tensorlift._native.Recorder", sizeof(handle), 0, PRIVATE_TYPE,
+                             recorder_slots};
+
+PyMethodDef save_functions[] = {{"save", save, METH_VARARGS, NULL},
+                                {"serialize", serialize, METH_VARARGS, NULL},
+                                {"save_async", save_async, METH_VARARGS, NULL},
+                                {"open_recorder", open_recorder, METH_VARARGS, NULL},
+                                {0}};

@@ -1,0 +1,205 @@
+/* Memory that frameworks take over without a copy, through DLPack or the buffer protocol. */
+#include "native.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "dlpack.h"
+
+#define CAPSULE_NAME "dltensor" /* Whoever takes the tensor out renames the capsule. */
+#define ALIGNMENT ((size_t)64)
+#define WORTH_HUGE_PAGES ((size_t)2 << 20)
+
+/* It has no Python object in it, so it may outlive the interpreter. */
+typedef struct block {
+    dl_tensor exported;
+    atomic_size_t references;
+    tl_tensor *tensor; /* One of these two has the memory, or else that follows the shape. */
+    tl_buffer *buffer;
+    tl_dtype dtype;
+    size_t rank;
+    int64_t size;
+    uint64_t shape[];
+} block;
+
+static void release(dl_tensor *exported) {
+    block *self = (block *)exported;
+    if (--self->references > 0)
+        return;
+    tl_tensor_free(self->tensor);
+    tl_buffer_release(self->buffer);
+    free(self);
+}
+
+/* Few frameworks know DLPack's codes for FP8 and below, so those go as bytes. */
+static uint8_t kind_of(tl_dtype dtype) {
+    if (dtype == TL_DTYPE_BOOL || dtype == TL_DTYPE_BF16)
+        return dtype == TL_DTYPE_BOOL ? DL_BOOL : DL_BFLOAT;
+    char letter = tl_dtype_name(dtype)[0];
+    if (letter == 'F' && tl_dtype_bits(dtype) > 8)
+        return DL_FLOAT;
+    return letter == 'I' ? DL_SIGNED : letter == 'C' ? DL_COMPLEX : DL_UNSIGNED;
+}
+
+static block *create_block(const tl_tensor_info *info, size_t extra) {
+    block *self = malloc(sizeof *self + info->rank * sizeof *self->shape + extra);
+    if (!self) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    bool is_packed = tl_dtype_bits(info->dtype) < 8;
+    *self = (block){.exported = {.device_type = DL_DEVICE_CPU,
+                                 .rank = is_packed ? 1 : (int32_t)info->rank,
+                                 .kind = kind_of(info->dtype),
+                                 .bits = is_packed ? 8 : (uint8_t)tl_dtype_bits(info->dtype),
+                                 .lanes = 1,
+                                 .shape = is_packed ? &self->size : (int64_t *)self->shape,
+                                 .release = release},
+                    .references = 1,
+                    .dtype = info->dtype,
+                    .rank = info->rank,
+                    .size = (int64_t)info->size};
+    for (size_t i = 0; i < info->rank; i++)
+        self->shape[i] = info->shape[i];
+    return self;
+}
+
+static PyObject *adopt_block(block *block, tl_text name) {
+    PyObject *text = make_text(name);
+    handle *self = text ? create_handle(TENSOR_TYPE, text) : NULL;
+    Py_XDECREF(text);
+    if (self)
+        self->pointer = block;
+    else
+        release(&block->exported);
+    return (PyObject *)self;
+}
+
+PyObject *adopt_tensor(tl_tensor *tensor) {
+    const tl_tensor_info *info = tl_tensor_describe(tensor);
+    block *block = create_block(info, 0);
+    if (!block) {
+        tl_tensor_free(tensor);
+        return NULL;
+    }
+    block->tensor = tensor;
+    block->exported.data = tl_tensor_data(tensor);
+    return adopt_block(block, info->name);
+}
+
+static void free_tensor(PyObject *self) {
+    release(pointer_of(self));
+    free_handle(self);
+}
+
+static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
+    const block *block = pointer_of(self);
+    return PyBuffer_FillInfo(view, self, block->exported.data, block->size, false, flags);
+}
+
+static void free_capsule(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, CAPSULE_NAME))
+        release(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
+}
+
+static PyObject *to_dlpack(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    block *block = pointer_of(self);
+    PyObject *capsule = PyCapsule_New(&block->exported, CAPSULE_NAME, free_capsule);
+    block->references += capsule != NULL;
+    return capsule;
+}
+
+static PyObject *get_name(PyObject *self, void *Py_UNUSED(nothing)) {
+    return Py_NewRef(((handle *)self)->kept);
+}
+
+static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(nothing)) {
+    return PyUnicode_FromString(tl_dtype_name(((const block *)pointer_of(self))->dtype));
+}
+
+static PyObject *get_shape(PyObject *self, void *Py_UNUSED(nothing)) {
+    const block *block = pointer_of(self);
+    return make_shape(block->rank, block->shape);
+}
+
+static PyMethodDef methods[] = {{"to_dlpack", to_dlpack, METH_NOARGS, NULL}, {0}};
+static PyGetSetDef properties[] = {
+    {"name", .get = get_name}, {"dtype", .get = get_dtype}, {"shape", .get = get_shape}, {0}};
+static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_tensor),
+                              SLOT(Py_bf_getbuffer, get_buffer),
+                              {Py_tp_methods, methods},
+                              {Py_tp_getset, properties},
+                              {0}};
+PyType_Spec tensor_spec = {"tensorlift._native.Tensor", sizeof(handle), 0, PRIVATE_TYPE, slots};
+
+/* A whole file in the caller's memory. */
+typedef struct image {
+    const tl_header *header;
+    const char *data;
+} image;
+
+static PyObject *copy_to_tensor(void *source, size_t index) {
+    const image *image = source;
+    const tl_tensor_info *info = tl_header_tensor(image->header, index);
+    bool is_large = info->size >= WORTH_HUGE_PAGES;
+    block *block = create_block(info, is_large ? 0 : ALIGNMENT + info->size);
+    if (!block)
+        return NULL;
+    if (is_large) {
+        if (tl_buffer_allocate(info->size, &block->buffer, NULL) != TL_OK) {
+            release(&block->exported);
+            return PyErr_NoMemory();
+        }
+        block->exported.data = tl_buffer_data(block->buffer);
+        WITHOUT_GIL(memcpy(block->exported.data, image->data + info->offset, info->size));
+    } else {
+        char *room = (char *)(block->shape + info->rank);
+        block->exported.data = room + -(uintptr_t)room % ALIGNMENT;
+        memcpy(block->exported.data, image->data + info->offset, info->size);
+    }
+    return adopt_block(block, info->name);
+}
+
+static PyObject *copy_to_record(void *source, size_t index) {
+    const image *image = source;
+    const tl_tensor_info *info = tl_header_tensor(image->header, index);
+    return Py_BuildValue(
+        "N{sNsssN}", make_text(info->name), "shape", make_shape(info->rank, info->shape), "dtype",
+        tl_dtype_name(info->dtype), "data",
+        PyByteArray_FromStringAndSize(image->data + info->offset, (Py_ssize_t)info->size));
+}
+
+static PyObject *copy_all(PyObject *bytes, PyObject *(*copy)(void *image, size_t index)) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(bytes, &view, PyBUF_SIMPLE) < 0)
+        return NULL;
+    tl_header *header = NULL;
+    tl_error error;
+    PyObject *list = NULL;
+    if (tl_header_parse(view.buf, (size_t)view.len, NULL, &header, &error) == TL_OK)
+        list = make_list(tl_header_tensor_count(header), copy,
+                         &(image){header, (const char *)view.buf + tl_header_data_offset(header)});
+    else
+        fail(&error);
+    tl_header_free(header);
+    PyBuffer_Release(&view);
+    return list;
+}
+
+static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *bytes) {
+    return copy_all(bytes, copy_to_tensor);
+}
+
+static PyObject *deserialize(PyObject *Py_UNUSED(module), PyObject *bytes) {
+    return copy_all(bytes, copy_to_record);
+}
+
+static PyObject *dtype_bits(PyObject *Py_UNUSED(module), PyObject *name) {
+    tl_dtype dtype;
+    return read_dtype(name, &dtype) ? PyLong_FromUnsignedLong(tl_dtype_bits(dtype)) : NULL;
+}
+
+PyMethodDef tensor_functions[] = {{"unpack", unpack, METH_O, NULL},
+                                  {"deserialize", deserialize, METH_O, NULL},
+                                  {"dtype_bits", dtype_bits, METH_O, NULL},
+                                  {0}};

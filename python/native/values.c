@@ -1,0 +1,83 @@
+/* Values on their way between Python and the library. */
+#include "native.h"
+
+int read_text(PyObject *string, void *text) {
+    if (!PyUnicode_Check(string)) {
+        PyErr_Format(PyExc_TypeError, "names and metadata must be str, and %.80R is not", string);
+        return false;
+    }
+    Py_ssize_t size = 0;
+    const char *data = PyUnicode_AsUTF8AndSize(string, &size);
+    *(tl_text *)text = (tl_text){data, (size_t)size};
+    return data != NULL;
+}
+
+int read_dtype(PyObject *name, void *dtype) {
+    tl_text text;
+    *(tl_dtype *)dtype = (tl_dtype)0;
+    if (name == Py_None)
+        return true;
+    if (read_text(name, &text) && !tl_dtype_find(text, dtype))
+        PyErr_Format(PyExc_ValueError, "there is no dtype %R", name);
+    return !PyErr_Occurred();
+}
+
+int read_address(PyObject *number, void *pointer) {
+    *(void **)pointer = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+PyObject *make_text(tl_text text) {
+    return PyUnicode_FromStringAndSize(text.data, (Py_ssize_t)text.size);
+}
+
+PyObject *make_list(size_t count, PyObject *(*make)(void *source, size_t index), void *source) {
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *item = make(source, i);
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *make_dimension(void *shape, size_t index) {
+    return PyLong_FromUnsignedLongLong(((const uint64_t *)shape)[index]);
+}
+
+PyObject *make_shape(size_t rank, const uint64_t *shape) {
+    return make_list(rank, make_dimension, (void *)shape);
+}
+
+PyObject *make_entry(const tl_tensor_info *tensor) {
+    unsigned long long begin = tensor->offset;
+    return Py_BuildValue("s#sNIKK", tensor->name.data, (Py_ssize_t)tensor->name.size,
+                         tl_dtype_name(tensor->dtype), make_shape(tensor->rank, tensor->shape),
+                         tensor->shard, begin, begin + tensor->size);
+}
+
+void free_arena(arena *first) {
+    while (first) {
+        arena *next = first->next;
+        free(first);
+        first = next;
+    }
+}
+
+void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *count,
+                 arena **first) {
+    if (!PyTuple_Check(tuple))
+        return PyErr_Format(PyExc_TypeError, "expected a tuple, not %.80R", tuple);
+    *count = (size_t)PyTuple_Size(tuple);
+    arena *made = calloc(sizeof *made + *count * item_size, 1);
+    if (!made)
+        return PyErr_NoMemory();
+    made->next = *first;
+    *first = made;
+    for (size_t i = 0; i < *count; i++) {
+        if (!read(PyTuple_GetItem(tuple, (Py_ssize_t)i), (char *)made->bytes + i * item_size,
+                  first))
+            return NULL;
+    }
+    return made->bytes;
+}

@@ -1,0 +1,62 @@
+"""Load and save safetensors files as fast as the hardware allows."""
+
+# Each name is imported when it is first used, and even `typing` would double the time of this.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._errors import SafetensorError
+    from ._inspect import diff, inspect
+    from ._into import load_into
+    from ._load import load, stream
+    from ._open import safe_open
+    from ._patch import patch, unpatch
+    from ._save import Recorder, save, save_async
+    from ._serialize import TensorSpec, deserialize, serialize, serialize_file
+
+from ._native import version as __version__  # noqa: E402
+
+__all__ = [
+    "Recorder",
+    "SafetensorError",
+    "TensorSpec",
+    "__version__",
+    "deserialize",
+    "diff",
+    "inspect",
+    "load",
+    "load_into",
+    "patch",
+    "safe_open",
+    "save",
+    "save_async",
+    "serialize",
+    "serialize_file",
+    "stream",
+    "unpatch",
+]
+
+_HOMES = {
+    "_errors": ["SafetensorError"],
+    "_inspect": ["diff", "inspect"],
+    "_into": ["load_into"],
+    "_load": ["load", "stream"],
+    "_open": ["safe_open", "_safe_open_handle"],
+    "_patch": ["patch", "unpatch"],
+    "_save": ["Recorder", "save", "save_async"],
+    "_serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in ("torch", "numpy", "flax"):
+            return import_module(f"{__name__}.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

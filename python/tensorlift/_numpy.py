@@ -1,0 +1,53 @@
+"""Tensors on their way to and from NumPy."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _dtypes
+from ._errors import error
+
+if TYPE_CHECKING:
+    from ._frameworks import Receiver
+    from ._native import Tensor, _Input
+
+
+@functools.cache
+def _dtype_for(code: str) -> np.dtype[Any]:
+    if code.startswith(("F4", "F6")):
+        raise error(f"NumPy has no dtype for the packed elements of {code}", TypeError)
+    if not code.startswith(("BF", "F8")):
+        return np.dtype(_dtypes.NAMES[code])
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise error(f"NumPy needs the ml_dtypes package for {code}", TypeError) from None
+    scalar: type[np.generic] = getattr(ml_dtypes, _dtypes.NAMES[code])
+    return np.dtype(scalar)
+
+
+@functools.cache
+def _code_for(dtype: np.dtype[Any]) -> str:
+    return _dtypes.code_of(dtype.name)
+
+
+def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> NDArray[Any]:
+    memory: Any = loaded
+    return np.ndarray(loaded.shape if shape is None else shape, _dtype_for(loaded.dtype), memory)
+
+
+def receiver(device: object) -> "Receiver":
+    if device not in (None, "cpu"):
+        raise error(f"Device {device} is not supported for framework numpy", ValueError)
+    return receive
+
+
+def describe(name: str, tensor: object, kept: list[object]) -> "_Input":
+    array = np.asarray(tensor)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    kept.append(array)
+    return name, _code_for(array.dtype), array.shape, array.ctypes.data, array.strides

@@ -1,0 +1,193 @@
+"""Saving: at once, in the background, or one tensor at a time."""
+
+import os
+import threading
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _dtypes, _frameworks, _native
+from ._arguments import Path, Progress, metadata_pairs, size_in_bytes, watcher
+
+if TYPE_CHECKING:
+    from ._native import _Input
+
+_USUAL_SHARD_SIZE = 5_000_000_000
+
+_running: dict[threading.Thread, str] = {}  # Each one waits for a save to that path.
+os.register_at_fork(after_in_child=_running.clear)
+
+
+def _await_earlier(path: Path) -> None:
+    """Saves to one path commit in the order of the calls."""
+    for thread, target in list(_running.items()):
+        if target == os.path.realpath(path) and thread is not threading.current_thread():
+            thread.join()
+        if not thread.is_alive():
+            _running.pop(thread, None)
+
+
+def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ...]":
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"the state is a mapping from names to tensors, not a {type(state).__name__}"
+        )
+    return tuple(_frameworks.describe(name, tensor, kept) for name, tensor in state.items())
+
+
+def _shard_size(path: Path, size: int | str | None) -> int:
+    if size is None:
+        return _USUAL_SHARD_SIZE if os.path.isdir(path) or os.fsdecode(path).endswith("/") else 0
+    if os.fsdecode(path).lower().endswith(".safetensors"):
+        raise ValueError(f"max_shard_size needs a folder, not the file {path}")
+    return size_in_bytes("max_shard_size", size)
+
+
+def save(
+    state: Mapping[str, Any],
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: int | str | None = None,
+    checksum: bool = False,
+    durable: bool = True,
+    *,
+    dtype: Any = None,
+    progress: Progress = False,
+) -> None:
+    """Replace the checkpoint at `path` atomically, with tensors that may be strided or shared.
+
+    `path` is a folder if it is one already, ends in a slash or comes with `max_shard_size`.
+    `durable` waits until the storage has it all. `dtype` casts the floating-point tensors.
+    """
+    kept: list[object] = []
+    size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
+    options = metadata_pairs(metadata), size, checksum, durable, target, 0, watcher(progress)
+    _await_earlier(path)
+    _native.save(path, _describe(state, kept), options)
+
+
+class _Outcome(Future[None]):
+    """A lost checkpoint must not go unnoticed because nobody asked."""
+
+    was_asked = False
+    failure: str | None = None
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        exception = super().exception(timeout)
+        self.was_asked = True
+        return exception
+
+    def __del__(self) -> None:
+        if self.failure and not self.was_asked:
+            warnings.warn(f"a save failed: {self.failure}", RuntimeWarning, stacklevel=1)
+
+
+def _settle(saving: _native.Saving, outcome: _Outcome) -> None:
+    try:
+        saving.wait()
+    except Exception as failure:
+        outcome.failure = str(failure)
+        outcome.set_exception(failure.with_traceback(None))
+    else:
+        outcome.set_result(None)
+
+
+def save_async(
+    state: Mapping[str, Any],
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: int | str | None = None,
+    checksum: bool = False,
+    durable: bool = True,
+    *,
+    dtype: Any = None,
+) -> Future[None]:
+    """As `save`, but return once the tensors are copied, so that they may be changed.
+
+    It first waits for an earlier save to the same path. The program does not exit before it ends.
+    """
+    kept: list[object] = []
+    size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
+    options = metadata_pairs(metadata), size, checksum, durable, target, 0, None
+    _await_earlier(path)
+    saving = _native.save_async(path, _describe(state, kept), options)
+    outcome = _Outcome()
+    outcome.set_running_or_notify_cancel()
+    thread = threading.Thread(target=_settle, args=(saving, outcome), daemon=False)
+    try:
+        thread.start()
+    except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
+        _settle(saving, outcome)
+    else:
+        _running[thread] = os.path.realpath(path)
+    return outcome
+
+
+class Recorder:
+    """Write tensors to one file as they come, in bounded memory. Threads may share it.
+
+    The file appears when it is closed, or its `with` block ends without an exception.
+    """
+
+    __module__ = "tensorlift"
+
+    def __init__(
+        self,
+        path: Path,
+        metadata: Mapping[str, str] | None = None,
+        checksum: bool = False,
+        durable: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        options = (
+            metadata_pairs(metadata),
+            0,
+            checksum,
+            durable,
+            _dtypes.cast_target(dtype),
+            0,
+            None,
+        )
+        _await_earlier(path)
+        self._recorder: _native.Recorder | None = _native.open_recorder(path, (), options)
+        self._lock = threading.Lock()
+
+    def add(self, name: str, tensor: Any) -> None:
+        """The tensor is written when this returns. After a failure, the recorder goes on."""
+        kept: list[object] = []
+        described = _frameworks.describe(name, tensor, kept)
+        with self._lock:
+            if self._recorder is None:
+                raise ValueError("the recorder is closed")
+            self._recorder.add(described)
+
+    def close(self) -> None:
+        """Finish the file, and put it in place."""
+        self._end(finish=True)
+
+    def discard(self) -> None:
+        """Leave the path as it was."""
+        self._end(finish=False)
+
+    def _end(self, finish: bool) -> None:
+        with self._lock:
+            recorder, self._recorder = self._recorder, None
+        if recorder is None:
+            return
+        try:
+            if finish:
+                recorder.finish()
+        finally:
+            recorder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, value: object, traceback: object) -> None:
+        self._end(finish=kind is None)

@@ -1,0 +1,45 @@
+"""A drop-in for `safetensors.numpy`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from . import _native, _serialize
+from ._arguments import Path
+from ._frameworks import describe
+from ._numpy import receive
+from ._open import safe_open
+
+__all__ = ["load", "load_file", "save", "save_file"]
+
+
+def save(
+    tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
+) -> bytes:
+    """Return the bytes of a file. The arrays may have any strides and byte order."""
+    kept: list[object] = []
+    return _serialize.to_bytes((describe(*item, kept) for item in tensor_dict.items()), metadata)
+
+
+def save_file(
+    tensor_dict: Mapping[str, NDArray[Any]],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    durable: bool = False,
+) -> None:
+    """Replace a file atomically. Only with `durable` does it wait for the storage."""
+    kept: list[object] = []
+    inputs = (describe(*item, kept) for item in tensor_dict.items())
+    _serialize.to_file(inputs, filename, metadata, durable)
+
+
+def load(data: Any) -> dict[str, NDArray[Any]]:
+    """Copy the arrays out of a file's bytes, which may be any buffer."""
+    return {loaded.name: receive(loaded) for loaded in _native.unpack(data)}
+
+
+def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
+    """Read a file into arrays that own their memory."""
+    return safe_open(filename, "numpy", backend=backend).get_tensors()
