@@ -76,7 +76,7 @@ typedef struct tl_load_options {
     size_t alignment;
     uint64_t budget; /* For a stream: the bytes it may hold. The default is 1 GiB. */
     /* Runs at the start, at the end, and at least ten times a second in between, even if nothing
-     * arrives. A load of one or two reads reports only its start and end. */
+     * arrives. A load that is too small for threads reports only its start and end. */
     tl_progress progress;
     void *progress_context;
     size_t threads;      /* Up to 1024. The default follows the usable CPUs and the mount. */

@@ -223,6 +223,8 @@ static tl_status explain(const parser *parser, tl_error *error) {
 /* Returns the size of the text without the NULs at its end, and any white space among them. */
 static size_t without_nul_padding(const char *text, size_t size) {
     size_t unpadded = size;
+    while (size >= 8 && memcmp(text + size - 8, "        ", 8) == 0)
+        size -= 8;
     for (; size > 0 && strchr(" \t\r\n", text[size - 1]); size--) {
         if (text[size - 1] == '\0')
             unpadded = size - 1;

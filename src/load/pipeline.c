@@ -15,7 +15,7 @@
 static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *options,
                                  tl_error *error) {
     const tl_plan *plan = pipeline->plan;
-    bool refuses_direct = false;
+    tl_source *first = NULL;
     if (plan->count > 0) {
         const tl_shard *shard = &plan->model->shards[plan->sequence[0]->info->shard];
         tl_seat *seat = tl_seats_reserve(&pipeline->seats, shard);
@@ -23,9 +23,9 @@ static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *o
         if (status != TL_OK)
             return status;
         seat->users--;
-        refuses_direct = seat->source.refuses_direct;
+        first = &seat->source;
     }
-    return tl_strategy_choose(&pipeline->strategy, plan, options, refuses_direct, error);
+    return tl_strategy_choose(&pipeline->strategy, plan, options, first, error);
 }
 
 static tl_status report_progress(tl_pipeline *pipeline, uint64_t done, tl_error *error) {

@@ -1,6 +1,7 @@
 #include "load/place.h"
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/system.h"
 
 /* A direct read lands exactly in place when a tensor has the same offset within a page in memory
@@ -65,12 +66,22 @@ static group gather(const tl_placer *placer, size_t from) {
     return group;
 }
 
+/* One fault maps a huge page of the file only if all of that lies in the mapping. */
+static void widen(group *group) {
+    uint64_t end = tl_round_up(group->origin + group->size, TL_HUGE_PAGE);
+    group->origin = tl_round_down(group->origin, TL_HUGE_PAGE);
+    group->size = end - group->origin;
+}
+
 static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer **buffer,
                              tl_error *error) {
     if (group->home == TL_HOME_VIEW)
         return tl_shard_map(&plan->model->shards[(*group->first)->info->shard], group->origin,
                             group->size, tl_plan_is_sparse(plan), buffer, error);
-    tl_status status = tl_buffer_create(group->size, tl_max(plan->alignment, 64), buffer, error);
+    tl_status status =
+        group->size < TL_SMALL_BUFFER || plan->manner.is_alone
+            ? tl_buffer_create(group->size, tl_max(plan->alignment, 64), buffer, error)
+            : tl_buffer_allocate(group->size, buffer, error);
     if (status != TL_OK)
         tl_error_blame(error, plan->model->path);
     return status;
@@ -94,6 +105,8 @@ static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
 
 static tl_status place_group(tl_placer *placer, size_t from, tl_error *error) {
     group group = gather(placer, from);
+    if (group.home == TL_HOME_VIEW && placer->plan->manner.is_alone && group.size >= TL_MIB)
+        widen(&group);
     tl_buffer *buffer = NULL;
     tl_status status = make_buffer(placer->plan, &group, &buffer, error);
     if (status != TL_OK)

@@ -58,7 +58,7 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
 static void choose_home(tl_tensor *tensor, tl_engine engine) {
     tensor->home = TL_HOME_VIEW;
     if (engine != TL_ENGINE_MAP ||
-        (tensor->plan->manner.is_alone && tensor->info->size < TL_HEAP_BUFFER) ||
+        (tensor->plan->manner.is_alone && tensor->info->size < TL_SMALL_BUFFER) ||
         tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
         tensor->end - tensor->begin != tensor->info->size ||
         tensor->begin % tl_tensor_alignment(tensor) != 0) {

@@ -15,6 +15,7 @@ enum {
     BLOCKING_DISK_DEPTH = 16,
     NETWORK_DEPTH = 32,
     FEW_READS = 2,
+    SAMPLES = 8,
     LARGEST_SETTING = 1024,
 };
 
@@ -131,8 +132,34 @@ static void size_crew(tl_strategy *strategy, const tl_load_options *options, tl_
     strategy->depth = tl_min(depth, reads) / strategy->threads;
 }
 
+/* Samples a plan that lies in one file. A wrong guess costs some speed and nothing else. */
+static bool looks_cached(const tl_plan *plan, tl_source *source) {
+    if (plan->model->shard_count > 1)
+        return false;
+    uint64_t passed = 0;
+    uint64_t next = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        const tl_tensor *tensor = plan->sequence[i];
+        uint64_t size = tensor->pattern.run * tensor->pattern.run_count;
+        for (; next < passed + size; next += plan->stored_bytes / SAMPLES + 1) {
+            uint64_t at = tensor->begin + next - passed;
+            if (tl_prober_ask(&source->prober, &source->file, at, at + 1) != TL_CACHED)
+                return false;
+        }
+        passed += size;
+    }
+    return true;
+}
+
+/* Mapping cached pages is so quick that a thread must have many of them to be worth starting. */
+static void trim_for_views(tl_strategy *strategy, const tl_plan *plan) {
+    strategy->threads = tl_min(strategy->threads, plan->bytes / (16 * TL_MIB));
+    if (plan->bytes < 32 * TL_MIB)
+        strategy->threads = 0;
+}
+
 tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
-                             const tl_load_options *options, bool refuses_direct, tl_error *error) {
+                             const tl_load_options *options, tl_source *first, tl_error *error) {
     static const tl_engine_ops *const engines[] = {[TL_ENGINE_THREADS] = &tl_threads_engine,
                                                    [TL_ENGINE_URING] = &tl_uring_engine,
                                                    [TL_ENGINE_MAP] = &tl_map_engine};
@@ -156,8 +183,12 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
     if (reads > FEW_READS) {
         const tl_mount *mount = slowest_mount(plan->model);
         if (!is_named)
-            strategy->engine = choose_engine(strategy, mount, refuses_direct);
-        size_crew(strategy, options, mount->kind, reads);
+            strategy->engine = choose_engine(strategy, mount, first->refuses_direct);
+        bool is_cached = strategy->cache == TL_CACHE_KEEP && looks_cached(plan, first);
+        size_crew(strategy, options, is_cached ? TL_MOUNT_MEMORY : mount->kind, reads);
+        if (is_cached && plan->owned_bytes < TL_MIB && strategy->engine == TL_ENGINE_MAP &&
+            !options->threads)
+            trim_for_views(strategy, plan);
     }
     strategy->ops = engines[strategy->engine];
     return TL_OK;

@@ -3,6 +3,7 @@
 #define TL_LOAD_STRATEGY_H
 
 #include "engine/engine.h"
+#include "engine/source.h"
 #include "load/plan.h"
 
 typedef struct tl_strategy {
@@ -21,9 +22,9 @@ typedef struct tl_strategy {
 tl_status tl_load_options_read(tl_load_options *options, const tl_load_options *given,
                                tl_error *error);
 
-/* `refuses_direct` tells whether the plan's first shard did. */
+/* `first` is the open source of the plan's first shard, or NULL if the plan is empty. */
 tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
-                             const tl_load_options *options, bool refuses_direct, tl_error *error);
+                             const tl_load_options *options, tl_source *first, tl_error *error);
 
 /* What the options amount to, defaults included. */
 tl_cache tl_cache_policy(const tl_load_options *options);

@@ -98,6 +98,7 @@ static void finish(worker *worker, job *job) {
 static tl_status scatter(worker *worker, job *job, bool *scattered) {
     const tl_source *source = &job->seat->source;
     bool is_direct = job->route == TL_ROUTE_DIRECT;
+    bool is_small = worker->strategy->threads == 0;
     tl_landing landing = {
         .block = is_direct ? source->direct.block : 1,
         .alignment = is_direct ? source->direct.memory_alignment : 1,
@@ -107,7 +108,9 @@ static tl_status scatter(worker *worker, job *job, bool *scattered) {
     };
     *scattered = tl_scatter(&job->chunk, &landing, &job->read);
     if (!*scattered) {
-        landing.staging_size = worker->strategy->request_size + 2 * source->file.block;
+        /* One size serves every chunk, but a small load must not clear a whole huge page. */
+        size_t size = is_small ? job->chunk.end - job->chunk.begin : worker->strategy->request_size;
+        landing.staging_size = size + 2 * source->file.block;
         tl_status status = tl_staging_take(&worker->pipeline->staging, landing.staging_size,
                                            worker->in_flight == 0, &job->staging, &worker->error);
         if (!job->staging)
@@ -115,7 +118,7 @@ static tl_status scatter(worker *worker, job *job, bool *scattered) {
         landing.staging = job->staging->data;
         *scattered = tl_scatter(&job->chunk, &landing, &job->read);
     }
-    job->read.is_small = worker->strategy->threads == 0;
+    job->read.is_small = is_small;
     job->read.descriptor = is_direct ? source->direct.descriptor : source->file.descriptor;
     return TL_OK;
 }

@@ -51,7 +51,7 @@ tl_status tl_buffer_allocate(size_t size, tl_buffer **buffer, tl_error *error) {
 }
 
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **result, tl_error *error) {
-    if (size >= TL_HEAP_BUFFER)
+    if (size >= TL_HUGE_PAGE)
         return tl_buffer_allocate(size, result, error);
     tl_buffer *buffer = tl_allocate(sizeof *buffer + alignment + size, 1);
     if (!buffer)

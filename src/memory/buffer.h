@@ -23,10 +23,12 @@ struct tl_buffer {
     size_t last_edge_page;
 };
 
-/* Below this size, memory from the heap is much quicker to have than a mapping. */
-#define TL_HEAP_BUFFER (64 * (size_t)1024)
+/* Below this size, a buffer is not worth a mapping of its own. */
+#define TL_SMALL_BUFFER (64 * (size_t)1024)
 
-/* As tl_buffer_allocate(), but a small one is neither zeroed nor more aligned than is asked. */
+/* As tl_buffer_allocate(), but one that is too small for a huge page comes from the heap, whose
+ * pages are often there already. That one is neither zeroed nor more aligned than is asked, and
+ * its leases give nothing back until the last. */
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **buffer, tl_error *error);
 
 /* Maps part of a file, copy-on-write, without reading it. `offset` is a multiple of the page size.

@@ -34,7 +34,7 @@ tl_status tl_staging_take(tl_staging *staging, size_t size, bool wait, tl_buffer
     if (!granted || (*buffer && (*buffer)->size >= size))
         return TL_OK;
     tl_buffer_release(*buffer);
-    tl_status status = tl_buffer_allocate(size, buffer, error);
+    tl_status status = tl_buffer_create(size, 4 * TL_KIB, buffer, error);
     if (status != TL_OK)
         tl_staging_give_back(staging, NULL);
     return status;

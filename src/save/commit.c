@@ -121,7 +121,7 @@ static tl_status write_index(const commit *commit, tl_error *error) {
     tl_sink *sink = NULL;
     tl_status status = print_index(commit, &text, error);
     if (status == TL_OK)
-        status = tl_target_create(commit->target, TL_SCRATCH_INDEX, false, &sink, error);
+        status = tl_target_create(commit->target, TL_SCRATCH_INDEX, TL_WRITING_SMALL, &sink, error);
     if (status == TL_OK)
         status = tl_sink_write(sink, text.data, text.size, NULL, error);
     tl_status closed = tl_sink_close(sink, status == TL_OK ? error : NULL);

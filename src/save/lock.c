@@ -22,12 +22,12 @@ static int lock_open_file(tl_file *lock, bool wait, bool *is_locked) {
     return result;
 }
 
-tl_status tl_lock_take(tl_file *lock, const char *path, bool wait, bool *is_locked,
+tl_status tl_lock_take(tl_file *lock, const char *path, int flags, bool wait, bool *is_locked,
                        tl_error *error) {
     /* Each retry means that another save has finished. The bound is for a mount whose inode
      * numbers are not stable, where the check can never pass and is given up. */
     for (int retries = 1000;; retries--) {
-        tl_status status = tl_file_open(lock, path, O_RDWR | O_CREAT | O_NOFOLLOW, NULL, error);
+        tl_status status = tl_file_open(lock, path, flags | O_NOFOLLOW, NULL, error);
         if (status != TL_OK)
             return status;
         int result = lock_open_file(lock, wait, is_locked);

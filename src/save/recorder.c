@@ -47,7 +47,8 @@ static tl_status attach(tl_recorder *recorder, const char *path, tl_error *error
     if (recorder->has_path) {
         status = tl_save_job_aim(recorder->job, path, error);
         if (status == TL_OK)
-            status = tl_target_create(&recorder->job->target, 0, false, &recorder->sink, error);
+            status = tl_target_create(&recorder->job->target, 0, TL_WRITING_RECORDED,
+                                      &recorder->sink, error);
     } else if (!recorder->sink->ops->write_at) {
         status = TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                          "this sink only appends, and a recorder writes its header last");

@@ -52,10 +52,12 @@ tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t cou
 static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t number,
                             const tl_feed *feed, tl_error *error) {
     const tl_part *part = &job->manifest.parts[number];
-    bool direct = job->target.sync && part->data_size >= SHORTEST_DIRECT;
+    tl_writing writing = part->data_size < TL_MIB ? TL_WRITING_SMALL : TL_WRITING_CACHED;
+    if (job->target.sync && part->data_size >= SHORTEST_DIRECT)
+        writing = TL_WRITING_DIRECT;
     tl_sink *sink = NULL;
     uint64_t start = 0;
-    tl_status status = tl_target_create(&job->target, number, direct, &sink, error);
+    tl_status status = tl_target_create(&job->target, number, writing, &sink, error);
     if (status == TL_OK)
         status = tl_write_part(writer, sink, part, feed, &start, error);
     if (status == TL_OK)

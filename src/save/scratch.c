@@ -58,12 +58,10 @@ static bool is_abandoned(const tl_scratch *scratch, bool is_locked) {
 }
 
 /* Where anyone may create files, as in /tmp, another user's folder may be a trap. */
-static bool is_trustworthy(const char *path, const char *parent) {
-    struct statx slot;
+static bool is_trustworthy(const struct statx *slot, const char *parent) {
     struct statx around;
-    return tl_sys_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &slot) == 0 && S_ISDIR(slot.stx_mode) &&
-           (slot.stx_uid == geteuid() ||
-            (tl_sys_stat(AT_FDCWD, parent, 0, &around) == 0 && !(around.stx_mode & S_ISVTX)));
+    return slot->stx_uid == geteuid() ||
+           (tl_sys_stat(AT_FDCWD, parent, 0, &around) == 0 && !(around.stx_mode & S_ISVTX));
 }
 
 static void empty(const tl_scratch *scratch) {
@@ -80,12 +78,27 @@ static void name_slot(tl_scratch *scratch, const char *parent, unsigned number) 
     scratch->path = tl_path_join(parent, name);
     scratch->lock_path = tl_path_join(scratch->path.text, LOCK_NAME);
     scratch->lock.descriptor = -1;
+    scratch->is_bare = false;
 }
 
-static bool take_over(tl_scratch *scratch, const char *parent) {
+static void remove_bare(tl_scratch *scratch) {
     bool is_locked = false;
-    if (!is_trustworthy(scratch->path.text, parent) ||
-        tl_lock_take(&scratch->lock, scratch->lock_path.text, false, &is_locked, NULL) != TL_OK)
+    if (tl_lock_take(&scratch->lock, scratch->path.text, O_RDONLY, false, &is_locked, NULL) ==
+        TL_OK)
+        tl_lock_release(&scratch->lock, is_locked);
+}
+
+/* A bare slot that a killed save left is removed, and not taken. */
+static bool take_over(tl_scratch *scratch, const char *parent) {
+    struct statx slot;
+    bool is_locked = false;
+    if (tl_sys_stat(AT_FDCWD, scratch->path.text, AT_SYMLINK_NOFOLLOW, &slot) < 0 ||
+        !is_trustworthy(&slot, parent))
+        return false;
+    if (S_ISREG(slot.stx_mode))
+        remove_bare(scratch);
+    if (!S_ISDIR(slot.stx_mode) || tl_lock_take(&scratch->lock, scratch->lock_path.text,
+                                                O_RDWR | O_CREAT, false, &is_locked, NULL) != TL_OK)
         return false;
     if (!is_abandoned(scratch, is_locked)) {
         tl_lock_release(&scratch->lock, false);
@@ -102,13 +115,26 @@ static int claim(tl_scratch *scratch, const char *parent) {
         return result == -EEXIST ? take_over(scratch, parent) : result;
     bool is_locked = false;
     tl_error cause;
-    if (tl_lock_take(&scratch->lock, scratch->lock_path.text, false, &is_locked, &cause) == TL_OK)
+    if (tl_lock_take(&scratch->lock, scratch->lock_path.text, O_RDWR | O_CREAT, false, &is_locked,
+                     &cause) == TL_OK)
         return 1;
     /* Another save may have taken it for a leftover, in the moment before we locked it. */
-    if (cause.system_code == EWOULDBLOCK || cause.system_code == ENOENT)
+    if (cause.system_code == EWOULDBLOCK || cause.status == TL_ERROR_NOT_FOUND)
         return 0;
     tl_sys_remove_folder(scratch->path.text);
     return cause.system_code ? -cause.system_code : -EIO;
+}
+
+/* Only a lock that every other save sees can tell that a bare slot is in use. */
+static bool claim_bare(tl_scratch *scratch) {
+    bool is_locked = false;
+    if (tl_lock_take(&scratch->lock, scratch->path.text, O_RDWR | O_CREAT | O_EXCL, false,
+                     &is_locked, NULL) != TL_OK)
+        return false;
+    scratch->is_bare = is_locked && tl_mount_of(scratch->lock.descriptor)->kind != TL_MOUNT_NETWORK;
+    if (!scratch->is_bare)
+        tl_lock_release(&scratch->lock, true);
+    return scratch->is_bare;
 }
 
 static void sweep_from(const char *parent, unsigned number) {
@@ -122,18 +148,18 @@ static void sweep_from(const char *parent, unsigned number) {
     }
 }
 
-int tl_scratch_open(tl_scratch *scratch, const char *parent) {
+int tl_scratch_open(tl_scratch *scratch, const char *parent, bool needs_one_file) {
     int result = 0;
     unsigned number = 0;
     while (result == 0 && number < MOST_SLOTS) {
         name_slot(scratch, parent, number++);
-        result = claim(scratch, parent);
+        result = needs_one_file && claim_bare(scratch) ? 1 : claim(scratch, parent);
     }
     if (result <= 0)
         return result < 0 ? result : -EEXIST;
     scratch->token = tl_sys_now() ^ (uint64_t)getpid() << 40;
     sweep_from(parent, number);
-    if (tl_mount_of(scratch->lock.descriptor)->kind != TL_MOUNT_NETWORK)
+    if (scratch->is_bare || tl_mount_of(scratch->lock.descriptor)->kind != TL_MOUNT_NETWORK)
         return 0;
     boot boot = this_boot();
     return tl_write_fully(scratch->lock.descriptor, boot.id, strlen(boot.id), 0);
@@ -142,12 +168,21 @@ int tl_scratch_open(tl_scratch *scratch, const char *parent) {
 void tl_scratch_close(tl_scratch *scratch) {
     if (scratch->lock.descriptor < 0)
         return;
+    if (scratch->is_bare) {
+        /* Once the file is committed, its name may be another save's. */
+        tl_identity found;
+        tl_lock_release(&scratch->lock, tl_identify(scratch->path.text, &found) == 0 &&
+                                            found.inode == scratch->lock.identity.inode);
+        return;
+    }
     empty(scratch);
     tl_lock_release(&scratch->lock, true);
     tl_sys_remove_folder(scratch->path.text);
 }
 
 tl_path tl_scratch_file(const tl_scratch *scratch, size_t number) {
+    if (scratch->is_bare)
+        return scratch->path;
     char name[64];
     snprintf(name, sizeof name, "%016" PRIx64 "-%zu.part", scratch->token, number);
     return tl_path_join(scratch->path.text, name);

@@ -1,7 +1,10 @@
 /* The hidden folder in which a save builds its files, beside their destination.
  *
  * It is the first of .tensorlift-0, .tensorlift-1, ... that no running save holds. So whatever
- * saves there next takes over what a killed one left, without listing a folder that may be huge. */
+ * saves there next takes over what a killed one left, without listing a folder that may be huge.
+ *
+ * Making and removing a folder takes longer than a whole small save. So a save that needs just one
+ * file has a bare slot: a file of that name, which is its own lock. */
 #ifndef TL_SAVE_SCRATCH_H
 #define TL_SAVE_SCRATCH_H
 
@@ -11,12 +14,13 @@
 typedef struct tl_scratch {
     tl_path path;
     tl_path lock_path;
-    tl_file lock;   /* Closed unless the folder is ours. */
+    tl_file lock; /* Closed unless the folder is ours. */
+    bool is_bare;
     uint64_t token; /* In our files' names, so that no other save's can pass for them. */
 } tl_scratch;
 
 /* Returns 0 or a negative errno. */
-int tl_scratch_open(tl_scratch *scratch, const char *parent);
+int tl_scratch_open(tl_scratch *scratch, const char *parent, bool needs_one_file);
 
 /* Removes the folder and what is still in it. */
 void tl_scratch_close(tl_scratch *scratch);

@@ -115,7 +115,8 @@ static void share(const tl_turn *turn) {
 tl_status tl_turn_begin(tl_turn *turn, const char *folder, tl_error *error) {
     *turn = (tl_turn){.folder = folder, .path = tl_path_join(folder, TL_JOURNAL_NAME)};
     bool is_locked = false;
-    tl_status status = tl_lock_take(&turn->file, turn->path.text, true, &is_locked, error);
+    tl_status status =
+        tl_lock_take(&turn->file, turn->path.text, O_RDWR | O_CREAT, true, &is_locked, error);
     if (status != TL_OK)
         return status;
     if (turn->file.identity.size == 0) {

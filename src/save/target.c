@@ -63,7 +63,8 @@ tl_status tl_target_open(tl_target *target, const char *path, bool is_folder, bo
         status = aim(target, is_folder, error);
     if (status != TL_OK)
         return status;
-    int result = tl_scratch_open(&target->scratch, target->folder.text);
+    /* A durable commit also keeps the old file, so that it can be undone. */
+    int result = tl_scratch_open(&target->scratch, target->folder.text, !is_folder && !sync);
     return result == 0
                ? TL_OK
                : tl_fail_system(error, -result, target->path.text,
@@ -77,14 +78,20 @@ void tl_target_close(tl_target *target) {
     target->made_folder = false;
 }
 
-tl_status tl_target_create(const tl_target *target, size_t number, bool direct, tl_sink **sink,
-                           tl_error *error) {
+tl_status tl_target_create(const tl_target *target, size_t number, tl_writing writing,
+                           tl_sink **sink, tl_error *error) {
     tl_path path = tl_scratch_file(&target->scratch, number);
     tl_file_setup setup = {.path = path.text,
                            .shown_path = target->path.text,
                            .alignment = 1,
-                           .direct = direct,
+                           .direct = writing == TL_WRITING_DIRECT,
                            .sync = target->sync,
+                           /* ext4 starts to write a file out before it replaces another, which
+                            * narrows the time in which a power cut loses both. It does not do
+                            * that for a preallocated one. */
+                           .allocates_late =
+                               writing == TL_WRITING_SMALL ||
+                               (writing == TL_WRITING_CACHED && !target->sync && target->has_like),
                            .like = target->has_like ? &target->like : NULL};
     return tl_file_sink_create(&setup, sink, error);
 }

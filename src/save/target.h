@@ -26,9 +26,16 @@ void tl_target_close(tl_target *target);
 /* Has the new files keep the mode and owner of this one, if it exists. */
 tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error);
 
+typedef enum tl_writing {
+    TL_WRITING_SMALL, /* Too little for preallocation to pay. */
+    TL_WRITING_CACHED,
+    TL_WRITING_DIRECT,
+    TL_WRITING_RECORDED, /* It needs to be sure of the room that it reserves. */
+} tl_writing;
+
 /* Opens a sink on a numbered file in the scratch folder. */
-tl_status tl_target_create(const tl_target *target, size_t number, bool direct, tl_sink **sink,
-                           tl_error *error);
+tl_status tl_target_create(const tl_target *target, size_t number, tl_writing writing,
+                           tl_sink **sink, tl_error *error);
 
 /* Waits for the folder's entries to reach the storage, unless the caller opted out. */
 tl_status tl_target_sync(const tl_target *target, tl_error *error);

@@ -174,12 +174,26 @@ static tl_status send_chunk(void *context, size_t index, tl_error *error) {
                                                       : TL_OK;
 }
 
-static size_t count_threads(tl_writer *writer, const tl_sink *sink, size_t chunks) {
+/* Whether most chunks go to the sink as they are, which leaves threads nothing to do but write. */
+static bool is_mostly_ready(const run *run) {
+    uint64_t ready = 0;
+    for (const tl_piece *piece = run->pieces; piece < run->pieces + run->count; piece++) {
+        if (!piece->sums && piece->source.axis_count == 0 && piece->source.dtype == piece->dtype)
+            ready += piece->size >= CHUNK ? piece->size : 0;
+    }
+    return ready >= (run->end - run->begin) / 4 * 3;
+}
+
+static size_t count_threads(const run *run, size_t chunks) {
+    tl_writer *writer = run->writer;
+    const tl_sink *sink = run->sink;
     size_t depth = sink ? sink->depth : 1;
     if (depth == 0 || chunks <= 2)
         return 1;
     if (writer->manifest->options.threads > 0)
         return writer->manifest->options.threads;
+    if (sink && sink->takes_turns && is_mostly_ready(run))
+        return 1;
     if (writer->cpus == 0)
         writer->cpus = tl_usable_cpus();
     return tl_clamp(writer->cpus, depth, MOST_THREADS);
@@ -195,7 +209,7 @@ tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *piece
         return status;
     run run = {writer, sink, pieces, count, pieces[0].offset, end, writer->done, pthread_self()};
     size_t chunks = (end - 1) / CHUNK - run.begin / CHUNK + 1;
-    status = tl_run_tasks(send_chunk, &run, chunks, count_threads(writer, sink, chunks), error);
+    status = tl_run_tasks(send_chunk, &run, chunks, count_threads(&run, chunks), error);
     if (status == TL_OK)
         writer->done = run.done;
     return status;

@@ -25,6 +25,7 @@ typedef struct file_sink {
     tl_file file;   /* Its path is the one that errors show. */
     tl_file direct; /* Closed if direct writes are not wanted, or the mount refused to open it. */
     size_t alignment;
+    bool allocates_late;
     bool sync;
     bool sync_name;
     uint64_t reserved;
@@ -140,7 +141,7 @@ static tl_status read_at(tl_sink *sink, uint64_t offset, void *bytes, size_t siz
 static tl_status reserve(tl_sink *sink, uint64_t end, tl_error *error) {
     file_sink *file = (file_sink *)sink;
     uint64_t start = tl_max(file->reserved, sink->used);
-    if (end <= start)
+    if (end <= start || file->allocates_late)
         return TL_OK;
     int result =
         end > INT64_MAX ? -EFBIG : tl_sys_fallocate(file->file.descriptor, 0, start, end - start);
@@ -200,14 +201,16 @@ static tl_status imitate(const file_sink *file, const struct statx *like, tl_err
 }
 
 static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_error *error) {
-    tl_status status =
-        tl_file_open(&file->file, setup->path, O_RDWR | O_CREAT | O_TRUNC, NULL, error);
+    tl_status status = tl_file_open(&file->file, setup->path,
+                                    O_RDWR | O_CREAT | (setup->empties ? O_TRUNC : 0), NULL, error);
     file->file.path = file->path.text;
     if (status != TL_OK)
         return status;
     if (setup->direct && tl_file_open(&file->direct, setup->path, O_RDWR | O_DIRECT,
                                       &file->file.identity, NULL) == TL_OK)
         file->sink.depth = DIRECT_DEPTH;
+    else
+        file->sink.takes_turns = true; /* A write to the page cache holds the inode's lock. */
     return setup->like ? imitate(file, setup->like, error) : TL_OK;
 }
 
@@ -221,6 +224,7 @@ tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_err
                         .path = tl_path_join("", setup->shown_path),
                         .direct.descriptor = -1,
                         .alignment = setup->alignment,
+                        .allocates_late = setup->allocates_late,
                         .sync = setup->sync,
                         .sync_name = setup->sync_name,
                         .cache_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
@@ -251,8 +255,13 @@ tl_status tl_file_sink_open(const char *path, size_t alignment, const tl_file_si
         status = tl_path_follow(&absolute, error);
     if (status != TL_OK)
         return status;
-    tl_file_setup setup = {absolute.text, absolute.text, alignment, options.direct,
-                           options.sync,  options.sync,  NULL};
+    tl_file_setup setup = {.path = absolute.text,
+                           .shown_path = absolute.text,
+                           .alignment = alignment,
+                           .direct = options.direct,
+                           .empties = true,
+                           .sync = options.sync,
+                           .sync_name = options.sync};
     status = tl_file_sink_create(&setup, sink, error);
     if (status == TL_OK)
         status = reserve(*sink, options.expected_size, error);

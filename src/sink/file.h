@@ -11,6 +11,8 @@ typedef struct tl_file_setup {
     const char *shown_path; /* What errors call it. */
     size_t alignment;
     bool direct;
+    bool empties;        /* A file that exists. */
+    bool allocates_late; /* Reserving does nothing. */
     bool sync;
     bool sync_name;
     const struct statx *like; /* A file whose mode and owner it should have, or NULL. */

@@ -29,6 +29,7 @@ struct tl_sink {
     _Atomic uint64_t used;
     /* How many writes at once keep it busy, even with fewer CPUs. 0: it takes one at a time. */
     size_t depth;
+    bool takes_turns;      /* It allows writes at once, but they only wait for each other. */
     unsigned char *memory; /* If it is memory, which can be filled in place once it is reserved. */
 };
 

@@ -20,10 +20,13 @@ enum {
 typedef struct change {
     uint64_t from;
     uint64_t to;
+    bool is_quick;
 } change;
 
-static change changes[] = {{NOTHING, A_FILE}, {A_FILE, A_FILE}, {NOTHING, SHARDS}, {SINGLE, SINGLE},
-                           {SINGLE, SHARDS},  {SHARDS, SINGLE}, {SHARDS, SHARDS}};
+static change changes[] = {{NOTHING, A_FILE, false}, {A_FILE, A_FILE, false},
+                           {NOTHING, SHARDS, false}, {SINGLE, SINGLE, false},
+                           {SINGLE, SHARDS, false},  {SHARDS, SINGLE, false},
+                           {SHARDS, SHARDS, false},  {A_FILE, A_FILE, true}};
 
 #define TEST_CHANGE(function, number, name)                                                        \
     { #function " (" name ")", function, enter_scratch, leave_scratch, &changes[number] }
@@ -31,7 +34,8 @@ static change changes[] = {{NOTHING, A_FILE}, {A_FILE, A_FILE}, {NOTHING, SHARDS
     TEST_CHANGE(function, 0, "a new file"), TEST_CHANGE(function, 1, "file to file"),              \
         TEST_CHANGE(function, 2, "new shards"), TEST_CHANGE(function, 3, "single to single"),      \
         TEST_CHANGE(function, 4, "single to shards"),                                              \
-        TEST_CHANGE(function, 5, "shards to single"), TEST_CHANGE(function, 6, "shards to shards")
+        TEST_CHANGE(function, 5, "shards to single"),                                              \
+        TEST_CHANGE(function, 6, "shards to shards"), TEST_CHANGE(function, 7, "without a sync")
 
 static const char *path_of(const change *change) {
     return change->to == A_FILE ? "f/m" : "f";
@@ -72,8 +76,10 @@ static tl_status save_and_look(const void *context, bool *right) {
     set_scene(change);
     checkpoint *source = make_checkpoint(NEW, SIZE);
     resume_faults(paused);
-    tl_status status = tl_save(path_of(change), source->inputs, CHECKPOINT_TENSORS,
-                               SAVING(.max_shard_size = change->to, .checksum = true), &error);
+    tl_status status = tl_save(
+        path_of(change), source->inputs, CHECKPOINT_TENSORS,
+        SAVING(.max_shard_size = change->to, .checksum = true, .skip_sync = change->is_quick),
+        &error);
     pause_faults();
     free(source);
     bool is_admitted = status != TL_OK && strstr(error.message, "new checkpoint is in place");
@@ -95,7 +101,8 @@ static bool kill_save_at(const change *change, long call) {
     if (child == 0) {
         seam = (seam_state){.failing_call = call, .kills = true};
         _exit((int)tl_save(path_of(change), source->inputs, CHECKPOINT_TENSORS,
-                           SAVING(.max_shard_size = change->to), NULL));
+                           SAVING(.max_shard_size = change->to, .skip_sync = change->is_quick),
+                           NULL));
     }
     free(source);
     int status = 0;
@@ -121,7 +128,7 @@ static void a_save_killed_at_any_call_leaves_one_whole_checkpoint(void **state) 
 static void leftovers_do_not_pile_up_when_save_after_save_is_killed(void **state) {
     (void)state;
     uint64_t seed = 1;
-    set_scene(&(change){SHARDS, SHARDS});
+    set_scene(&(change){SHARDS, SHARDS, false});
     for (int round = 0; round < 300; round++) {
         kill_save_at(&(change){.to = random_below(&seed, 3) ? SHARDS : SINGLE},
                      1 + (long)random_below(&seed, 260));
@@ -140,7 +147,8 @@ static void a_full_disk_is_a_clear_error_and_the_old_checkpoint_stays(void **sta
         seam.fallocate = preallocates ? ENOSPC : EOPNOTSUPP;
         seam.full_at = 300;
         assert_fails(
-            save_checkpoint(path_of(change), NEW, SIZE, SAVING(.max_shard_size = change->to)),
+            save_checkpoint(path_of(change), NEW, TL_MIB / 4,
+                            SAVING(.max_shard_size = change->to, .skip_sync = change->is_quick)),
             TL_ERROR_FULL, "No space left on device");
         assert_int_equal(version_at(path_of(change)), old_version(change));
         assert_string_equal(list_folder("f"), before);
@@ -182,11 +190,11 @@ static const char *trace_save(const change *change, bool skip_sync) {
 
 static void all_is_synced_before_the_commit_and_the_commit_before_any_removal(void **state) {
     (void)state;
-    assert_string_equal(trace_save(&(change){A_FILE, A_FILE}, false), "wsRF");
-    assert_string_equal(trace_save(&(change){SHARDS, SHARDS}, false), "wswswsjJrFRFu");
-    assert_string_equal(trace_save(&(change){SHARDS, SINGLE}, false), "wsjJRFu");
-    assert_string_equal(trace_save(&(change){SINGLE, SHARDS}, false), "wswswsjJrRFRF");
-    assert_string_equal(trace_save(&(change){SHARDS, SHARDS}, true), "wjrRu");
+    assert_string_equal(trace_save(&(change){A_FILE, A_FILE, false}, false), "wsRF");
+    assert_string_equal(trace_save(&(change){SHARDS, SHARDS, false}, false), "wswswsjJrFRFu");
+    assert_string_equal(trace_save(&(change){SHARDS, SINGLE, false}, false), "wsjJRFu");
+    assert_string_equal(trace_save(&(change){SINGLE, SHARDS, false}, false), "wswswsjJrRFRF");
+    assert_string_equal(trace_save(&(change){SHARDS, SHARDS, false}, true), "wjrRu");
 
     memset(trace, 0, sizeof trace);
     assert_ok(save_checkpoint("new", NEW, SIZE, SAVING(.max_shard_size = SINGLE)));

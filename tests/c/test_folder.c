@@ -206,6 +206,32 @@ static void rival_saves_take_turns(void **state) {
     expect_files(5, "model.safetensors");
 }
 
+static void *save_one_file_again_and_again(void *argument) {
+    rival *rival = argument;
+    for (int i = 0; i < 300; i++)
+        tl_save("m", rival->source->inputs, CHECKPOINT_TENSORS, SAVING(.skip_sync = i % 50 != 0),
+                &rival->failure);
+    return NULL;
+}
+
+static void rival_saves_of_one_file_never_share_their_scratch(void **state) {
+    (void)state;
+    rival rivals[4];
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) {
+        rivals[i] = (rival){make_checkpoint(i + 1, 100 * (size_t)(i + 1)), 0, {0}};
+        assert_int_equal(
+            pthread_create(&threads[i], NULL, save_one_file_again_and_again, &rivals[i]), 0);
+    }
+    for (int i = 0; i < 4; i++) {
+        pthread_join(threads[i], NULL);
+        free(rivals[i].source);
+    }
+    for (int i = 0; i < 4; i++)
+        assert_string_equal(rivals[i].failure.message, "");
+    assert_in_range(version_at("m"), 1, 4);
+}
+
 static void a_mount_with_no_locks_or_links_can_be_saved_to(void **state) {
     (void)state;
     seam.flock = ENOLCK;
@@ -243,6 +269,7 @@ int main(void) {
         TEST(replacing_a_hub_snapshot_leaves_its_blobs_whole),
         TEST(a_checkpoint_keeps_the_name_of_its_index),
         TEST(rival_saves_take_turns),
+        TEST(rival_saves_of_one_file_never_share_their_scratch),
         TEST(a_mount_with_no_locks_or_links_can_be_saved_to),
         TEST(on_a_network_mount_another_machines_save_is_left_to_run),
     };
