@@ -90,7 +90,7 @@ bench:
 	@$(MAKE) $(BUILD)/venv-bench/ready
 	@$(call install_package,venv-bench)
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
-		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(CASES)
+		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" --rounds $(or $(ROUNDS),7) $(CASES)
 
 clean:
 	rm -rf $(BUILD)

@@ -87,10 +87,13 @@ class Track:
         ]
         return Contender(f"tensorlift {way}", model, "cold", command, prepares_itself=True)
 
-    def safetensors(self, model: Path, state: str, way: str) -> Contender:
+    def python(self, library: str, way: str, model: Path, state: str) -> Contender:
         peer = Path(__file__).with_name("peer.py")
-        command = [sys.executable, peer, way, model, self.out, *self.prepare(model, state)]
-        return Contender(f"safetensors {way}", model, state, command, prepares_itself=True)
+        command = [sys.executable, peer, library, way, model, self.out, *self.prepare(model, state)]
+        return Contender(f"{library} {way}", model, state, command, prepares_itself=True)
+
+    def safetensors(self, model: Path, state: str, way: str) -> Contender:
+        return self.python("safetensors", way, model, state)
 
     def safetensors_to_owned(self, model: Path, state: str) -> list[Contender]:
         ways = ["torch-clone", "torch-pread", "numpy-mmap", "numpy-pread"]

@@ -1,6 +1,7 @@
-"""peer.py WAY FILE OUT PREPARE...: time one way of using safetensors, in a process of its own.
+"""peer.py LIBRARY WAY FILE OUT PREPARE...: time one way to use a library, in a process of its own.
 
 The PREPARE command runs after the imports, right before the clock starts. Only a save uses OUT.
+Every load ends with all of the file in memory, and each page of it touched.
 """
 
 import importlib
@@ -9,50 +10,128 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
-import safetensors
-
-Work = Callable[[], object]
-
-
-def loader(framework: str, how: str, path: str) -> Work:
-    """The work ends with all of the file in memory that it owns."""
-    load_file = importlib.import_module(f"safetensors.{framework}").load_file
-    if how == "clone":
-        return lambda: {name: view.clone() for name, view in load_file(path).items()}
-    if how == "float":
-        return lambda: {name: view.float() for name, view in load_file(path).items()}
-    return lambda: load_file(path, backend=how)
+Work = Callable[[], Any]
 
 
-def saver(framework: str, how: str, path: str, out: str) -> Work:
-    save_file = importlib.import_module(f"safetensors.{framework}").save_file
-    tensors = loader(framework, "clone" if framework == "torch" else "mmap", path)()
+def touch(tensors: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Read a byte of each page of a mapping, on as many threads as PyTorch likes."""
+    torch = sys.modules["torch"]
+    for tensor in tensors.values():
+        tensor.reshape(-1).view(torch.uint8)[::4096].sum()
+    return tensors
 
+
+def saver(module: Any, tensors: object, out: str, sync: bool) -> Work:
     def save() -> None:
-        save_file(tensors, out)
-        for synced in (out, os.path.dirname(out)) if how == "fsync" else ():
-            descriptor = os.open(synced, os.O_RDONLY)
+        module.save_file(tensors, out)
+        for path in (out, os.path.dirname(out)) if sync else ():
+            descriptor = os.open(path, os.O_RDONLY)
             os.fsync(descriptor)
             os.close(descriptor)
 
     return save
 
 
-def choose(way: str, path: str, out: str) -> Work:
-    if way == "open":
-        importlib.import_module("numpy")
-        return lambda: safetensors.safe_open(path, "numpy")
+def pretrained(library: str, folder: str) -> Work:
+    import torch
+    from transformers import LlamaForCausalLM, logging
+
+    if library == "tensorlift":
+        importlib.import_module(library).patch()
+    logging.disable_progress_bar()
+    forward = torch.no_grad()(lambda model: model(torch.tensor([[1, 2, 3, 4]])).logits)
+    return lambda: forward(LlamaForCausalLM.from_pretrained(folder))
+
+
+def drop_in(library: str, way: str, path: str, out: str) -> Work:
+    """These are safetensors' calls, which Tensorlift has too."""
     framework, how = way.split("-")
+    module = importlib.import_module(f"{library}.{framework}")
+    safe_open, load_file = importlib.import_module(library).safe_open, module.load_file
+
+    def loop(backend: str) -> dict[str, Any]:
+        tensors: dict[str, Any] = {}
+        with safe_open(path, framework, backend=backend) as file:
+            names = file.keys()
+            for name in names:
+                tensors |= touch({name: file.get_tensor(name)})
+        return tensors
+
+    ways: dict[str, Work] = {
+        "open": lambda: safe_open(path, framework),
+        "mmap": lambda: load_file(path),
+        "pread": lambda: load_file(path, backend="pread"),
+        "views": lambda: touch(load_file(path)),
+        "clone": lambda: {name: view.clone() for name, view in load_file(path).items()},
+        "float": lambda: {name: view.float() for name, view in load_file(path).items()},
+        "loop": lambda: loop("mmap"),
+        "loop_pread": lambda: loop("pread"),
+    }
     if how in ("save", "fsync"):
-        return saver(framework, how, path, out)
-    return loader(framework, how, path)
+        return saver(
+            module, ways["clone" if framework == "torch" else "mmap"](), out, how == "fsync"
+        )
+    return ways[how]
+
+
+def fastsafetensors(threads: str, path: str) -> Work:
+    from fastsafetensors import SafeTensorsFileLoader
+
+    def load() -> object:
+        loader = SafeTensorsFileLoader(None, "cpu", max_threads=int(threads), nogds=True)
+        loader.add_filenames({0: [path]})
+        # Each block gets a thread, and by default the whole file is one block.
+        buffer = loader.copy_files_to_device(max_copy_block_size=64 << 20)
+        return loader, buffer, {name: buffer.get_tensor(name) for name in loader.get_keys()}
+
+    return load
+
+
+def runai(threads: str, path: str) -> Work:
+    os.environ |= {"RUNAI_STREAMER_CONCURRENCY": threads, "RUNAI_STREAMER_MEMORY_LIMIT": "-1"}
+    from runai_model_streamer import SafetensorsStreamer
+
+    def load() -> object:
+        with SafetensorsStreamer() as streamer:
+            streamer.stream_file(path, owned=True)
+            return dict(streamer.get_tensors())
+
+    return load
+
+
+def tensorizer(threads: str, path: str) -> Work:
+    from tensorizer import TensorDeserializer
+
+    return lambda: dict(TensorDeserializer(path, "cpu", num_readers=int(threads)))
+
+
+def choose(library: str, way: str, path: str, out: str) -> Work:
+    if way == "pretrained":
+        return pretrained(library, os.path.dirname(path))
+    if "-" in way:
+        return drop_in(library, way, path, out)
+    torch = importlib.import_module("torch")
+    if library == "tensorlift":
+        importlib.import_module("tensorlift.torch")
+        load = importlib.import_module(library).load
+        return lambda: load(path)
+    if library == "torch.load":
+        return lambda: touch(torch.load(path, mmap=True)) if way == "views" else torch.load(path)
+    return {each.__name__: each for each in (fastsafetensors, runai, tensorizer)}[library](
+        way, path
+    )
 
 
 def main() -> None:
-    way, path, out, *prepare = sys.argv[1:]
-    work = choose(way, path, out)
+    # Two of the peers can speak S3. They are given local files, and nowhere else to go.
+    os.environ |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "none")
+    os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    library, way, path, out, *prepare = sys.argv[1:]
+    work = choose(library, way, path, out)
     subprocess.run(prepare, check=True)
     start = time.perf_counter()
     result = work()

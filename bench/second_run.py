@@ -26,7 +26,7 @@ def write_files(folder: Path) -> dict[str, Path]:
         "4 tensors of 1 KB": models.experts(4, (16, 32)),
         "3 tensors of 4 MB": models.experts(3, (1024, 2048)),
         "800 tensors of 80 KB": models.experts(800, (32, 1280)),
-        "a model of 0.6 GB": models.llama(4),
+        "a model of 150 MB": models.llama(1, vocabulary=8000),
     }
     return {
         name: models.write(folder / f"second-run-{number}.safetensors", each)
@@ -39,6 +39,12 @@ def touch(tensors: Iterable[Any]) -> None:
         array = tensor.numpy() if isinstance(tensor, torch.Tensor) else tensor
         rows = array.reshape(1, -1) if array.flags.c_contiguous else array
         rows.view(np.uint8)[:, ::4096].tobytes()
+
+
+def quarter(tensor: Any, dimension: int) -> Any:
+    """Take what one of four tensor-parallel ranks would."""
+    share = slice(tensor.get_shape()[dimension] // 4)
+    return tensor[share] if dimension == 0 else tensor[..., share]
 
 
 def calls(library: str, framework: str, path: Path) -> Iterator[tuple[str, Call]]:
@@ -57,15 +63,16 @@ def calls(library: str, framework: str, path: Path) -> Iterator[tuple[str, Call]
     yield "load_file", lambda: module.load_file(path).values()
     yield "get_tensor, all", each(lambda file, name: file.get_tensor(name), names)
     yield "get_tensor, one", each(lambda file, name: file.get_tensor(name), [one])
-    yield "get_slice, rows", each(lambda file, name: file.get_slice(name)[:8], names)
-    yield "get_slice, columns", each(lambda file, name: file.get_slice(name)[..., :16], names)
+    yield "get_slice, rows", each(lambda file, name: quarter(file.get_slice(name), 0), names)
+    yield "get_slice, columns", each(lambda file, name: quarter(file.get_slice(name), -1), names)
 
     content, out = path.read_bytes(), path.with_name("second-run-out.safetensors")
     tensors = importlib.import_module(f"safetensors.{framework}").load(content)
     yield "load", lambda: module.load(content).values()
     yield "save", lambda: [] if module.save(tensors) else sys.exit("nothing was saved")
-    yield "save_file", lambda: module.save_file(tensors, out) or []
+    yield "save_file, over the last", lambda: module.save_file(tensors, out) or []
     out.unlink(missing_ok=True)
+    yield "save_file, anew", lambda: module.save_file(tensors, out) or out.unlink() or []
 
 
 def race(pair: list[Call]) -> list[float]:

@@ -1,0 +1,113 @@
+"""The cases for the Python package."""
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+import chart
+from contenders import Contender, run
+from verdicts import Bench
+
+HERE = Path(__file__).parent
+THREADS = ("2", "16")  # Each peer that has such a setting enters with both.
+
+
+def in_own_format(bench: Bench, suffix: str) -> Path:
+    path = bench.llama().with_suffix(suffix)
+    if not path.exists():
+        run([sys.executable, HERE / "formats.py", bench.llama(), path])
+    return path
+
+
+def to_owned(bench: Bench, state: str) -> dict[str, list[Contender]]:
+    enter, model = bench.track.python, bench.llama()
+    own = in_own_format(bench, ".tensors")
+    return {
+        "tensorlift.load": [enter("tensorlift", "load", model, state)],
+        "safetensors, mmap": [
+            enter("safetensors", way, model, state) for way in ("torch-clone", "numpy-mmap")
+        ],
+        "safetensors, pread": [enter("safetensors", "torch-pread", model, state)],
+        "fastsafetensors": [enter("fastsafetensors", count, model, state) for count in THREADS],
+        "Run:ai streamer": [enter("runai", count, model, state) for count in THREADS],
+        "tensorizer": [enter("tensorizer", count, own, state) for count in THREADS],
+        "torch.load": [enter("torch.load", "read", in_own_format(bench, ".pt"), state)],
+    }
+
+
+def to_views(bench: Bench, state: str) -> dict[str, list[Contender]]:
+    enter, model = bench.track.python, bench.llama()
+    return {
+        "tensorlift load_file": [enter("tensorlift", "torch-views", model, state)],
+        "safetensors load_file": [enter("safetensors", "torch-views", model, state)],
+        "torch.load, mmap": [enter("torch.load", "views", in_own_format(bench, ".pt"), state)],
+    }
+
+
+def peers(bench: Bench) -> None:
+    rates: dict[str, dict[str, dict[str, float]]] = {
+        "Into owned memory": {},
+        "Mapped and touched": {},
+    }
+    for state in ("cold", "cached"):
+        owned, views = to_owned(bench, state), to_views(bench, state)
+        ours, *rivals = (each for entries in owned.values() for each in entries)
+        library = bench.load(bench.llama(), state)
+        bench.track.race(f"From Python to owned memory, {state}", [ours, library, *rivals])
+        bench.track.race(f"From Python to views, {state}", [each for [each] in views.values()])
+        bench.at_least(f"tensorlift.load, {state}", ours, [library], 0.95)
+        bench.at_least(f"tensorlift.load, {state}", ours, rivals, 1.5)
+        for rows, entries in zip(rates.values(), (owned, views), strict=True):
+            for name, settings in entries.items():
+                rows.setdefault(name, {})[state] = max(each.rate for each in settings) / 1e9
+    chart.draw(rates, bench.folder / "peers.svg")
+    print(f"\nThe chart is in {bench.folder / 'peers.svg'}")
+
+
+def loop(bench: Bench) -> None:
+    case, enter = "A get_tensor loop, cold", bench.track.python
+    ours = enter("tensorlift", "torch-loop", bench.llama(), "cold")
+    rivals = [
+        enter("safetensors", way, bench.llama(), "cold")
+        for way in ("torch-loop", "torch-loop_pread")
+    ]
+    bench.track.race(case, [ours, *rivals])
+    bench.at_least(case, ours, rivals, 1.3)
+
+
+def pretrained(bench: Bench) -> None:
+    case, model = (
+        "from_pretrained and a forward pass, cold",
+        bench.folder / "llama/model.safetensors",
+    )
+    if not model.exists():
+        model.parent.mkdir(exist_ok=True)
+        sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
+        heads = {"num_attention_heads": 32, "num_key_value_heads": 4}
+        config = {"model_type": "llama", "dtype": "float16", **sizes, **heads}
+        model.with_name("config.json").write_text(json.dumps(config))
+        model.hardlink_to(bench.llama())
+    ours, plain = (
+        bench.track.python(each, "pretrained", model, "cold")
+        for each in ("tensorlift", "safetensors")
+    )
+    bench.track.race(case, [ours, plain])
+    bench.at_least(case, ours, [plain], 1)
+
+
+def second(bench: Bench) -> None:
+    results, _ = run([sys.executable, HERE / "second_run.py", bench.folder])
+    for case, (ours, theirs) in results.items():
+        bench.hold(f"Again, {case} ({ours * 1e6:.0f} us)", theirs / ours, 1)
+
+
+def start(bench: Bench) -> None:
+    script = (
+        "import time; t = time.perf_counter(); import tensorlift; print(time.perf_counter() - t)"
+    )
+    seconds = statistics.median(run([sys.executable, "-c", script])[0] for _ in range(15))
+    bench.at_most("import tensorlift", seconds * 1000, 20, " ms")
+
+
+CASES = (peers, loop, pretrained, second, start)
