@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from . import _dtypes
 from ._errors import error
+from ._native import dtype_bits
 
 if TYPE_CHECKING:
     from ._frameworks import Receiver
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 @functools.cache
 def _dtype_for(code: str) -> np.dtype[Any]:
-    if code.startswith(("F4", "F6")):
+    if dtype_bits(code) < 8:
         raise error(f"NumPy has no dtype for the packed elements of {code}", TypeError)
     if not code.startswith(("BF", "F8")):
         return np.dtype(_dtypes.NAMES[code])

@@ -5,8 +5,10 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import safetensors
 
@@ -26,6 +28,27 @@ def tensorlift(*words, status=0, **options):
 
 def as_json(*words, status=0):
     return json.loads(tensorlift(*words, "--json", status=status).stdout)
+
+
+def python(script, cwd=None, log=False):
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)],
+        cwd=cwd,
+        env=os.environ | ({"TENSORLIFT_LOG": "1"} if log else {}),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def hub_model(name):
+    try:
+        files = ["model.safetensors", "config.json"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
+        pytest.skip(f"Hugging Face is out of reach: {type(error).__name__}")
 
 
 def peak_memory(*words):

@@ -218,7 +218,7 @@ def test_a_limit_on_file_sizes_is_an_error_and_loses_nothing(model):
         status=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
     )
-    assert f"{model}: cannot make room for the file: File too large" in result.stderr
+    assert f"{model}: cannot write: File too large" in result.stderr
     assert model.read_bytes() == before
     assert os.listdir(model.parent) == [model.name]
 

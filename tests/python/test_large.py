@@ -2,23 +2,16 @@
 
 import hashlib
 import os
-from pathlib import Path
 
-import huggingface_hub
 import make_cases
 import pytest
-from support import as_json, loaded_digests, reference_digests
+from support import as_json, hub_model, loaded_digests, reference_digests
 
 
 @pytest.fixture(scope="module")
 def gpt2():
-    try:
-        folder = huggingface_hub.snapshot_download(
-            "openai-community/gpt2", allow_patterns=["model.safetensors", "config.json"]
-        )
-    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        pytest.skip(f"Hugging Face is out of reach: {type(error).__name__}")
-    return Path(folder), reference_digests(Path(folder) / "model.safetensors")
+    folder = hub_model("openai-community/gpt2")
+    return folder, reference_digests(folder / "model.safetensors")
 
 
 def test_gpt2_on_every_engine(gpt2, engine_flags):

@@ -1,0 +1,128 @@
+"""What the package does to a whole process: imports, memory, signals, and what it reads."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import make_cases
+import numpy as np
+import pytest
+from support import as_json, python
+
+import tensorlift.numpy
+
+RESIDENT = """
+        import numpy as np, tensorlift, tensorlift.numpy
+
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096 / 1e6
+"""
+
+
+def test_importing_loads_no_framework_and_nothing_slow():
+    script = """
+        import sys
+        before = set(sys.modules)
+        import tensorlift
+        print(*sorted(set(sys.modules) - before))
+        for name in tensorlift.__all__:
+            getattr(tensorlift, name)
+        assert not {"numpy", "torch", "jax", "safetensors"} & set(sys.modules)
+    """
+    assert python(script).stdout == "tensorlift tensorlift._native\n"
+
+
+def test_memory_is_flat_over_a_thousand_loads(tmp_path):
+    script = f"""{RESIDENT}
+        import torch, tensorlift.torch
+        state = {{str(i): np.ones(10 ** (i % 6), np.float32) for i in range(30)}}
+
+        def work():
+            tensorlift.save(state, "m", {{"k": "v"}}, durable=False)
+            tensorlift.load("m", slices={{"5": np.s_[::2]}})
+            next(tensorlift.stream("m", "numpy"))
+            tensorlift.torch.load(tensorlift.numpy.save(state))
+            with tensorlift.safe_open("m", "pt") as file:
+                [file.get_tensor(name) for name in file.keys()[:20]]
+            try:
+                tensorlift.load("m", only="absent")
+            except tensorlift.SafetensorError:
+                pass
+
+        for number in range(1100):
+            start = resident() if number == 100 else 0 if number < 100 else start
+            work()
+        print(resident() - start)
+    """
+    assert float(python(script, cwd=tmp_path).stdout) < 5
+
+
+@pytest.mark.parametrize("framework", ["numpy", "pt"])
+def test_memory_falls_when_half_of_the_tensors_are_dropped(tmp_path, framework):
+    tensorlift.save({str(i): np.ones(125_000) for i in range(200)}, tmp_path / "m", durable=False)
+    script = f"""{RESIDENT}
+        state = tensorlift.load("m", "{framework}")
+        full = resident()
+        for name in list(state)[::2]:
+            del state[name]
+        print(full - resident())
+    """
+    assert float(python(script, cwd=tmp_path).stdout) > 95
+
+
+@pytest.fixture
+def huge(tmp_path):
+    """A sparse file of 1 TB, which nothing could get through within a test's time."""
+    size, count = 1 << 24, 1 << 16
+    header = {
+        f"t{i:05}": make_cases.entry("U8", [size], [i * size, (i + 1) * size]) for i in range(count)
+    }
+    path = tmp_path / "huge"
+    path.write_bytes(make_cases.from_json(header, b""))
+    os.truncate(path, path.stat().st_size + size * count)
+    yield path
+    path.unlink()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "tensorlift.diff('huge', 'huge')",
+        "collections.deque(tensorlift.stream('huge', 'numpy', budget='100MB'), 0)",
+        "tensorlift.load('huge', 'numpy', slices={name: np.s_[::4096] for name in tensorlift.inspect('huge')})",
+        "tensorlift.save({'w': np.broadcast_to(np.ones(1), (1 << 28,))}, 'out')",
+    ],
+)
+def test_ctrl_c_stops_a_long_call(huge, call):
+    script = f"""
+        import collections, os, signal, threading, time, numpy as np, tensorlift
+
+        def interrupt():
+            while len(os.listdir("/proc/self/task")) <= threads:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threads = len(os.listdir("/proc/self/task")) + 1
+        threading.Thread(target=interrupt, daemon=True).start()
+        {call}
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    result = subprocess.run(command, cwd=huge.parent, capture_output=True, timeout=60)
+    assert result.returncode == -signal.SIGINT, result.stderr
+    assert os.listdir(huge.parent) == ["huge"]
+
+
+@pytest.mark.parametrize("framework", ["pt", "numpy"])
+def test_one_tensor_of_a_huge_file_costs_about_that_tensor(tmp_path, framework):
+    if as_json("doctor", tmp_path)["mount"]["detail"].endswith("in memory"):
+        pytest.skip("the temporary folder is in memory")
+    path, size = tmp_path / "m", 8_000_000
+    tensorlift.save({f"t{i:02}": np.ones(size, np.uint8) for i in range(30)}, path)
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert tensorlift.safe_open(path, framework).get_tensor("t15").all()
+    words = ["fincore", "--bytes", "--noheadings", "--output=RES", path]
+    assert size <= int(subprocess.check_output(words)) <= size + (5 << 20)

@@ -1,0 +1,56 @@
+"""The tests in the source distribution of safetensors, run against the drop-in."""
+
+import io
+import re
+import subprocess
+import sys
+import tarfile
+import urllib.parse
+import urllib.request
+
+import pytest
+import safetensors
+
+SUITES = (
+    "simple handle threadable multithreaded pread_backend pt_comparison pt_model flax_comparison"
+)
+# docs/drop-in.md gives the reason.
+EXCEPTIONS = {"test_numpy_slice"}
+
+ALIASES = """
+import importlib, sys
+for name in ("", ".torch", ".numpy", ".flax"):
+    sys.modules["safetensors" + name] = importlib.import_module("tensorlift" + name)
+"""
+
+
+def download_source():
+    """pip would build it just to read its metadata, so this asks pip's index itself."""
+    usage = subprocess.check_output([sys.executable, "-m", "pip", "download", "--help"], text=True)
+    index = re.search(r"--index-url.*?\(default(.+?)\)", "".join(usage.split()))[1]
+    page = f"{index.rstrip('/')}/safetensors/"
+    with urllib.request.urlopen(page, timeout=60) as listing:
+        name = re.escape(f"safetensors-{safetensors.__version__}.tar.gz")
+        link = re.search(f'href="([^"]*{name}[^"]*)"', listing.read().decode())[1]
+    with urllib.request.urlopen(urllib.parse.urljoin(page, link), timeout=60) as archive:
+        return archive.read()
+
+
+def test_the_references_own_tests_pass(tmp_path):
+    try:
+        source = download_source()
+    except OSError as error:
+        pytest.skip(f"the package index is out of reach: {error}")
+    (tmp_path / "tests/data").mkdir(parents=True)
+    (tmp_path / "conftest.py").write_text(ALIASES)
+    with tarfile.open(fileobj=io.BytesIO(source)) as archive:
+        for suite in SUITES.split():
+            folder = f"safetensors-{safetensors.__version__}/bindings/python/tests"
+            text = archive.extractfile(f"{folder}/test_{suite}.py").read()
+            (tmp_path / f"tests/test_{suite}.py").write_bytes(text)
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-rfE"], cwd=tmp_path, capture_output=True, text=True
+    )
+    failed = set(re.findall(r"^(?:FAILED|ERROR) \S*?(\w+)(?: |$)", result.stdout, re.MULTILINE))
+    assert failed == EXCEPTIONS, result.stdout
+    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 69, result.stdout
