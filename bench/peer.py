@@ -37,13 +37,18 @@ def saver(module: Any, tensors: object, out: str, sync: bool) -> Work:
 
 def pretrained(library: str, folder: str) -> Work:
     import torch
-    from transformers import LlamaForCausalLM, logging
+    from transformers import LlamaForCausalLM
 
     if library == "tensorlift":
         importlib.import_module(library).patch()
-    logging.disable_progress_bar()
-    forward = torch.no_grad()(lambda model: model(torch.tensor([[1, 2, 3, 4]])).logits)
-    return lambda: forward(LlamaForCausalLM.from_pretrained(folder))
+    torch.set_grad_enabled(False)
+    kind: Any = LlamaForCausalLM
+
+    def start() -> object:
+        model = kind.from_pretrained(folder)
+        return model, model(torch.tensor([[1, 2, 3, 4]]))
+
+    return start
 
 
 def drop_in(library: str, way: str, path: str, out: str) -> Work:
@@ -129,7 +134,7 @@ def main() -> None:
     # Two of the peers can speak S3. They are given local files, and nowhere else to go.
     os.environ |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "none")
     os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
-    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     library, way, path, out, *prepare = sys.argv[1:]
     work = choose(library, way, path, out)
     subprocess.run(prepare, check=True)

@@ -68,11 +68,17 @@ def calls(library: str, framework: str, path: Path) -> Iterator[tuple[str, Call]
 
     content, out = path.read_bytes(), path.with_name("second-run-out.safetensors")
     tensors = importlib.import_module(f"safetensors.{framework}").load(content)
+
+    def save_anew() -> list[Any]:
+        module.save_file(tensors, out)
+        out.unlink()
+        return []
+
     yield "load", lambda: module.load(content).values()
     yield "save", lambda: [] if module.save(tensors) else sys.exit("nothing was saved")
     yield "save_file, over the last", lambda: module.save_file(tensors, out) or []
     out.unlink(missing_ok=True)
-    yield "save_file, anew", lambda: module.save_file(tensors, out) or out.unlink() or []
+    yield "save_file, anew", save_anew
 
 
 def race(pair: list[Call]) -> list[float]:

@@ -144,8 +144,8 @@ PyType_Spec saving_spec = {"tensorlift._native.Saving", sizeof(handle), 0, PRIVA
 
 static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments) {
     job job;
-    handle *self =
-        begin(&job, arguments) ? create_handle(RECORDER_TYPE, job.options.progress_context) : NULL;
+    handle *self = begin(&job, arguments) ? create_handle(RECORDER_TYPE, NULL) : NULL;
+    job.options.progress = NULL; /* A signal handler could close it in the middle of a write. */
     tl_status status = TL_ERROR_ARGUMENT;
     tl_recorder *recorder = NULL;
     if (self) {

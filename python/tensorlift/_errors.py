@@ -18,7 +18,7 @@ class SafetensorError(Exception):
 
 
 @functools.cache
-def _blend(others: tuple[type[Exception], ...]) -> type[Exception]:
+def _blend(*others: Any) -> type[Exception]:
     def reduce(self: Exception) -> tuple[Any, ...]:
         return _revive, (others, self.args, getattr(self, "errno", None)), self.__dict__ or None
 
@@ -26,10 +26,8 @@ def _blend(others: tuple[type[Exception], ...]) -> type[Exception]:
     return type("SafetensorError", (*others, SafetensorError), members)
 
 
-def _revive(
-    others: tuple[type[Exception], ...], args: tuple[Any, ...], code: int | None
-) -> Exception:
-    made = _blend(others)(*args) if others else SafetensorError(*args)
+def _revive(others: tuple[Any, ...], args: tuple[Any, ...], code: int | None) -> Exception:
+    made = _blend(*others)(*args) if others else SafetensorError(*args)
     if isinstance(made, OSError):
         made.errno = code
     return made

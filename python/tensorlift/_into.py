@@ -56,11 +56,20 @@ class _Targets:
             value = value.to(tensor.dtype)
             if isinstance(tensor, torch.nn.Parameter):
                 value = torch.nn.Parameter(value, tensor.requires_grad)
+            vars(value).update(vars(tensor))
             for owner, attribute in self.owners[id(tensor)]:
                 setattr(owner, attribute, value)
         else:
             with torch.no_grad():
                 tensor.copy_(value)
+
+    def finish(self) -> list[str]:
+        """Hand back what hooks took out. Return the names that the module then does not know."""
+        if self.module is None or not self.hooked:
+            return []
+        is_meta = any(getattr(self.tensors[name], "is_meta", False) for name in self.hooked)
+        outcome = self.module.load_state_dict(self.hooked, strict=False, assign=is_meta)
+        return list(outcome.unexpected_keys)
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -92,6 +101,8 @@ def _match(
     targets: _Targets, opened: _native.Model, slices: Mapping[str, Any] | None
 ) -> tuple[dict[str, tuple[str, Any, list[int]]], Mismatches]:
     """Return the stored dtype, the slices and the shape of each name to load."""
+    from ._torch import require_memory
+
     cuts = resolve_slices(opened, slices)
     chosen = {}
     for name, tensor in targets.tensors.items():
@@ -105,6 +116,8 @@ def _match(
             raise error(message, RuntimeError)
         if targets.module is None and tensor.is_meta:
             raise ValueError(f"tensor {name!r} is on the meta device, and has no memory")
+        if _is_plain(tensor):
+            require_memory(name, tensor)
         chosen[targets.identity(name)] = name, (entry[1], parts, shape)
     missing = [name for name in targets.tensors if targets.identity(name) not in chosen]
     unexpected = [name for name in opened.names() if name not in targets.tensors]
@@ -157,7 +170,8 @@ def load_into(
     )
     for loaded in rest:
         targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))
-    if targets.module is not None and targets.hooked:
-        targets.module.load_state_dict(targets.hooked, strict=False)
+    mismatches.unexpected_keys.extend(targets.finish())
+    if strict and any(mismatches):
+        raise error(f"{model}: the module does not take back {mismatches[1]}", RuntimeError)
     warn_if_unverified(model, len(chosen) - verified - rest.verified() if verify else 0)
     return mismatches

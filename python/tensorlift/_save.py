@@ -7,25 +7,13 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _dtypes, _frameworks, _native
+from . import _dtypes, _frameworks, _native, _pending
 from ._arguments import Path, Progress, metadata_pairs, size_in_bytes, watcher
 
 if TYPE_CHECKING:
     from ._native import _Input
 
 _USUAL_SHARD_SIZE = 5_000_000_000
-
-_running: dict[threading.Thread, str] = {}  # Each one waits for a save to that path.
-os.register_at_fork(after_in_child=_running.clear)
-
-
-def _await_earlier(path: Path) -> None:
-    """Saves to one path commit in the order of the calls."""
-    for thread, target in list(_running.items()):
-        if target == os.path.realpath(path) and thread is not threading.current_thread():
-            thread.join()
-        if not thread.is_alive():
-            _running.pop(thread, None)
 
 
 def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ...]":
@@ -63,7 +51,7 @@ def save(
     kept: list[object] = []
     size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
     options = metadata_pairs(metadata), size, checksum, durable, target, 0, watcher(progress)
-    _await_earlier(path)
+    _pending.await_earlier(path)
     _native.save(path, _describe(state, kept), options)
 
 
@@ -87,9 +75,12 @@ class _Outcome(Future[None]):
             warnings.warn(f"a save failed: {self.failure}", RuntimeWarning, stacklevel=1)
 
 
-def _settle(saving: _native.Saving, outcome: _Outcome) -> None:
+def _settle(saving: _native.Saving, outcome: _Outcome, ended: threading.Event) -> None:
     try:
-        saving.wait()
+        try:
+            saving.wait()
+        finally:
+            _pending.leave(ended)  # Before the future's callbacks, which may save again.
     except Exception as failure:
         outcome.failure = str(failure)
         outcome.set_exception(failure.with_traceback(None))
@@ -114,17 +105,15 @@ def save_async(
     kept: list[object] = []
     size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
     options = metadata_pairs(metadata), size, checksum, durable, target, 0, None
-    _await_earlier(path)
+    _pending.await_earlier(path)
     saving = _native.save_async(path, _describe(state, kept), options)
     outcome = _Outcome()
     outcome.set_running_or_notify_cancel()
-    thread = threading.Thread(target=_settle, args=(saving, outcome), daemon=False)
+    work = saving, outcome, _pending.enter(path)
     try:
-        thread.start()
+        threading.Thread(target=_settle, args=work, daemon=False).start()
     except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
-        _settle(saving, outcome)
-    else:
-        _running[thread] = os.path.realpath(path)
+        _settle(*work)
     return outcome
 
 
@@ -154,18 +143,19 @@ class Recorder:
             0,
             None,
         )
-        _await_earlier(path)
+        _pending.await_earlier(path)
         self._recorder: _native.Recorder | None = _native.open_recorder(path, (), options)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may close it.
 
     def add(self, name: str, tensor: Any) -> None:
         """The tensor is written when this returns. After a failure, the recorder goes on."""
         kept: list[object] = []
         described = _frameworks.describe(name, tensor, kept)
         with self._lock:
-            if self._recorder is None:
+            recorder = self._recorder
+            if recorder is None:
                 raise ValueError("the recorder is closed")
-            self._recorder.add(described)
+            recorder.add(described)
 
     def close(self) -> None:
         """Finish the file, and put it in place."""

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _dtypes, _native
+from . import _dtypes, _native, _pending
 from ._arguments import Path, metadata_pairs
 from ._errors import error
 
@@ -47,6 +47,7 @@ def to_bytes(inputs: Iterable["_Input"], metadata: Mapping[str, str] | None) -> 
 def to_file(
     inputs: Iterable["_Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
 ) -> None:
+    _pending.await_earlier(path)
     _native.save(path, tuple(inputs), (metadata_pairs(metadata), 0, False, durable, None, 0, None))
 
 

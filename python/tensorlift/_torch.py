@@ -8,6 +8,7 @@ from torch.utils.dlpack import from_dlpack
 
 from . import _dtypes
 from ._errors import error
+from ._sharing import end_address, storage_ptr, storage_size
 
 if TYPE_CHECKING:
     from ._frameworks import Receiver
@@ -43,12 +44,21 @@ def receiver(device: Any) -> "Receiver":
     return lambda loaded, shape=None: receive(loaded, shape).to(device)
 
 
+def require_memory(name: str, tensor: torch.Tensor) -> None:
+    """A DTensor, or a tensor whose storage was freed, has an address with nothing behind it."""
+    start = storage_ptr(tensor)
+    end = tensor.data_ptr() + tensor.nbytes if tensor.is_contiguous() else end_address(tensor)
+    if tensor.numel() and not (start and end <= start + storage_size(tensor)):
+        raise RuntimeError(f"tensor {name!r} has no memory: it was freed, or wraps other tensors")
+
+
 def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":
     if tensor.layout is not torch.strided:
         raise ValueError(f"tensor {name!r} is sparse; a file can hold only its .to_dense()")
     code = CODES.get(tensor.dtype) or _dtypes.code_of(str(tensor.dtype).removeprefix("torch."))
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    require_memory(name, tensor)
     shape: tuple[int, ...] = tensor.shape
     if code == "F4":
         tensor = torch.atleast_1d(tensor.view(torch.uint8).contiguous())  # type: ignore[no-untyped-call]

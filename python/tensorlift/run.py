@@ -3,11 +3,36 @@
 
 Run a program as Python would, with safetensors rerouted to Tensorlift."""
 
+import importlib.util
 import os
-import runpy
 import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 from ._patch import patch
+
+
+def find_script(path: str) -> ModuleType | None:
+    if not os.path.isfile(path):
+        return None
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    program = ModuleType("__main__")
+    program.__file__ = os.path.abspath(path)
+    program.__loader__ = SourceFileLoader("__main__", program.__file__)
+    return program
+
+
+def find_module(name: str) -> ModuleType | None:
+    spec = importlib.util.find_spec(name)
+    if spec and spec.submodule_search_locations is not None:
+        spec = importlib.util.find_spec(f"{name}.__main__")
+    if not spec:
+        return None
+    program = importlib.util.module_from_spec(spec)
+    program.__name__ = "__main__"
+    sys.argv[0] = spec.origin or name
+    return program
 
 
 def main() -> None:
@@ -17,16 +42,19 @@ def main() -> None:
         return
     is_module = words[:1] == ["-m"]
     sys.argv = words[is_module:]
-    if not sys.argv or not (is_module or os.path.exists(sys.argv[0])):
-        print(f"tensorlift.run: there is no {words[0]!r}" if sys.argv else __doc__, file=sys.stderr)
-        sys.exit(2)
     patch()
-    if is_module:
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-        return
-    if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    program = (find_module if is_module else find_script)(sys.argv[0]) if sys.argv else None
+    if not program or not program.__file__:
+        print(
+            f"tensorlift.run: cannot find {words[is_module]!r}" if sys.argv else __doc__,
+            file=sys.stderr,
+        )
+        sys.exit(2)
+    with open(program.__file__, "rb") as file:
+        code = compile(file.read(), program.__file__, "exec", dont_inherit=True)
+    # Unlike with runpy, it stays __main__ for its threads and exit handlers, which may pickle.
+    sys.modules["__main__"] = program
+    exec(code, vars(program))
 
 
 if __name__ == "__main__":

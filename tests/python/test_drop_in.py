@@ -81,7 +81,7 @@ def test_torch_dtypes_and_shapes_are_the_references(tmp_path_factory, specs, bac
 
 @settings(max_examples=300)
 @given(
-    arrays.arrays(st.sampled_from("? u1 i1 >u2 i2 u4 >i4 u8 i8 f2 >f4 f8 c8".split()), shapes),
+    arrays.arrays(st.sampled_from([*"?BbhIQqed", ">u2", ">i4", ">f4", "c8"]), shapes),
     backends,
 )
 def test_numpy_dtypes_and_shapes_are_the_references(tmp_path_factory, array, backend):
@@ -241,7 +241,7 @@ def test_deserialize_gives_the_references_result_or_error(cases):
     ],
 )
 def test_errors_have_the_references_types(layers, call):
-    with pytest.raises(Exception, match=".") as theirs:
+    with pytest.raises(Exception, match=r".") as theirs:
         call(safetensors, layers[0])
     is_its_own = theirs.type is safetensors.SafetensorError
     with pytest.raises(tensorlift.SafetensorError if is_its_own else theirs.type):

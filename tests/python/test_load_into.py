@@ -87,6 +87,20 @@ def test_what_hooks_put_in_the_state_dict_goes_back_through_them(tmp_path):
     assert torch.equal(target.weight, source.weight)
 
 
+def test_a_hook_that_makes_copies_cannot_hide_that_nothing_was_loaded(tmp_path):
+    def copy_as(name):
+        return lambda _, state, *__: state.update({name: state.pop("weight").clone()})
+
+    tensorlift.save({"weight": torch.ones(2, 2), "w": torch.ones(2, 2)}, tmp_path / "m")
+    renamed = torch.nn.Linear(2, 2, bias=False)
+    renamed.register_state_dict_post_hook(copy_as("w"))
+    assert tensorlift.load_into(renamed, tmp_path / "m", strict=False) == ([], ["weight", "w"])
+    on_meta = torch.nn.Linear(2, 2, bias=False, device="meta")
+    on_meta.register_state_dict_post_hook(copy_as("weight"))
+    tensorlift.load_into(on_meta, tmp_path / "m", strict=False)
+    assert on_meta.weight.sum() == 4
+
+
 def test_autograd_notices_that_a_weight_changed(saved):
     net = Net()
     loss = net.head(torch.ones(1, 300, requires_grad=True)).sum()

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from support import as_json, python
 
-import tensorlift
+import tensorlift.numpy
 
 FRAMEWORKS = ["pt", "numpy", "jax"]
 
@@ -219,6 +219,50 @@ def test_async_saves_snapshot_and_commit_in_the_order_of_the_calls(tmp_path):
     weights.add_(1)
     assert [future.result() for future in concurrent.futures.as_completed(futures)] == [None, None]
     assert tensorlift.load(tmp_path / "m")["w"].tolist() == [2]
+
+
+@pytest.mark.parametrize("earlier", ["", "model.safetensors"])
+def test_a_later_save_of_any_kind_to_the_same_place_wins(tmp_path, earlier):
+    future = tensorlift.save_async({"old": np.zeros(1 << 23)}, tmp_path / earlier)
+    tensorlift.numpy.save_file({"new": np.ones(1)}, tmp_path / "model.safetensors")
+    future.result()
+    assert list(tensorlift.load(tmp_path)) == ["new"]
+
+
+def test_signals_lose_neither_an_async_save_nor_a_recording(tmp_path):
+    script = """
+        import contextlib, signal, numpy as np, tensorlift
+        recorder = tensorlift.Recorder("recording")
+        recorder.add("first", np.ones(1))
+        signal.signal(signal.SIGALRM, lambda *_: recorder.close())
+        signal.setitimer(signal.ITIMER_REAL, 0.03)
+        with contextlib.suppress(ValueError):
+            for number in range(10_000):
+                recorder.add(str(number), np.ones(1 << 22))
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        tensorlift.save_async({"w": np.ones(1 << 25)}, "m")
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            tensorlift.save({"w": np.ones(1)}, "m")
+            signal.pause()
+    """
+    python(script, cwd=tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["m", "recording"]
+    assert "first" in tensorlift.inspect(tmp_path / "recording")
+
+
+def test_a_tensor_with_no_memory_behind_its_address_is_refused(model):
+    class Wrapper(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: None)
+
+    freed = torch.ones(10)[5:]
+    freed.untyped_storage().resize_(0)
+    for tensor in (freed, torch.Tensor._make_wrapper_subclass(Wrapper, (5,), (1,), 4)):
+        with pytest.raises(RuntimeError, match="has no memory"):
+            tensorlift.save({"w": tensor}, model, checksum=True)
+    with pytest.raises(RuntimeError, match="has no memory"):
+        tensorlift.load_into({"scale": freed}, model, strict=False)
 
 
 def test_a_program_does_not_exit_before_its_async_save_ends_or_hide_a_failure(tmp_path):

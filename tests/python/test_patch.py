@@ -69,13 +69,17 @@ def test_a_function_that_is_held_out_of_reach_is_rerouted_for_a_with_block(folde
 def test_a_script_runs_rerouted_with_no_change(folder, words):
     (folder / "app").mkdir()
     (folder / "app/main.py").write_text(
-        "import sys, safetensors\n"
+        "import atexit, os, pickle, sys, safetensors\n"
+        "class State: pass\n"
+        "atexit.register(pickle.dumps, State())\n"
+        "assert os.path.isabs(__file__)\n"
         "print(__name__, sys.argv[1:], type(safetensors.safe_open('m', 'np')).__module__)\n"
         "sys.exit(3)"
     )
     command = [sys.executable, "-m", "tensorlift.run", *words, "-m", "x y"]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (3, "__main__ ['-m', 'x y'] tensorlift._patch\n")
+    assert result.stderr == ""
 
 
 @pytest.mark.parametrize(
@@ -91,7 +95,7 @@ def test_a_script_runs_rerouted_with_no_change(folder, words):
 )
 def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind, order):
     script = f"""
-        import os, tensorlift
+        import glob, tensorlift
         {order}
         import torch, transformers.modeling_utils
         from tensorlift import _open, _serialize
@@ -117,7 +121,7 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
             size = sum(parameter.nbytes for parameter in model.parameters())
             assert sum(bytes_read) >= size
             model.save_pretrained("out", max_shard_size="200MB")
-            assert len(files_saved) == sum(n.endswith(".safetensors") for n in os.listdir("out")) > 1
+            assert len(files_saved) == len(glob.glob("out/*.safetensors")) > 1
             assert torch.equal(logits("out")[1], ours)
             assert sum(bytes_read) >= 2 * size
         tensorlift.unpatch()

@@ -91,7 +91,7 @@ def huge(tmp_path):
     [
         "tensorlift.diff('huge', 'huge')",
         "collections.deque(tensorlift.stream('huge', 'numpy', budget='100MB'), 0)",
-        "tensorlift.load('huge', 'numpy', slices={name: np.s_[::4096] for name in tensorlift.inspect('huge')})",
+        "tensorlift.load('huge', 'numpy', slices=sparse)",
         "tensorlift.save({'w': np.broadcast_to(np.ones(1), (1 << 28,))}, 'out')",
     ],
 )
@@ -104,6 +104,7 @@ def test_ctrl_c_stops_a_long_call(huge, call):
                 time.sleep(0.001)
             os.kill(os.getpid(), signal.SIGINT)
 
+        sparse = dict.fromkeys(tensorlift.inspect('huge'), np.s_[::4096])
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threads = len(os.listdir("/proc/self/task")) + 1
         threading.Thread(target=interrupt, daemon=True).start()
