@@ -146,6 +146,28 @@ static void a_file_in_memory_is_copied_by_one_thread_for_each_cpu(void **state) 
     assert_int_equal(report.direct_bytes, 0);
 }
 
+static void available_memory_is_the_kernels_figure_or_a_lower_limit(void **state) {
+    (void)state;
+    seam.system_root = ".";
+    assert_int_equal(tl_available_memory(), 0);
+    write_text("proc/meminfo", "MemTotal:  900 kB\nMemFree:  10 kB\nMemAvailable:  500 kB\n");
+    assert_int_equal(tl_available_memory(), 500 * TL_KIB);
+    write_text("proc/self/cgroup", "0::/job\n");
+    write_text("sys/fs/cgroup/job/memory.max", "1000\n");
+    assert_int_equal(tl_available_memory(), 1000);
+}
+
+static void a_shard_says_whether_it_is_on_a_network(void **state) {
+    (void)state;
+    write_many("m", "t", 1, 8, 8);
+    for (int on_network = 0; on_network <= 1; on_network++) {
+        seam.file_system = on_network ? 0x6969 : 0xEF53; /* NFS, ext4 */
+        tl_model *model = open_model("m");
+        assert_int_equal(tl_model_shard(model, 0)->on_network, on_network);
+        tl_model_close(model);
+    }
+}
+
 static void cgroups_limit_the_cpus_and_the_memory(void **state) {
     (void)state;
     seam.system_root = ".";
@@ -233,6 +255,8 @@ int main(void) {
         TEST(mincore_is_not_believed_about_another_users_file),
         TEST(a_network_mount_gets_large_parallel_reads_across_shards),
         TEST(a_file_in_memory_is_copied_by_one_thread_for_each_cpu),
+        TEST(available_memory_is_the_kernels_figure_or_a_lower_limit),
+        TEST(a_shard_says_whether_it_is_on_a_network),
         TEST(cgroups_limit_the_cpus_and_the_memory),
         TEST(without_io_uring_auto_gives_way_and_the_name_fails),
         TEST(without_o_direct_auto_gives_way_and_the_name_fails),

@@ -33,6 +33,8 @@ static void every_sink_gets_the_same_bytes_and_no_padding(void **state) {
     size_t size = tl_sink_used(sink);
     assert_ok(tl_sink_close(sink, &error));
     assert_same_files("m", "f");
+    assert_ok(tl_write_size(source->inputs, CHECKPOINT_TENSORS, options, &offset, &error));
+    assert_int_equal(offset, size);
 
     unsigned char *memory = calloc(size + 1, 1);
     tl_buffer_sink storage;

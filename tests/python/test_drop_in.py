@@ -6,6 +6,7 @@ import inspect
 import mmap
 import os
 import random
+import types
 from pathlib import Path
 
 import make_cases
@@ -21,6 +22,7 @@ from support import python, reference_tensors
 
 import tensorlift.numpy
 import tensorlift.torch
+from tensorlift import _errors, _native
 from tensorlift._torch import DTYPES
 
 shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
@@ -173,6 +175,41 @@ def test_only_pytorch_with_the_default_backend_gets_views(layers):
         held = load()
         assert (str(path) in Path("/proc/self/maps").read_text()) == is_mapped
         del held
+
+
+@pytest.mark.parametrize(
+    ("framework", "on_network", "available", "expected"),
+    [
+        ("pt", False, 0, ("map", "keep")),
+        ("pt", True, 2 << 30, ("auto", "keep")),
+        ("np", False, 2 << 30, ("auto", "keep")),
+        ("np", False, (2 << 30) - 1, ("auto", "auto")),
+    ],
+)
+def test_the_mount_and_the_free_memory_decide_how_a_gib_is_read(
+    layers, monkeypatch, framework, on_network, available, expected
+):
+    file = tensorlift.safe_open(layers[0], framework)._file
+    file.model = types.SimpleNamespace(storage=lambda: (1 << 30, on_network))
+    monkeypatch.setattr(_native, "available_memory", lambda: available)
+    assert file.options()[:2] == expected
+
+
+def test_a_mount_that_refuses_mmap_is_read_instead(layers, monkeypatch):
+    def refusing(call):
+        def checked(model, options):
+            if options[0] == "map":
+                raise _errors.from_library("unsupported", 0, "the mount refuses mmap")
+            return call(model, options)
+
+        return checked
+
+    path, tensors = layers
+    for name in ("load", "open_reader"):
+        monkeypatch.setattr(_native, name, refusing(getattr(_native, name)))
+    assert summaries(tensorlift.torch.load_file(path)) == summaries(tensors)
+    part = tensorlift.safe_open(path, "pt").get_slice("layers.3.w")
+    assert torch.equal(part[:, :5], tensors["layers.3.w"][:, :5])
 
 
 def test_tensors_that_are_kept_hold_no_descriptor(layers):
