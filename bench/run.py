@@ -1,12 +1,15 @@
 """Measure Tensorlift beside its peers, and hold the ratios against the targets."""
 
 import argparse
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import models
 import python_cases
+import tuning_cases
 from contenders import Contender, Track
 from verdicts import MIB, Bench
 
@@ -151,6 +154,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         verified,
         cast,
         commands,
+        *tuning_cases.CASES,
         *python_cases.CASES,
     )
 }
@@ -167,10 +171,12 @@ def main() -> int:
         parser.error(f"the cases are {', '.join(CASES)}, and they take five rounds or more")
 
     bench = Bench(Track(arguments.build, arguments.models, arguments.rounds), arguments.models)
-    for name in arguments.cases or CASES:
-        CASES[name](bench)
-    bench.track.check_loads(bench.loads)
-    bench.track.check_saves(bench.saves)
+    with tempfile.TemporaryDirectory(dir=arguments.build) as cache:
+        os.environ["TENSORLIFT_CACHE"] = cache
+        for name in arguments.cases or CASES:
+            CASES[name](bench)
+        bench.track.check_loads(bench.loads)
+        bench.track.check_saves(bench.saves)
     print()
     for case, value, goal, met in bench.verdicts:
         print(f"{case:68} {value:>10}  {goal:10} {'met' if met else 'MISSED'}")

@@ -11,7 +11,7 @@ enum {
     EXIT_FINE = 0,
     EXIT_FAILED = 1,
     EXIT_USAGE = 2,
-    MOST_FLAGS = 16,
+    MOST_FLAGS = 24,
 };
 
 typedef struct flag {
@@ -51,6 +51,7 @@ extern const command inspect_command;
 extern const command convert_command;
 extern const command verify_command;
 extern const command diff_command;
+extern const command tune_command;
 extern const command doctor_command;
 
 #define DTYPE_FLAG                                                                                 \

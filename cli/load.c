@@ -18,6 +18,9 @@ enum {
     BUDGET,
     ALIGNMENT,
     THREADS,
+    QUEUE_DEPTH,
+    REQUEST_SIZE,
+    NO_TUNE,
     SHA256_FLAG,
     LENIENT,
     JSON,
@@ -53,13 +56,16 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
     *options = (tl_load_options){.struct_size = sizeof *options,
                                  .only = arguments->flags[ONLY].items,
                                  .only_count = arguments->flags[ONLY].count,
-                                 .verify = has_flag(arguments, VERIFY)};
+                                 .verify = has_flag(arguments, VERIFY),
+                                 .skip_tuning = has_flag(arguments, NO_TUNE)};
     bool valid = choice_flag(arguments, ENGINE_FLAG, engine_name, &engine) &&
                  choice_flag(arguments, CACHE, cache_name, &cache) &&
                  dtype_flag(arguments, DTYPE, &options->dtype) &&
                  size_flag(arguments, BUDGET, &options->budget) &&
                  size_flag(arguments, ALIGNMENT, &options->alignment) &&
-                 count_flag(arguments, THREADS, &options->threads);
+                 count_flag(arguments, THREADS, &options->threads) &&
+                 count_flag(arguments, QUEUE_DEPTH, &options->queue_depth) &&
+                 size_flag(arguments, REQUEST_SIZE, &options->request_size);
     options->engine = (tl_engine)engine;
     options->cache = (tl_cache)cache;
     return valid;
@@ -100,6 +106,8 @@ static void print_json(const outcome *outcome, const tl_report *report) {
            ", \"direct_bytes\": %" PRIu64,
            report->tuned ? "true" : "false", report->threads, report->read_bytes,
            report->direct_bytes);
+    printf(", \"queue_depth\": %zu, \"request_size\": %zu", report->queue_depth,
+           report->request_size);
     if (outcome->is_verifying)
         printf(", \"verified\": %zu", report->verified);
     if (outcome->digests) {
@@ -225,6 +233,9 @@ const command load_command = {
             [BUDGET] = {"budget", "SIZE", "stream the tensors through this much memory: 500MB"},
             [ALIGNMENT] = {"alignment", "N", "of the tensors in memory; the default is 64"},
             [THREADS] = {"threads", "N", "the default follows the usable CPUs and the mount"},
+            [QUEUE_DEPTH] = {"queue-depth", "N", "reads in flight on the uring engine"},
+            [REQUEST_SIZE] = {"request-size", "SIZE", "the largest read; the default is 2MiB"},
+            [NO_TUNE] = {"no-tune", NULL, "neither use nor change stored tunings"},
             [SHA256_FLAG] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,

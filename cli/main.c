@@ -5,13 +5,9 @@
 
 #include "command.h"
 
-static const command *const commands[] = {&load_command,
-                                          &inspect_command,
-                                          &convert_command,
-                                          &verify_command,
-                                          &diff_command,
-                                          &doctor_command,
-                                          NULL};
+static const command *const commands[] = {
+    &load_command, &inspect_command, &convert_command, &verify_command,
+    &diff_command, &tune_command,    &doctor_command,  NULL};
 
 static void show_help(FILE *output) {
     fputs("usage: tensorlift COMMAND [arguments]\n\n"

@@ -5,6 +5,7 @@
 #include <tensorlift/buffer.h>
 #include <tensorlift/model.h>
 #include <tensorlift/progress.h>
+#include <tensorlift/store.h>
 #include <tensorlift/tensor.h>
 
 #ifdef __cplusplus
@@ -62,7 +63,7 @@ typedef void (*tl_damage_callback)(void *context, const tl_tensor_info *tensor,
                                    const char *message);
 
 /* Nothing that these point to is needed once tl_load() or tl_stream_open() returns, except the
- * callbacks' contexts and wrapped memory. */
+ * callbacks' contexts, wrapped memory and the store. */
 typedef struct tl_load_options {
     size_t struct_size;
     const tl_request *requests; /* NULL means every tensor of the model. */
@@ -90,17 +91,23 @@ typedef struct tl_load_options {
     bool verify;
     tl_damage_callback on_damage;
     void *damage_context;
+    /* Neither use nor change stored tunings. That also holds for a load that names its engine,
+     * threads, queue depth or request size, and wherever TENSORLIFT_TUNE is 0. */
+    bool skip_tuning;
+    tl_store *store; /* Of tunings. The default is the one in the default storage. */
 } tl_load_options;
 
 typedef struct tl_report {
     tl_engine engine;      /* The one that did the work; never TL_ENGINE_AUTO. */
     const char *reason;    /* Why that one, and what was refused on the way. */
-    bool tuned;            /* Whether its settings were measured on this machine, not defaults. */
+    bool tuned;            /* Whether it started with settings from the store. */
     size_t threads;        /* That read or copied. */
     uint64_t bytes;        /* Of the tensors that have arrived. */
     uint64_t read_bytes;   /* Asked of the files, with merged gaps and block edges. */
     uint64_t direct_bytes; /* The part of read_bytes that went around the page cache. */
     size_t verified;       /* Tensors that matched their checksums. */
+    size_t queue_depth;    /* The most reads in flight, over all threads. */
+    size_t request_size;
 } tl_report;
 
 /* Loads the tensors and returns when all have arrived, or when no read is in flight any more

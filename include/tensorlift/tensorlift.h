@@ -24,8 +24,11 @@
 #include <tensorlift/reader.h>
 #include <tensorlift/save.h>
 #include <tensorlift/sink.h>
+#include <tensorlift/storage.h>
+#include <tensorlift/store.h>
 #include <tensorlift/tensor.h>
 #include <tensorlift/text.h>
+#include <tensorlift/tune.h>
 #include <tensorlift/verify.h>
 #include <tensorlift/version.h>
 

@@ -59,13 +59,15 @@ static bool begin(job *job, PyObject *arguments) {
     const char *engine = NULL;
     const char *cache = NULL;
     int verify = 0;
-    if (!PyArg_ParseTuple(arguments, "O!(ssOOO&pKO)", types[MODEL_TYPE], &model, &engine, &cache,
+    int tune = 0;
+    if (!PyArg_ParseTuple(arguments, "O!(ssOOO&pKOp)", types[MODEL_TYPE], &model, &engine, &cache,
                           &requests, &only, read_dtype, &options->dtype, &verify, &options->budget,
-                          &options->progress_context) ||
+                          &options->progress_context, &tune) ||
         !read_choices(engine, cache, options))
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
+    options->skip_tuning = !tune;
     options->only =
         read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
     if (!options->only || requests == Py_None)

@@ -135,6 +135,7 @@ def load_into(
     cache: str = "auto",
     lenient: bool = False,
     progress: Progress = False,
+    tune: bool = True,
 ) -> Mismatches:
     """Read a model straight into a PyTorch module's parameters and buffers, casting as needed.
 
@@ -162,11 +163,21 @@ def load_into(
     others = tuple((name, chosen[name][1]) for name in chosen if name not in direct)
 
     watch = watcher(progress)
-    options = engine, cache, tuple(direct.values()), (), None, verify, 0, watch if direct else None
+    options = (
+        engine,
+        cache,
+        tuple(direct.values()),
+        (),
+        None,
+        verify,
+        0,
+        watch if direct else None,
+        tune,
+    )
     torch.autograd.graph.increment_version([targets.tensors[name] for name in direct])
     _, verified = _native.load(opened, options)
     rest = _native.open_stream(
-        opened, (engine, cache, others, (), None, verify, _BUDGET, None if direct else watch)
+        opened, (engine, cache, others, (), None, verify, _BUDGET, None if direct else watch, tune)
     )
     for loaded in rest:
         targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))

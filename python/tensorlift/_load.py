@@ -72,18 +72,20 @@ def load(
     *,
     lenient: bool = False,
     progress: Progress = False,
+    tune: bool = True,
 ) -> dict[str, Any]:
     """Load a file, an index or a folder into writable tensors that own their memory.
 
     `framework` is "pt", "numpy" or "jax". `dtype` casts the floating-point tensors. `only` keeps
     the names that match a shell pattern, or any of several. `slices` maps a name to an index
     expression such as `numpy.s_[:, :128]`. `verify` checks stored checksums. `progress` is True
-    for a bar, or a function of the bytes done and their total.
+    for a bar, or a function of the bytes done and their total. `tune` lets a large load use and
+    store the settings that suit this storage.
     """
     target, receive = _dtypes.cast_target(dtype), _frameworks.receiver(framework, device)
     opened = open_model(model, lenient)
     job = _Job(opened, receive, only, slices)
-    options = engine, cache, job.requests, job.only, target, verify, 0, watcher(progress)
+    options = engine, cache, job.requests, job.only, target, verify, 0, watcher(progress), tune
     if str(device) != "cpu":  # Each tensor leaves the host as it arrives.
         return dict(_hand_over_all(model, job, _native.open_stream(opened, options), verify))
     tensors, verified = _native.load(opened, options)
@@ -105,6 +107,7 @@ def stream(
     budget: int | str = "1GiB",
     lenient: bool = False,
     progress: Progress = False,
+    tune: bool = True,
 ) -> Generator[tuple[str, Any], None, None]:
     """Yield each name and tensor while later ones are read, up to `budget` bytes ahead.
 
@@ -114,7 +117,7 @@ def stream(
     size = size_in_bytes("budget", budget)
     opened = open_model(model, lenient)
     job = _Job(opened, receive, only, slices)
-    options = engine, cache, job.requests, job.only, target, verify, size, watcher(progress)
+    options = engine, cache, job.requests, job.only, target, verify, size, watcher(progress), tune
     return _hand_over_all(model, job, _native.open_stream(opened, options), verify)
 
 

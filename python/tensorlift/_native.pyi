@@ -14,9 +14,9 @@ _Input: TypeAlias = tuple[str, str, tuple[int, ...], int, tuple[int, ...] | None
 # max_abs, mse, snr_db, cosine, mismatches, nonfinite_mismatches
 _Figures: TypeAlias = tuple[float, float, float, float, int, int]
 _Progress: TypeAlias = Callable[[int, int], object] | None
-# engine, cache, requests, only, dtype, verify, budget, progress
+# engine, cache, requests, only, dtype, verify, budget, progress, tune
 _LoadOptions: TypeAlias = tuple[
-    str, str, tuple[_Request, ...] | None, tuple[str, ...], str | None, bool, int, _Progress
+    str, str, tuple[_Request, ...] | None, tuple[str, ...], str | None, bool, int, _Progress, bool
 ]
 # metadata, max_shard_size, checksum, durable, dtype, header_room, progress
 _SaveOptions: TypeAlias = tuple[

@@ -55,7 +55,7 @@ class _File:
                 f"tensorlift: reading {self.path!r}: engine {engine}, cache {cache}",
                 file=sys.stderr,
             )
-        return engine, cache, None, (), None, False, _DEVICE_BUDGET, None
+        return engine, cache, None, (), None, False, _DEVICE_BUDGET, None, True
 
     def start(self, call: Any) -> Any:
         try:

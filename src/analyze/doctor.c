@@ -15,7 +15,12 @@
 #include "format/header.h"
 #include "load/folder.h"
 #include "load/model.h"
+#include "load/tuning.h"
 #include "memory/buffer.h"
+
+enum {
+    STORE_PATIENCE = 250 /* Milliseconds. */
+};
 
 typedef struct doctor {
     tl_finding_callback callback;
@@ -58,6 +63,50 @@ static void examine_machine(const doctor *doctor) {
     tell(doctor, "memory", TL_VERDICT_GOOD, NULL, "%.1f GB usable",
          (double)tl_usable_memory() / 1e9);
     examine_huge_pages(doctor);
+}
+
+static void count_tuning(void *count, const tl_tuning *tuning) {
+    (void)tuning;
+    ++*(size_t *)count;
+}
+
+static void examine_store(const doctor *doctor) {
+    tl_store *store = NULL;
+    tl_error error;
+    if (tl_memo_open(STORE_PATIENCE, &store, &error) != TL_OK) {
+        tell(doctor, "store", TL_VERDICT_UNAVAILABLE,
+             "until that is mended, loads use the defaults", "%s", error.message);
+        return;
+    }
+    size_t count = 0;
+    size_t ignored = tl_tunings_visit(store, count_tuning, &count);
+    tl_shown place = tl_show_string(tl_store_describe(store));
+    tl_status status = tl_memo_check(store, &error);
+    tl_memo_close(store);
+    if (status != TL_OK)
+        tell(doctor, "store", TL_VERDICT_SLOW,
+             "loads cannot add tunings; mend that, or set TENSORLIFT_CACHE to another folder", "%s",
+             error.message);
+    else if (ignored > 0)
+        tell(doctor, "store", TL_VERDICT_SLOW, "`tensorlift tune --purge` starts anew",
+             "%s: %zu of its tunings are out of range, and ignored", place.text, ignored);
+    else
+        tell(doctor, "store", TL_VERDICT_GOOD, NULL, "%s has %zu tuning%s", place.text, count,
+             count == 1 ? "" : "s");
+}
+
+static void examine_tuning(const doctor *doctor, const tl_source *source) {
+    tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
+    tl_champion champion;
+    if (tl_tuning_is_off())
+        tell(doctor, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "TENSORLIFT_TUNE switches it off");
+    else if (tl_memo_recall(NULL, &key, &champion) == TL_MEMO_FOUND)
+        tell(doctor, "tuning", TL_VERDICT_GOOD, NULL, "%s, with %zu reads of %zu KiB at a time",
+             tl_engine_name(champion.setting.engine), champion.setting.depth,
+             champion.setting.request_size / TL_KIB);
+    else
+        tell(doctor, "tuning", TL_VERDICT_UNTESTED, "run `tensorlift tune` on this path",
+             "none for %s", key.text);
 }
 
 static void examine_mount(const doctor *doctor, const tl_mount *mount) {
@@ -177,6 +226,7 @@ static tl_status examine_file(const doctor *doctor, const char *path, const tl_m
                     try_read(&tl_threads_engine, NULL, &source.file, memory, false), "reads work");
         examine_uring(doctor, &source, memory);
         examine_map(doctor, &source.file);
+        examine_tuning(doctor, &source);
     }
     tl_buffer_release(memory);
     tl_source_close(&source);
@@ -254,6 +304,7 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
 
     const doctor doctor = {callback, context};
     examine_machine(&doctor);
+    examine_store(&doctor);
     tl_model *model = NULL;
     tl_error refusal;
     tl_status status = tl_model_open(path, NULL, &model, &refusal);

@@ -1,14 +1,23 @@
-/* Writing to files, and making that last. Each call returns 0 or a negative errno. */
+/* Writing to files, and making that last. An int is a negative errno after a failure. */
 #ifndef TL_BASE_STORAGE_H
 #define TL_BASE_STORAGE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include <tensorlift/error.h>
 
 /* Resumes after short and interrupted writes. */
 int tl_write_fully(int descriptor, const void *bytes, size_t size, uint64_t offset);
 
 /* Waits until the folder's entries are on the storage. A mount that has no such call passes. */
 int tl_sync_folder(const char *path);
+
+/* Makes each folder on an absolute path that is missing. Returns how many that was. */
+int tl_make_folders(const char *path, bool sync);
+
+/* Gives a small file its whole contents in one step. It goes through links, and keeps the mode. */
+tl_status tl_replace_file(const char *path, const void *bytes, size_t size, tl_error *error);
 
 #endif

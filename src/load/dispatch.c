@@ -1,11 +1,13 @@
 /* The workers' side of the pipeline: handing chunks out and taking them back. */
 #include "load/pipeline.h"
 
+#include "base/system.h"
+
 tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk) {
     const tl_plan *plan = pipeline->plan;
     tl_seat *seat = NULL;
     pthread_mutex_lock(&pipeline->lock);
-    while (pipeline->failure.status == TL_OK) {
+    while (pipeline->failure.status == TL_OK && pipeline->leg_left > 0) {
         const tl_tensor *next = tl_cursor_peek(&pipeline->cursor, pipeline->admitted);
         if (next)
             seat = tl_seats_reserve(&pipeline->seats, &plan->model->shards[next->info->shard]);
@@ -19,8 +21,12 @@ tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk) {
         *chunk = tl_cursor_cut(&pipeline->cursor, pipeline->admitted);
         for (size_t i = 0; i < chunk->count; i++)
             chunk->tensors[i]->reads_in_flight++;
+        pipeline->claimed++;
+        pipeline->leg_left -= tl_min(pipeline->leg_left, chunk->end - chunk->begin);
         /* Waking one worker for each chunk spares the rest a stampede when there is little. */
-        if (pipeline->cursor.next < pipeline->admitted)
+        if (pipeline->leg_left == 0)
+            pthread_cond_broadcast(&pipeline->work_changed);
+        else if (pipeline->cursor.next < pipeline->admitted)
             pthread_cond_signal(&pipeline->work_changed);
     }
     pthread_mutex_unlock(&pipeline->lock);
@@ -61,6 +67,8 @@ static void add_tally(tl_tally *total, const tl_tally *part) {
 void tl_pipeline_retire(tl_pipeline *pipeline, const tl_chunk *chunk, tl_seat *seat,
                         const tl_tally *tally, const tl_error *failure) {
     pthread_mutex_lock(&pipeline->lock);
+    pipeline->claimed--;
+    pipeline->retired_at = tl_sys_now();
     if (--seat->users == 0 && pipeline->cursor.next < pipeline->admitted)
         pthread_cond_signal(&pipeline->work_changed);
     if (failure) {
@@ -70,7 +78,7 @@ void tl_pipeline_retire(tl_pipeline *pipeline, const tl_chunk *chunk, tl_seat *s
             chunk->tensors[i]->reads_in_flight--;
         add_tally(&pipeline->tally, tally);
         if (tl_pipeline_count_arrived(pipeline) >= pipeline->awaited ||
-            pipeline->tally.bytes >= pipeline->report_due)
+            pipeline->tally.bytes >= pipeline->report_due || tl_pipeline_is_between_legs(pipeline))
             pthread_cond_signal(&pipeline->news);
     }
     pthread_mutex_unlock(&pipeline->lock);

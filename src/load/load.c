@@ -32,6 +32,8 @@ static tl_status run(tl_pipeline *pipeline, tl_error *error) {
         status = tl_pipeline_admit(pipeline, plan->count, error);
     if (status == TL_OK)
         status = tl_pipeline_await(pipeline, plan->count, error);
+    if (status == TL_OK)
+        tl_pipeline_finish(pipeline);
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         if (plan->tensors[i].ends_buffer)
             tl_buffer_settle(plan->tensors[i].lease.buffer);

@@ -25,7 +25,18 @@ static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *o
         seat->users--;
         first = &seat->source;
     }
-    return tl_strategy_choose(&pipeline->strategy, plan, options, first, error);
+    tl_status status = tl_strategy_choose(&pipeline->strategy, plan, options, first, error);
+    if (status == TL_OK)
+        tl_tuning_start(&pipeline->tuner, &pipeline->strategy, plan, options, first);
+    return status;
+}
+
+/* There are no workers. */
+static void prepare_leg(tl_pipeline *pipeline) {
+    pipeline->cursor.request_size = pipeline->strategy.request_size;
+    tl_staging_fit(&pipeline->staging, pipeline->strategy.request_size);
+    pipeline->leg_left = pipeline->tuner.leg.bytes;
+    pipeline->before_leg = pipeline->tally;
 }
 
 static tl_status report_progress(tl_pipeline *pipeline, uint64_t done, tl_error *error) {
@@ -51,7 +62,6 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
         tl_plan_release(plan);
         return tl_fail_memory(error);
     }
-    size_t request_size = tl_request_size(options);
     *pipeline = (tl_pipeline){
         .plan = plan,
         .placer = tl_placer_for(plan, manner.is_stream ? 64 * TL_MIB : TL_GIB),
@@ -61,13 +71,15 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work_changed = PTHREAD_COND_INITIALIZER,
         .news = PTHREAD_COND_INITIALIZER,
-        .cursor = {.sequence = plan->sequence, .request_size = request_size},
+        .cursor = {.sequence = plan->sequence},
     };
     tl_model_use(model);
     pipeline->report_due = next_report(pipeline, 0);
-    tl_staging_init(&pipeline->staging, request_size);
+    tl_staging_init(&pipeline->staging, tl_request_size(options));
     tl_seats_init(&pipeline->seats, tl_cache_policy(options), tl_plan_is_sparse(plan));
     status = choose_strategy(pipeline, options, error);
+    if (status == TL_OK)
+        prepare_leg(pipeline);
     if (status == TL_OK && pipeline->progress)
         status = report_progress(pipeline, 0, error);
     if (status == TL_OK)
@@ -84,17 +96,9 @@ static tl_status stop(tl_pipeline *pipeline, const tl_error *failure, tl_error *
     return tl_fail_as(error, &pipeline->failure);
 }
 
-tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error) {
+static tl_status start_leg(tl_pipeline *pipeline, tl_error *error) {
     tl_error failure;
-    if (tl_place(&pipeline->placer, pipeline->admitted, count, &failure) != TL_OK)
-        return stop(pipeline, &failure, error);
-    pthread_mutex_lock(&pipeline->lock);
-    pipeline->admitted = count;
-    pthread_cond_signal(&pipeline->work_changed);
-    pthread_mutex_unlock(&pipeline->lock);
-
-    if (pipeline->threads > 0 || pipeline->strategy.threads == 0)
-        return TL_OK;
+    pipeline->leg_started_at = tl_sys_now();
     if (tl_crew_start(&pipeline->crew, pipeline->strategy.threads, tl_worker_run, pipeline,
                       &failure) != TL_OK) {
         tl_error_blame(&failure, pipeline->plan->model->path);
@@ -104,9 +108,45 @@ tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error
     return TL_OK;
 }
 
+tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error) {
+    tl_error failure;
+    if (tl_place(&pipeline->placer, pipeline->admitted, count, &failure) != TL_OK)
+        return stop(pipeline, &failure, error);
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->admitted = count;
+    pthread_cond_signal(&pipeline->work_changed);
+    pthread_mutex_unlock(&pipeline->lock);
+
+    return pipeline->threads > 0 || pipeline->strategy.threads == 0 ? TL_OK
+                                                                    : start_leg(pipeline, error);
+}
+
+/* The workers have gone. Returns 0 if the leg was no measure of the storage. */
+static double leg_rate(const tl_pipeline *pipeline) {
+    const tl_tally *now = &pipeline->tally;
+    uint64_t bytes = now->read_bytes - pipeline->before_leg.read_bytes;
+    if (now->queue_refused || now->copied_bytes - pipeline->before_leg.copied_bytes >= bytes / 8)
+        return 0;
+    return (double)bytes * SECOND / (double)(pipeline->retired_at - pipeline->leg_started_at);
+}
+
+static tl_status change_legs(tl_pipeline *pipeline, tl_error *error) {
+    tl_crew_join(&pipeline->crew);
+    tl_tuner_advance(&pipeline->tuner, leg_rate(pipeline));
+    tl_strategy_follow(&pipeline->strategy, pipeline->plan, pipeline->tuner.leg.setting);
+    prepare_leg(pipeline);
+    return start_leg(pipeline, error);
+}
+
+void tl_pipeline_finish(tl_pipeline *pipeline) {
+    stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
+    tl_tuner_finish(&pipeline->tuner, leg_rate(pipeline));
+}
+
 typedef enum news {
     NEWS_ARRIVED,
     NEWS_PROGRESS,
+    NEWS_LEG_OVER,
     NEWS_FAILED,
 } news;
 
@@ -125,6 +165,8 @@ static news wait_for_news(tl_pipeline *pipeline) {
         }
         if (arrived)
             return NEWS_ARRIVED;
+        if (tl_pipeline_is_between_legs(pipeline))
+            return NEWS_LEG_OVER;
         if (pipeline->progress)
             pthread_cond_clockwait(
                 &pipeline->news, &pipeline->lock, CLOCK_MONOTONIC,
@@ -151,7 +193,9 @@ tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error
         if (news == NEWS_FAILED)
             return stop(pipeline, &pipeline->failure, error);
         tl_error failure;
-        if (report_progress(pipeline, done, &failure) != TL_OK)
+        if (news == NEWS_LEG_OVER && change_legs(pipeline, &failure) != TL_OK)
+            return tl_fail_as(error, &failure);
+        if (news == NEWS_PROGRESS && report_progress(pipeline, done, &failure) != TL_OK)
             return stop(pipeline, &failure, error);
     }
 }
@@ -162,11 +206,16 @@ const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account)
     pthread_mutex_unlock(&pipeline->lock);
 
     const tl_strategy *strategy = &pipeline->strategy;
+    const tl_tuner *tuner = &pipeline->tuner;
     bool queue_unused = !strategy->is_named && strategy->engine == TL_ENGINE_URING &&
                         tally.read_bytes > 0 && tally.queued_bytes == 0;
-    bool all_copied = queue_unused && tally.copied_bytes == tally.read_bytes;
-    snprintf(account->reason, sizeof account->reason, "%s%s%s%s",
-             all_copied ? "it was all in the page cache, so threads copied it" : strategy->reason,
+    const char *reason = strategy->reason;
+    if (queue_unused && tally.copied_bytes == tally.read_bytes)
+        reason = "it was all in the page cache, so threads copied it";
+    else if (tuner->course.bytes > 0 && strategy->engine != tuner->course.defaults.engine)
+        reason = "this engine measured faster than the usual one";
+    snprintf(account->reason, sizeof account->reason, "%s%s%s%s%s%s", reason,
+             tuner->outcome[0] ? "; " : "", tuner->outcome,
              strategy->engine == TL_ENGINE_MAP && pipeline->plan->owned_bytes > 0
                  ? "; tensors that are unaligned, strided or cast were read instead"
                  : "",
@@ -175,11 +224,14 @@ const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account)
     account->report = (tl_report){
         .engine = queue_unused ? TL_ENGINE_THREADS : strategy->engine,
         .reason = account->reason,
+        .tuned = tuner->is_tuned,
         .threads = tl_max(pipeline->threads, 1),
         .bytes = tally.bytes,
         .read_bytes = tally.read_bytes,
         .direct_bytes = tally.direct_bytes,
         .verified = pipeline->findings.verified,
+        .queue_depth = tl_max(pipeline->threads, 1) * (queue_unused ? 1 : strategy->depth),
+        .request_size = strategy->request_size,
     };
     return &account->report;
 }

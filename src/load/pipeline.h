@@ -2,7 +2,9 @@
  *
  * The calling thread admits tensors, which gives them memory, and waits for them. Workers claim
  * chunks of the admitted ones. A load admits everything at once, and a stream as its budget allows.
- */
+ *
+ * When the tuner tries several settings, each leg has workers of its own, so a worker never sees
+ * its strategy change. */
 #ifndef TL_LOAD_PIPELINE_H
 #define TL_LOAD_PIPELINE_H
 
@@ -11,7 +13,7 @@
 #include "load/chunk.h"
 #include "load/place.h"
 #include "load/seats.h"
-#include "load/strategy.h"
+#include "load/tuning.h"
 #include "memory/staging.h"
 
 /* What the workers did. */
@@ -28,8 +30,11 @@ typedef struct tl_tally {
 typedef struct tl_pipeline {
     /* Fixed once it is open. */
     tl_plan *plan;
-    tl_strategy strategy;
+    tl_strategy strategy; /* Fixed while there are workers. */
     /* The calling thread's alone. */
+    tl_tuner tuner;
+    uint64_t leg_started_at;
+    tl_tally before_leg;
     tl_placer placer;
     tl_crew crew;
     size_t threads;
@@ -50,6 +55,9 @@ typedef struct tl_pipeline {
     size_t arrived;
     size_t awaited;
     uint64_t report_due; /* The caller wants to hear when this many bytes have arrived. */
+    uint64_t leg_left;   /* The bytes that may still be claimed in this leg. */
+    size_t claimed;      /* Chunks, that have not come back. */
+    uint64_t retired_at; /* When the last one did. */
     tl_tally tally;
     tl_error failure; /* The first one. It stops the workers. */
 } tl_pipeline;
@@ -68,6 +76,9 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
 tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error);
 tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error);
 
+/* After all has arrived: lets the tuner learn from the load. */
+void tl_pipeline_finish(tl_pipeline *pipeline);
+
 const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account);
 
 /* Stops the workers and frees the pipeline. The plan, which it returns, is the caller's then. */
@@ -75,6 +86,10 @@ tl_plan *tl_pipeline_close(tl_pipeline *pipeline);
 
 /* For either side, with the lock held: how many tensors have arrived, with all before them. */
 size_t tl_pipeline_count_arrived(tl_pipeline *pipeline);
+
+static inline bool tl_pipeline_is_between_legs(const tl_pipeline *pipeline) {
+    return pipeline->leg_left == 0 && pipeline->claimed == 0;
+}
 
 /* For workers. */
 

@@ -16,8 +16,11 @@ enum {
     NETWORK_DEPTH = 32,
     FEW_READS = 2,
     SAMPLES = 8,
-    LARGEST_SETTING = 1024,
 };
+
+static const tl_engine_ops *const engines[] = {[TL_ENGINE_THREADS] = &tl_threads_engine,
+                                               [TL_ENGINE_URING] = &tl_uring_engine,
+                                               [TL_ENGINE_MAP] = &tl_map_engine};
 
 const char *tl_engine_name(tl_engine engine) {
     static const char *const names[] = {"auto", "threads", "uring", "map"};
@@ -37,11 +40,11 @@ static const char *options_problem(const tl_load_options *options) {
     if (options->alignment &&
         (!tl_is_power_of_two(options->alignment) || options->alignment > 4096))
         return "the alignment must be a power of two up to 4096";
-    if (options->threads > LARGEST_SETTING || options->queue_depth > LARGEST_SETTING)
+    if (options->threads > TL_MOST_DEPTH || options->queue_depth > TL_MOST_DEPTH)
         return "the threads and the queue depth can be 1024 at most";
     if (options->request_size &&
-        (!tl_is_power_of_two(options->request_size) || options->request_size < 4 * TL_KIB ||
-         options->request_size > 16 * TL_MIB))
+        (!tl_is_power_of_two(options->request_size) || options->request_size < TL_LEAST_REQUEST ||
+         options->request_size > TL_MOST_REQUEST))
         return "the request size must be a power of two from 4 KiB to 16 MiB";
     if (options->dtype && !tl_is_cast_target(options->dtype))
         return "tensors can be cast only to " TL_CAST_TARGETS;
@@ -76,7 +79,7 @@ tl_status tl_fail_uring(tl_error *error, const char *path, int result) {
                    tl_show_string(path).text, tl_uring_refusal(result));
 }
 
-static int try_uring(void) {
+int tl_try_uring(void) {
     tl_queue *queue = NULL;
     int result = tl_uring_engine.open(1, &queue);
     if (result == 0)
@@ -104,7 +107,7 @@ static tl_engine choose_engine(tl_strategy *strategy, const tl_mount *mount, boo
         why = "is read through the page cache, to keep the file there";
     else if (refuses_direct)
         why = "is read through the page cache";
-    int refusal = why ? 0 : try_uring();
+    int refusal = why ? 0 : tl_try_uring();
     if (refusal < 0)
         snprintf(strategy->reason, sizeof strategy->reason, "io_uring is refused: %s",
                  tl_uring_refusal(refusal));
@@ -116,34 +119,46 @@ static tl_engine choose_engine(tl_strategy *strategy, const tl_mount *mount, boo
 
 /* Faulting pages in and copying take CPU time, so every usable CPU gets a thread. A blocking
  * engine needs more threads than that when they are its only way to keep reads in flight. */
-static void size_crew(tl_strategy *strategy, const tl_load_options *options, tl_mount_kind kind,
-                      uint64_t reads) {
-    size_t threads = options->threads;
-    if (threads == 0) {
-        threads = tl_min(tl_usable_cpus(), MOST_THREADS);
-        if (strategy->engine != TL_ENGINE_URING && kind != TL_MOUNT_MEMORY)
-            threads = tl_max(threads, kind == TL_MOUNT_LOCAL ? BLOCKING_DISK_DEPTH : NETWORK_DEPTH);
-    }
-    strategy->threads = tl_min(threads, reads);
-    if (strategy->engine != TL_ENGINE_URING)
-        return;
-    size_t depth = options->queue_depth ? options->queue_depth : tl_max(DISK_DEPTH, 2 * threads);
-    strategy->threads = tl_min(strategy->threads, depth);
-    strategy->depth = tl_min(depth, reads) / strategy->threads;
+static size_t choose_depth(const tl_strategy *strategy, const tl_load_options *options,
+                           tl_mount_kind kind) {
+    size_t threads = options->threads ? options->threads : tl_min(strategy->cpus, MOST_THREADS);
+    if (strategy->engine == TL_ENGINE_URING)
+        return options->queue_depth ? options->queue_depth : tl_max(DISK_DEPTH, 2 * threads);
+    if (options->threads || kind == TL_MOUNT_MEMORY)
+        return threads;
+    return tl_max(threads, kind == TL_MOUNT_LOCAL ? BLOCKING_DISK_DEPTH : NETWORK_DEPTH);
 }
 
-/* Samples a plan that lies in one file. A wrong guess costs some speed and nothing else. */
-static bool looks_cached(const tl_plan *plan, tl_source *source) {
-    if (plan->model->shard_count > 1)
-        return false;
+/* `threads` is 0 unless the caller chose them. */
+static void follow(tl_strategy *strategy, tl_setting setting, size_t threads, uint64_t reads) {
+    size_t depth = tl_min(setting.depth, reads);
+    if (setting.engine != TL_ENGINE_URING)
+        threads = depth;
+    strategy->setting = setting;
+    strategy->engine = setting.engine;
+    strategy->ops = engines[setting.engine];
+    strategy->request_size = setting.request_size;
+    strategy->threads = tl_min(threads ? threads : tl_min(strategy->cpus, MOST_THREADS), depth);
+    strategy->depth = depth / strategy->threads;
+}
+
+void tl_strategy_follow(tl_strategy *strategy, const tl_plan *plan, tl_setting setting) {
+    if (!tl_setting_equal(setting, strategy->setting))
+        follow(strategy, setting, 0, tl_estimate_chunks(plan, setting.request_size));
+}
+
+bool tl_plan_looks_cached(const tl_plan *plan, tl_source *first) {
+    uint32_t shard = plan->sequence[0]->info->shard;
+    uint64_t step = tl_min(plan->stored_bytes, first->file.identity.size) / SAMPLES + 1;
     uint64_t passed = 0;
     uint64_t next = 0;
-    for (size_t i = 0; i < plan->count; i++) {
+    for (size_t i = 0; i < plan->count && next < step * SAMPLES; i++) {
         const tl_tensor *tensor = plan->sequence[i];
-        uint64_t size = tensor->pattern.run * tensor->pattern.run_count;
-        for (; next < passed + size; next += plan->stored_bytes / SAMPLES + 1) {
+        uint64_t size =
+            tensor->info->shard == shard ? tensor->pattern.run * tensor->pattern.run_count : 0;
+        for (; next < passed + size; next += step) {
             uint64_t at = tensor->begin + next - passed;
-            if (tl_prober_ask(&source->prober, &source->file, at, at + 1) != TL_CACHED)
+            if (tl_prober_ask(&first->prober, &first->file, at, at + 1) != TL_CACHED)
                 return false;
         }
         passed += size;
@@ -160,9 +175,6 @@ static void trim_for_views(tl_strategy *strategy, const tl_plan *plan) {
 
 tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
                              const tl_load_options *options, tl_source *first, tl_error *error) {
-    static const tl_engine_ops *const engines[] = {[TL_ENGINE_THREADS] = &tl_threads_engine,
-                                                   [TL_ENGINE_URING] = &tl_uring_engine,
-                                                   [TL_ENGINE_MAP] = &tl_map_engine};
     bool is_named = options->engine != TL_ENGINE_AUTO;
     *strategy = (tl_strategy){
         .engine = is_named ? options->engine : TL_ENGINE_THREADS,
@@ -175,7 +187,7 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
     };
     snprintf(strategy->reason, sizeof strategy->reason, "%s",
              is_named ? "asked for by name" : "there is too little to read to need a queue");
-    int refusal = options->engine == TL_ENGINE_URING ? try_uring() : 0;
+    int refusal = options->engine == TL_ENGINE_URING ? tl_try_uring() : 0;
     if (refusal < 0)
         return tl_fail_uring(error, plan->model->path, refusal);
 
@@ -184,8 +196,12 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
         const tl_mount *mount = slowest_mount(plan->model);
         if (!is_named)
             strategy->engine = choose_engine(strategy, mount, first->refuses_direct);
-        bool is_cached = strategy->cache == TL_CACHE_KEEP && looks_cached(plan, first);
-        size_crew(strategy, options, is_cached ? TL_MOUNT_MEMORY : mount->kind, reads);
+        bool is_cached = strategy->cache == TL_CACHE_KEEP && plan->model->shard_count == 1 &&
+                         tl_plan_looks_cached(plan, first);
+        strategy->cpus = options->threads ? options->threads : tl_usable_cpus();
+        size_t depth = choose_depth(strategy, options, is_cached ? TL_MOUNT_MEMORY : mount->kind);
+        follow(strategy, (tl_setting){strategy->engine, depth, strategy->request_size},
+               options->threads, reads);
         if (is_cached && plan->owned_bytes < TL_MIB && strategy->engine == TL_ENGINE_MAP &&
             !options->threads)
             trim_for_views(strategy, plan);

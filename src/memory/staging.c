@@ -9,13 +9,24 @@ void tl_staging_init(tl_staging *staging, size_t usual_size) {
     *staging = (tl_staging){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .returned = PTHREAD_COND_INITIALIZER,
-        .limit = tl_clamp(STAGING_BYTES / usual_size, 1, TL_STAGING_MOST_BUFFERS),
     };
+    tl_staging_fit(staging, usual_size);
+}
+
+static void release_idle(tl_staging *staging) {
+    while (staging->idle_count > 0)
+        tl_buffer_release(staging->idle[--staging->idle_count]);
+}
+
+void tl_staging_fit(tl_staging *staging, size_t usual_size) {
+    size_t limit = tl_clamp(STAGING_BYTES / usual_size, 1, TL_STAGING_MOST_BUFFERS);
+    if (limit != staging->limit)
+        release_idle(staging);
+    staging->limit = limit;
 }
 
 void tl_staging_free(tl_staging *staging) {
-    while (staging->idle_count > 0)
-        tl_buffer_release(staging->idle[--staging->idle_count]);
+    release_idle(staging);
     pthread_cond_destroy(&staging->returned);
     pthread_mutex_destroy(&staging->lock);
 }

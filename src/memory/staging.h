@@ -23,6 +23,9 @@ typedef struct tl_staging {
 void tl_staging_init(tl_staging *staging, size_t usual_size);
 void tl_staging_free(tl_staging *staging);
 
+/* Changes the usual size, while no buffer is lent. */
+void tl_staging_fit(tl_staging *staging, size_t usual_size);
+
 /* Lends a buffer of at least `size` bytes. When all are lent, it waits, or without `wait` succeeds
  * with NULL. A thread that holds a buffer must not wait. */
 tl_status tl_staging_take(tl_staging *staging, size_t size, bool wait, tl_buffer **buffer,

@@ -17,35 +17,12 @@ tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error
                    S_ISDIR(target->like.stx_mode) ? "a folder" : "a pipe or a device");
 }
 
-/* Makes each folder on the path that is missing, from the top down. */
-static int make_folders(tl_target *target) {
-    struct statx status;
-    int result = tl_sys_stat(AT_FDCWD, target->path.text, 0, &status);
-    if (result != -ENOENT)
-        return result == 0 && !S_ISDIR(status.stx_mode) ? -ENOTDIR : result;
-    tl_path path = target->path;
-    for (char *end = path.text; *end;) {
-        end = strchrnul(end + 1, '/');
-        char separator = *end;
-        *end = '\0';
-        result = tl_sys_make_folder(path.text, 0777);
-        target->made_folder |= result == 0;
-        if (result == 0 && target->sync)
-            result = tl_sync_folder(tl_path_folder(path.text).text);
-        else if (result < 0 && tl_sys_stat(AT_FDCWD, path.text, 0, &status) == 0)
-            result = 0;
-        if (result < 0)
-            return result;
-        *end = separator;
-    }
-    return 0;
-}
-
 static tl_status aim(tl_target *target, bool is_folder, tl_error *error) {
     if (is_folder) {
         target->folder = target->path;
-        int result = make_folders(target);
-        return result == 0 ? TL_OK
+        int result = tl_make_folders(target->path.text, target->sync);
+        target->made_folder = result > 0;
+        return result >= 0 ? TL_OK
                            : tl_fail_system(error, -result, target->path.text, "make the folder");
     }
     tl_status status = tl_path_follow(&target->path, error);

@@ -3,8 +3,8 @@ if(NOT CMOCKA_LIBRARY)
   message(FATAL_ERROR "The tests need cmocka: install libcmocka-dev")
 endif()
 
-add_library(test_support OBJECT support/checkpoint.c support/faults.c support/fixture.c
-                                support/seam.c)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support OBJECT ${support})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src support)
 target_link_libraries(test_support PUBLIC tensorlift_static ${CMOCKA_LIBRARY})
 

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/path.h"
 #include "engine/engine.h"
 #include "engine/mount.h"
 
@@ -28,7 +29,11 @@ int enter_scratch(void **state) {
     const char *base = getenv("TMPDIR");
     snprintf(scratch, sizeof scratch, "%s/tensorlift-XXXXXX", base ? base : "/var/tmp");
     umask(022);
-    return mkdtemp(scratch) && chmod(scratch, 0755) == 0 ? chdir(scratch) : -1;
+    if (!mkdtemp(scratch) || chmod(scratch, 0755) != 0)
+        return -1;
+    setenv("TENSORLIFT_CACHE", tl_path_join(scratch, ".cache").text, true);
+    unsetenv("TENSORLIFT_TUNE");
+    return chdir(scratch);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *at) {

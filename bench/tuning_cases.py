@@ -1,0 +1,106 @@
+"""The tuner on three kinds of storage, and the cost of its store."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from contenders import Contender, run
+from verdicts import Bench
+
+
+@contextlib.contextmanager
+def slow_mount(bench: Bench) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as point:
+        server = subprocess.Popen([bench.track.build / "bench/slow_mount", bench.folder, point])
+        try:
+            while not os.path.ismount(point):
+                if server.poll() is not None:
+                    raise OSError("the FUSE mount failed; it needs /dev/fuse")
+                time.sleep(0.05)
+            yield Path(point)
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def sweep(bench: Bench, model: Path, state: str) -> list[Contender]:
+    """Run every setting twice, and return the three best. They race anew, without their luck."""
+    engines = {"threads": "threads"}
+    if bench.track.has_uring and state == "cold":
+        engines["uring"] = "queue-depth"
+    best: dict[tuple[str, ...], float] = {}
+    settings = [
+        (f"--engine={engine}", f"--{engines[engine]}={depth}", f"--request-size={kib}KiB")
+        for engine, depth, kib in itertools.product(
+            engines, (2, 4, 8, 16, 32, 64, 128), (512, 1024, 2048, 4096, 8192, 16384)
+        )
+    ]
+    for flags in settings * 2:
+        if best.get(flags, 0) < 1.5 * min(best.values(), default=1):
+            run(bench.track.prepare(model, state))
+            output, _ = run(bench.track.tensorlift(model, state, *flags).command)
+            best[flags] = min(output["seconds"], best.get(flags, float("inf")))
+    ranked = sorted(best, key=best.__getitem__)
+    print(f"\n{len(best)} settings take {best[ranked[0]]:.2f} to {best[ranked[-1]]:.2f} s")
+    return [bench.track.tensorlift(model, state, *flags) for flags in ranked[:3]]
+
+
+def first_load(bench: Bench, model: Path) -> Contender:
+    """Enter a load that finds no store, each time."""
+    script = 'rm -rf "$TENSORLIFT_CACHE/first"; TENSORLIFT_CACHE=$TENSORLIFT_CACHE/first exec "$@"'
+    command = ["sh", "-c", script, "sh", *bench.track.tensorlift(model, "cold").command]
+    return Contender("tensorlift, exploring", model, "cold", command)
+
+
+def race_tuned(bench: Bench, place: str, model: Path, state: str) -> None:
+    track = bench.track
+    best = sweep(bench, model, state)
+    run(track.prepare(model, state))
+    subprocess.run([track.build / "tensorlift", "tune", model], check=True)
+    tuned, plain = track.tensorlift(model, state), track.tensorlift(model, state, "--no-tune")
+    first = [first_load(bench, model)] if state == "cold" else []
+    peers = [track.safetensors(model, state, way) for way in ("torch-clone", "numpy-pread")]
+    track.race(f"Tuned, on {place}", [tuned, plain, *first, *best, *peers])
+    track.check_loads([tuned, *first])
+    bench.at_least(f"Tuned, on {place}", tuned, best, 0.9)
+    bench.at_least(f"Tuned, on {place}", tuned, peers, 1)
+    for each in first:
+        cost = 100 * (each.seconds / plain.seconds - 1)
+        bench.at_most(f"Cost of exploring, on {place}", cost, 10, "%")
+
+
+def disk(bench: Bench) -> None:
+    race_tuned(bench, "the disk", bench.llama(), "cold")
+
+
+def tmpfs(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        race_tuned(bench, "tmpfs", Path(shutil.copy(bench.llama(), folder)), "cached")
+
+
+def fuse(bench: Bench) -> None:
+    run(bench.track.prepare(bench.llama(), "cached"))  # As in a server's memory.
+    with slow_mount(bench) as point:
+        race_tuned(bench, "FUSE", point / bench.llama().name, "cold")
+
+
+def store(bench: Bench) -> None:
+    program, model = bench.track.build / "bench/use_store", bench.llama()
+    run(bench.track.prepare(model, "cold"))
+    run(bench.track.tensorlift(model, "cold").command)  # It leaves an entry to be found.
+    lookups = [run([program, "lookup"])[0] for _ in range(bench.track.rounds)]
+    ours, bare = (statistics.median(each[key] for each in lookups) for key in ("seconds", "bare"))
+    print(f"\nA lookup takes {ours * 1e9:.1f} ns, and a bare probe {bare * 1e9:.1f} ns")
+    bench.at_most("A lookup / a bare probe", ours / bare, 3, "x")
+    times = [run([program, "consult", model])[0]["seconds"] for _ in range(51)]
+    bench.at_most("Consulting the store", statistics.median(times) * 1e6, 1000, " us")
+
+
+CASES = (disk, tmpfs, fuse, store)

@@ -1,0 +1,74 @@
+#include "load/tuning.h"
+
+#include <strings.h>
+
+#include "base/heap.h"
+
+bool tl_tuning_is_off(void) {
+    const char *value = getenv("TENSORLIFT_TUNE");
+    return value && (strcmp(value, "0") == 0 || strcasecmp(value, "off") == 0 ||
+                     strcasecmp(value, "no") == 0 || strcasecmp(value, "false") == 0);
+}
+
+/* Whether nearly all of it is large tensors that need no work once they are read. */
+static bool is_plain(const tl_plan *plan) {
+    uint64_t others = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        const tl_tensor *tensor = &plan->tensors[i];
+        if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
+            others += tensor->info->size;
+    }
+    return others <= plan->bytes / 16;
+}
+
+static bool is_on_one_device(const tl_model *model) {
+    for (size_t i = 1; i < model->shard_count; i++) {
+        if (model->shards[i].identity.device != model->shards[0].identity.device)
+            return false;
+    }
+    return true;
+}
+
+tl_course tl_course_of(const tl_plan *plan, const tl_strategy *strategy, const tl_source *first) {
+    bool is_in_memory = first->mount->kind == TL_MOUNT_MEMORY;
+    bool can_queue = strategy->engine == TL_ENGINE_URING ||
+                     (!is_in_memory && !first->refuses_direct && tl_try_uring() == 0);
+    return (tl_course){.key = tl_key_for(&first->file, first->mount, "host", strategy->cpus),
+                       .defaults = strategy->setting,
+                       .engines = 1U << TL_ENGINE_THREADS | (unsigned)can_queue << TL_ENGINE_URING,
+                       .bytes = plan->stored_bytes,
+                       .is_fair = !is_in_memory && !plan->manner.is_stream && is_plain(plan)};
+}
+
+/* Returns NULL for a load that is to be tuned. */
+static const char *objection(const tl_plan *plan, const tl_load_options *options,
+                             tl_source *first) {
+    if (options->engine != TL_ENGINE_AUTO || options->cache == TL_CACHE_KEEP ||
+        plan->stored_bytes < TL_WORTH_CONSULTING)
+        return "";
+    if (options->threads || options->queue_depth || options->request_size)
+        return "the caller chose the settings";
+    if (options->skip_tuning || tl_tuning_is_off())
+        return "tuning is switched off";
+    if (!is_on_one_device(plan->model))
+        return "its shards are on several devices, so no tuning applies";
+    bool copies = first->mount->kind != TL_MOUNT_MEMORY && options->cache == TL_CACHE_AUTO &&
+                  tl_plan_looks_cached(plan, first);
+    return copies ? "" : NULL;
+}
+
+void tl_tuning_start(tl_tuner *tuner, tl_strategy *strategy, const tl_plan *plan,
+                     const tl_load_options *options, tl_source *first) {
+    tuner->leg.bytes = TL_LAST_LEG;
+    tuner->outcome = objection(plan, options, first);
+    if (tuner->outcome)
+        return;
+    tl_course course = tl_course_of(plan, strategy, first);
+    course.store = options->store;
+    course.is_fair &= !options->verify;
+    tl_tuner_start(tuner, &course);
+    /* Bytes that go through staging have few buffers if those are large. */
+    if (!is_plain(plan))
+        tuner->leg.setting.request_size = tl_min(tuner->leg.setting.request_size, TL_HUGE_PAGE);
+    tl_strategy_follow(strategy, plan, tuner->leg.setting);
+}

@@ -1,0 +1,42 @@
+/* What the tuner chooses, and its form in a store. */
+#ifndef TL_TUNE_SETTING_H
+#define TL_TUNE_SETTING_H
+
+#include <tensorlift/tune.h>
+
+#include "base/arithmetic.h"
+
+#define TL_MOST_DEPTH 1024
+#define TL_LEAST_REQUEST (4 * TL_KIB)
+#define TL_MOST_REQUEST (16 * TL_MIB)
+
+typedef struct tl_setting {
+    tl_engine engine;
+    size_t depth; /* Reads in flight, over all threads. */
+    size_t request_size;
+} tl_setting;
+
+static inline bool tl_setting_equal(tl_setting a, tl_setting b) {
+    return a.engine == b.engine && a.depth == b.depth && a.request_size == b.request_size;
+}
+
+/* Whether it is within the range that the tuner tries, and so one to take from a store. */
+bool tl_setting_is_sound(tl_setting setting);
+
+/* A setting that has won. */
+typedef struct tl_champion {
+    tl_setting setting;
+    uint64_t rate; /* Bytes a second; 0 once it has proved far off. */
+    bool is_default;
+} tl_champion;
+
+typedef struct tl_champion_text {
+    char text[256];
+} tl_champion_text;
+
+tl_champion_text tl_champion_write(const tl_champion *champion);
+
+/* Returns false for a value that is malformed or out of range. */
+bool tl_champion_read(tl_bytes value, tl_champion *champion);
+
+#endif
