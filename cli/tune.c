@@ -72,7 +72,10 @@ static void print_candidate(void *context, const tl_tuning *tuning) {
             snprintf(noise.text, sizeof noise.text, "%.1f%%", tuning->spread * 100);
         printf("%-8s%7zu%10s%10.2f%9s%7zu%s%s\n", tl_engine_name(tuning->engine),
                tuning->queue_depth, format_size(tuning->request_size).text, tuning->rate / 1e9,
-               noise.text, tuning->runs, is_winner ? "  winner" : "",
+               noise.text, tuning->runs,
+               is_winner             ? "  winner"
+               : tuning->is_finalist ? ""
+                                     : "  out in the heats",
                tuning->is_default ? "  default" : "");
     }
 }
@@ -157,6 +160,10 @@ static tl_status transfer(const arguments *arguments, tl_store *store, tl_error 
     else
         printf("%s: %zu taken, %zu skipped, %zu failed\n", exports ? "Exported" : "Imported",
                counts.taken, counts.skipped, counts.failed);
+    size_t ignored = tl_tunings_visit(store, NULL, NULL);
+    if (ignored > 0)
+        fprintf(stderr, "tensorlift: loads ignore %zu stored value%s out of range; see --purge\n",
+                ignored, plural(ignored));
     return status;
 }
 
@@ -185,6 +192,8 @@ static int run(const arguments *arguments) {
                         "expected just one of PATH, --show, --export, --import and --purge", NULL);
     if (arguments->operand_count > 0)
         return search(arguments);
+    if (has_flag(arguments, SECONDS) || has_flag(arguments, ALL))
+        return complain(arguments->command, "--seconds and --all go with a PATH", NULL);
     tl_store *store = NULL;
     tl_error error;
     tl_status status = tl_store_open(TL_TUNING_SPACE, NULL, &store, &error);

@@ -21,6 +21,7 @@ typedef struct tl_tuning {
     double rate;   /* The median, in bytes a second; 0 if it is to be measured again. */
     double spread; /* The runs' median distance from that, as a share of it. */
     size_t runs;
+    bool is_finalist; /* The others dropped out of a search early, on a run or two. */
     bool is_default;
     tl_origin origin;
 } tl_tuning;
@@ -33,7 +34,7 @@ typedef struct tl_tune_options {
     tl_store *store;      /* The default is TL_TUNING_SPACE in the default storage. */
     tl_progress progress; /* It counts milliseconds. */
     void *progress_context;
-    tl_tuning_callback on_result; /* Hears of the winner, and then of the others, fastest first. */
+    tl_tuning_callback on_result; /* Hears of the winner, the other finalists, and the rest. */
     void *result_context;
 } tl_tune_options;
 
@@ -43,7 +44,7 @@ typedef struct tl_tune_options {
 tl_status tl_tune(const char *path, const tl_tune_options *options, tl_error *error);
 
 /* Hands over the tunings in a store, and returns how many other entries it has, which loads
- * ignore. Only the rate is kept of a tuning's runs. */
+ * ignore. `callback` may be NULL. Only the rate is kept of a tuning's runs. */
 size_t tl_tunings_visit(const tl_store *store, tl_tuning_callback callback, void *context);
 
 #ifdef __cplusplus

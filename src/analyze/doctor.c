@@ -82,7 +82,7 @@ static void examine_store(const doctor *doctor) {
     size_t ignored = tl_tunings_visit(store, count_tuning, &count);
     tl_shown place = tl_show_string(tl_store_describe(store));
     tl_status status = tl_memo_check(store, &error);
-    tl_memo_close(store);
+    tl_store_close(store);
     if (status != TL_OK)
         tell(doctor, "store", TL_VERDICT_SLOW,
              "loads cannot add tunings; mend that, or set TENSORLIFT_CACHE to another folder", "%s",
@@ -98,9 +98,12 @@ static void examine_store(const doctor *doctor) {
 static void examine_tuning(const doctor *doctor, const tl_source *source) {
     tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
     tl_champion champion;
+    tl_memo memo = tl_memo_recall(NULL, &key, &champion);
     if (tl_tuning_is_off())
         tell(doctor, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "TENSORLIFT_TUNE switches it off");
-    else if (tl_memo_recall(NULL, &key, &champion) == TL_MEMO_FOUND)
+    else if (memo == TL_MEMO_UNUSABLE)
+        tell(doctor, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "it needs the store");
+    else if (memo == TL_MEMO_FOUND || memo == TL_MEMO_FIXED)
         tell(doctor, "tuning", TL_VERDICT_GOOD, NULL, "%s, with %zu reads of %zu KiB at a time",
              tl_engine_name(champion.setting.engine), champion.setting.depth,
              champion.setting.request_size / TL_KIB);

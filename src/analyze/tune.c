@@ -165,9 +165,8 @@ static tl_status run_final(search *search, tl_error *error) {
     }
     tl_status status = TL_OK;
     for (size_t round = 0; round < TL_MOST_RUNS && status == TL_OK; round++) {
-        /* The holder has to have a rate, however slow the storage is. */
-        if (round == 0 || share_spent(search) < 1)
-            status = run_round(search, round % 2, round == 0 ? INFINITY : 1, error);
+        /* A verdict takes some rounds, however slow the storage is. */
+        status = run_round(search, round % 2, round < TL_LEAST_RUNS ? INFINITY : 1, error);
     }
     return status;
 }
@@ -181,6 +180,7 @@ static void tell(const search *search, const tl_runner *runner) {
                         .rate = tl_runner_rate(runner),
                         .spread = tl_runner_spread(runner),
                         .runs = runner->runs,
+                        .is_finalist = !runner->is_out,
                         .is_default = tl_setting_equal(setting, search->course.defaults)};
     if (search->options.on_result && runner->runs > 0)
         search->options.on_result(search->options.result_context, &tuning);
@@ -201,7 +201,7 @@ static tl_status conclude(search *search, tl_error *error) {
     tl_store *store = search->options.store;
     bool is_kept = (store || tl_memo_open(STORE_PATIENCE, &own, &cause) == TL_OK) &&
                    tl_memo_keep(own ? own : store, &search->course.key, &champion, true, &cause);
-    tl_memo_close(own);
+    tl_store_close(own);
     return is_kept ? TL_OK : tl_fail_as(error, &cause);
 }
 
@@ -210,7 +210,7 @@ static tl_status run(search *search, const char *path, tl_error *error) {
     tl_status status = search->options.store ? TL_OK : tl_memo_open(STORE_PATIENCE, &own, error);
     if (own)
         status = tl_memo_check(own, error);
-    tl_memo_close(own);
+    tl_store_close(own);
     search->started = tl_sys_now();
     if (status == TL_OK)
         status = tl_specimen_open(&search->specimen, path, search->options.seconds / 6, error);

@@ -1,5 +1,6 @@
 #include "tune/database.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -48,10 +49,59 @@ tl_status tl_database_init(tl_database *database, const char *folder, uint64_t p
     return tl_path_absolute(path.text, &database->path, error);
 }
 
-void tl_database_close(tl_database *database) {
+/* SQLite does not survive a fork: the child inherits its mutexes as they are, and its record of
+ * file locks without the locks. So a fork waits for this lock, which is held for one attempt at a
+ * statement, and closes every connection. They come back when they are next used. */
+static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER;
+static tl_database *connected;
+
+static void disconnect(tl_database *database) {
+    for (tl_database **link = &connected; *link; link = &(*link)->next) {
+        if (*link == database) {
+            *link = database->next;
+            break;
+        }
+    }
     sqlite3_close(database->connection);
     database->connection = NULL;
     database->is_frozen = database->can_write = false;
+}
+
+static void prepare_to_fork(void) {
+    pthread_mutex_lock(&in_use);
+    while (connected)
+        disconnect(connected);
+}
+
+static void leave(void) {
+    pthread_mutex_unlock(&in_use);
+}
+
+static void watch_forks(void) {
+    pthread_atfork(prepare_to_fork, leave, leave);
+}
+
+static void enter(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&in_use);
+}
+
+/* The program may have forked while a thread of its own was in SQLite. */
+static bool are_mutexes_free(void) {
+    for (int kind = SQLITE_MUTEX_STATIC_MASTER; kind <= SQLITE_MUTEX_STATIC_VFS1; kind++) {
+        sqlite3_mutex *mutex = sqlite3_mutex_alloc(kind);
+        if (sqlite3_mutex_try(mutex) != SQLITE_OK)
+            return false;
+        sqlite3_mutex_leave(mutex);
+    }
+    return true;
+}
+
+void tl_database_close(tl_database *database) {
+    enter();
+    disconnect(database);
+    leave();
 }
 
 tl_status tl_database_check_writable(const tl_database *database, tl_error *error) {
@@ -111,12 +161,14 @@ static int execute(const tl_database *database, const char *sql) {
 /* The log is emptied and left in place, since making and removing it is a fifth of a short read. */
 static int connect_to(tl_database *database, const char *name, int flags) {
     int result = sqlite3_open_v2(name, &database->connection, flags | SQLITE_OPEN_NOMUTEX, NULL);
+    database->next = connected;
+    connected = database;
     if (result == SQLITE_OK) {
         sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){1});
         result = execute(database, "PRAGMA journal_size_limit = 0");
     }
     if (result != SQLITE_OK)
-        tl_database_close(database);
+        disconnect(database);
     return result;
 }
 
@@ -133,7 +185,7 @@ static int connect_frozen(tl_database *database) {
     for (const unsigned char *at = (const unsigned char *)database->path.text; *at; at++)
         end = mempcpy(end, (char[]){'%', digits[*at / 16], digits[*at % 16]}, 3);
     stpcpy(end, "?immutable=1");
-    tl_database_close(database);
+    disconnect(database);
     int result = connect_to(database, name, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI);
     database->is_frozen = result == SQLITE_OK;
     return result;
@@ -215,17 +267,6 @@ static int transact(tl_database *database, tl_statement *statement) {
     return result;
 }
 
-/* SQLite's own waiting leaves some locks out, such as that for the switch to a log. */
-static int persist(tl_database *database, tl_statement *statement) {
-    uint64_t deadline = tl_sys_now() + database->patience * 1000000;
-    int result = transact(database, statement);
-    while (result == SQLITE_BUSY && tl_sys_now() < deadline) {
-        nanosleep(&(struct timespec){.tv_nsec = 100000 + (long)(tl_sys_now() % 900000)}, NULL);
-        result = transact(database, statement);
-    }
-    return result;
-}
-
 /* SQLite would block on a pipe. */
 static tl_status find_file(const tl_database *database, bool writes, bool *exists,
                            tl_error *error) {
@@ -241,26 +282,46 @@ static tl_status find_file(const tl_database *database, bool writes, bool *exist
     return result >= 0 ? TL_OK : tl_fail_system(error, -result, path, "open the store");
 }
 
-tl_status tl_database_run(tl_database *database, tl_statement *statement, tl_error *error) {
+/* Sets `*result` unless it fails before it gets to SQLite. */
+static tl_status attempt(tl_database *database, tl_statement *statement, int *result,
+                         tl_error *error) {
     bool writes = !statement->on_row;
     int moved = 0;
     if (database->connection)
         sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
     if (moved || database->is_frozen)
-        tl_database_close(database);
-    int result = SQLITE_OK;
+        disconnect(database);
+    *result = SQLITE_OK;
     if (!database->connection) {
         bool exists = false;
         tl_status status = find_file(database, writes, &exists, error);
         if (status != TL_OK || (!exists && !writes))
             return status;
-        result =
-            connect_to(database, database->path.text, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
+        *result = are_mutexes_free() ? connect_to(database, database->path.text,
+                                                  SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE)
+                                     : SQLITE_BUSY;
     }
-    if (result == SQLITE_OK)
-        result = persist(database, statement);
-    if (!writes && (result == SQLITE_CANTOPEN || result == SQLITE_READONLY ||
-                    result == SQLITE_IOERR || result == SQLITE_FULL))
-        result = connect_frozen(database) == SQLITE_OK ? transact(database, statement) : result;
-    return result == SQLITE_OK ? TL_OK : explain(database, result, error);
+    if (*result == SQLITE_OK)
+        *result = transact(database, statement);
+    bool is_barred = *result == SQLITE_CANTOPEN || *result == SQLITE_READONLY ||
+                     *result == SQLITE_IOERR || *result == SQLITE_FULL;
+    if (!writes && is_barred && connect_frozen(database) == SQLITE_OK)
+        *result = transact(database, statement);
+    return TL_OK;
+}
+
+/* SQLite's own waiting leaves some locks out, such as that for the switch to a log. */
+tl_status tl_database_run(tl_database *database, tl_statement *statement, tl_error *error) {
+    uint64_t deadline = tl_sys_now() + database->patience * 1000000;
+    for (;;) {
+        int result = SQLITE_OK;
+        enter();
+        tl_status status = attempt(database, statement, &result, error);
+        leave();
+        if (result == SQLITE_OK)
+            return status;
+        if (result != SQLITE_BUSY || tl_sys_now() >= deadline)
+            return explain(database, result, error);
+        nanosleep(&(struct timespec){.tv_nsec = 100000 + (long)(tl_sys_now() % 900000)}, NULL);
+    }
 }

@@ -10,8 +10,9 @@
 
 #include "base/path.h"
 
-/* One thread at a time may use it. */
+/* Any number of threads may use it. It must not be moved. */
 typedef struct tl_database {
+    struct tl_database *next; /* Of those that are connected. */
     tl_path path;
     uint64_t patience;   /* Milliseconds. */
     sqlite3 *connection; /* NULL until there is a file. */

@@ -83,6 +83,15 @@ static void find_mount(int descriptor, name *type, name *source) {
     free(mounts);
 }
 
+/* A container's overlay shows nothing of the disk below it but its size. */
+static void add_size(int descriptor, name *device) {
+    struct statfs disk;
+    size_t used = strlen(device->text);
+    if (tl_sys_statfs(descriptor, &disk) == 0)
+        snprintf(device->text + used, sizeof device->text - used, " of %.0f GB",
+                 (double)disk.f_blocks * (double)disk.f_bsize / 1e9);
+}
+
 tl_key tl_key_for(const tl_file *file, const tl_mount *mount, const char *destination,
                   size_t cpus) {
     name type;
@@ -99,6 +108,8 @@ tl_key tl_key_for(const tl_file *file, const tl_mount *mount, const char *destin
             tl_sys_stat(AT_FDCWD, device.text, 0, &node) == 0 && S_ISBLK(node.stx_mode) &&
             describe_disk((uint64_t)node.stx_rdev_major << 32 | node.stx_rdev_minor, &disk))
             device = disk;
+        else if (mount->kind == TL_MOUNT_LOCAL)
+            add_size(file->descriptor, &device);
     }
     tl_key key;
     snprintf(key.text, sizeof key.text, "device=%s; file_system=%s; destination=%s; cpus=%zu",

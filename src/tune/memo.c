@@ -7,45 +7,17 @@ enum {
     LOAD_PATIENCE = 10
 };
 
-/* A child would inherit SQLite's mutexes and its notion of which files it has locked, whatever
- * another thread was doing with them. So a fork waits until the store is closed. */
-static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER;
-
-static void hold(void) {
-    pthread_mutex_lock(&in_use);
-}
-
-static void let_go(void) {
-    pthread_mutex_unlock(&in_use);
-}
-
-static void watch_forks(void) {
-    pthread_atfork(hold, let_go, let_go);
-}
-
 tl_status tl_memo_open(uint64_t patience, tl_store **store, tl_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    hold();
     *store = NULL;
     tl_storage *storage = NULL;
     tl_status status = tl_sqlite_storage_create(NULL, patience, &storage, error);
     if (status == TL_OK)
         status = tl_store_open(TL_TUNING_SPACE, storage, store, error);
-    if (status == TL_OK) {
+    if (status == TL_OK)
         (*store)->own_storage = storage;
-        return TL_OK;
-    }
-    tl_storage_close(storage);
-    let_go();
+    else
+        tl_storage_close(storage);
     return status;
-}
-
-void tl_memo_close(tl_store *store) {
-    if (!store)
-        return;
-    tl_store_close(store);
-    let_go();
 }
 
 tl_status tl_memo_check(const tl_store *store, tl_error *error) {
@@ -64,9 +36,10 @@ tl_memo tl_memo_recall(tl_store *store, const tl_key *key, tl_champion *champion
     tl_memo memo = !entry                                     ? TL_MEMO_NONE
                    : tl_champion_read(entry->value, champion) ? TL_MEMO_FOUND
                                                               : TL_MEMO_UNSOUND;
-    if (memo != TL_MEMO_FOUND && own && tl_memo_check(own, NULL) != TL_OK)
-        memo = TL_MEMO_UNUSABLE;
-    tl_memo_close(own);
+    bool needs_writing = memo != TL_MEMO_FOUND || champion->rate == 0;
+    if (needs_writing && own && tl_memo_check(own, NULL) != TL_OK)
+        memo = memo == TL_MEMO_FOUND ? TL_MEMO_FIXED : TL_MEMO_UNUSABLE;
+    tl_store_close(own);
     return memo;
 }
 
@@ -80,6 +53,6 @@ bool tl_memo_keep(tl_store *store, const tl_key *key, const tl_champion *champio
     tl_status status =
         replaces ? tl_store_replace(store, bytes_of(key->text), bytes_of(value.text), error)
                  : tl_store_insert(store, bytes_of(key->text), bytes_of(value.text), NULL, error);
-    tl_memo_close(own);
+    tl_store_close(own);
     return status == TL_OK;
 }

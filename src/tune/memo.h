@@ -8,6 +8,7 @@
 
 typedef enum tl_memo {
     TL_MEMO_FOUND,
+    TL_MEMO_FIXED, /* The entry asks to be measured again, but the store could not take that. */
     TL_MEMO_NONE,
     TL_MEMO_UNSOUND,  /* There is an entry, but it is malformed or out of range. */
     TL_MEMO_UNUSABLE, /* The store is, or it has no entry and could not take one. */
@@ -21,7 +22,6 @@ bool tl_memo_keep(tl_store *store, const tl_key *key, const tl_champion *champio
 
 /* Opens the tunings in the default storage, with so many milliseconds of patience for each call. */
 tl_status tl_memo_open(uint64_t patience, tl_store **store, tl_error *error);
-void tl_memo_close(tl_store *store);
 
 /* For such a store: says why a write would fail, as far as that shows without making one. */
 tl_status tl_memo_check(const tl_store *store, tl_error *error);

@@ -1,8 +1,9 @@
 /* The storage in SQLite: a statement for each call. */
-#include <pthread.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "tune/database.h"
 #include "tune/storage.h"
@@ -19,16 +20,12 @@ enum {
 
 typedef struct sqlite {
     tl_own_storage own;
-    pthread_mutex_t lock;
     tl_database database;
     tl_shown description;
 } sqlite;
 
 static tl_status run(sqlite *self, tl_statement *statement, tl_error *error) {
-    pthread_mutex_lock(&self->lock);
-    tl_status status = tl_database_run(&self->database, statement, error);
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    return tl_database_run(&self->database, statement, error);
 }
 
 static tl_status get(void *context, const char *space, tl_bytes key, tl_entry_callback callback,
@@ -69,7 +66,6 @@ static const char *describe(void *context) {
 static void close_sqlite(void *context) {
     sqlite *self = context;
     tl_database_close(&self->database);
-    pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
@@ -81,8 +77,7 @@ tl_status tl_sqlite_storage_create(const char *folder, uint64_t patience, tl_sto
         return tl_fail_memory(error);
     *self = (sqlite){
         .own = {{sizeof(tl_storage), self, get, insert, replace, scan, purge, purge_key, describe},
-                close_sqlite},
-        .lock = PTHREAD_MUTEX_INITIALIZER};
+                close_sqlite}};
     tl_status status = tl_database_init(&self->database, folder, patience, error);
     if (status != TL_OK) {
         close_sqlite(self);
@@ -103,7 +98,7 @@ tl_status tl_sqlite_storage_open(const char *folder, tl_storage **storage, tl_er
 tl_status tl_sqlite_storage_check(const tl_storage *storage, tl_error *error) {
     sqlite *self = storage->context;
     tl_status status = tl_database_check_writable(&self->database, error);
-    if (status != TL_OK || !self->database.connection)
+    if (status != TL_OK || tl_sys_access(self->database.path.text, F_OK) != 0)
         return status;
     return run(self, &(tl_statement){.sql = DELETE " AND 0", .space = ""}, error);
 }

@@ -38,11 +38,12 @@ static const char *describe(const tl_tuner *tuner) {
 void tl_tuner_start(tl_tuner *tuner, const tl_course *course) {
     tuner->course = *course;
     tuner->memo = tl_memo_recall(course->store, &course->key, &tuner->recalled);
-    tuner->is_tuned = tuner->memo == TL_MEMO_FOUND && works(course, tuner->recalled.setting.engine);
+    tuner->is_tuned = (tuner->memo == TL_MEMO_FOUND || tuner->memo == TL_MEMO_FIXED) &&
+                      works(course, tuner->recalled.setting.engine);
     tuner->outcome = describe(tuner);
     tuner->leg =
         (tl_leg){tuner->is_tuned ? tuner->recalled.setting : course->defaults, TL_LAST_LEG};
-    tuner->course.is_fair &= course->bytes >= TL_WORTH_MEASURING;
+    tuner->course.is_fair &= course->bytes >= TL_WORTH_MEASURING && tuner->memo != TL_MEMO_FIXED;
     /* An engine that is refused here may serve another process, so its entry stays. */
     bool is_due = tuner->memo == TL_MEMO_FOUND ? tuner->is_tuned && tuner->recalled.rate == 0
                                                : tuner->memo != TL_MEMO_UNUSABLE;

@@ -1,7 +1,9 @@
 /* The SQLite storage among processes, versions and mounts. */
 #include "stores.h"
 
+#include <pthread.h>
 #include <signal.h>
+#include <sqlite3.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -57,6 +59,52 @@ static void sixteen_processes_agree_though_some_are_killed(void **state) {
     }
     tl_store_close(store);
     munmap(told, sizeof *told);
+}
+
+static atomic_bool has_forked;
+
+static void *write_until_forked(void *store) {
+    for (int i = 0; !has_forked; i++)
+        tl_store_replace(store, bytes("k"), (tl_bytes){&i, sizeof i}, NULL);
+    return NULL;
+}
+
+/* Returns the child's status. A child that hangs dies of its alarm. */
+static int insert_in_a_child(int key) {
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        tl_store *store = NULL;
+        tl_status status = tl_store_open("child", NULL, &store, NULL);
+        if (status == TL_OK)
+            status = tl_store_insert(store, (tl_bytes){&key, sizeof key}, bytes(""), NULL, NULL);
+        _exit((int)status);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static void a_child_has_a_store_whatever_its_parent_was_doing(void **state) {
+    (void)state;
+    need_plain_build();
+    tl_store *store = open_store("s", NULL);
+    pthread_t writer;
+    pthread_create(&writer, NULL, write_until_forked, store);
+    for (int i = 0; i < 30; i++)
+        assert_int_equal(insert_in_a_child(i), TL_OK);
+    has_forked = true;
+    pthread_join(writer, NULL);
+    tl_store_close(store);
+    store = open_store("child", NULL);
+    assert_int_equal(count_entries(store), 30);
+    tl_store_close(store);
+
+    sqlite3_mutex *held = sqlite3_mutex_alloc(SQLITE_MUTEX_STATIC_MEM);
+    sqlite3_mutex_enter(held);
+    int status = insert_in_a_child(30);
+    sqlite3_mutex_leave(held);
+    assert_int_equal(status, TL_ERROR_IO);
 }
 
 typedef struct contents {
@@ -167,6 +215,7 @@ static void the_folder_comes_from_the_environment(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(sixteen_processes_agree_though_some_are_killed),
+        TEST(a_child_has_a_store_whatever_its_parent_was_doing),
         TEST(a_newer_schema_is_left_untouched),
         TEST(it_has_a_log_unless_machines_share_it),
         TEST(a_store_that_was_removed_starts_anew),

@@ -57,6 +57,8 @@ def test_a_bundle_tunes_another_machine_until_it_is_purged(model, tmp_path, monk
     assert list(tmp_path.iterdir()) == [model]
     bundle = tmp_path / "bundle.json"
     assert as_json("tune", "--export", bundle) == {"taken": 1, "skipped": 0, "failed": 0}
+    store = as_json("tune", "--show")["store"]
+    assert "store itself" in tensorlift("tune", "--export", store, status=1).stderr
     monkeypatch.setenv("TENSORLIFT_CACHE", str(tmp_path / "other machine"))
     assert not load(model)["tuned"]
     assert as_json("tune", "--import", bundle) == {"taken": 1, "skipped": 0, "failed": 0}
@@ -73,6 +75,7 @@ def test_a_bundle_tunes_another_machine_until_it_is_purged(model, tmp_path, monk
         ([], 2, "just one of"),
         ([".", "--show"], 2, "just one of"),
         ([".", "--seconds=1e9"], 2, "3600 seconds"),
+        (["--show", "--all"], 2, "go with a PATH"),
         (["absent"], 1, "absent: cannot open"),
         ([__file__], 1, "test_tune.py"),
         (["/proc"], 1, "name a model"),
