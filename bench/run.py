@@ -9,6 +9,7 @@ from pathlib import Path
 
 import models
 import python_cases
+import training_cases
 import tuning_cases
 from contenders import Contender, Track
 from verdicts import MIB, Bench
@@ -155,6 +156,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         cast,
         commands,
         *tuning_cases.CASES,
+        *training_cases.CASES,
         *python_cases.CASES,
     )
 }

@@ -51,6 +51,8 @@ extern const command inspect_command;
 extern const command convert_command;
 extern const command verify_command;
 extern const command diff_command;
+extern const command metadata_command;
+extern const command hash_command;
 extern const command tune_command;
 extern const command doctor_command;
 

@@ -6,15 +6,15 @@
 #include "command.h"
 
 static const command *const commands[] = {
-    &load_command, &inspect_command, &convert_command, &verify_command,
-    &diff_command, &tune_command,    &doctor_command,  NULL};
+    &load_command,     &inspect_command, &convert_command, &verify_command, &diff_command,
+    &metadata_command, &hash_command,    &tune_command,    &doctor_command, NULL};
 
 static void show_help(FILE *output) {
     fputs("usage: tensorlift COMMAND [arguments]\n\n"
           "Moves model weights in safetensors files as fast as the hardware allows.\n\n",
           output);
     for (const command *const *command = commands; *command; command++)
-        fprintf(output, "  %-9s%s\n           tensorlift %s %s\n", (*command)->name,
+        fprintf(output, "  %-10s%s\n            tensorlift %s %s\n", (*command)->name,
                 (*command)->summary, (*command)->name, (*command)->example);
     fputs("\nA MODEL is a safetensors file, an index, or a folder that has either.\n"
           "'tensorlift COMMAND --help' lists a command's options; --version shows the version.\n",

@@ -48,6 +48,30 @@ int text_width(tl_text text) {
     return width;
 }
 
+int print_fitted(tl_text text, int width) {
+    tl_text start = {text.data, 0}; /* What fits beside the dots. */
+    int used = 0;
+    for (tl_text rest = text; rest.size > 0;) {
+        wchar_t character = 0;
+        size_t length = decode(rest, &character);
+        length = length ? length : 1;
+        used += text_width((tl_text){rest.data, length});
+        rest = after(rest, length);
+        if (used > width) {
+            print_text(stdout, start);
+            return text_width(start) + printf("...");
+        }
+        if (used <= width - 3)
+            start.size = text.size - rest.size;
+    }
+    print_text(stdout, text);
+    return used;
+}
+
+void print_column(tl_text text, int width) {
+    printf("%*s", width + 2 - print_fitted(text, width), "");
+}
+
 /* JSON ends up on terminals too, so whatever the library would escape is escaped here as well. */
 static bool is_control(tl_text character) {
     char escaped[8];

@@ -16,6 +16,12 @@ void print_text(FILE *output, tl_text text);
 /* Returns how many columns print_text() takes for it. */
 int text_width(tl_text text);
 
+/* As print_text(), cut to so many columns with "..." at its end. Returns the columns taken. */
+int print_fitted(tl_text text, int width);
+
+/* The same, filled up to that width and a gap. */
+void print_column(tl_text text, int width);
+
 /* Prints a JSON string on standard output. Bytes that are not UTF-8 become U+FFFD. */
 void print_json_text(tl_text text);
 void print_json_string(const char *string);

@@ -1,4 +1,6 @@
 /* tensorlift verify */
+#include <stdlib.h>
+
 #include "command.h"
 #include "output.h"
 #include "progress.h"
@@ -15,6 +17,8 @@ typedef struct outcome {
     size_t tensors;
     size_t verified;
     size_t damaged;
+    tl_hash_verdict *hashes; /* Without their messages. */
+    size_t hash_count;
 } outcome;
 
 static void print_damage(void *context, const tl_tensor_info *tensor, const char *message) {
@@ -32,18 +36,35 @@ static void print_damage(void *context, const tl_tensor_info *tensor, const char
     outcome->damaged++;
 }
 
+static void note_hash(void *context, const tl_hash_verdict *verdict) {
+    outcome *outcome = context;
+    outcome->hashes[outcome->hash_count++] = *verdict;
+    progress_bar_clear(&outcome->bar);
+    if (!outcome->as_json)
+        puts(verdict->message);
+}
+
 static size_t count_unchecked(const outcome *outcome) {
     return outcome->tensors - outcome->verified - outcome->damaged;
 }
 
 static void print_json(const outcome *outcome) {
-    printf("%s}, \"tensors\": %zu, \"verified\": %zu, \"unchecked\": %zu}\n",
+    printf("%s}, \"tensors\": %zu, \"verified\": %zu, \"unchecked\": %zu, \"hashes\": [",
            outcome->damaged > 0 ? "" : "{\"damaged\": {", outcome->tensors, outcome->verified,
            count_unchecked(outcome));
+    for (size_t i = 0; i < outcome->hash_count; i++) {
+        const tl_hash_verdict *hash = &outcome->hashes[i];
+        fputs(i ? ",\n  {\"file\": " : "\n  {\"file\": ", stdout);
+        print_json_string(hash->shard->name);
+        printf(", \"key\": \"%s\", \"matches\": %s}", hash->key, hash->matches ? "true" : "false");
+    }
+    puts("]}");
 }
 
 static void print_summary(const outcome *outcome, const char *path) {
     size_t unchecked = count_unchecked(outcome);
+    if (outcome->hash_count > 0 && unchecked == outcome->tensors)
+        return;
     print_text(stdout, tl_text_of(path));
     if (unchecked > 0 && unchecked == outcome->tensors) {
         puts(": well-formed and readable, but it has no checksums; 'convert --checksum' adds them");
@@ -63,21 +84,25 @@ static int run(const arguments *arguments) {
     if (!model)
         return EXIT_FAILED;
     outcome outcome = {.as_json = has_flag(arguments, JSON),
-                       .tensors = tl_model_tensor_count(model)};
+                       .tensors = tl_model_tensor_count(model),
+                       .hashes =
+                           allocate(2 * tl_model_shard_count(model), sizeof(tl_hash_verdict))};
     tl_verify_options options = {.struct_size = sizeof options,
                                  .on_damage = print_damage,
                                  .damage_context = &outcome,
                                  .progress = progress_bar_start(&outcome.bar),
-                                 .progress_context = &outcome.bar};
+                                 .progress_context = &outcome.bar,
+                                 .on_hash = note_hash};
     tl_error error;
     tl_status status = tl_verify(model, &options, &outcome.verified, &error);
-    tl_model_close(model);
     progress_bar_clear(&outcome.bar);
     bool is_complete = status == TL_OK || status == TL_ERROR_DAMAGED;
     if (outcome.as_json && (is_complete || outcome.damaged > 0))
         print_json(&outcome);
     else if (is_complete)
         print_summary(&outcome, arguments->operands[0]);
+    free(outcome.hashes);
+    tl_model_close(model);
     if (!is_complete)
         return report_failure(&error);
     bool is_lacking = has_flag(arguments, REQUIRE_CHECKSUMS) && count_unchecked(&outcome) > 0;
@@ -89,7 +114,7 @@ const command verify_command = {
     .operands = "MODEL",
     .least_operands = 1,
     .most_operands = 1,
-    .summary = "Read a whole model from its storage, and name each damaged tensor",
+    .summary = "Read a whole model from its storage, and check its checksums and hashes",
     .example = "checkpoints/step-1000/",
     .flags =
         {

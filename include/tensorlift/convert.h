@@ -21,7 +21,8 @@ typedef struct tl_convert_options {
 /* Streams a model into tl_save(), in bounded memory. `path` may be the model's own.
  *
  * The result has the model's metadata, with that of `save_options` on top. If the model has
- * checksums, the result gets new ones, unless TL_CHECKSUM_KEY is unset. */
+ * checksums, the result gets new ones, unless TL_CHECKSUM_KEY is unset. An
+ * sshs_model_hash or modelspec.hash_sha256 is computed anew for each file. */
 tl_status tl_convert(const tl_model *model, const char *path, const tl_convert_options *options,
                      const tl_save_options *save_options, tl_error *error);
 

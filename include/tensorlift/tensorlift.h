@@ -17,6 +17,7 @@
 #include <tensorlift/doctor.h>
 #include <tensorlift/dtype.h>
 #include <tensorlift/error.h>
+#include <tensorlift/hash.h>
 #include <tensorlift/header.h>
 #include <tensorlift/load.h>
 #include <tensorlift/model.h>
@@ -28,6 +29,7 @@
 #include <tensorlift/store.h>
 #include <tensorlift/tensor.h>
 #include <tensorlift/text.h>
+#include <tensorlift/training.h>
 #include <tensorlift/tune.h>
 #include <tensorlift/verify.h>
 #include <tensorlift/version.h>

@@ -1,4 +1,4 @@
-/* Holding a whole model against its checksums. */
+/* Holding a whole model against its checksums, and against the hashes that trainers store. */
 #ifndef TENSORLIFT_VERIFY_H
 #define TENSORLIFT_VERIFY_H
 
@@ -8,18 +8,30 @@
 extern "C" {
 #endif
 
+/* On a file's sshs_model_hash or modelspec.hash_sha256. Its message lives while the callback runs,
+ * and the rest as long as the model. */
+typedef struct tl_hash_verdict {
+    const tl_shard_info *shard;
+    const char *key;
+    bool matches;
+    const char *message; /* It names the file and the key, and is safe to print. */
+} tl_hash_verdict;
+
+typedef void (*tl_hash_callback)(void *context, const tl_hash_verdict *verdict);
+
 typedef struct tl_verify_options {
     size_t struct_size;
     tl_damage_callback on_damage; /* Runs once for each damaged tensor. */
     void *damage_context;
     tl_progress progress;
     void *progress_context;
+    tl_hash_callback on_hash; /* Runs once for each hash, with `damage_context`. */
 } tl_verify_options;
 
 /* Reads every byte, from the storage and not the page cache where the mount allows, in bounded
- * memory. Damage is TL_ERROR_DAMAGED once all has been read. `*verified`, unless that is NULL,
- * becomes the number of tensors that matched; those in a file without checksums are not counted,
- * and are no error. */
+ * memory. A wrong checksum or hash is TL_ERROR_DAMAGED once all has been read. `*verified`, unless
+ * that is NULL, becomes the number of tensors that matched; those in a file without checksums are
+ * not counted, and are no error. */
 tl_status tl_verify(const tl_model *model, const tl_verify_options *options, size_t *verified,
                     tl_error *error);
 

@@ -81,8 +81,13 @@ static bool fill(PyObject *module) {
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {model_functions, tensor_functions, load_functions,
-                             save_functions,  diff_functions,   NULL};
+    PyMethodDef *tables[] = {model_functions,
+                             tensor_functions,
+                             load_functions,
+                             save_functions,
+                             diff_functions,
+                             training_functions,
+                             NULL};
     for (PyMethodDef **table = tables; *table; table++) {
         if (PyModule_AddFunctions(module, *table) < 0)
             return false;

@@ -36,7 +36,7 @@ typedef enum type {
 extern PyTypeObject *types[TYPE_COUNT];
 extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec;
 extern PyMethodDef model_functions[], tensor_functions[], load_functions[], save_functions[],
-    diff_functions[];
+    diff_functions[], training_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {

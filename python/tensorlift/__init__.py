@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._patch import patch, unpatch
     from ._save import Recorder, save, save_async
     from ._serialize import TensorSpec, deserialize, serialize, serialize_file
+    from ._training import training_metadata
 
 from ._native import version as __version__  # noqa: E402
 
@@ -31,6 +32,7 @@ __all__ = [
     "serialize",
     "serialize_file",
     "stream",
+    "training_metadata",
     "unpatch",
 ]
 
@@ -43,6 +45,7 @@ _HOMES = {
     "_patch": ["patch", "unpatch"],
     "_save": ["Recorder", "save", "save_async"],
     "_serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
+    "_training": ["training_metadata"],
 }
 
 if not TYPE_CHECKING:

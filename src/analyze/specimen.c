@@ -12,6 +12,7 @@
 #include "base/storage.h"
 #include "base/system.h"
 #include "format/header.h"
+#include "load/folder.h"
 #include "load/model.h"
 
 #define LARGE_ENOUGH (256 * TL_MIB)
@@ -93,11 +94,8 @@ static tl_status find_or_make(tl_specimen *specimen, const char *path, double se
     tl_status status = tl_model_open(path, NULL, &specimen->model, error);
     if (status == TL_OK && specimen->model->bytes >= LARGE_ENOUGH)
         return TL_OK;
-    struct statx kind;
-    if (status != TL_OK) {
-        bool is_folder = tl_sys_stat(AT_FDCWD, path, 0, &kind) == 0 && S_ISDIR(kind.stx_mode);
-        return is_folder ? make_own(specimen, path, seconds, error) : status;
-    }
+    if (status != TL_OK)
+        return tl_is_folder(path) ? make_own(specimen, path, seconds, error) : status;
     tl_path file = tl_path_join("", specimen->model->shards->path);
     tl_model_close(specimen->model);
     specimen->model = NULL;

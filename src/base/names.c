@@ -15,7 +15,7 @@ static uint64_t word_at(const char *bytes) {
     return word;
 }
 
-uint64_t tl_hash(tl_text name, uint64_t seed) {
+uint64_t tl_text_hash(tl_text name, uint64_t seed) {
     uint64_t state = seed + name.size;
     uint64_t last[2] = {0, 0};
     if (name.size >= sizeof last) {
@@ -64,7 +64,7 @@ static uint64_t *probe(const tl_names *names, tl_text name, uint64_t code) {
 
 size_t tl_names_add(tl_names *names, size_t position) {
     tl_text name = names->name_at(names->items, position);
-    uint64_t code = tl_hash(name, names->seed);
+    uint64_t code = tl_text_hash(name, names->seed);
     uint64_t *slot = probe(names, name, code);
     if (*slot == 0)
         *slot = (code & ~(uint64_t)POSITION_BITS) | (position + 1);
@@ -74,11 +74,11 @@ size_t tl_names_add(tl_names *names, size_t position) {
 /* No other name's search passes through the slot that was filled last. */
 void tl_names_drop_last(tl_names *names, size_t position) {
     tl_text name = names->name_at(names->items, position);
-    *probe(names, name, tl_hash(name, names->seed)) = 0;
+    *probe(names, name, tl_text_hash(name, names->seed)) = 0;
 }
 
 size_t tl_names_find(const tl_names *names, tl_text name) {
-    return position_in(*probe(names, name, tl_hash(name, names->seed)));
+    return position_in(*probe(names, name, tl_text_hash(name, names->seed)));
 }
 
 bool tl_names_init_last_wins(tl_names *names, void *items, size_t *count, size_t item_size,

@@ -6,7 +6,7 @@
 
 #define TL_NO_POSITION SIZE_MAX
 
-uint64_t tl_hash(tl_text name, uint64_t seed);
+uint64_t tl_text_hash(tl_text name, uint64_t seed);
 
 /* Returns the name of the item at `position`. */
 typedef tl_text (*tl_name_at)(const void *items, size_t position);

@@ -76,7 +76,8 @@ static int write_beside(const char *path, const struct statx *like, const void *
     return result;
 }
 
-tl_status tl_replace_file(const char *path, const void *bytes, size_t size, tl_error *error) {
+tl_status tl_replace_file(const char *path, bool follows_links, const void *bytes, size_t size,
+                          tl_error *error) {
     struct statx old;
     bool exists = tl_sys_stat(AT_FDCWD, path, 0, &old) == 0;
     if (exists && !S_ISREG(old.stx_mode))
@@ -84,7 +85,7 @@ tl_status tl_replace_file(const char *path, const void *bytes, size_t size, tl_e
                        tl_show_string(path).text);
     tl_path target;
     tl_status status = tl_path_absolute(path, &target, error);
-    if (status == TL_OK)
+    if (status == TL_OK && follows_links)
         status = tl_path_follow(&target, error);
     int result = status == TL_OK ? write_beside(target.text, exists ? &old : NULL, bytes, size) : 0;
     return result == 0 ? status : tl_fail_system(error, -result, path, "write");

@@ -17,7 +17,9 @@ int tl_sync_folder(const char *path);
 /* Makes each folder on an absolute path that is missing. Returns how many that was. */
 int tl_make_folders(const char *path, bool sync);
 
-/* Gives a small file its whole contents in one step. It goes through links, and keeps the mode. */
-tl_status tl_replace_file(const char *path, const void *bytes, size_t size, tl_error *error);
+/* Gives a small file its whole contents in one step. It keeps the mode. A link is replaced itself,
+ * unless it is to be followed. */
+tl_status tl_replace_file(const char *path, bool follows_links, const void *bytes, size_t size,
+                          tl_error *error);
 
 #endif

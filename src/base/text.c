@@ -59,8 +59,7 @@ size_t tl_utf8_encode(uint32_t code, char *output) {
     return length;
 }
 
-/* C1 controls, line separators, and the characters that reorder the text around them. */
-static bool is_unicode_control(uint32_t code) {
+bool tl_is_unicode_control(uint32_t code) {
     return (code >= 0x80 && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
            (code >= 0x2066 && code <= 0x2069);
 }
@@ -77,7 +76,7 @@ static size_t spell(tl_text text, char spelling[SPELLING_CAPACITY]) {
         memcpy(spelling, code == '\n' ? "\\n" : code == '\r' ? "\\r" : "\\t", 3);
     } else if (length == 0 || code < 0x20 || code == 0x7F) {
         snprintf(spelling, SPELLING_CAPACITY, "\\x%02x", (unsigned char)text.data[0]);
-    } else if (is_unicode_control(code)) {
+    } else if (tl_is_unicode_control(code)) {
         snprintf(spelling, SPELLING_CAPACITY, "\\u%04x", code);
     } else {
         memcpy(spelling, text.data, length);

@@ -28,6 +28,9 @@ size_t tl_utf8_decode(tl_text text, uint32_t *code);
 
 bool tl_is_utf8(tl_text text);
 
+/* C1 controls, line separators, and the characters that reorder the text around them. */
+bool tl_is_unicode_control(uint32_t code);
+
 /* Orders by bytes, which for UTF-8 is by code points too. */
 int tl_text_compare(tl_text a, tl_text b);
 

@@ -238,7 +238,7 @@ static bool overflows_double(const char *digits, const char *point, int64_t expo
     return true;
 }
 
-static bool skip_number(tl_json *json) {
+static bool scan_number(tl_json *json, bool *overflows) {
     char *digits = json->next + (*json->next == '-');
     char *point = skip_digits(digits);
     char *at = *point == '.' ? skip_digits(point + 1) : point;
@@ -256,10 +256,16 @@ static bool skip_number(tl_json *json) {
         }
         exponent *= sign;
     }
-    if (overflows_double(digits, point, exponent))
-        return tl_json_fail(json, "the number is too large for a double");
+    *overflows = overflows_double(digits, point, exponent);
     json->next = at;
     return true;
+}
+
+static bool skip_number(tl_json *json) {
+    char *start = json->next;
+    bool overflows = false;
+    return scan_number(json, &overflows) &&
+           (!overflows || fail_at(json, start, "the number is too large for a double"));
 }
 
 /* Whole values. */
@@ -279,6 +285,33 @@ static bool skip_scalar(tl_json *json, tl_json_kind kind) {
         return skip_number(json);
     return accept_word(json, TL_LITERAL("null")) || accept_word(json, TL_LITERAL("true")) ||
            accept_word(json, TL_LITERAL("false")) || fail_at(json, json->next, "expected a value");
+}
+
+tl_json_kind tl_json_python_literal(tl_json *json, tl_text *text) {
+    tl_json_kind kind = tl_json_peek(json);
+    const char *start = json->next;
+    *text = kind != TL_JSON_BOOLEAN ? TL_LITERAL("null")
+            : *start == 't'         ? TL_LITERAL("true")
+                                    : TL_LITERAL("false");
+    if (accept_word(json, TL_LITERAL("NaN")) || accept_word(json, TL_LITERAL("Infinity")) ||
+        accept_word(json, TL_LITERAL("-Infinity")))
+        return TL_JSON_NULL;
+    if (kind != TL_JSON_NUMBER)
+        return accept_word(json, *text) || tl_json_fail(json, "expected a value") ? kind
+                                                                                  : TL_JSON_INVALID;
+    bool overflows = false;
+    if (!scan_number(json, &overflows))
+        return TL_JSON_INVALID;
+    size_t digits = strspn(start + (*start == '-'), "0123456789");
+    bool is_integer = start + (*start == '-') + digits == json->next;
+    if (is_integer && digits > TL_JSON_MOST_DIGITS) {
+        tl_json_fail(json, "the integer has too many digits");
+        return TL_JSON_INVALID;
+    }
+    if (overflows && !is_integer)
+        return TL_JSON_NULL;
+    *text = (tl_text){start, (size_t)(json->next - start)};
+    return TL_JSON_NUMBER;
 }
 
 bool tl_json_skip(tl_json *json) {

@@ -9,7 +9,8 @@
 
 enum {
     TL_JSON_MAX_DEPTH = 127,
-    TL_JSON_PADDING = 16, /* Writable bytes that must follow the text. */
+    TL_JSON_MOST_DIGITS = 4300, /* Of an integer, as in Python. */
+    TL_JSON_PADDING = 16,       /* Writable bytes that must follow the text. */
 };
 
 typedef enum tl_json_kind {
@@ -51,6 +52,11 @@ bool tl_json_string(tl_json *json, tl_text *string);
 
 /* Reads a plain integer from 0 to 2^64 - 1: no sign, fraction or exponent. */
 bool tl_json_unsigned(tl_json *json, uint64_t *number);
+
+/* Reads a number, a boolean or null as Python writes them, and gives its strict spelling: an
+ * integer may be too large for a double, and what is not finite is null. A number's text has no
+ * NUL. */
+tl_json_kind tl_json_python_literal(tl_json *json, tl_text *text);
 
 /* Checks any value and passes over it. A number must fit in a double. */
 bool tl_json_skip(tl_json *json);

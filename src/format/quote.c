@@ -17,7 +17,9 @@ static void escape(tl_builder *builder, uint32_t code) {
     tl_build_string(builder, text);
 }
 
-static void quote(tl_builder *builder, tl_text text, unsigned char highest_raw) {
+/* Bytes above `highest_raw` are escaped, unless they are printable and that is enough. */
+static void quote(tl_builder *builder, tl_text text, unsigned char highest_raw,
+                  bool keeps_printable) {
     tl_build_string(builder, "\"");
     for (size_t at = 0; at < text.size;) {
         size_t start = at;
@@ -29,17 +31,26 @@ static void quote(tl_builder *builder, tl_text text, unsigned char highest_raw) 
         tl_build(builder, (tl_text){text.data + start, at - start});
         if (at < text.size) {
             uint32_t code = 0;
-            at += tl_utf8_decode((tl_text){text.data + at, text.size - at}, &code);
-            escape(builder, code);
+            tl_text rest = {text.data + at, text.size - at};
+            rest.size = tl_utf8_decode(rest, &code);
+            if (keeps_printable && code >= 0x80 && !tl_is_unicode_control(code))
+                tl_build(builder, rest);
+            else
+                escape(builder, rest.size ? code : 0xFFFD);
+            at += rest.size ? rest.size : 1;
         }
     }
     tl_build_string(builder, "\"");
 }
 
 void tl_quote(tl_builder *builder, tl_text text) {
-    quote(builder, text, 0xFF);
+    quote(builder, text, 0xFF, false);
 }
 
 void tl_quote_ascii(tl_builder *builder, tl_text text) {
-    quote(builder, text, '~');
+    quote(builder, text, '~', false);
+}
+
+void tl_quote_printable(tl_builder *builder, tl_text text) {
+    quote(builder, text, '~', true);
 }

@@ -23,37 +23,80 @@ static bool is_folder(DIR *folder, const struct dirent *entry) {
     return tl_sys_stat(dirfd(folder), entry->d_name, 0, &status) == 0 && S_ISDIR(status.stx_mode);
 }
 
-static bool add_name(tl_listing *listing, const char *name) {
-    if (listing->count == listing->capacity) {
-        char **grown = tl_grow(listing->names, &listing->capacity, sizeof *grown);
-        if (!grown)
-            return false;
-        listing->names = grown;
-    }
-    char *copy = tl_concatenate(name, "", "");
-    if (copy)
-        listing->names[listing->count++] = copy;
-    return copy != NULL;
+bool tl_is_folder(const char *path) {
+    struct statx status;
+    return tl_sys_stat(AT_FDCWD, path, 0, &status) == 0 && S_ISDIR(status.stx_mode);
 }
 
-tl_status tl_folder_list(const char *path, const char *suffix, tl_listing *listing,
-                         tl_error *error) {
-    *listing = (tl_listing){0};
+bool tl_listing_adopt(tl_listing *listing, char *name) {
+    char **names = name && listing->count == listing->capacity
+                       ? tl_grow(listing->names, &listing->capacity, sizeof *names)
+                       : listing->names;
+    if (!name || !names) {
+        free(name);
+        return false;
+    }
+    listing->names = names;
+    names[listing->count++] = name;
+    return true;
+}
+
+static void sort(tl_listing *listing) {
+    if (listing->count > 1)
+        qsort(listing->names, listing->count, sizeof *listing->names, tl_compare_strings);
+}
+
+/* Returns NULL for an entry that is left out. */
+static tl_listing *place_of(DIR *folder, const struct dirent *entry, const char *suffix,
+                            tl_contents *contents, bool with_folders) {
+    bool matches = tl_has_suffix(entry->d_name, suffix);
+    if (entry->d_name[0] == '.' || !(matches || with_folders))
+        return NULL;
+    if (is_folder(folder, entry))
+        return entry->d_type == DT_LNK ? &contents->linked_folders : &contents->folders;
+    return matches ? &contents->files : NULL;
+}
+
+static tl_status list(const char *path, const char *suffix, tl_contents *contents,
+                      bool with_folders, tl_error *error) {
+    *contents = (tl_contents){0};
     DIR *folder = NULL;
     int result = tl_sys_open_folder(path, &folder);
     struct dirent *entry = NULL;
     while (result == 0 && (result = tl_sys_read_folder(folder, &entry)) == 0 && entry) {
-        if (entry->d_name[0] != '.' && tl_has_suffix(entry->d_name, suffix) &&
-            !is_folder(folder, entry) && !add_name(listing, entry->d_name))
+        tl_listing *listing = place_of(folder, entry, suffix, contents, with_folders);
+        if (listing && !tl_listing_adopt(listing, tl_concatenate(entry->d_name, "", "")))
             result = -ENOMEM;
     }
     if (folder)
         closedir(folder);
     if (result < 0)
         return tl_fail_system(error, -result, path, "list the folder");
-    if (listing->count > 1)
-        qsort(listing->names, listing->count, sizeof *listing->names, tl_compare_strings);
+    sort(&contents->files);
+    sort(&contents->folders);
+    sort(&contents->linked_folders);
     return TL_OK;
+}
+
+tl_status tl_folder_sort_out(const char *path, const char *suffix, tl_contents *contents,
+                             tl_error *error) {
+    return list(path, suffix, contents, true, error);
+}
+
+tl_status tl_folder_list(const char *path, const char *suffix, tl_listing *listing,
+                         tl_error *error) {
+    tl_contents contents;
+    tl_status status = list(path, suffix, &contents, false, error);
+    *listing = contents.files;
+    contents.files = (tl_listing){0};
+    tl_contents_free(&contents);
+    return status;
+}
+
+void tl_contents_free(tl_contents *contents) {
+    tl_listing_free(&contents->files);
+    tl_listing_free(&contents->folders);
+    tl_listing_free(&contents->linked_folders);
 }
 
 void tl_listing_free(tl_listing *listing) {
@@ -184,7 +227,9 @@ static tl_status drop_uncommitted(const char *folder, tl_listing *files, tl_erro
 static tl_status choose_among(const char *folder, tl_listing *files, tl_listing *chosen,
                               tl_error *error) {
     if (find(files, TL_SINGLE_NAME))
-        return add_name(chosen, TL_SINGLE_NAME) ? TL_OK : tl_fail_memory(error);
+        return tl_listing_adopt(chosen, tl_concatenate(TL_SINGLE_NAME, "", ""))
+                   ? TL_OK
+                   : tl_fail_memory(error);
     tl_status status = choose_index(folder, chosen, error);
     if (status != TL_OK || chosen->count > 0)
         return status;

@@ -26,6 +26,23 @@ tl_status tl_folder_list(const char *folder, const char *suffix, tl_listing *lis
                          tl_error *error);
 void tl_listing_free(tl_listing *listing);
 
+/* Appends a name from the heap, or frees it. Returns false if it is NULL or memory runs out. */
+bool tl_listing_adopt(tl_listing *listing, char *name);
+
+typedef struct tl_contents {
+    tl_listing files;
+    tl_listing folders;
+    tl_listing linked_folders;
+} tl_contents;
+
+/* As tl_folder_list(), with the folders too, whatever their names end with. */
+tl_status tl_folder_sort_out(const char *folder, const char *suffix, tl_contents *contents,
+                             tl_error *error);
+void tl_contents_free(tl_contents *contents);
+
+/* It follows links. */
+bool tl_is_folder(const char *path);
+
 /* Adds " a, b, c" to a message, or the first few of many. */
 void tl_error_append_listing(tl_error *error, const tl_listing *listing);
 

@@ -1,9 +1,13 @@
 /* A save whose tensors come from a stream, which reads the next ones while a batch is written. */
 #include <tensorlift/convert.h>
 
+#include <strings.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "base/sha256.h"
+#include "format/claim.h"
 #include "load/pieces.h"
 #include "load/plan.h"
 #include "save/save.h"
@@ -21,6 +25,8 @@ typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
     tl_stream *stream;
+    bool hashes; /* The metadata claims a hash of the payload, so each file needs its own. */
+    tl_sha256 digest;
     size_t count; /* Of the batch. */
     uint64_t bytes;
     tl_tensor *tensors[BATCH_PIECES];
@@ -48,13 +54,29 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
         return status;
     tl_piece piece = *rest;
     piece.source.data = tl_tensor_data(tensor);
+    piece.source.dtype = tensor->info->dtype;
     piece.size = tl_count_elements(tensor->info) * tl_dtype_bits(piece.dtype) / 8;
+    if (converter->hashes)
+        tl_sha256_add(&converter->digest, piece.source.data, piece.size);
     rest->offset += piece.size;
     rest->skipped += piece.size;
     converter->bytes += tensor->info->size;
     converter->tensors[converter->count] = tensor;
     converter->pieces[converter->count++] = piece;
     return TL_OK;
+}
+
+/* The manifest has its own copy of the metadata, and the header is written after the tensors. */
+static tl_status renew_claims(converter *converter, const tl_save_options *options,
+                              tl_error *error) {
+    char hex[TL_SHA256_DIGITS + 1];
+    tl_status status = tl_sha256_finish(&converter->digest, hex, error);
+    for (size_t i = 0; status == TL_OK && i < options->metadata_count; i++) {
+        char *claimed = (char *)tl_claimed_hash(&options->metadata[i]);
+        if (claimed && strncasecmp(claimed, hex, TL_SHA256_DIGITS) != 0)
+            memcpy(claimed, hex, TL_SHA256_DIGITS);
+    }
+    return status;
 }
 
 static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, const tl_part *part,
@@ -71,6 +93,8 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, cons
                 status = send_batch(converter, writer, sink, error);
         }
     }
+    if (status == TL_OK && converter->hashes)
+        status = renew_claims(converter, &writer->manifest->options, error);
     return status == TL_OK ? send_batch(converter, writer, sink, error) : status;
 }
 
@@ -80,7 +104,12 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
         return tl_fail_memory(error);
     for (size_t i = 0; i < manifest->count; i++)
         tensors[i] = tl_model_find(converter->model, manifest->items[i]->info.name);
-    tl_load_options reading = {.budget = READ_AHEAD, .verify = !converter->options.skip_verify};
+    /* A hash is of the bytes as they will be stored, so then the stream casts, not the writer. */
+    converter->hashes =
+        tl_claims_hash(manifest->options.metadata, manifest->options.metadata_count);
+    tl_load_options reading = {.budget = READ_AHEAD,
+                               .dtype = converter->hashes ? manifest->options.dtype : 0,
+                               .verify = !converter->options.skip_verify};
     tl_status status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
                                         &converter->stream, error);
     free(tensors);
@@ -99,6 +128,17 @@ static bool is_overridden(const converter *converter, const tl_save_options *opt
     return false;
 }
 
+/* kohya's sshs_legacy_hash is of the tensors and the "ss_" keys, as kohya would have saved them. */
+static bool outdates_legacy_hash(const converter *converter, const tl_save_options *options) {
+    bool outdates = options->dtype || options->max_shard_size || converter->options.only_count ||
+                    converter->model->shard_count > 1;
+    for (size_t i = 0; i < converter->options.unset_count; i++)
+        outdates |= tl_text_starts_with(converter->options.unset[i], TL_LITERAL("ss_"));
+    for (size_t i = 0; i < options->metadata_count; i++)
+        outdates |= tl_text_starts_with(options->metadata[i].key, TL_LITERAL("ss_"));
+    return outdates;
+}
+
 static tl_status start_manifest(const converter *converter, tl_save_options options,
                                 tl_manifest *manifest, tl_error *error) {
     const tl_model *model = converter->model;
@@ -110,7 +150,9 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
     for (; count < options.metadata_count; count++)
         merged[count] = options.metadata[count];
     for (size_t i = 0; i < model->metadata_count; i++) {
-        if (is_overridden(converter, &options, model->metadata[i].key))
+        if (is_overridden(converter, &options, model->metadata[i].key) ||
+            (tl_text_equal(model->metadata[i].key, TL_LITERAL("sshs_legacy_hash")) &&
+             outdates_legacy_hash(converter, &options)))
             continue;
         merged[count++] = model->metadata[i];
         options.checksum |= tl_text_equal(model->metadata[i].key, TL_LITERAL(TL_CHECKSUM_KEY));
@@ -158,6 +200,7 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
     if (status == TL_OK)
         status = tl_save_job_run(job, &(tl_feed){send_part, converter}, error);
     drop_batch(converter);
+    tl_sha256_drop(&converter->digest);
     tl_stream_close(converter->stream);
     return status;
 }

@@ -94,6 +94,12 @@ tl_status tl_store_export(const tl_store *store, const char *path, tl_transfer *
         *transfer = (tl_transfer){0};
     if (!store || !path)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_store_export needs a store and a path");
+    tl_identity home;
+    tl_identity target;
+    if (tl_identify(tl_store_describe(store), &home) == 0 && tl_identify(path, &target) == 0 &&
+        home.device == target.device && home.inode == target.inode)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: that is the store itself",
+                       tl_show_string(path).text);
     entries list = {0};
     tl_store_visit(store, collect, &list);
     if (list.count > 0)
@@ -103,7 +109,7 @@ tl_status tl_store_export(const tl_store *store, const char *path, tl_transfer *
     tl_status status = list.lacks_memory || text.has_failed ? tl_fail_memory(error)
                        : text.size > LARGEST_BUNDLE
                            ? fail_size(path, error)
-                           : tl_replace_file(path, text.data, text.size, error);
+                           : tl_replace_file(path, true, text.data, text.size, error);
     if (transfer)
         *(status == TL_OK ? &transfer->taken : &transfer->failed) = list.count;
     free(text.data);

@@ -20,7 +20,7 @@ struct tl_slots {
 
 /* Addresses are randomised, so a bundle cannot be written to make its keys collide. */
 static uint64_t hash_of(const tl_table *table, tl_bytes key) {
-    return tl_hash((tl_text){key.data, key.size}, (uintptr_t)table * 0x9E3779B97F4A7C15U);
+    return tl_text_hash((tl_text){key.data, key.size}, (uintptr_t)table * 0x9E3779B97F4A7C15U);
 }
 
 /* Returns the key's record, or NULL. `*at` is where that is or belongs. */

@@ -191,7 +191,8 @@ def test_verifying_says_when_there_are_no_checksums(model):
     assert "no checksums" in tensorlift("verify", model).stdout
     assert "no checksums" in tensorlift("load", model, "--verify").stderr
     tensorlift("verify", model, "--require-checksums", status=1)
-    assert as_json("verify", model) == {"damaged": {}, "tensors": 6, "verified": 0, "unchecked": 6}
+    counts = {"tensors": 6, "verified": 0, "unchecked": 6}
+    assert as_json("verify", model) == {"damaged": {}, "hashes": [], **counts}
 
 
 def test_each_damaged_tensor_is_named_and_never_blessed_by_a_conversion(model, tmp_path):

@@ -11,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import tensorlift as package
 from support import COMMAND, as_json, tensorlift
+
+import tensorlift as package
 
 
 def write_hollow(path, mib):

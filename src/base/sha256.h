@@ -1,0 +1,26 @@
+/* SHA-256, from OpenSSL. A failure sticks, and shows at the end. */
+#ifndef TL_BASE_SHA256_H
+#define TL_BASE_SHA256_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <tensorlift/error.h>
+
+enum {
+    TL_SHA256_DIGITS = 64
+};
+
+/* It starts zeroed, and is so again once it is finished or dropped. */
+typedef struct tl_sha256 {
+    struct evp_md_ctx_st *context;
+    bool has_failed;
+} tl_sha256;
+
+void tl_sha256_add(tl_sha256 *digest, const void *bytes, size_t size);
+
+/* Writes the digits in lower case, and a NUL. */
+tl_status tl_sha256_finish(tl_sha256 *digest, char *hex, tl_error *error);
+void tl_sha256_drop(tl_sha256 *digest);
+
+#endif
