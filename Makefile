@@ -20,7 +20,7 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	ctest -j $(JOBS) --output-on-failure && \
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
-.PHONY: all run install test-build test sanitize fuzz lint format bench clean
+.PHONY: all run install test-build test sanitize fuzz lint format bench gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -91,6 +91,22 @@ bench:
 	@$(call install_package,venv-bench)
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
 		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" --rounds $(or $(ROUNDS),7) $(CASES)
+
+# It takes PyTorch, pytest, scikit-build-core and any peers from the python3 that is there, so it
+# needs no network. The C tests run on tmpfs too, where cuFile works even without /run/udev.
+gpu-check: export PYTHONPATH := $(abspath $(BUILD)/gpu-site)$(PYTHONPATH:%=:%)
+gpu-check: export TENSORLIFT_REAL_GPU = 1
+gpu-check:
+	@scripts/install-packages build gpu
+	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
+	@python3 -m pip install -q --no-index --no-build-isolation --no-deps --upgrade \
+		--target $(BUILD)/gpu-site --config-settings build-dir=$(BUILD)/gpu-wheel .
+	@python3 -c 'import torch; print(torch.cuda.get_device_name())'
+	@for folder in $${TMPDIR:-/var/tmp} /dev/shm; do for suite in gpu gpu_save; do \
+		TMPDIR=$$folder $(BUILD)/release/tests/c/test_$$suite || exit; done; done
+	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/test_gpu.py
+	@python3 bench/run.py --build $(BUILD)/release --models "$(or $(BENCH_FOLDER),$(BUILD)/models)" \
+		--rounds $(or $(ROUNDS),5) $(or $(CASES),gpu_cold gpu_cached gpu_save)
 
 clean:
 	rm -rf $(BUILD)

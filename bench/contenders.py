@@ -125,14 +125,17 @@ class Track:
             read_seconds=lambda output: size / float(output["jobs"][0][way]["bw_bytes"]),
         )
 
-    def ceilings(self, model: Path) -> list[Contender]:
+    def bare_loops(self, model: Path) -> list[Contender]:
         cpus = min(len(os.sched_getaffinity(0)), 32)
-        entries = [self.bare(model, max(8, cpus), 0, 4), self.fio(model, "psync", 8, 1, 4)]
-        entries.append(self.fio(model, "libaio", 2, 16, 1))
+        entries = [self.bare(model, max(8, cpus), 0, 4)]
         if self.has_uring:
             entries += [self.bare(model, 1, 32, 2), self.bare(model, cpus, max(2, 32 // cpus), 2)]
-            entries.append(self.fio(model, "io_uring", 1, 32, 2))
         return entries
+
+    def ceilings(self, model: Path) -> list[Contender]:
+        jobs = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
+        jobs += [("io_uring", 1, 32, 2)] if self.has_uring else []
+        return self.bare_loops(model) + [self.fio(model, *job) for job in jobs]
 
     def write_ceilings(self, model: Path) -> list[Contender]:
         jobs = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import gpu_cases
 import models
 import python_cases
 import training_cases
@@ -158,6 +159,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *tuning_cases.CASES,
         *training_cases.CASES,
         *python_cases.CASES,
+        *gpu_cases.CASES,
     )
 }
 
@@ -175,7 +177,7 @@ def main() -> int:
     bench = Bench(Track(arguments.build, arguments.models, arguments.rounds), arguments.models)
     with tempfile.TemporaryDirectory(dir=arguments.build) as cache:
         os.environ["TENSORLIFT_CACHE"] = cache
-        for name in arguments.cases or CASES:
+        for name in arguments.cases or [name for name in CASES if not name.startswith("gpu")]:
             CASES[name](bench)
         bench.track.check_loads(bench.loads)
         bench.track.check_saves(bench.saves)

@@ -27,8 +27,8 @@ static tl_input *read_inputs(const tl_model *model) {
         require(posix_memalign(&data, 64, info->size) == 0, "posix_memalign");
         memcpy(data, tl_tensor_data(tensor), info->size);
         tl_tensor_free(tensor);
-        inputs[i] = (tl_input){sizeof *inputs, info->name, info->dtype, info->rank,
-                               info->shape,    data,       NULL};
+        inputs[i] = (tl_input){sizeof *inputs, info->name,  info->dtype,
+                               info->rank,     info->shape, .data = data};
     }
     tl_stream_close(stream);
     return inputs;

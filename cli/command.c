@@ -183,6 +183,20 @@ bool dtype_flag(const arguments *arguments, int flag, tl_dtype *dtype) {
     return refuse_value(arguments, flag, "one of F64, F32, F16, BF16");
 }
 
+bool device_flag(const arguments *arguments, int flag, tl_device *device) {
+    const char *text = flag_value(arguments, flag);
+    if (!text || strcmp(text, "cpu") == 0)
+        return true;
+    const char *number = strncmp(text, "cuda:", 5) == 0 ? text + 5
+                         : strcmp(text, "cuda")         ? ""
+                                                        : "0";
+    size_t digits = strspn(number, "0123456789");
+    if (digits == 0 || digits > 6 || number[digits] != '\0')
+        return refuse_value(arguments, flag, "cpu, cuda or cuda:N");
+    *device = (tl_device){TL_DEVICE_CUDA, (int)strtol(number, NULL, 10)};
+    return true;
+}
+
 bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(int), int *choice) {
     const char *text = flag_value(arguments, flag);
     if (!text)

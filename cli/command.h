@@ -58,6 +58,8 @@ extern const command doctor_command;
 
 #define DTYPE_FLAG                                                                                 \
     { "dtype", "T", "cast the floating-point tensors to F64, F32, F16 or BF16" }
+#define DEVICE_FLAG                                                                                \
+    { "device", "NAME", "load to cpu (the default) or cuda:N" }
 #define LENIENT_FLAG                                                                               \
     { "lenient", NULL, "accept NUL padding and trailing bytes" }
 #define JSON_FLAG                                                                                  \
@@ -81,6 +83,8 @@ bool count_flag(const arguments *arguments, int flag, size_t *count);
 bool number_flag(const arguments *arguments, int flag, double *number);
 /* A dtype to cast to has its name in headers or in PyTorch, in any letter case. */
 bool dtype_flag(const arguments *arguments, int flag, tl_dtype *dtype);
+/* A device is cpu, cuda or cuda:N. */
+bool device_flag(const arguments *arguments, int flag, tl_device *device);
 /* `name_of` gives the name of each choice from 0 on, and NULL after the last. */
 bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(int), int *choice);
 

@@ -10,6 +10,7 @@
 #include "progress.h"
 
 enum {
+    DEVICE,
     ENGINE_FLAG,
     CACHE,
     ONLY,
@@ -58,7 +59,8 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
                                  .only_count = arguments->flags[ONLY].count,
                                  .verify = has_flag(arguments, VERIFY),
                                  .skip_tuning = has_flag(arguments, NO_TUNE)};
-    bool valid = choice_flag(arguments, ENGINE_FLAG, engine_name, &engine) &&
+    bool valid = device_flag(arguments, DEVICE, &options->device) &&
+                 choice_flag(arguments, ENGINE_FLAG, engine_name, &engine) &&
                  choice_flag(arguments, CACHE, cache_name, &cache) &&
                  dtype_flag(arguments, DTYPE, &options->dtype) &&
                  size_flag(arguments, BUDGET, &options->budget) &&
@@ -71,17 +73,32 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
     return valid;
 }
 
+static tl_status digest_tensor(const tl_tensor *tensor, digest *digest, tl_error *error) {
+    static unsigned char part[4 << 20];
+    uint64_t size = tl_tensor_describe(tensor)->size;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool works = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
+    tl_status status = TL_OK;
+    for (uint64_t at = 0; works && status == TL_OK && at < size; at += sizeof part) {
+        size_t some = size - at < sizeof part ? size - at : sizeof part;
+        status = tl_tensor_copy(tensor, at, part, some, NULL, error);
+        works = EVP_DigestUpdate(context, part, some);
+    }
+    works = works && EVP_DigestFinal_ex(context, digest->bytes, NULL);
+    EVP_MD_CTX_free(context);
+    if (works || status != TL_OK)
+        return status;
+    *error = (tl_error){.status = TL_ERROR_UNSUPPORTED, .message = "OpenSSL refuses SHA-256"};
+    return error->status;
+}
+
 static tl_status note_tensor(outcome *outcome, const tl_tensor *tensor, tl_error *error) {
-    const tl_tensor_info *info = tl_tensor_describe(tensor);
     size_t position = outcome->count++;
     if (!outcome->digests)
         return TL_OK;
     digest *digest = &outcome->digests[position];
-    digest->name = tl_model_find(outcome->model, info->name)->name;
-    if (EVP_Digest(tl_tensor_data(tensor), info->size, digest->bytes, NULL, EVP_sha256(), NULL))
-        return TL_OK;
-    *error = (tl_error){.status = TL_ERROR_UNSUPPORTED, .message = "OpenSSL refuses SHA-256"};
-    return error->status;
+    digest->name = tl_model_find(outcome->model, tl_tensor_describe(tensor)->name)->name;
+    return digest_tensor(tensor, digest, error);
 }
 
 static void note_damage(void *context, const tl_tensor_info *tensor, const char *message) {
@@ -108,6 +125,7 @@ static void print_json(const outcome *outcome, const tl_report *report) {
            report->direct_bytes);
     printf(", \"queue_depth\": %zu, \"request_size\": %zu", report->queue_depth,
            report->request_size);
+    printf(", \"cufile_bytes\": %" PRIu64, report->cufile_bytes);
     if (outcome->is_verifying)
         printf(", \"verified\": %zu", report->verified);
     if (outcome->digests) {
@@ -196,6 +214,12 @@ static int run(const arguments *arguments) {
     tl_load_options options;
     if (!read_options(arguments, &options))
         return EXIT_USAGE;
+    /* Starting a GPU is no part of the load's time. */
+    tl_error error;
+    tl_buffer *nothing = NULL;
+    if (tl_buffer_wrap_on(options.device, NULL, 0, &nothing, &error) != TL_OK)
+        return report_failure(&error);
+    tl_buffer_release(nothing);
     outcome outcome = {.as_json = has_flag(arguments, JSON), .is_verifying = options.verify};
     options.on_damage = note_damage;
     options.damage_context = &outcome;
@@ -207,7 +231,6 @@ static int run(const arguments *arguments) {
     outcome.model = model;
     if (has_flag(arguments, SHA256_FLAG))
         outcome.digests = allocate(tl_model_tensor_count(model), sizeof *outcome.digests);
-    tl_error error;
     tl_status status = (options.budget ? load_as_stream : load_at_once)(&options, &outcome, &error);
     free(outcome.digests);
     tl_model_close(model);
@@ -225,7 +248,8 @@ const command load_command = {
     .example = "gpt2/ --only 'h.0.*' --sha256",
     .flags =
         {
-            [ENGINE_FLAG] = {"engine", "NAME", "auto (the default), threads, uring or map"},
+            [DEVICE] = DEVICE_FLAG,
+            [ENGINE_FLAG] = {"engine", "NAME", "auto (the default), threads, uring, map or cufile"},
             [CACHE] = {"cache", "POLICY", "auto (the default); keep the file cached; or bypass"},
             [ONLY] = {"only", "GLOB", "load just the names that match; may be repeated"},
             [DTYPE] = DTYPE_FLAG,

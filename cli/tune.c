@@ -5,6 +5,7 @@
 #include "output.h"
 
 enum {
+    DEVICE,
     SECONDS,
     ALL,
     SHOW,
@@ -94,7 +95,8 @@ static int search(const arguments *arguments) {
     table table = {.as_json = has_flag(arguments, JSON), .has_all = has_flag(arguments, ALL)};
     tl_tune_options options = {
         .struct_size = sizeof options, .on_result = print_candidate, .result_context = &table};
-    if (!number_flag(arguments, SECONDS, &options.seconds))
+    if (!number_flag(arguments, SECONDS, &options.seconds) ||
+        !device_flag(arguments, DEVICE, &options.device))
         return EXIT_USAGE;
     if (isatty(STDERR_FILENO))
         fputs("Measuring...\n", stderr);
@@ -192,8 +194,8 @@ static int run(const arguments *arguments) {
                         "expected just one of PATH, --show, --export, --import and --purge", NULL);
     if (arguments->operand_count > 0)
         return search(arguments);
-    if (has_flag(arguments, SECONDS) || has_flag(arguments, ALL))
-        return complain(arguments->command, "--seconds and --all go with a PATH", NULL);
+    if (has_flag(arguments, DEVICE) || has_flag(arguments, SECONDS) || has_flag(arguments, ALL))
+        return complain(arguments->command, "--device, --seconds and --all go with a PATH", NULL);
     tl_store *store = NULL;
     tl_error error;
     tl_status status = tl_store_open(TL_TUNING_SPACE, NULL, &store, &error);
@@ -218,6 +220,7 @@ const command tune_command = {
     .example = "/mnt/models",
     .flags =
         {
+            [DEVICE] = DEVICE_FLAG,
             [SECONDS] = {"seconds", "N", "search for this long; the default is 18"},
             [ALL] = {"all", NULL, "list every setting that was tried"},
             [SHOW] = {"show", NULL, "list what is stored"},

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+#include <tensorlift/device.h>
 #include <tensorlift/error.h>
 
 #ifdef __cplusplus
@@ -19,11 +20,21 @@ tl_status tl_buffer_allocate(size_t size, tl_buffer **buffer, tl_error *error);
  * stay valid while a load or a stream that names it runs. */
 tl_status tl_buffer_wrap(void *data, size_t size, tl_buffer **buffer, tl_error *error);
 
+/* The same two for any device. Wrapped GPU memory lies within one allocation or mapped range. */
+tl_status tl_buffer_allocate_on(tl_device device, size_t size, tl_buffer **buffer, tl_error *error);
+tl_status tl_buffer_wrap_on(tl_device device, void *data, size_t size, tl_buffer **buffer,
+                            tl_error *error);
+
+/* Registers a buffer with cuFile until it is freed, which speeds up one that is used many times.
+ * No other thread may be using it. After a failure, it works as before. */
+tl_status tl_buffer_register(tl_buffer *buffer, tl_error *error);
+
 /* Gives up the handle. Allocated memory stays until the tensors loaded into it are freed too. */
 void tl_buffer_release(tl_buffer *buffer);
 
 void *tl_buffer_data(const tl_buffer *buffer);
 size_t tl_buffer_size(const tl_buffer *buffer);
+tl_device tl_buffer_device(const tl_buffer *buffer);
 
 #ifdef __cplusplus
 }

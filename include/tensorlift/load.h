@@ -13,12 +13,15 @@ extern "C" {
 #endif
 
 typedef enum tl_engine {
-    TL_ENGINE_AUTO = 0,    /* Threads or uring, whichever suits the mount and works on it. */
+    TL_ENGINE_AUTO = 0,    /* Whichever suits the mount, or has measured fastest. */
     TL_ENGINE_THREADS = 1, /* Blocking reads on many threads. */
     TL_ENGINE_URING = 2,   /* A deep io_uring queue. */
     /* Copy-on-write views of the file, populated in parallel. As with any mapping, they show
      * later writes to the file, and touching one after the file was cut short raises SIGBUS. */
     TL_ENGINE_MAP = 3,
+    /* GPUDirect Storage, which also reads into host memory. A file that it refuses is read by
+     * threads instead, and the report says so. */
+    TL_ENGINE_CUFILE = 4,
 } tl_engine;
 
 typedef enum tl_cache {
@@ -50,8 +53,9 @@ typedef struct tl_request {
     tl_text name;
     const tl_slice *slices; /* At most one for each dimension; the others are taken whole. */
     size_t slice_count;
-    /* Where to put it, or NULL for memory of its own. Overlapping ones are refused. No byte
-     * outside them is written; what they hold after a failure is unspecified. */
+    /* Where to put it, or NULL for memory of its own. Overlapping ones are refused, and so are two
+     * GPUs in one load. No byte outside them is written; what they hold after a failure is
+     * unspecified. */
     tl_buffer *buffer;
     size_t offset;
     tl_dtype dtype; /* Overrides that of the options. */
@@ -72,8 +76,9 @@ typedef struct tl_load_options {
     size_t only_count;       /* A pattern that matches nothing is an error. */
     tl_engine engine;
     tl_cache cache;
-    /* Of the tensors' memory: a power of two up to 4096. The default is 64, and for a view the
-     * element's size, which is also the least. Less lets more direct reads land in place. */
+    /* Of the tensors' memory: a power of two up to 4096. The default is 64, 256 on a GPU, and for a
+     * view the element's size, which is also the least. Less lets more direct reads land in place.
+     */
     size_t alignment;
     uint64_t budget; /* For a stream: the bytes it may hold. The default is 1 GiB. */
     /* Runs at the start, at the end, and at least ten times a second in between, even if nothing
@@ -94,7 +99,15 @@ typedef struct tl_load_options {
     /* Neither use nor change stored tunings. That also holds for a load that names its engine,
      * threads, queue depth or request size, and wherever TENSORLIFT_TUNE is 0. */
     bool skip_tuning;
-    tl_store *store; /* Of tunings. The default is the one in the default storage. */
+    tl_store *store;  /* Of tunings. The default is the one in the default storage. */
+    tl_device device; /* Of the tensors that have no buffer. */
+    void *cuda_stream;
+    /* Gives those tensors memory of the caller's own on that device, unless they are empty. It runs
+     * on the thread that called the library, and returns NULL to fail the load. `release` gets
+     * `*owner` when the tensor is freed, on whichever thread does that; it may be NULL. */
+    void *(*allocate)(void *context, const tl_tensor_info *tensor, void **owner);
+    void (*release)(void *owner);
+    void *allocator_context;
 } tl_load_options;
 
 typedef struct tl_report {
@@ -108,6 +121,7 @@ typedef struct tl_report {
     size_t verified;       /* Tensors that matched their checksums. */
     size_t queue_depth;    /* The most reads in flight, over all threads. */
     size_t request_size;
+    uint64_t cufile_bytes; /* The part of read_bytes that cuFile moved. */
 } tl_report;
 
 /* Loads the tensors and returns when all have arrived, or when no read is in flight any more

@@ -3,6 +3,7 @@
 #define TENSORLIFT_SAVE_H
 
 #include <tensorlift/header.h>
+#include <tensorlift/load.h>
 #include <tensorlift/progress.h>
 #include <tensorlift/sink.h>
 
@@ -13,7 +14,7 @@ extern "C" {
 /* The metadata key that holds checksums. A save recomputes it or drops it, and never copies it. */
 #define TL_CHECKSUM_KEY "tensorlift.crc32c.v1"
 
-/* One tensor to save, in host memory at any alignment. Several may share their memory. */
+/* One tensor to save, at any alignment. Several may share their memory. */
 typedef struct tl_input {
     size_t struct_size;
     tl_text name; /* UTF-8, unique, and not "__metadata__". */
@@ -22,8 +23,10 @@ typedef struct tl_input {
     const uint64_t *shape;
     const void *data; /* The first element. It may be NULL if there is none. */
     /* In bytes, of any sign, one for each dimension. NULL means row-major without gaps, which is
-     * the only layout for the sub-byte dtypes. */
+     * the only layout for the sub-byte dtypes and on a GPU. */
     const int64_t *strides;
+    tl_device device;
+    void *cuda_stream;
 } tl_input;
 
 /* Nothing that these point to is needed once the call returns, except the progress context. */
@@ -44,6 +47,9 @@ typedef struct tl_save_options {
     tl_progress progress; /* Runs at the start, between writes and before the commit. */
     void *progress_context;
     size_t threads; /* Up to 1024. The default follows the usable CPUs and the sink. */
+    /* TL_ENGINE_CUFILE has tl_save(), tl_save_async() and tl_convert() write whole blocks through
+     * cuFile, unless that refuses the file. By default threads write, from pinned staging. */
+    tl_engine engine;
 } tl_save_options;
 
 /* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless

@@ -2,6 +2,7 @@
 #ifndef TENSORLIFT_TENSOR_H
 #define TENSORLIFT_TENSOR_H
 
+#include <tensorlift/device.h>
 #include <tensorlift/header.h>
 
 #ifdef __cplusplus
@@ -15,9 +16,18 @@ const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor);
 
 /* The elements: row-major, without gaps, writable. Never NULL, even when there are none. */
 void *tl_tensor_data(const tl_tensor *tensor);
+tl_device tl_tensor_device(const tl_tensor *tensor);
+
+/* Copies some of its bytes to host memory, from any device. */
+tl_status tl_tensor_copy(const tl_tensor *tensor, uint64_t offset, void *bytes, size_t size,
+                         void *cuda_stream, tl_error *error);
+
+/* Returns what the load's allocator gave as the owner of its memory, or else NULL. */
+void *tl_tensor_owner(const tl_tensor *tensor);
 
 /* Frees a tensor that came from tl_tensors_take() or tl_stream_next(), on any thread. Its pages
- * go back to the system at once, except one that a living tensor shares. */
+ * go back to the system at once, except one that a living tensor shares. On a GPU,
+ * neighbours may share an allocation, which goes with the last of them. */
 void tl_tensor_free(tl_tensor *tensor);
 
 /* The result of a load, in the order of its requests, or else of the model. Threads may share a

@@ -12,7 +12,9 @@
 #define TENSORLIFT_TENSORLIFT_H
 
 #include <tensorlift/buffer.h>
+#include <tensorlift/channel.h>
 #include <tensorlift/convert.h>
+#include <tensorlift/device.h>
 #include <tensorlift/diff.h>
 #include <tensorlift/doctor.h>
 #include <tensorlift/dtype.h>

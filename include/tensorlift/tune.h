@@ -36,6 +36,7 @@ typedef struct tl_tune_options {
     void *progress_context;
     tl_tuning_callback on_result; /* Hears of the winner, the other finalists, and the rest. */
     void *result_context;
+    tl_device device; /* To load to. For a GPU, cuFile is among the engines. */
 } tl_tune_options;
 
 /* Races settings on real reads and stores the winner, in place of any earlier one. `path` is a

@@ -21,31 +21,41 @@ static bool read_request(PyObject *tuple, void *item, arena **arena) {
     PyObject *slices = NULL;
     void *address = NULL;
     unsigned long size = 0;
+    tl_device device = {.number = -1};
     request->struct_size = sizeof *request;
-    if (!PyArg_ParseTuple(tuple, "O&O|O&O&k", read_text, &request->name, &slices, read_dtype,
-                          &request->dtype, read_address, &address, &size))
+    if (!PyArg_ParseTuple(tuple, "O&O|O&O&ki", read_text, &request->name, &slices, read_dtype,
+                          &request->dtype, read_address, &address, &size, &device.number))
         return false;
     request->slices =
         read_array(slices, sizeof(tl_slice), read_slice, &request->slice_count, arena);
     if (!request->slices || !address)
         return request->slices != NULL;
-    return tl_buffer_wrap(address, size, &request->buffer, NULL) == TL_OK || PyErr_NoMemory();
+    tl_error error;
+    device = device.number < 0 ? (tl_device){0} : (tl_device){TL_DEVICE_CUDA, device.number};
+    return tl_buffer_wrap_on(device, address, size, &request->buffer, &error) == TL_OK ||
+           fail(&error);
 }
 
 static bool read_pattern(PyObject *string, void *item, arena **Py_UNUSED(arena)) {
     return PyArg_Parse(string, "s", item);
 }
 
-static bool read_choices(const char *engine, const char *cache, tl_load_options *options) {
-    while (tl_engine_name(options->engine) && strcmp(tl_engine_name(options->engine), engine) != 0)
-        options->engine++;
+static bool read_cache(const char *cache, tl_load_options *options) {
     while (tl_cache_name(options->cache) && strcmp(tl_cache_name(options->cache), cache) != 0)
         options->cache++;
-    if (!tl_engine_name(options->engine))
-        return PyErr_Format(PyExc_ValueError, "engine is auto, threads, uring or map, not '%s'",
-                            engine);
     return tl_cache_name(options->cache) ||
            PyErr_Format(PyExc_ValueError, "cache is auto, keep or bypass, not '%s'", cache);
+}
+
+/* None, or a GPU's number, a stream, and the allocator for it. */
+static bool read_place(PyObject *place, tl_load_options *options) {
+    if (place == Py_None)
+        return true;
+    options->device.kind = TL_DEVICE_CUDA;
+    options->allocate = allocate_with;
+    options->release = release_owner;
+    return PyArg_ParseTuple(place, "iO&O", &options->device.number, read_address,
+                            &options->cuda_stream, &options->allocator_context);
 }
 
 /* End the job after a failure too. */
@@ -56,14 +66,14 @@ static bool begin(job *job, PyObject *arguments) {
     PyObject *model = NULL;
     PyObject *requests = NULL;
     PyObject *only = NULL;
-    const char *engine = NULL;
+    PyObject *place = NULL;
     const char *cache = NULL;
     int verify = 0;
     int tune = 0;
-    if (!PyArg_ParseTuple(arguments, "O!(ssOOO&pKOp)", types[MODEL_TYPE], &model, &engine, &cache,
-                          &requests, &only, read_dtype, &options->dtype, &verify, &options->budget,
-                          &options->progress_context, &tune) ||
-        !read_choices(engine, cache, options))
+    if (!PyArg_ParseTuple(arguments, "O!(O&sOOO&pKOpO)", types[MODEL_TYPE], &model, read_engine,
+                          &options->engine, &cache, &requests, &only, read_dtype, &options->dtype,
+                          &verify, &options->budget, &options->progress_context, &tune, &place) ||
+        !read_cache(cache, options) || !read_place(place, options))
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
@@ -104,7 +114,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     job job;
     handle *self =
-        begin(&job, arguments) ? create_handle(STREAM_TYPE, job.options.progress_context) : NULL;
+        begin(&job, arguments) ? create_handle(STREAM_TYPE, PyTuple_GetItem(arguments, 1)) : NULL;
     tl_stream *stream = NULL;
     if (self) {
         WITHOUT_GIL(tl_stream_open(job.model, &job.options, &stream, &job.error));
@@ -146,7 +156,7 @@ PyType_Spec stream_spec = {"tensorlift._native.Stream", sizeof(handle), 0, PRIVA
 static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
     job job;
     handle *self =
-        begin(&job, arguments) ? create_handle(READER_TYPE, job.options.progress_context) : NULL;
+        begin(&job, arguments) ? create_handle(READER_TYPE, PyTuple_GetItem(arguments, 1)) : NULL;
     tl_reader *reader = NULL;
     if (self) {
         tl_reader_open(job.model, &job.options, &reader, &job.error);
@@ -172,7 +182,10 @@ static PyObject *get(PyObject *self, PyObject *arguments) {
         WITHOUT_GIL(tl_reader_get(pointer_of(self), &request, &tensor, &error));
     tl_buffer_release(request.buffer);
     free_arena(arena);
-    return tensor ? adopt_tensor(tensor) : fail(&error);
+    if (tensor && !PyErr_Occurred()) /* The allocator may have failed for a tensor further on. */
+        return adopt_tensor(tensor);
+    tl_tensor_free(tensor);
+    return fail(&error);
 }
 
 static PyMethodDef reader_methods[] = {{"get", get, METH_VARARGS, NULL}, {0}};

@@ -62,10 +62,15 @@ PyObject *fail(const tl_error *error);
 /* A tl_progress that lets Ctrl-C cancel. Its context is a callable for the user, or None. */
 bool watch(void *callable, uint64_t done, uint64_t total);
 
+/* A load's allocator, whose context is a callable. */
+void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);
+void release_owner(void *owner);
+
 /* Converters for "O&". What they read is borrowed from the object. */
 int read_text(PyObject *string, void *text);
 int read_dtype(PyObject *name_or_none, void *dtype);
 int read_address(PyObject *number, void *pointer);
+int read_engine(PyObject *name, void *engine);
 
 PyObject *make_text(tl_text text);
 PyObject *make_shape(size_t rank, const uint64_t *shape);

@@ -21,10 +21,14 @@ static bool read_input(PyObject *tuple, void *item, arena **arena) {
     tl_input *input = item;
     PyObject *shape = NULL;
     PyObject *strides = NULL;
+    int gpu = -1;
     input->struct_size = sizeof *input;
-    if (!PyArg_ParseTuple(tuple, "O&O&OO&O", read_text, &input->name, read_dtype, &input->dtype,
-                          &shape, read_address, &input->data, &strides))
+    if (!PyArg_ParseTuple(tuple, "O&O&OO&O|iO&", read_text, &input->name, read_dtype, &input->dtype,
+                          &shape, read_address, &input->data, &strides, &gpu, read_address,
+                          &input->cuda_stream))
         return false;
+    if (gpu >= 0)
+        input->device = (tl_device){TL_DEVICE_CUDA, gpu};
     input->shape = read_array(shape, sizeof(uint64_t), read_number, &input->rank, arena);
     if (!input->shape || strides == Py_None)
         return input->shape != NULL;
@@ -48,10 +52,10 @@ static bool begin(job *job, PyObject *arguments) {
     PyObject *metadata = NULL;
     int checksum = 0;
     int durable = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&KO)", PyUnicode_FSConverter, &job->path_bytes,
+    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&KOO&)", PyUnicode_FSConverter, &job->path_bytes,
                           &inputs, &metadata, &options->max_shard_size, &checksum, &durable,
                           read_dtype, &options->dtype, &options->header_room,
-                          &options->progress_context))
+                          &options->progress_context, read_engine, &options->engine))
         return false;
     job->path = PyBytes_AsString(job->path_bytes);
     options->checksum = checksum;

@@ -83,7 +83,10 @@ PyObject *adopt_tensor(tl_tensor *tensor) {
         return NULL;
     }
     block->tensor = tensor;
-    block->exported.data = tl_tensor_data(tensor);
+    if (tl_tensor_device(tensor).kind == TL_DEVICE_CPU)
+        block->exported.data = tl_tensor_data(tensor);
+    else
+        block->size = 0; /* Its memory is reached through its owner alone. */
     return adopt_block(block, info->name);
 }
 
@@ -122,9 +125,17 @@ static PyObject *get_shape(PyObject *self, void *Py_UNUSED(nothing)) {
     return make_shape(block->rank, block->shape);
 }
 
+static PyObject *get_owner(PyObject *self, void *Py_UNUSED(nothing)) {
+    const tl_tensor *tensor = ((const block *)pointer_of(self))->tensor;
+    return Py_NewRef(tensor && tl_tensor_owner(tensor) ? tl_tensor_owner(tensor) : Py_None);
+}
+
 static PyMethodDef methods[] = {{"to_dlpack", to_dlpack, METH_NOARGS, NULL}, {0}};
-static PyGetSetDef properties[] = {
-    {"name", .get = get_name}, {"dtype", .get = get_dtype}, {"shape", .get = get_shape}, {0}};
+static PyGetSetDef properties[] = {{"name", .get = get_name},
+                                   {"dtype", .get = get_dtype},
+                                   {"shape", .get = get_shape},
+                                   {"owner", .get = get_owner},
+                                   {0}};
 static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_tensor),
                               SLOT(Py_bf_getbuffer, get_buffer),
                               {Py_tp_methods, methods},

@@ -81,3 +81,13 @@ void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *co
     }
     return made->bytes;
 }
+
+int read_engine(PyObject *name, void *result) {
+    tl_engine *engine = result;
+    for (*engine = TL_ENGINE_AUTO; PyUnicode_Check(name) && tl_engine_name(*engine); ++*engine) {
+        if (PyUnicode_CompareWithASCIIString(name, tl_engine_name(*engine)) == 0)
+            return true;
+    }
+    PyErr_Format(PyExc_ValueError, "engine is auto, threads, uring, map or cufile, not %R", name);
+    return false;
+}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ._errors import error
 
 if TYPE_CHECKING:
-    from ._native import Tensor, _Input
+    from ._native import Tensor, _Input, _Place
 
 MODULES = {
     **dict.fromkeys(["pt", "torch", "pytorch"], "_torch"),
@@ -34,6 +34,11 @@ def receiver(framework: str, device: object) -> Receiver:
         raise error(f"framework {framework} is invalid: use pt, numpy or jax", ValueError)
     choose: Callable[[object], Receiver] = _import(MODULES[framework]).receiver
     return choose(device)
+
+
+def place_of(receive: Receiver) -> "_Place | None":
+    """Return None for a receiver that takes its tensors from host memory."""
+    return getattr(receive, "place", None)
 
 
 def describe(name: str, tensor: object, kept: list[object]) -> "_Input":

@@ -11,7 +11,7 @@ from ._load import resolve_slices, warn_if_unverified
 if TYPE_CHECKING:
     import torch
 
-    from ._native import _Request
+    from ._native import _Progress, _Request
 
 _BUDGET = 256 << 20
 
@@ -81,12 +81,14 @@ def _is_plain(tensor: Any) -> bool:
 
 def _direct_request(
     targets: _Targets, name: str, stored: str
-) -> tuple[str | None, int, int] | None:
-    """Return the cast, the address and the size, if reads can land in the tensor itself."""
-    from ._torch import CODES
+) -> tuple[str | None, int, int, int] | None:
+    """Return the cast, the address, the size and the GPU, if reads can land in the tensor."""
+    from ._torch import CODES, gpu_of
 
     tensor = targets.tensors[name]
-    if not (targets.is_own(name) and _is_plain(tensor) and tensor.is_cpu and tensor.numel()):
+    if not (targets.is_own(name) and _is_plain(tensor) and tensor.numel()):
+        return None
+    if not tensor.is_cpu and gpu_of(tensor) < 0:
         return None
     code = CODES.get(tensor.dtype)
     is_cast = code in _dtypes.CAST_TARGETS and stored.startswith(("F8", *_dtypes.CAST_TARGETS))
@@ -94,7 +96,7 @@ def _direct_request(
         return None
     if not is_cast and code != stored:
         return None
-    return code if is_cast else None, tensor.data_ptr(), tensor.nbytes
+    return code if is_cast else None, tensor.data_ptr(), tensor.nbytes, gpu_of(tensor)
 
 
 def _match(
@@ -124,6 +126,24 @@ def _match(
     return dict(chosen.values()), Mismatches(missing, unexpected)
 
 
+def _direct_requests(
+    targets: _Targets, chosen: Mapping[str, tuple[str, Any, list[int]]]
+) -> "dict[int, list[_Request]]":
+    """Return them by GPU, with -1 for the host. A tensor that overlaps another is left out."""
+    places = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
+    requests: dict[int, list[_Request]] = {}
+    end = 0
+    for name, place in sorted(places.items(), key=lambda item: item[1][1] if item[1] else 0):
+        if place and place[1] >= end:
+            requests.setdefault(place[3], []).append((name, chosen[name][1], *place))
+            end = place[1] + place[2]
+    return requests
+
+
+def _share_of(watch: "_Progress", before: int, total: int) -> "_Progress":
+    return watch and (lambda done, _: watch(before + done, total))
+
+
 def load_into(
     module: "torch.nn.Module | Mapping[str, torch.Tensor]",
     model: Path,
@@ -145,6 +165,7 @@ def load_into(
     """
     import torch
 
+    from ._cuda import Destination
     from ._torch import receive
 
     targets, opened = _Targets(module), open_model(model, lenient)
@@ -153,31 +174,24 @@ def load_into(
         missing, unexpected = mismatches
         raise error(f"{model}: missing {missing}, unexpected {unexpected}", RuntimeError)
 
-    places = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
-    direct: dict[str, _Request] = {}
-    end = 0
-    for name, place in sorted(places.items(), key=lambda item: item[1][1] if item[1] else 0):
-        if place and place[1] >= end:  # One that overlaps another is copied in afterwards.
-            direct[name] = name, chosen[name][1], *place
-            end = place[1] + place[2]
+    by_gpu = _direct_requests(targets, chosen)
+    direct = {
+        request[0]: targets.tensors[request[0]] for each in by_gpu.values() for request in each
+    }
+    torch.autograd.graph.increment_version(list(direct.values()))
+    watch, total = watcher(progress), sum(tensor.nbytes for tensor in direct.values())
+    verified = done = 0
+    for gpu, requests in by_gpu.items():
+        place = Destination(gpu).place if gpu >= 0 else None
+        choice = engine, cache, tuple(requests), (), None, verify
+        verified += _native.load(opened, (*choice, 0, _share_of(watch, done, total), tune, place))[
+            1
+        ]
+        done += sum(direct[request[0]].nbytes for request in requests)
     others = tuple((name, chosen[name][1]) for name in chosen if name not in direct)
-
-    watch = watcher(progress)
-    options = (
-        engine,
-        cache,
-        tuple(direct.values()),
-        (),
-        None,
-        verify,
-        0,
-        watch if direct else None,
-        tune,
-    )
-    torch.autograd.graph.increment_version([targets.tensors[name] for name in direct])
-    _, verified = _native.load(opened, options)
     rest = _native.open_stream(
-        opened, (engine, cache, others, (), None, verify, _BUDGET, None if direct else watch, tune)
+        opened,
+        (engine, cache, others, (), None, verify, _BUDGET, None if direct else watch, tune, None),
     )
     for loaded in rest:
         targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))

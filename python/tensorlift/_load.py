@@ -42,7 +42,7 @@ class _Job:
         only: str | Iterable[str] | None,
         slices: Mapping[str, Any] | None,
     ) -> None:
-        self.receive = receive
+        self.receive, self.place = receive, _frameworks.place_of(receive)
         self.cuts = resolve_slices(model, slices)
         self.only = (only,) if isinstance(only, str) else tuple(only or ())
         self.requests: tuple[_Request, ...] | None = None
@@ -85,8 +85,9 @@ def load(
     target, receive = _dtypes.cast_target(dtype), _frameworks.receiver(framework, device)
     opened = open_model(model, lenient)
     job = _Job(opened, receive, only, slices)
-    options = engine, cache, job.requests, job.only, target, verify, 0, watcher(progress), tune
-    if str(device) != "cpu":  # Each tensor leaves the host as it arrives.
+    choice = engine, cache, job.requests, job.only, target, verify
+    options = *choice, 0, watcher(progress), tune, job.place
+    if str(device) != "cpu" and not job.place:  # Each tensor leaves the host as it arrives.
         return dict(_hand_over_all(model, job, _native.open_stream(opened, options), verify))
     tensors, verified = _native.load(opened, options)
     warn_if_unverified(model, len(tensors) - verified if verify else 0)
@@ -117,7 +118,8 @@ def stream(
     size = size_in_bytes("budget", budget)
     opened = open_model(model, lenient)
     job = _Job(opened, receive, only, slices)
-    options = engine, cache, job.requests, job.only, target, verify, size, watcher(progress), tune
+    choice = engine, cache, job.requests, job.only, target, verify
+    options = *choice, size, watcher(progress), tune, job.place
     return _hand_over_all(model, job, _native.open_stream(opened, options), verify)
 
 

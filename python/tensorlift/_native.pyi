@@ -7,20 +7,34 @@ from _typeshed import ReadableBuffer, StrOrBytesPath
 _Entry: TypeAlias = tuple[str, str, list[int], int, int, int]
 # dimension, start, stop, step
 _Slices: TypeAlias = tuple[tuple[int, int, int, int], ...]
-# name, slices, and perhaps a dtype to cast to and the address and size of a destination
-_Request: TypeAlias = tuple[str, _Slices] | tuple[str, _Slices, str | None, int, int]
-# name, dtype, shape, address, strides in bytes
-_Input: TypeAlias = tuple[str, str, tuple[int, ...], int, tuple[int, ...] | None]
+# name, slices, and perhaps a dtype to cast to and a destination: address, size, and GPU or -1
+_Request: TypeAlias = tuple[str, _Slices] | tuple[str, _Slices, str | None, int, int, int]
+# name, dtype, shape, address, and either strides in bytes or None, a GPU and its stream
+_Input: TypeAlias = (
+    tuple[str, str, tuple[int, ...], int, tuple[int, ...] | None]
+    | tuple[str, str, tuple[int, ...], int, None, int, int]
+)
+# a GPU, its stream, and a function from a name, a dtype and a shape to an address and its owner
+_Place: TypeAlias = tuple[int, int, Callable[[str, str, list[int]], tuple[int, object]]]
 # max_abs, mse, snr_db, cosine, mismatches, nonfinite_mismatches
 _Figures: TypeAlias = tuple[float, float, float, float, int, int]
 _Progress: TypeAlias = Callable[[int, int], object] | None
-# engine, cache, requests, only, dtype, verify, budget, progress, tune
+# engine, cache, requests, only, dtype, verify, budget, progress, tune, place
 _LoadOptions: TypeAlias = tuple[
-    str, str, tuple[_Request, ...] | None, tuple[str, ...], str | None, bool, int, _Progress, bool
+    str,
+    str,
+    tuple[_Request, ...] | None,
+    tuple[str, ...],
+    str | None,
+    bool,
+    int,
+    _Progress,
+    bool,
+    _Place | None,
 ]
-# metadata, max_shard_size, checksum, durable, dtype, header_room, progress
+# metadata, max_shard_size, checksum, durable, dtype, header_room, progress, engine
 _SaveOptions: TypeAlias = tuple[
-    tuple[tuple[str, str], ...] | None, int, bool, bool, str | None, int, _Progress
+    tuple[tuple[str, str], ...] | None, int, bool, bool, str | None, int, _Progress, str
 ]
 
 version: str
@@ -33,6 +47,8 @@ class Tensor:
     def dtype(self) -> str: ...
     @property
     def shape(self) -> list[int]: ...
+    @property
+    def owner(self) -> Any: ...
     def to_dlpack(self) -> Any: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 

@@ -25,7 +25,7 @@ def _check_device(device: object) -> None:
 class _File:
     """What a handle shares with its slices, which outlive it."""
 
-    __slots__ = ("_reader", "is_mapped", "model", "on_host", "path", "receive")
+    __slots__ = ("_reader", "is_mapped", "model", "on_host", "path", "place", "receive")
 
     def __init__(self, path: Path, framework: str, device: object, backend: str) -> None:
         if backend not in ("mmap", "pread"):
@@ -34,6 +34,7 @@ class _File:
         if not self.on_host:
             _check_device(device)
         self.receive = _frameworks.receiver(framework, None if self.on_host else device)
+        self.place = _frameworks.place_of(self.receive)
         try:
             self.model = _native.open_model(path, False, True)
         except (FileNotFoundError, NotADirectoryError):
@@ -55,7 +56,7 @@ class _File:
                 f"tensorlift: reading {self.path!r}: engine {engine}, cache {cache}",
                 file=sys.stderr,
             )
-        return engine, cache, None, (), None, False, _DEVICE_BUDGET, None, True
+        return engine, cache, None, (), None, False, _DEVICE_BUDGET, None, True, self.place
 
     def start(self, call: Any) -> Any:
         try:
@@ -152,7 +153,8 @@ class safe_open:
 
     def get_tensors(self) -> dict[str, Any]:
         file = self._open_file()
-        tensors = file.start(_native.load)[0] if file.on_host else file.start(_native.open_stream)
+        at_once = file.on_host or file.place
+        tensors = file.start(_native.load)[0] if at_once else file.start(_native.open_stream)
         return {loaded.name: file.receive(loaded) for loaded in tensors}
 
     def get_slice(self, name: str) -> PySafeSlice:

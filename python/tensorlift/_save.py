@@ -42,15 +42,26 @@ def save(
     *,
     dtype: Any = None,
     progress: Progress = False,
+    engine: str = "auto",
 ) -> None:
     """Replace the checkpoint at `path` atomically, with tensors that may be strided or shared.
 
     `path` is a folder if it is one already, ends in a slash or comes with `max_shard_size`.
     `durable` waits until the storage has it all. `dtype` casts the floating-point tensors.
+    `engine` may be "cufile", for GPUDirect Storage.
     """
     kept: list[object] = []
     size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
-    options = metadata_pairs(metadata), size, checksum, durable, target, 0, watcher(progress)
+    options = (
+        metadata_pairs(metadata),
+        size,
+        checksum,
+        durable,
+        target,
+        0,
+        watcher(progress),
+        engine,
+    )
     _pending.await_earlier(path)
     _native.save(path, _describe(state, kept), options)
 
@@ -97,6 +108,7 @@ def save_async(
     durable: bool = True,
     *,
     dtype: Any = None,
+    engine: str = "auto",
 ) -> Future[None]:
     """As `save`, but return once the tensors are copied, so that they may be changed.
 
@@ -104,7 +116,7 @@ def save_async(
     """
     kept: list[object] = []
     size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
-    options = metadata_pairs(metadata), size, checksum, durable, target, 0, None
+    options = metadata_pairs(metadata), size, checksum, durable, target, 0, None, engine
     _pending.await_earlier(path)
     saving = _native.save_async(path, _describe(state, kept), options)
     outcome = _Outcome()
@@ -142,6 +154,7 @@ class Recorder:
             _dtypes.cast_target(dtype),
             0,
             None,
+            "auto",
         )
         _pending.await_earlier(path)
         self._recorder: _native.Recorder | None = _native.open_recorder(path, (), options)

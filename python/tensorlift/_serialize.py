@@ -40,7 +40,7 @@ def _describe(name: str, spec: TensorSpec) -> "_Input":
 
 
 def to_bytes(inputs: Iterable["_Input"], metadata: Mapping[str, str] | None) -> bytes:
-    options = metadata_pairs(metadata), 0, False, False, None, 0, None
+    options = metadata_pairs(metadata), 0, False, False, None, 0, None, "auto"
     return _native.serialize("", tuple(inputs), options)
 
 
@@ -48,7 +48,8 @@ def to_file(
     inputs: Iterable["_Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
 ) -> None:
     _pending.await_earlier(path)
-    _native.save(path, tuple(inputs), (metadata_pairs(metadata), 0, False, durable, None, 0, None))
+    options = metadata_pairs(metadata), 0, False, durable, None, 0, None, "auto"
+    _native.save(path, tuple(inputs), options)
 
 
 def serialize(

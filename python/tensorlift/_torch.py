@@ -21,19 +21,20 @@ CODES = {dtype: code for code, dtype in DTYPES.items()}
 _AS_THEMSELVES = {code for code in DTYPES if not code.startswith(("F8", "F4"))}
 
 
-def _from_bytes(loaded: "Tensor", shape: Sequence[int]) -> torch.Tensor:
-    if loaded.dtype not in DTYPES:
-        raise error(f"tensor {loaded.name!r}: this PyTorch has no dtype for {loaded.dtype}")
-    if loaded.dtype == "F4":
+def layout_of(name: str, code: str, shape: Sequence[int]) -> tuple[torch.dtype, tuple[int, ...]]:
+    if code not in DTYPES:
+        raise error(f"tensor {name!r}: this PyTorch has no dtype for {code}")
+    if code == "F4":
         if shape[-1] % 2:
-            raise error(f"tensor {loaded.name!r}: PyTorch needs an even last dimension for F4")
+            raise error(f"tensor {name!r}: PyTorch needs an even last dimension for F4")
         shape = [*shape[:-1], shape[-1] // 2]
-    return from_dlpack(loaded.to_dlpack()).view(DTYPES[loaded.dtype]).view(tuple(shape))
+    return DTYPES[code], tuple(shape)
 
 
 def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tensor:
     if loaded.dtype not in _AS_THEMSELVES:
-        return _from_bytes(loaded, loaded.shape if shape is None else shape)
+        dtype, size = layout_of(loaded.name, loaded.dtype, loaded.shape if shape is None else shape)
+        return from_dlpack(loaded.to_dlpack()).view(dtype).view(size)
     tensor = from_dlpack(loaded.to_dlpack())
     return tensor if shape is None else tensor.view(tuple(shape))
 
@@ -41,7 +42,16 @@ def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tenso
 def receiver(device: Any) -> "Receiver":
     if device is None or str(device) == "cpu":
         return receive
+    from . import _cuda
+
+    if (number := _cuda.number_of(device)) is not None:
+        return _cuda.Destination(number)
     return lambda loaded, shape=None: receive(loaded, shape).to(device)
+
+
+def gpu_of(tensor: torch.Tensor) -> int:
+    """Return -1 for a tensor that is on no GPU that the library reaches."""
+    return tensor.get_device() if tensor.is_cuda and not torch.version.hip else -1
 
 
 def require_memory(name: str, tensor: torch.Tensor) -> None:
@@ -56,14 +66,18 @@ def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":
     if tensor.layout is not torch.strided:
         raise ValueError(f"tensor {name!r} is sparse; a file can hold only its .to_dense()")
     code = CODES.get(tensor.dtype) or _dtypes.code_of(str(tensor.dtype).removeprefix("torch."))
-    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    gpu = gpu_of(tensor) if not tensor.is_cpu and tensor.is_contiguous() else -1
+    if not (tensor.is_cpu or gpu >= 0) or tensor.is_conj() or tensor.is_neg():
+        tensor, gpu = tensor.detach().cpu().resolve_conj().resolve_neg(), -1
     require_memory(name, tensor)
     shape: tuple[int, ...] = tensor.shape
     if code == "F4":
         tensor = torch.atleast_1d(tensor.view(torch.uint8).contiguous())  # type: ignore[no-untyped-call]
         shape = (*tensor.shape[:-1], 2 * tensor.shape[-1])
     kept.append(tensor)
+    if gpu >= 0:
+        stream = torch.cuda.current_stream(gpu).cuda_stream
+        return name, code, shape, tensor.data_ptr(), None, gpu, stream
     if tensor.is_contiguous():
         return name, code, shape, tensor.data_ptr(), None
     strides = tuple(stride * tensor.element_size() for stride in tensor.stride())

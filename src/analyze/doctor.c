@@ -1,5 +1,5 @@
 /* Each finding comes from trying the thing, with the code that a load would use. */
-#include <tensorlift/doctor.h>
+#include "analyze/doctor.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -22,47 +22,41 @@ enum {
     STORE_PATIENCE = 250 /* Milliseconds. */
 };
 
-typedef struct doctor {
-    tl_finding_callback callback;
-    void *context;
-} doctor;
-
-TL_PRINTF(5)
-static void tell(const doctor *doctor, const char *topic, tl_verdict verdict, const char *advice,
-                 const char *format, ...) {
+void tl_tell(const tl_patient *patient, const char *topic, tl_verdict verdict, const char *advice,
+             const char *format, ...) {
     char detail[sizeof(tl_error)];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(detail, sizeof detail, format, arguments);
     va_end(arguments);
-    doctor->callback(doctor->context, &(tl_finding){topic, verdict, detail, advice});
+    patient->callback(patient->context, &(tl_finding){topic, verdict, detail, advice});
 }
 
-static void examine_huge_pages(const doctor *doctor) {
+static void examine_huge_pages(const tl_patient *patient) {
     char setting[128];
     if (!tl_read_setting("/sys/kernel/mm/transparent_hugepage/enabled", setting, sizeof setting))
-        tell(doctor, "huge_pages", TL_VERDICT_SLOW, "use a kernel with transparent huge pages",
-             "the kernel shows none, so fresh memory is slow to fault in");
+        tl_tell(patient, "huge_pages", TL_VERDICT_SLOW, "use a kernel with transparent huge pages",
+                "the kernel shows none, so fresh memory is slow to fault in");
     else if (strstr(setting, "[never]"))
-        tell(doctor, "huge_pages", TL_VERDICT_SLOW,
-             "as root: echo madvise > /sys/kernel/mm/transparent_hugepage/enabled",
-             "switched off, so fresh memory is slow to fault in");
+        tl_tell(patient, "huge_pages", TL_VERDICT_SLOW,
+                "as root: echo madvise > /sys/kernel/mm/transparent_hugepage/enabled",
+                "switched off, so fresh memory is slow to fault in");
     else if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
-        tell(doctor, "huge_pages", TL_VERDICT_SLOW,
-             "start the program from a process that has not set PR_SET_THP_DISABLE",
-             "switched off for this process, so fresh memory is slow to fault in");
+        tl_tell(patient, "huge_pages", TL_VERDICT_SLOW,
+                "start the program from a process that has not set PR_SET_THP_DISABLE",
+                "switched off for this process, so fresh memory is slow to fault in");
     else
-        tell(doctor, "huge_pages", TL_VERDICT_GOOD, NULL, "transparent huge pages are on");
+        tl_tell(patient, "huge_pages", TL_VERDICT_GOOD, NULL, "transparent huge pages are on");
 }
 
-static void examine_machine(const doctor *doctor) {
+static void examine_machine(const tl_patient *patient) {
     size_t cpus = tl_usable_cpus();
-    tell(doctor, "cpus", cpus > 1 ? TL_VERDICT_GOOD : TL_VERDICT_SLOW,
-         cpus > 1 ? NULL : "allow more CPUs: a cached model loads faster with each one",
-         "%zu usable, by the affinity mask and the cgroup's quota", cpus);
-    tell(doctor, "memory", TL_VERDICT_GOOD, NULL, "%.1f GB usable",
-         (double)tl_usable_memory() / 1e9);
-    examine_huge_pages(doctor);
+    tl_tell(patient, "cpus", cpus > 1 ? TL_VERDICT_GOOD : TL_VERDICT_SLOW,
+            cpus > 1 ? NULL : "allow more CPUs: a cached model loads faster with each one",
+            "%zu usable, by the affinity mask and the cgroup's quota", cpus);
+    tl_tell(patient, "memory", TL_VERDICT_GOOD, NULL, "%.1f GB usable",
+            (double)tl_usable_memory() / 1e9);
+    examine_huge_pages(patient);
 }
 
 static void count_tuning(void *count, const tl_tuning *tuning) {
@@ -70,12 +64,12 @@ static void count_tuning(void *count, const tl_tuning *tuning) {
     ++*(size_t *)count;
 }
 
-static void examine_store(const doctor *doctor) {
+static void examine_store(const tl_patient *patient) {
     tl_store *store = NULL;
     tl_error error;
     if (tl_memo_open(STORE_PATIENCE, &store, &error) != TL_OK) {
-        tell(doctor, "store", TL_VERDICT_UNAVAILABLE,
-             "until that is mended, loads use the defaults", "%s", error.message);
+        tl_tell(patient, "store", TL_VERDICT_UNAVAILABLE,
+                "until that is mended, loads use the defaults", "%s", error.message);
         return;
     }
     size_t count = 0;
@@ -84,41 +78,42 @@ static void examine_store(const doctor *doctor) {
     tl_status status = tl_memo_check(store, &error);
     tl_store_close(store);
     if (status != TL_OK)
-        tell(doctor, "store", TL_VERDICT_SLOW,
-             "loads cannot add tunings; mend that, or set TENSORLIFT_CACHE to another folder", "%s",
-             error.message);
+        tl_tell(patient, "store", TL_VERDICT_SLOW,
+                "loads cannot add tunings; mend that, or set TENSORLIFT_CACHE to another folder",
+                "%s", error.message);
     else if (ignored > 0)
-        tell(doctor, "store", TL_VERDICT_SLOW, "`tensorlift tune --purge` starts anew",
-             "%s: %zu of its tunings are out of range, and ignored", place.text, ignored);
+        tl_tell(patient, "store", TL_VERDICT_SLOW, "`tensorlift tune --purge` starts anew",
+                "%s: %zu of its tunings are out of range, and ignored", place.text, ignored);
     else
-        tell(doctor, "store", TL_VERDICT_GOOD, NULL, "%s has %zu tuning%s", place.text, count,
-             count == 1 ? "" : "s");
+        tl_tell(patient, "store", TL_VERDICT_GOOD, NULL, "%s has %zu tuning%s", place.text, count,
+                count == 1 ? "" : "s");
 }
 
-static void examine_tuning(const doctor *doctor, const tl_source *source) {
+static void examine_tuning(const tl_patient *patient, const tl_source *source) {
     tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
     tl_champion champion;
     tl_memo memo = tl_memo_recall(NULL, &key, &champion);
     if (tl_tuning_is_off())
-        tell(doctor, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "TENSORLIFT_TUNE switches it off");
+        tl_tell(patient, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "TENSORLIFT_TUNE switches it off");
     else if (memo == TL_MEMO_UNUSABLE)
-        tell(doctor, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "it needs the store");
+        tl_tell(patient, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "it needs the store");
     else if (memo == TL_MEMO_FOUND || memo == TL_MEMO_FIXED)
-        tell(doctor, "tuning", TL_VERDICT_GOOD, NULL, "%s, with %zu reads of %zu KiB at a time",
-             tl_engine_name(champion.setting.engine), champion.setting.depth,
-             champion.setting.request_size / TL_KIB);
+        tl_tell(patient, "tuning", TL_VERDICT_GOOD, NULL, "%s, with %zu reads of %zu KiB at a time",
+                tl_engine_name(champion.setting.engine), champion.setting.depth,
+                champion.setting.request_size / TL_KIB);
     else
-        tell(doctor, "tuning", TL_VERDICT_UNTESTED, "run `tensorlift tune` on this path",
-             "none for %s", key.text);
+        tl_tell(patient, "tuning", TL_VERDICT_UNTESTED, "run `tensorlift tune` on this path",
+                "none for %s", key.text);
 }
 
-static void examine_mount(const doctor *doctor, const tl_mount *mount) {
+static void examine_mount(const tl_patient *patient, const tl_mount *mount) {
     if (mount->kind == TL_MOUNT_NETWORK)
-        tell(doctor, "mount", TL_VERDICT_SLOW, "copy a model that you load often to a local disk",
-             "%s, where each request takes a round trip", mount->name);
+        tl_tell(patient, "mount", TL_VERDICT_SLOW,
+                "copy a model that you load often to a local disk",
+                "%s, where each request takes a round trip", mount->name);
     else
-        tell(doctor, "mount", TL_VERDICT_GOOD, NULL, "%s, %s", mount->name,
-             mount->kind == TL_MOUNT_MEMORY ? "in memory" : "on a local disk");
+        tl_tell(patient, "mount", TL_VERDICT_GOOD, NULL, "%s, %s", mount->name,
+                mount->kind == TL_MOUNT_MEMORY ? "in memory" : "on a local disk");
 }
 
 /* Reads the start of a file into `memory`, or populates it. Returns an errno. */
@@ -136,60 +131,63 @@ static int try_read(const tl_engine_ops *engine, tl_queue *queue, const tl_file 
     return read.error;
 }
 
-static void tell_engine(const doctor *doctor, const char *engine, int code, const char *works) {
+static void tell_engine(const tl_patient *patient, const char *engine, int code,
+                        const char *works) {
     if (code)
-        tell(doctor, engine, TL_VERDICT_UNAVAILABLE, NULL, "a read failed: %s", strerror(code));
+        tl_tell(patient, engine, TL_VERDICT_UNAVAILABLE, NULL, "a read failed: %s", strerror(code));
     else
-        tell(doctor, engine, TL_VERDICT_GOOD, NULL, "%s", works);
+        tl_tell(patient, engine, TL_VERDICT_GOOD, NULL, "%s", works);
 }
 
 /* `source` is NULL when there is no file to try. */
-static void examine_uring(const doctor *doctor, const tl_source *source, const tl_buffer *memory) {
+static void examine_uring(const tl_patient *patient, const tl_source *source,
+                          const tl_buffer *memory) {
     tl_queue *queue = NULL;
     int result = tl_uring_engine.open(1, &queue);
     if (result < 0) {
-        tell(doctor, "uring", TL_VERDICT_UNAVAILABLE,
-             "the threads engine serves instead, with more threads; in a container, allow "
-             "io_uring_setup and io_uring_enter in the seccomp profile",
-             "%s", tl_uring_refusal(result));
+        tl_tell(patient, "uring", TL_VERDICT_UNAVAILABLE,
+                "the threads engine serves instead, with more threads; in a container, allow "
+                "io_uring_setup and io_uring_enter in the seccomp profile",
+                "%s", tl_uring_refusal(result));
         return;
     }
     if (!source)
-        tell(doctor, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
+        tl_tell(patient, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
     else if (source->refuses_direct)
-        tell(doctor, "uring", TL_VERDICT_UNAVAILABLE, NULL, "it needs O_DIRECT on this mount");
+        tl_tell(patient, "uring", TL_VERDICT_UNAVAILABLE, NULL, "it needs O_DIRECT on this mount");
     else
-        tell_engine(doctor, "uring",
+        tell_engine(patient, "uring",
                     try_read(&tl_uring_engine, queue, &source->direct, memory, true),
                     "direct reads through a ring work");
     tl_uring_engine.close(queue);
 }
 
-static void examine_direct(const doctor *doctor, tl_source *source, const tl_buffer *memory) {
+static void examine_direct(const tl_patient *patient, tl_source *source, const tl_buffer *memory) {
     if (!source->refuses_direct)
         source->refuses_direct = try_read(&tl_threads_engine, NULL, &source->direct, memory, true);
     if (!source->refuses_direct)
-        tell(doctor, "direct", TL_VERDICT_GOOD, NULL, "O_DIRECT works, in blocks of %zu bytes",
-             source->direct.block);
+        tl_tell(patient, "direct", TL_VERDICT_GOOD, NULL, "O_DIRECT works, in blocks of %zu bytes",
+                source->direct.block);
     else if (source->mount->kind == TL_MOUNT_MEMORY)
-        tell(doctor, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
+        tl_tell(patient, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
     else
-        tell(doctor, "direct", TL_VERDICT_SLOW, "keep models on a mount that has it, such as ext4",
-             "the mount refuses O_DIRECT, so cold reads go through the page cache");
+        tl_tell(patient, "direct", TL_VERDICT_SLOW,
+                "keep models on a mount that has it, such as ext4",
+                "the mount refuses O_DIRECT, so cold reads go through the page cache");
 }
 
-static void examine_map(const doctor *doctor, const tl_file *file) {
+static void examine_map(const tl_patient *patient, const tl_file *file) {
     tl_error error;
     tl_buffer *view = NULL;
     if (tl_buffer_map(file, 0, 1, true, &view, &error) == TL_OK)
-        tell_engine(doctor, "map", try_read(&tl_map_engine, NULL, file, view, false),
+        tell_engine(patient, "map", try_read(&tl_map_engine, NULL, file, view, false),
                     "the file can be mapped");
     else
-        tell(doctor, "map", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+        tl_tell(patient, "map", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
     tl_buffer_release(view);
 }
 
-static void examine_cache(const doctor *doctor, tl_source *source) {
+static void examine_cache(const tl_patient *patient, tl_source *source) {
     static const char *const ways[] = {"cachestat", "RWF_NOWAIT", "mincore"};
     if (source->mount->kind == TL_MOUNT_MEMORY)
         return;
@@ -202,16 +200,16 @@ static void examine_cache(const doctor *doctor, tl_source *source) {
                                 tl_min(at + TL_HUGE_PAGE, size)) == TL_CACHED;
     tl_probe way = source->prober.way;
     if (way == TL_PROBE_NONE)
-        tell(doctor, "page_cache", TL_VERDICT_SLOW,
-             "choose a cache policy: bypass for a cold model, keep for a cached one",
-             "this user cannot tell what is cached on this mount");
+        tl_tell(patient, "page_cache", TL_VERDICT_SLOW,
+                "choose a cache policy: bypass for a cold model, keep for a cached one",
+                "this user cannot tell what is cached on this mount");
     else
-        tell(doctor, "page_cache", TL_VERDICT_GOOD, NULL, "about %u%% of %s is cached, by %s",
-             cached * 100 / (samples ? samples : 1), tl_show_string(source->file.path).text,
-             ways[way]);
+        tl_tell(patient, "page_cache", TL_VERDICT_GOOD, NULL, "about %u%% of %s is cached, by %s",
+                cached * 100 / (samples ? samples : 1), tl_show_string(source->file.path).text,
+                ways[way]);
 }
 
-static tl_status examine_file(const doctor *doctor, const char *path, const tl_mount *mount,
+static tl_status examine_file(const tl_patient *patient, const char *path, const tl_mount *mount,
                               tl_error *error) {
     tl_source source;
     tl_file file;
@@ -223,20 +221,20 @@ static tl_status examine_file(const doctor *doctor, const char *path, const tl_m
     tl_buffer *memory = NULL;
     status = tl_buffer_allocate(source.file.block, &memory, error);
     if (status == TL_OK) {
-        examine_cache(doctor, &source);
-        examine_direct(doctor, &source, memory);
-        tell_engine(doctor, "threads",
+        examine_cache(patient, &source);
+        examine_direct(patient, &source, memory);
+        tell_engine(patient, "threads",
                     try_read(&tl_threads_engine, NULL, &source.file, memory, false), "reads work");
-        examine_uring(doctor, &source, memory);
-        examine_map(doctor, &source.file);
-        examine_tuning(doctor, &source);
+        examine_uring(patient, &source, memory);
+        examine_map(patient, &source.file);
+        examine_tuning(patient, &source);
     }
     tl_buffer_release(memory);
     tl_source_close(&source);
     return status;
 }
 
-static void examine_model(const doctor *doctor, const tl_model *model) {
+static void examine_model(const tl_patient *patient, const tl_model *model) {
     uint64_t unaligned = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const tl_tensor_info *tensor = model->tensors[i];
@@ -244,14 +242,15 @@ static void examine_model(const doctor *doctor, const tl_model *model) {
             unaligned += tensor->size;
     }
     if (model->bytes > tl_usable_memory())
-        tell(doctor, "model", TL_VERDICT_SLOW, "stream it under a budget, or load part of it",
-             "its %.1f GB do not fit in memory", (double)model->bytes / 1e9);
+        tl_tell(patient, "model", TL_VERDICT_SLOW, "stream it under a budget, or load part of it",
+                "its %.1f GB do not fit in memory", (double)model->bytes / 1e9);
     else if (unaligned > model->bytes / 2)
-        tell(doctor, "model", TL_VERDICT_GOOD,
-             "a copy made with `tensorlift convert --align` saves that CPU time",
-             "most tensors start off a 64-byte boundary, so each direct read is moved once more");
+        tl_tell(
+            patient, "model", TL_VERDICT_GOOD,
+            "a copy made with `tensorlift convert --align` saves that CPU time",
+            "most tensors start off a 64-byte boundary, so each direct read is moved once more");
     else
-        tell(doctor, "model", TL_VERDICT_GOOD, NULL, "direct reads land in place");
+        tl_tell(patient, "model", TL_VERDICT_GOOD, NULL, "direct reads land in place");
 }
 
 static bool can_be_tried(const char *path) {
@@ -279,19 +278,19 @@ static char *find_file(const char *path) {
     return found;
 }
 
-static tl_status examine_other(const doctor *doctor, const char *path, const tl_mount *mount,
+static tl_status examine_other(const tl_patient *patient, const char *path, const tl_mount *mount,
                                tl_error *error) {
     char *file = find_file(path);
     if (file) {
-        tl_status status = examine_file(doctor, file, mount, error);
+        tl_status status = examine_file(patient, file, mount, error);
         free(file);
         return status;
     }
     static const char *const topics[] = {"direct", "threads", "map"};
     for (size_t i = 0; i < TL_COUNT_OF(topics); i++)
-        tell(doctor, topics[i], TL_VERDICT_UNTESTED, i ? NULL : "name a model, or any file there",
-             "there is no file to read");
-    examine_uring(doctor, NULL, NULL);
+        tl_tell(patient, topics[i], TL_VERDICT_UNTESTED,
+                i ? NULL : "name a model, or any file there", "there is no file to read");
+    examine_uring(patient, NULL, NULL);
     return TL_OK;
 }
 
@@ -305,23 +304,24 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     const tl_mount *mount = tl_mount_of(descriptor);
     tl_sys_close(descriptor);
 
-    const doctor doctor = {callback, context};
-    examine_machine(&doctor);
-    examine_store(&doctor);
+    const tl_patient patient = {callback, context};
+    examine_machine(&patient);
+    examine_store(&patient);
     tl_model *model = NULL;
     tl_error refusal;
     tl_status status = tl_model_open(path, NULL, &model, &refusal);
     const tl_shard *shard = model ? model->shards : NULL;
-    examine_mount(&doctor, shard ? shard->mount : mount);
+    examine_mount(&patient, shard ? shard->mount : mount);
     if (shard)
-        examine_model(&doctor, model);
+        examine_model(&patient, model);
     else
-        tell(&doctor, "model",
-             status == TL_ERROR_NOT_FOUND && !refusal.system_code ? TL_VERDICT_UNTESTED
-                                                                  : TL_VERDICT_UNAVAILABLE,
-             NULL, "%s", refusal.message);
-    status = shard ? examine_file(&doctor, shard->path, shard->mount, error)
-                   : examine_other(&doctor, path, mount, error);
+        tl_tell(&patient, "model",
+                status == TL_ERROR_NOT_FOUND && !refusal.system_code ? TL_VERDICT_UNTESTED
+                                                                     : TL_VERDICT_UNAVAILABLE,
+                NULL, "%s", refusal.message);
+    status = shard ? examine_file(&patient, shard->path, shard->mount, error)
+                   : examine_other(&patient, path, mount, error);
+    tl_examine_gpus(&patient, shard ? shard->path : path);
     tl_model_close(model);
     return status;
 }

@@ -57,10 +57,11 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
         .struct_size = sizeof options,
         .engine = setting.engine,
         .cache = search->cache,
-        .threads = setting.engine == TL_ENGINE_THREADS ? setting.depth : 0,
+        .threads = setting.engine == TL_ENGINE_URING ? 0 : setting.depth,
         .queue_depth = setting.depth,
         .request_size = setting.request_size,
         .skip_tuning = true,
+        .device = search->options.device,
         .progress = search->options.progress ? report_progress : NULL,
         .progress_context = search,
     };
@@ -72,6 +73,8 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
         return status;
     const tl_report *report = tl_tensors_report(tensors);
     *rate = (double)tl_max(report->bytes, 1) * 1e9 / (double)(tl_sys_now() - start);
+    if (setting.engine == TL_ENGINE_CUFILE && report->cufile_bytes < report->read_bytes)
+        *rate = 1; /* It fell back, so this is not its speed. */
     if (search->cache == TL_CACHE_BYPASS && report->direct_bytes == 0) {
         search->cache = TL_CACHE_AUTO;
         search->evicts = true;
@@ -86,17 +89,25 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
 static tl_status survey(search *search, tl_error *error) {
     const tl_model *model = search->specimen.model;
     tl_pipeline *pipeline = NULL;
-    tl_status status = tl_pipeline_open(model, &(tl_load_options){.skip_tuning = true},
-                                        (tl_manner){0}, &pipeline, error);
+    tl_status status = tl_pipeline_open(
+        model, &(tl_load_options){.skip_tuning = true, .device = search->options.device},
+        (tl_manner){0}, &pipeline, error);
     if (status != TL_OK)
         return status;
-    const tl_source *source = &pipeline->seats.seats->source;
+    tl_source *source = &pipeline->seats.seats->source;
     search->course = tl_course_of(pipeline->plan, &pipeline->strategy, source);
+    if (search->course.engines >> TL_ENGINE_CUFILE & 1U)
+        tl_source_register(source);
+    if (!source->cufile)
+        search->course.engines &= ~(1U << TL_ENGINE_CUFILE);
+    const tl_gpu *gpu = pipeline->plan->gpu;
     search->cache = source->mount->kind == TL_MOUNT_MEMORY ? TL_CACHE_AUTO : TL_CACHE_BYPASS;
     tl_plan_release(tl_pipeline_close(pipeline));
 
     uint64_t most =
         tl_min(model->bytes, tl_clamp(tl_available_memory() / 4, 64 * TL_MIB, 4 * TL_GIB));
+    while (gpu && most > 4 * TL_MIB && tl_gpu_check_room(gpu, 2 * most, NULL) != TL_OK)
+        most /= 2;
     search->window = 4 * TL_MIB;
     for (int step = 0; step < 6 && status == TL_OK; step++) {
         double rate = 0;

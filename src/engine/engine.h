@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+#include <tensorlift/buffer.h>
+
 /* One request: the bytes from `offset` on, scattered over the vectors. */
 typedef struct tl_read {
     int descriptor;
@@ -16,9 +18,12 @@ typedef struct tl_read {
     size_t block;  /* What it must stay aligned to: 1 unless it is direct. */
     bool is_view;  /* The one vector is a mapping of the range, to be populated. */
     bool is_small; /* The whole load is, so the kernel should fetch no more than the range. */
+    /* For cuFile: the file's handle, and the buffers that may be registered; any may be NULL. */
+    void *cufile;
+    const tl_buffer *buffers[2];
     /* Kept by the engine. */
     size_t done;
-    int error; /* An errno; ENODATA if the file ended early. */
+    int error; /* An errno, or a code of cuFile's; ENODATA if the file ended early. */
     struct iovec partial;
 } tl_read;
 
@@ -43,6 +48,7 @@ typedef struct tl_engine_ops {
 extern const tl_engine_ops tl_threads_engine;
 extern const tl_engine_ops tl_uring_engine;
 extern const tl_engine_ops tl_map_engine;
+extern const tl_engine_ops tl_cufile_engine;
 
 /* Says in a few words why the uring engine's `open` returned `result`. */
 const char *tl_uring_refusal(int result);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "driver/cufile.h"
 
 bool tl_is_direct_refusal(int code) {
     return code == EINVAL || code == EOPNOTSUPP;
@@ -34,7 +35,14 @@ tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount 
     return status;
 }
 
+void tl_source_register(tl_source *source) {
+    const tl_file *file = source->direct.descriptor >= 0 ? &source->direct : &source->file;
+    if (!source->cufile && !source->cufile_refusal)
+        source->cufile_refusal = tl_cufile_add_file(file->descriptor, &source->cufile);
+}
+
 void tl_source_close(tl_source *source) {
+    tl_cufile_drop_file(source->cufile);
     tl_file_close(&source->file);
     tl_file_close(&source->direct);
 }

@@ -13,6 +13,8 @@ typedef struct tl_source {
     const tl_mount *mount;
     tl_cache cache;
     tl_prober prober;
+    void *cufile;                         /* Its handle, once it is registered. */
+    _Atomic(const char *) cufile_refusal; /* Why cuFile does not serve it. */
 } tl_source;
 
 typedef enum tl_route {
@@ -27,6 +29,9 @@ typedef enum tl_route {
 tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount *mount,
                          tl_cache cache, bool is_sparse, tl_error *error);
 void tl_source_close(tl_source *source);
+
+/* Registers the file with cuFile, unless that was tried before. */
+void tl_source_register(tl_source *source);
 
 /* Whether this errno, from opening or reading directly, means that the mount does not do that. */
 bool tl_is_direct_refusal(int code);

@@ -12,7 +12,7 @@ const tl_tensor *tl_cursor_peek(tl_cursor *cursor, size_t limit) {
 
 static bool can_follow(const tl_tensor *previous, const tl_tensor *next) {
     if (next->info->shard != previous->info->shard || next->begin < previous->end ||
-        next->begin - previous->end > TL_NEAR)
+        next->begin - previous->end > TL_NEAR || next->is_on_gpu != previous->is_on_gpu)
         return false;
     /* A chunk of views is one range of one mapping. */
     return (next->home != TL_HOME_VIEW && previous->home != TL_HOME_VIEW) ||
@@ -77,12 +77,14 @@ tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
     tl_chunk chunk = {.tensors = &cursor->sequence[first], .begin = from};
 
     uint64_t limit = from + cursor->request_size;
-    const tl_buffer *home = tensor->pattern.grid ? NULL : tensor->lease.buffer;
+    const tl_buffer *home = tensor->pattern.grid || tensor->is_on_gpu ? NULL : tensor->lease.buffer;
     uintptr_t filled =
         (uintptr_t)tensor->data + tl_tensor_cast_size(tensor, past_origin(tensor, from));
     uintptr_t boundary = tl_round_up(filled + 1, cursor->request_size);
     if (home)
         limit = limit_to(boundary, tensor, limit);
+    else if (tensor->is_on_gpu) /* So that no block is read twice. */
+        limit = tl_round_down(limit, 4 * TL_KIB);
 
     for (;; from = tensor->begin) {
         chunk.count = cursor->next + 1 - first;
@@ -96,7 +98,7 @@ tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
         const tl_tensor *next = tl_cursor_peek(cursor, admitted);
         if (!next || !can_follow(tensor, next))
             return chunk;
-        if (next->lease.buffer == home && !next->pattern.grid)
+        if (home && next->lease.buffer == home && !next->pattern.grid)
             limit = limit_to(boundary, next, limit);
         if (next->begin >= limit)
             return chunk;

@@ -60,6 +60,9 @@ static void add_tally(tl_tally *total, const tl_tally *part) {
     total->direct_bytes += part->direct_bytes;
     total->copied_bytes += part->copied_bytes;
     total->queued_bytes += part->queued_bytes;
+    total->cufile_bytes += part->cufile_bytes;
+    if (part->cufile_refusal)
+        total->cufile_refusal = part->cufile_refusal;
     total->direct_refused |= part->direct_refused;
     total->queue_refused |= part->queue_refused;
 }

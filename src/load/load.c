@@ -25,10 +25,29 @@ static tl_status check_memory(const tl_plan *plan, tl_error *error) {
                    usable / 1000000);
 }
 
-static tl_status run(tl_pipeline *pipeline, tl_error *error) {
+/* Allocating on a GPU takes time, so reads start after the first tensors have their memory. */
+static tl_status admit_in_steps(tl_pipeline *pipeline, tl_error *error) {
     const tl_plan *plan = pipeline->plan;
-    tl_status status = check_memory(plan, error);
-    if (status == TL_OK)
+    tl_status status = TL_OK;
+    if (!pipeline->placer.allocate &&
+        (status = tl_gpu_check_room(plan->gpu, plan->owned_bytes, error)) != TL_OK)
+        tl_error_blame(error, plan->model->path);
+    uint64_t step = 0;
+    for (size_t count = 1; status == TL_OK && count <= plan->count; count++) {
+        step += plan->sequence[count - 1]->info->size;
+        if (step >= 32 * TL_MIB || count == plan->count) {
+            status = tl_pipeline_admit(pipeline, count, error);
+            step = 0;
+        }
+    }
+    return status;
+}
+
+static tl_status run(tl_pipeline *pipeline, const tl_load_options *options, tl_error *error) {
+    const tl_plan *plan = pipeline->plan;
+    bool is_for_gpu = options->device.kind != TL_DEVICE_CPU;
+    tl_status status = is_for_gpu ? admit_in_steps(pipeline, error) : check_memory(plan, error);
+    if (status == TL_OK && !is_for_gpu)
         status = tl_pipeline_admit(pipeline, plan->count, error);
     if (status == TL_OK)
         status = tl_pipeline_await(pipeline, plan->count, error);
@@ -77,7 +96,7 @@ tl_status tl_load(const tl_model *model, const tl_load_options *given, tl_tensor
     tl_pipeline *pipeline = NULL;
     status = tl_pipeline_open(model, &options, (tl_manner){0}, &pipeline, error);
     if (status == TL_OK) {
-        status = run(pipeline, error);
+        status = run(pipeline, &options, error);
         tl_pipeline_account(pipeline, &set->account);
         set->plan = tl_pipeline_close(pipeline);
     }

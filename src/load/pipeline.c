@@ -1,7 +1,6 @@
 /* The calling thread's side of the pipeline. */
 #include "load/pipeline.h"
 
-#include <stdio.h>
 #include <time.h>
 
 #include "base/error.h"
@@ -33,8 +32,11 @@ static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *o
 
 /* There are no workers. */
 static void prepare_leg(tl_pipeline *pipeline) {
-    pipeline->cursor.request_size = pipeline->strategy.request_size;
-    tl_staging_fit(&pipeline->staging, pipeline->strategy.request_size);
+    size_t size = pipeline->cursor.request_size = pipeline->strategy.request_size;
+    pipeline->staging.gpu =
+        pipeline->plan->stored_bytes >= TL_WORTH_PINNING ? pipeline->plan->gpu : NULL;
+    tl_staging_fit(&pipeline->staging, size + tl_packing_room(pipeline, size));
+    pipeline->seats.uses_cufile = pipeline->strategy.engine == TL_ENGINE_CUFILE;
     pipeline->leg_left = pipeline->tuner.leg.bytes;
     pipeline->before_leg = pipeline->tally;
 }
@@ -64,7 +66,8 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
     }
     *pipeline = (tl_pipeline){
         .plan = plan,
-        .placer = tl_placer_for(plan, manner.is_stream ? 64 * TL_MIB : TL_GIB),
+        .placer = tl_placer_for(plan, options),
+        .cuda_stream = options->cuda_stream,
         .progress = options->progress,
         .progress_context = options->progress_context,
         .findings = {.on_damage = options->on_damage, .context = options->damage_context},
@@ -108,9 +111,22 @@ static tl_status start_leg(tl_pipeline *pipeline, tl_error *error) {
     return TL_OK;
 }
 
+/* An allocator may hand out memory that queued work still uses, so this follows each placing. */
+static tl_status follow_caller(tl_pipeline *pipeline, tl_error *error) {
+    const tl_gpu *gpu = pipeline->plan->gpu;
+    tl_status status =
+        gpu ? tl_lane_follow(&pipeline->lane, gpu, pipeline->cuda_stream, error) : TL_OK;
+    if (gpu && status == TL_OK && pipeline->seats.uses_cufile)
+        status = tl_lane_catch_up(&pipeline->lane, error);
+    if (status != TL_OK)
+        tl_error_blame(error, pipeline->plan->model->path);
+    return status;
+}
+
 tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error) {
     tl_error failure;
-    if (tl_place(&pipeline->placer, pipeline->admitted, count, &failure) != TL_OK)
+    if (tl_place(&pipeline->placer, pipeline->admitted, count, &failure) != TL_OK ||
+        follow_caller(pipeline, &failure) != TL_OK)
         return stop(pipeline, &failure, error);
     pthread_mutex_lock(&pipeline->lock);
     pipeline->admitted = count;
@@ -125,7 +141,8 @@ tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error
 static double leg_rate(const tl_pipeline *pipeline) {
     const tl_tally *now = &pipeline->tally;
     uint64_t bytes = now->read_bytes - pipeline->before_leg.read_bytes;
-    if (now->queue_refused || now->copied_bytes - pipeline->before_leg.copied_bytes >= bytes / 8)
+    if (now->queue_refused || now->cufile_refusal ||
+        now->copied_bytes - pipeline->before_leg.copied_bytes >= bytes / 8)
         return 0;
     return (double)bytes * SECOND / (double)(pipeline->retired_at - pipeline->leg_started_at);
 }
@@ -200,48 +217,13 @@ tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error
     }
 }
 
-const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account) {
-    pthread_mutex_lock(&pipeline->lock);
-    tl_tally tally = pipeline->tally;
-    pthread_mutex_unlock(&pipeline->lock);
-
-    const tl_strategy *strategy = &pipeline->strategy;
-    const tl_tuner *tuner = &pipeline->tuner;
-    bool queue_unused = !strategy->is_named && strategy->engine == TL_ENGINE_URING &&
-                        tally.read_bytes > 0 && tally.queued_bytes == 0;
-    const char *reason = strategy->reason;
-    if (queue_unused && tally.copied_bytes == tally.read_bytes)
-        reason = "it was all in the page cache, so threads copied it";
-    else if (tuner->course.bytes > 0 && strategy->engine != tuner->course.defaults.engine)
-        reason = "this engine measured faster than the usual one";
-    snprintf(account->reason, sizeof account->reason, "%s%s%s%s%s%s", reason,
-             tuner->outcome[0] ? "; " : "", tuner->outcome,
-             strategy->engine == TL_ENGINE_MAP && pipeline->plan->owned_bytes > 0
-                 ? "; tensors that are unaligned, strided or cast were read instead"
-                 : "",
-             tally.direct_refused ? "; O_DIRECT is refused, so reads were buffered" : "",
-             tally.queue_refused ? "; io_uring was refused midway, so reads were blocking" : "");
-    account->report = (tl_report){
-        .engine = queue_unused ? TL_ENGINE_THREADS : strategy->engine,
-        .reason = account->reason,
-        .tuned = tuner->is_tuned,
-        .threads = tl_max(pipeline->threads, 1),
-        .bytes = tally.bytes,
-        .read_bytes = tally.read_bytes,
-        .direct_bytes = tally.direct_bytes,
-        .verified = pipeline->findings.verified,
-        .queue_depth = tl_max(pipeline->threads, 1) * (queue_unused ? 1 : strategy->depth),
-        .request_size = strategy->request_size,
-    };
-    return &account->report;
-}
-
 tl_plan *tl_pipeline_close(tl_pipeline *pipeline) {
     tl_plan *plan = pipeline->plan;
     stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
     tl_seats_free(&pipeline->seats);
     tl_model_close(plan->model);
     tl_staging_free(&pipeline->staging);
+    tl_lane_close(&pipeline->lane);
     pthread_cond_destroy(&pipeline->news);
     pthread_cond_destroy(&pipeline->work_changed);
     pthread_mutex_destroy(&pipeline->lock);

@@ -14,6 +14,7 @@
 #include "load/place.h"
 #include "load/seats.h"
 #include "load/tuning.h"
+#include "memory/lane.h"
 #include "memory/staging.h"
 
 /* What the workers did. */
@@ -23,6 +24,8 @@ typedef struct tl_tally {
     uint64_t direct_bytes;
     uint64_t copied_bytes; /* Found in the page cache. */
     uint64_t queued_bytes; /* Read by an asynchronous engine. */
+    uint64_t cufile_bytes;
+    const char *cufile_refusal;
     bool direct_refused;
     bool queue_refused;
 } tl_tally;
@@ -45,6 +48,8 @@ typedef struct tl_pipeline {
     tl_findings findings;
 
     tl_staging staging;
+    tl_lane lane; /* To the GPU, from the first admission on. */
+    void *cuda_stream;
 
     pthread_mutex_t lock;        /* Guards all below. */
     pthread_cond_t work_changed; /* For workers. */
@@ -92,6 +97,11 @@ static inline bool tl_pipeline_is_between_legs(const tl_pipeline *pipeline) {
 }
 
 /* For workers. */
+
+/* What the staging of a chunk for the GPU has beyond the bytes that are read. */
+static inline size_t tl_packing_room(const tl_pipeline *pipeline, size_t chunk_size) {
+    return pipeline->plan->needs_packing ? tl_round_up(2 * chunk_size, 4 * TL_KIB) : 0;
+}
 
 /* Returns NULL when there is no chunk to be had: for now, or with `wait` for good. */
 tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk);

@@ -10,8 +10,13 @@
 #define WORTH_PADDING (256 * TL_KIB)
 #define PADDING_BUDGET (16 * TL_MIB)
 
-tl_placer tl_placer_for(tl_plan *plan, size_t buffer_size) {
-    return (tl_placer){plan, buffer_size, PADDING_BUDGET};
+tl_placer tl_placer_for(tl_plan *plan, const tl_load_options *options) {
+    return (tl_placer){plan,
+                       plan->manner.is_stream ? 64 * TL_MIB : TL_GIB,
+                       PADDING_BUDGET,
+                       options->allocate,
+                       options->release,
+                       options->allocator_context};
 }
 
 static bool lacks(const tl_tensor *tensor, tl_home home) {
@@ -25,8 +30,8 @@ static size_t offset_after(size_t used, const tl_tensor *tensor, size_t *padding
     size_t padding = (tensor->origin - offset) % PAGE;
     /* The first one decides for all the small tensors that follow it without a gap. */
     uint64_t gain = used == 0 ? tensor->plan->owned_bytes : tensor->info->size;
-    if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || padding % alignment != 0 ||
-        gain < WORTH_PADDING || padding > *padding_left)
+    if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->is_on_gpu ||
+        padding % alignment != 0 || gain < WORTH_PADDING || padding > *padding_left)
         return offset;
     *padding_left -= padding;
     return offset + padding;
@@ -42,6 +47,15 @@ typedef struct group {
     size_t size;
 } group;
 
+/* A GPU allocates in huge pages and frees only whole allocations. So a group there ends as soon as
+ * its last page wastes less than a hundredth, which takes 200 MiB at worst. */
+static bool is_complete(const tl_placer *placer, const group *group) {
+    if (!(*group->first)->is_on_gpu)
+        return group->size >= placer->buffer_size;
+    return group->size > 0 &&
+           tl_round_up(group->size, TL_HUGE_PAGE) - group->size <= group->size / 100;
+}
+
 static group gather(const tl_placer *placer, size_t from) {
     tl_tensor **sequence = placer->plan->sequence;
     const tl_tensor *first = sequence[from];
@@ -49,7 +63,7 @@ static group gather(const tl_placer *placer, size_t from) {
                    .home = first->home,
                    .origin = tl_round_down(first->begin, tl_sys_page_size())};
     size_t padding_left = placer->padding_left;
-    for (size_t i = from; i < placer->plan->count && group.size < placer->buffer_size; i++) {
+    for (size_t i = from; i < placer->plan->count && !is_complete(placer, &group); i++) {
         const tl_tensor *tensor = sequence[i];
         if (!lacks(tensor, group.home))
             continue;
@@ -79,7 +93,9 @@ static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer 
         return tl_shard_map(&plan->model->shards[(*group->first)->info->shard], group->origin,
                             group->size, tl_plan_is_sparse(plan), buffer, error);
     tl_status status =
-        group->size < TL_SMALL_BUFFER || plan->manner.is_alone
+        (*group->first)->is_on_gpu
+            ? tl_buffer_create_on(plan->gpu, group->size, tl_max(plan->alignment, 1), buffer, error)
+        : group->size < TL_SMALL_BUFFER || plan->manner.is_alone
             ? tl_buffer_create(group->size, tl_max(plan->alignment, 64), buffer, error)
             : tl_buffer_allocate(group->size, buffer, error);
     if (status != TL_OK)
@@ -119,6 +135,30 @@ static tl_status place_group(tl_placer *placer, size_t from, tl_error *error) {
     return status;
 }
 
+static tl_status ask_allocator(const tl_placer *placer, tl_tensor *tensor, tl_error *error) {
+    const tl_tensor_info *info = tensor->info;
+    void *owner = NULL;
+    void *data = placer->allocate(placer->context, info, &owner);
+    tl_buffer *buffer = NULL;
+    tl_status status = TL_ERROR_MEMORY;
+    if (data)
+        status = tl_buffer_wrap_on(tl_tensor_device(tensor), data, info->size, &buffer, error);
+    else
+        tl_error_set(error, status, "tensor \"%s\": the allocator has no memory for it",
+                     tl_show(info->name).text);
+    if (!buffer) {
+        if (data && placer->release)
+            placer->release(owner);
+        tl_error_blame(error, placer->plan->model->path);
+        return status;
+    }
+    buffer->release = placer->release;
+    buffer->owner = owner;
+    tensor->data = data;
+    tensor->lease = (tl_lease){.buffer = buffer};
+    return TL_OK;
+}
+
 tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
     tl_buffer *const *mappings = placer->plan->manner.mappings;
     tl_status status = TL_OK;
@@ -129,7 +169,8 @@ tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
             tensor->data = mapping->data + tensor->begin;
             tensor->lease = tl_lease_take(mapping, tensor->begin, tensor->info->size);
         } else if (lacks(tensor, tensor->home)) {
-            status = place_group(placer, i, error);
+            status = placer->allocate ? ask_allocator(placer, tensor, error)
+                                      : place_group(placer, i, error);
         }
     }
     return status;

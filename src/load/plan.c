@@ -19,7 +19,7 @@ typedef struct planner {
 size_t tl_tensor_alignment(const tl_tensor *tensor) {
     size_t asked = tensor->plan->alignment;
     if (asked == 0 && tensor->home != TL_HOME_VIEW)
-        return 64;
+        return tensor->is_on_gpu ? TL_GPU_ALIGNMENT : 64;
     return tl_max(asked, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
 }
 
@@ -49,15 +49,22 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
             error, TL_ERROR_ARGUMENT,
             "tensor \"%s\": its %" PRIu64 " bytes do not fit at offset %zu in a buffer of %zu",
             tl_show(tensor->info->name).text, tensor->info->size, request->offset, buffer->size);
+    if (buffer->gpu && tensor->plan->gpu && buffer->gpu != tensor->plan->gpu)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensor \"%s\": a load goes to one GPU at most",
+                       tl_show(tensor->info->name).text);
+    if (buffer->gpu)
+        tensor->plan->gpu = buffer->gpu;
+    tensor->is_on_gpu = buffer->gpu;
     tensor->home = TL_HOME_CALLER;
     tensor->lease = tl_lease_take(buffer, request->offset, tensor->info->size);
     tensor->data = buffer->data ? buffer->data + request->offset : NULL;
     return TL_OK;
 }
 
-static void choose_home(tl_tensor *tensor, tl_engine engine) {
+static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
+    tensor->is_on_gpu = options->device.kind != TL_DEVICE_CPU;
     tensor->home = TL_HOME_VIEW;
-    if (engine != TL_ENGINE_MAP ||
+    if (options->engine != TL_ENGINE_MAP ||
         (tensor->plan->manner.is_alone && tensor->info->size < TL_SMALL_BUFFER) ||
         tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
         tensor->end - tensor->begin != tensor->info->size ||
@@ -111,9 +118,11 @@ static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_re
     if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
     if (request->buffer)
-        return lend_destination(tensor, request, error);
-    choose_home(tensor, planner->options->engine);
-    return TL_OK;
+        status = lend_destination(tensor, request, error);
+    else
+        choose_home(tensor, planner->options);
+    plan->needs_packing |= tensor->is_on_gpu && (tensor->pattern.grid || tl_tensor_is_cast(tensor));
+    return status;
 }
 
 static tl_status add_request(planner *planner, const void *given, tl_error *error) {
@@ -204,7 +213,9 @@ tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, 
                       .model = tl_model_retain(model),
                       .manner = manner,
                       .alignment = options->alignment};
-    tl_status status = fill(plan, options, error);
+    tl_status status = tl_gpu_find(options->device, &plan->gpu, error);
+    if (status == TL_OK)
+        status = fill(plan, options, error);
     if (status != TL_OK) {
         tl_error_blame(error, model->path);
         tl_plan_release(plan);

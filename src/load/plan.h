@@ -10,7 +10,7 @@
 typedef struct tl_plan tl_plan;
 
 typedef enum tl_home {
-    TL_HOME_OWNED,  /* Memory that we allocate. */
+    TL_HOME_OWNED,  /* Memory that we allocate, or have the caller's allocator give. */
     TL_HOME_VIEW,   /* A mapping of the file. */
     TL_HOME_CALLER, /* A buffer that the request named. */
 } tl_home;
@@ -38,6 +38,7 @@ struct tl_tensor {
     uint32_t reads_in_flight; /* Guarded by the pipeline's lock. */
     tl_home home;
     bool ends_buffer; /* It is the last one to be read into the buffer that it shares. */
+    bool is_on_gpu;
     bool is_taken;
 };
 
@@ -56,7 +57,9 @@ struct tl_plan {
     tl_tensor **sequence; /* In the order of reading. */
     size_t count;
     tl_manner manner;
-    size_t alignment; /* As the caller gave it. */
+    size_t alignment;   /* As the caller gave it. */
+    const tl_gpu *gpu;  /* The one that any tensor goes to. */
+    bool needs_packing; /* Some tensor for it is cast or strided. */
     uint64_t bytes;
     uint64_t owned_bytes;
     uint64_t stored_bytes; /* What `bytes` are before any cast. */

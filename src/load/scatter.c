@@ -10,53 +10,7 @@
 #include <string.h>
 
 #include "format/cast.h"
-
-/* Bytes that are contiguous both in the file and in memory. */
-typedef struct span {
-    uint64_t offset;
-    size_t size; /* In the file. */
-    unsigned char *memory;
-} span;
-
-/* Walks over the spans that one tensor has in one chunk. */
-typedef struct walk {
-    const tl_tensor *tensor;
-    uint64_t run;
-    uint64_t skipped; /* Of the first run. */
-    uint64_t bytes_left;
-    tl_row row;
-} walk;
-
-static walk walk_over(const tl_chunk *chunk, const tl_tensor *tensor) {
-    uint64_t from = 0;
-    uint64_t to = 0;
-    tl_chunk_share(chunk, tensor, &from, &to);
-    walk walk = {.tensor = tensor, .skipped = from, .bytes_left = to - from};
-    if (tensor->pattern.grid) {
-        walk.run = from / tensor->pattern.run;
-        walk.skipped = from % tensor->pattern.run;
-    }
-    return walk;
-}
-
-static inline bool next_span(walk *walk, span *span) {
-    if (walk->bytes_left == 0)
-        return false;
-    const tl_tensor *tensor = walk->tensor;
-    tl_row *row = &walk->row;
-    if (row->axis.count == 0)
-        *row = tl_pattern_row(&tensor->pattern, walk->run);
-    span->offset = tensor->origin + row->source + walk->skipped;
-    span->memory = tensor->data + tl_tensor_cast_size(tensor, row->target + walk->skipped);
-    span->size = tl_min(tensor->pattern.run - walk->skipped, walk->bytes_left);
-    walk->bytes_left -= span->size;
-    walk->skipped = 0;
-    walk->run++;
-    row->source += row->axis.stride;
-    row->target += (uint64_t)row->axis.target_stride;
-    row->axis.count--;
-    return true;
-}
+#include "load/span.h"
 
 typedef struct layout {
     const tl_landing *landing;
@@ -75,7 +29,7 @@ static void stage_up_to(layout *layout, uint64_t offset) {
     layout->covered = offset;
 }
 
-static void land(layout *layout, span span) {
+static void land(layout *layout, tl_span span) {
     const tl_landing *landing = layout->landing;
     uint64_t begin = tl_round_up(span.offset, landing->block);
     size_t head = begin - span.offset;
@@ -91,14 +45,20 @@ static void land(layout *layout, span span) {
 }
 
 static void land_spans(layout *layout, const tl_chunk *chunk) {
-    span joined = {0};
+    tl_span joined = {0};
     for (size_t i = 0; i < chunk->count; i++) {
         const tl_tensor *tensor = chunk->tensors[i];
         if (tl_tensor_is_cast(tensor) ||
+            (tensor->is_on_gpu && (!layout->landing->reaches_gpu || tensor->check)) ||
             (tensor->pattern.grid && tensor->pattern.run < layout->shortest))
             continue;
-        walk walk = walk_over(chunk, tensor);
-        for (span next; next_span(&walk, &next);) {
+        if (tensor->is_on_gpu && i > 0 &&
+            tensor->lease.buffer != chunk->tensors[i - 1]->lease.buffer) {
+            land(layout, joined); /* Neighbouring allocations are not one range to a GPU. */
+            joined = (tl_span){0};
+        }
+        tl_spans walk = tl_spans_of(chunk, tensor);
+        for (tl_span next; tl_next_span(&walk, &next);) {
             if (joined.memory && next.offset == joined.offset + joined.size &&
                 next.memory == joined.memory + joined.size) {
                 joined.size += next.size;
@@ -125,7 +85,7 @@ bool tl_scatter(const tl_chunk *chunk, const tl_landing *landing, tl_read *read)
         return true;
     }
     layout layout = {.landing = landing,
-                     .shortest = landing->block > 1 ? 32 * TL_KIB : TL_KIB,
+                     .shortest = landing->block > 1 || landing->reaches_gpu ? 32 * TL_KIB : TL_KIB,
                      .covered = offset};
     land_spans(&layout, chunk);
     stage_up_to(&layout, tl_round_up(chunk->end, landing->block));
@@ -142,7 +102,8 @@ void tl_prefault_chunk(const tl_chunk *chunk) {
         uint64_t from = 0;
         uint64_t to = 0;
         tl_chunk_share(chunk, tensor, &from, &to);
-        if (from == to || tensor->home == TL_HOME_VIEW || (grid && grid->first_target > 0))
+        if (from == to || tensor->home == TL_HOME_VIEW || tensor->is_on_gpu ||
+            (grid && grid->first_target > 0))
             continue;
         from = tl_tensor_cast_size(tensor, from);
         to = tl_tensor_cast_size(tensor, to);
@@ -166,50 +127,35 @@ static inline void move(unsigned char *to, const unsigned char *from, size_t siz
         memmove(to, from, size);
 }
 
-/* Finds where the bytes of a read have landed, for offsets that only ever grow. */
-typedef struct finder {
-    const struct iovec *vector;
-    uint64_t offset; /* Of that vector in the file. */
-} finder;
-
-/* Shortens `*size` to what lies in one piece. */
-static inline const unsigned char *find(finder *finder, uint64_t offset, size_t *size) {
-    while (offset - finder->offset >= finder->vector->iov_len)
-        finder->offset += finder->vector++->iov_len;
-    size_t inside = offset - finder->offset;
-    *size = tl_min(*size, finder->vector->iov_len - inside);
-    return (const unsigned char *)finder->vector->iov_base + inside;
-}
-
-static void sum(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder) {
+static void sum(const tl_chunk *chunk, const tl_tensor *tensor, tl_finder *finder) {
     uint64_t end = tl_min(chunk->end, tensor->end);
     for (uint64_t at = tl_max(chunk->begin, tensor->begin); at < end;) {
         size_t size = end - at;
-        const unsigned char *bytes = find(finder, at, &size);
+        const unsigned char *bytes = tl_find(finder, at, &size);
         tl_sums_add(&tensor->check->sums, at - tensor->check->base, bytes, size);
         at += size;
     }
 }
 
 /* What is to be cast lies in staging, and so in one piece. */
-static void cast(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder) {
+static void cast(const tl_chunk *chunk, const tl_tensor *tensor, tl_finder *finder) {
     tl_dtype stored = tensor->stored->dtype;
-    walk walk = walk_over(chunk, tensor);
-    for (span span; next_span(&walk, &span);) {
-        const unsigned char *bytes = find(finder, span.offset, &span.size);
+    tl_spans walk = tl_spans_of(chunk, tensor);
+    for (tl_span span; tl_next_span(&walk, &span);) {
+        const unsigned char *bytes = tl_find(finder, span.offset, &span.size);
         tl_cast(span.memory, tensor->info->dtype, bytes, stored,
                 span.size * 8 / tl_dtype_bits(stored));
     }
 }
 
-static void copy(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder) {
-    walk walk = walk_over(chunk, tensor);
-    for (span span; next_span(&walk, &span);) {
+static void copy(const tl_chunk *chunk, const tl_tensor *tensor, tl_finder *finder) {
+    tl_spans walk = tl_spans_of(chunk, tensor);
+    for (tl_span span; tl_next_span(&walk, &span);) {
         while (span.size > 0) {
             size_t size = span.size;
-            const unsigned char *bytes = find(finder, span.offset, &size);
+            const unsigned char *bytes = tl_find(finder, span.offset, &size);
             move(span.memory, bytes, size);
-            span = (struct span){span.offset + size, span.size - size, span.memory + size};
+            span = (tl_span){span.offset + size, span.size - size, span.memory + size};
         }
     }
 }
@@ -217,12 +163,14 @@ static void copy(const tl_chunk *chunk, const tl_tensor *tensor, finder *finder)
 /* In ascending order, a span that landed too high is summed and moved before anything overwrites
  * it. */
 void tl_deliver(const tl_chunk *chunk, const tl_read *read) {
-    finder for_sums = {read->vectors, read->offset};
-    finder for_spans = for_sums;
+    tl_finder for_sums = {read->vectors, read->offset};
+    tl_finder for_spans = for_sums;
     for (size_t i = 0; i < chunk->count; i++) {
         const tl_tensor *tensor = chunk->tensors[i];
         if (tensor->check)
             sum(chunk, tensor, &for_sums);
+        if (tensor->is_on_gpu)
+            continue;
         if (tl_tensor_is_cast(tensor))
             cast(chunk, tensor, &for_spans);
         else if (!read->is_view)

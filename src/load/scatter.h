@@ -15,6 +15,7 @@ enum {
 typedef struct tl_landing {
     size_t block;     /* What file offsets and lengths must be multiples of. */
     size_t alignment; /* What addresses must be multiples of. */
+    bool reaches_gpu; /* The engine can read into GPU memory. */
     unsigned char *staging;
     size_t staging_size;
     struct iovec *vectors; /* TL_MOST_VECTORS of them. */
@@ -27,7 +28,8 @@ bool tl_scatter(const tl_chunk *chunk, const tl_landing *landing, tl_read *read)
 /* Faults in the memory that the chunk will fill. */
 void tl_prefault_chunk(const tl_chunk *chunk);
 
-/* After the read: sums what is being verified, and casts or moves what is not yet home. */
+/* After the read: sums what is being verified, and casts or moves what is not yet home, on the
+ * host. */
 void tl_deliver(const tl_chunk *chunk, const tl_read *read);
 
 #endif

@@ -46,6 +46,8 @@ tl_status tl_seat_open(const tl_seats *seats, tl_seat *seat, tl_error *error) {
                                     seats->is_sparse, error);
         seat->opened = status == TL_OK ? shard : NULL;
     }
+    if (status == TL_OK && seats->uses_cufile)
+        tl_source_register(&seat->source);
     pthread_mutex_unlock(&seat->lock);
     return status;
 }

@@ -24,6 +24,7 @@ typedef struct tl_seat {
 typedef struct tl_seats {
     tl_cache cache;
     bool is_sparse;
+    bool uses_cufile;
     tl_seat seats[TL_SEAT_COUNT];
 } tl_seats;
 

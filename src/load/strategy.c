@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/machine.h"
 #include "base/options.h"
+#include "driver/cufile.h"
 #include "format/cast.h"
 #include "load/chunk.h"
 
@@ -20,10 +21,11 @@ enum {
 
 static const tl_engine_ops *const engines[] = {[TL_ENGINE_THREADS] = &tl_threads_engine,
                                                [TL_ENGINE_URING] = &tl_uring_engine,
-                                               [TL_ENGINE_MAP] = &tl_map_engine};
+                                               [TL_ENGINE_MAP] = &tl_map_engine,
+                                               [TL_ENGINE_CUFILE] = &tl_cufile_engine};
 
 const char *tl_engine_name(tl_engine engine) {
-    static const char *const names[] = {"auto", "threads", "uring", "map"};
+    static const char *const names[] = {"auto", "threads", "uring", "map", "cufile"};
     return (size_t)engine < TL_COUNT_OF(names) ? names[engine] : NULL;
 }
 
@@ -37,6 +39,11 @@ static const char *options_problem(const tl_load_options *options) {
         return "unknown engine or cache policy";
     if (options->engine == TL_ENGINE_MAP && options->cache == TL_CACHE_BYPASS)
         return "the map engine cannot bypass the page cache";
+    if (options->engine == TL_ENGINE_MAP &&
+        (options->device.kind != TL_DEVICE_CPU || options->allocate))
+        return "the map engine hands out views of the file, so it takes no device and no allocator";
+    if (options->engine == TL_ENGINE_CUFILE && options->cache == TL_CACHE_KEEP)
+        return "the cufile engine cannot keep the file in the page cache";
     if (options->alignment &&
         (!tl_is_power_of_two(options->alignment) || options->alignment > 4096))
         return "the alignment must be a power of two up to 4096";
@@ -67,6 +74,8 @@ tl_status tl_load_options_read(tl_load_options *options, const tl_load_options *
 }
 
 tl_cache tl_cache_policy(const tl_load_options *options) {
+    if (options->engine == TL_ENGINE_CUFILE)
+        return TL_CACHE_BYPASS;
     return options->engine == TL_ENGINE_MAP ? TL_CACHE_KEEP : options->cache;
 }
 
@@ -180,8 +189,8 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
         .engine = is_named ? options->engine : TL_ENGINE_THREADS,
         .cache = tl_cache_policy(options),
         .is_named = is_named,
-        .needs_direct =
-            options->engine == TL_ENGINE_URING || (is_named && options->cache == TL_CACHE_BYPASS),
+        .needs_direct = options->engine == TL_ENGINE_URING ||
+                        (options->engine == TL_ENGINE_THREADS && options->cache == TL_CACHE_BYPASS),
         .depth = 1,
         .request_size = tl_request_size(options),
     };
@@ -190,6 +199,8 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
     int refusal = options->engine == TL_ENGINE_URING ? tl_try_uring() : 0;
     if (refusal < 0)
         return tl_fail_uring(error, plan->model->path, refusal);
+    if (options->engine == TL_ENGINE_CUFILE && tl_cufile_require(plan->model->path, error) != TL_OK)
+        return TL_ERROR_UNSUPPORTED;
 
     uint64_t reads = tl_estimate_chunks(plan, strategy->request_size);
     if (reads > FEW_READS) {

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/heap.h"
+#include "driver/traps.h"
 
 bool tl_tuning_is_off(void) {
     const char *value = getenv("TENSORLIFT_TUNE");
@@ -33,11 +34,16 @@ tl_course tl_course_of(const tl_plan *plan, const tl_strategy *strategy, const t
     bool is_in_memory = first->mount->kind == TL_MOUNT_MEMORY;
     bool can_queue = strategy->engine == TL_ENGINE_URING ||
                      (!is_in_memory && !first->refuses_direct && tl_try_uring() == 0);
-    return (tl_course){.key = tl_key_for(&first->file, first->mount, "host", strategy->cpus),
-                       .defaults = strategy->setting,
-                       .engines = 1U << TL_ENGINE_THREADS | (unsigned)can_queue << TL_ENGINE_URING,
-                       .bytes = plan->stored_bytes,
-                       .is_fair = !is_in_memory && !plan->manner.is_stream && is_plain(plan)};
+    const tl_gpu *gpu = plan->gpu;
+    bool has_cufile = gpu && !is_in_memory && !tl_cufile_crowd_trap(gpu->count) &&
+                      !tl_cufile_file_trap(first->file.descriptor) && !tl_cufile_driver_trap();
+    return (tl_course){
+        .key = tl_key_for(&first->file, first->mount, gpu ? gpu->name : "host", strategy->cpus),
+        .defaults = strategy->setting,
+        .engines = 1U << TL_ENGINE_THREADS | (unsigned)can_queue << TL_ENGINE_URING |
+                   (unsigned)has_cufile << TL_ENGINE_CUFILE,
+        .bytes = plan->stored_bytes,
+        .is_fair = !is_in_memory && !plan->manner.is_stream && is_plain(plan)};
 }
 
 /* Returns NULL for a load that is to be tuned. */

@@ -3,8 +3,10 @@
  * whatever it holds always comes back. */
 #include "base/error.h"
 #include "base/heap.h"
+#include "driver/cufile.h"
 #include "load/pipeline.h"
 #include "load/scatter.h"
+#include "load/upload.h"
 
 #define SMALL_STAGING_ALIGNMENT (4 * TL_KIB)
 
@@ -15,6 +17,8 @@ typedef struct job {
     tl_seat *seat;
     tl_route route;
     bool is_queued;
+    bool uses_cufile;
+    struct iovec room;  /* In its staging, for packing. */
     tl_buffer *staging; /* Borrowed from the pipeline, when the small one below is not enough. */
     struct iovec vectors[TL_MOST_VECTORS];
     unsigned char small_staging[TL_SMALL_STAGING + SMALL_STAGING_ALIGNMENT];
@@ -55,6 +59,10 @@ static tl_tally tally_of(const worker *worker, const job *job) {
         .direct_bytes = job->route == TL_ROUTE_DIRECT ? size : 0,
         .copied_bytes = job->route == TL_ROUTE_COPY ? size : 0,
         .queued_bytes = job->is_queued ? size : 0,
+        .cufile_bytes = job->uses_cufile ? size : 0,
+        .cufile_refusal = worker->strategy->engine == TL_ENGINE_CUFILE && !job->uses_cufile
+                              ? job->seat->source.cufile_refusal
+                              : NULL,
         .direct_refused = job->route == TL_ROUTE_REFUSED,
         .queue_refused = worker->queue_refused,
     };
@@ -76,49 +84,88 @@ static void retire(worker *worker, job *job, tl_status status) {
     push(&worker->idle, job);
 }
 
-static void finish(worker *worker, job *job) {
+static bool is_for_gpu(const job *job) {
+    return job->chunk.tensors[0]->is_on_gpu;
+}
+
+/* cuFile, and some mounts, take a file and refuse only its reads. Returns whether that is what
+ * happened, and the job is to go another way. */
+static bool note_refusal(job *job) {
     tl_source *source = &job->seat->source;
     int code = job->read.error;
-    if (job->route == TL_ROUTE_DIRECT && tl_is_direct_refusal(code)) {
-        /* Some mounts let a file be opened with O_DIRECT, and refuse only the reads. */
-        source->refuses_direct = true;
-        job->route = TL_ROUTE_REFUSED;
+    if (job->uses_cufile && tl_cufile_refusal(code)) {
+        source->cufile_refusal = tl_cufile_refusal(code);
+        return true;
+    }
+    if (job->route != TL_ROUTE_DIRECT || !tl_is_direct_refusal(code))
+        return false;
+    source->refuses_direct = true;
+    job->route = TL_ROUTE_REFUSED;
+    return true;
+}
+
+static void finish(worker *worker, job *job) {
+    if (note_refusal(job)) {
         return_staging(worker, job);
         push(&worker->ready, job);
         return;
     }
-    tl_status status = code ? tl_file_fail_read(&source->file, code, &worker->error)
-                            : tl_file_check(&source->file, &worker->error);
+    const tl_file *file = &job->seat->source.file;
+    tl_status status = job->read.error ? tl_file_fail_read(file, job->read.error, &worker->error)
+                                       : tl_file_check(file, &worker->error);
     if (status == TL_OK)
         tl_deliver(&job->chunk, &job->read);
+    if (status == TL_OK && is_for_gpu(job)) {
+        status =
+            tl_upload(&worker->pipeline->lane, &job->chunk, &job->read, job->room, &worker->error);
+        if (status != TL_OK)
+            tl_error_blame(&worker->error, file->path);
+    }
     retire(worker, job, status);
+}
+
+/* `job->staging` stays NULL if there is none for now. */
+static tl_status borrow_staging(worker *worker, job *job, tl_landing *landing) {
+    tl_pipeline *pipeline = worker->pipeline;
+    /* One size serves every chunk, but a small load must not clear a whole huge page. */
+    size_t size = worker->strategy->threads == 0 ? job->chunk.end - job->chunk.begin
+                                                 : worker->strategy->request_size;
+    size_t room = is_for_gpu(job) ? tl_packing_room(pipeline, size) : 0;
+    landing->staging_size = size + 2 * job->seat->source.file.block;
+    tl_status status = tl_staging_take(&pipeline->staging, room + landing->staging_size,
+                                       worker->in_flight == 0, &job->staging, &worker->error);
+    if (!job->staging)
+        return status;
+    job->room = (struct iovec){job->staging->data, room};
+    landing->staging = job->staging->data + room;
+    if (job->uses_cufile && job->staging->pinned_by)
+        tl_buffer_register(job->staging, NULL);
+    return TL_OK;
 }
 
 /* Sets `*scattered` to false if it needs staging and there is none for now. */
 static tl_status scatter(worker *worker, job *job, bool *scattered) {
     const tl_source *source = &job->seat->source;
     bool is_direct = job->route == TL_ROUTE_DIRECT;
-    bool is_small = worker->strategy->threads == 0;
     tl_landing landing = {
         .block = is_direct ? source->direct.block : 1,
-        .alignment = is_direct ? source->direct.memory_alignment : 1,
+        .alignment = is_direct && !job->uses_cufile ? source->direct.memory_alignment : 1,
+        .reaches_gpu = job->uses_cufile,
         .staging = tl_address_up(job->small_staging, SMALL_STAGING_ALIGNMENT),
         .staging_size = TL_SMALL_STAGING,
         .vectors = job->vectors,
     };
-    *scattered = tl_scatter(&job->chunk, &landing, &job->read);
+    *scattered = !is_for_gpu(job) && tl_scatter(&job->chunk, &landing, &job->read);
     if (!*scattered) {
-        /* One size serves every chunk, but a small load must not clear a whole huge page. */
-        size_t size = is_small ? job->chunk.end - job->chunk.begin : worker->strategy->request_size;
-        landing.staging_size = size + 2 * source->file.block;
-        tl_status status = tl_staging_take(&worker->pipeline->staging, landing.staging_size,
-                                           worker->in_flight == 0, &job->staging, &worker->error);
+        tl_status status = borrow_staging(worker, job, &landing);
         if (!job->staging)
             return status;
-        landing.staging = job->staging->data;
         *scattered = tl_scatter(&job->chunk, &landing, &job->read);
     }
-    job->read.is_small = is_small;
+    job->read.cufile = job->uses_cufile ? source->cufile : NULL;
+    job->read.buffers[0] = job->chunk.tensors[0]->lease.buffer;
+    job->read.buffers[1] = job->staging;
+    job->read.is_small = worker->strategy->threads == 0;
     job->read.descriptor = is_direct ? source->direct.descriptor : source->file.descriptor;
     return TL_OK;
 }
@@ -145,6 +192,8 @@ static tl_status prepare(worker *worker, job *job, bool *scattered) {
         return TL_FAIL(&worker->error, TL_ERROR_UNSUPPORTED,
                        "%s: the mount refuses O_DIRECT; use the auto engine, or keep the cache",
                        tl_show_string(job->seat->shard->path).text);
+    job->uses_cufile = worker->strategy->engine == TL_ENGINE_CUFILE &&
+                       job->route != TL_ROUTE_COPY && !job->seat->source.cufile_refusal;
     tl_status status = prepare_queue(worker, job);
     return status == TL_OK ? scatter(worker, job, scattered) : status;
 }
@@ -161,7 +210,7 @@ static bool start_ready_job(worker *worker) {
         return true;
     }
     const tl_engine_ops *ops = worker->strategy->ops;
-    if (ops->open && !job->is_queued)
+    if ((ops->open && !job->is_queued) || (ops == &tl_cufile_engine && !job->uses_cufile))
         ops = &tl_threads_engine;
     tl_prefault_chunk(&job->chunk);
     if (ops->submit(worker->queue, &job->read))
@@ -214,7 +263,14 @@ void *tl_worker_run(void *pipeline) {
     }
     for (size_t i = 0; i < worker.strategy->depth; i++)
         push(&worker.idle, &jobs[i]);
+    /* cuFile needs the context on each thread that calls it. */
+    const tl_gpu *gpu =
+        worker.strategy->engine == TL_ENGINE_CUFILE ? worker.pipeline->plan->gpu : NULL;
+    tl_cuda_result entered = tl_gpu_enter(gpu);
+    if (gpu && tl_cuda_check(entered, gpu->number, "start a thread", &worker.error) != TL_OK)
+        tl_pipeline_fail(pipeline, &worker.error);
     work(&worker);
+    tl_gpu_leave(gpu, entered);
     if (worker.queue)
         worker.strategy->ops->close(worker.queue);
     free(jobs);

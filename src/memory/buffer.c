@@ -96,6 +96,7 @@ tl_buffer *tl_buffer_retain(tl_buffer *buffer) {
 void tl_buffer_release(tl_buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
+    tl_buffer_detach(buffer);
     if (buffer->is_ours)
         tl_sys_munmap(buffer->data, mapped_size(buffer->size));
     free(buffer->edges);

@@ -9,6 +9,7 @@
 #include <tensorlift/buffer.h>
 
 #include "base/file.h"
+#include "memory/gpu.h"
 
 struct tl_buffer {
     atomic_size_t references;
@@ -21,6 +22,14 @@ struct tl_buffer {
     atomic_uint *edges;
     uint32_t edge_count;
     size_t last_edge_page;
+
+    const tl_gpu *gpu; /* NULL on the host. */
+    /* What there is to undo at the end, in this order. */
+    bool is_registered; /* With cuFile. */
+    const tl_gpu *pinned_by;
+    void *allocation; /* Ours, on the GPU. */
+    void (*release)(void *owner);
+    void *owner;
 };
 
 /* Below this size, a buffer is not worth a mapping of its own. */
@@ -30,6 +39,16 @@ struct tl_buffer {
  * pages are often there already. That one is neither zeroed nor more aligned than is asked, and
  * its leases give nothing back until the last. */
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **buffer, tl_error *error);
+
+/* The same on a GPU. It is not zeroed, and its leases give nothing back until the last. */
+tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, tl_buffer **buffer,
+                              tl_error *error);
+
+/* For the last reference: undoes what ties the buffer to a driver or an owner. */
+void tl_buffer_detach(tl_buffer *buffer);
+
+tl_status tl_copy_to_host(const tl_gpu *gpu, void *to, const void *from, size_t size,
+                          void *cuda_stream, tl_error *error);
 
 /* Maps part of a file, copy-on-write, without reading it. `offset` is a multiple of the page size.
  * `is_sparse` says that only parts of it will be populated, so that readahead would be wasted. */

@@ -5,6 +5,9 @@
 /* A third of the 96 MiB that a load may use beyond its tensors. */
 #define STAGING_BYTES (32 * TL_MIB)
 
+/* Every read for a GPU is staged. This is 5 ms of them at 50 GB/s. */
+#define PINNED_BYTES (256 * TL_MIB)
+
 void tl_staging_init(tl_staging *staging, size_t usual_size) {
     *staging = (tl_staging){
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -19,7 +22,8 @@ static void release_idle(tl_staging *staging) {
 }
 
 void tl_staging_fit(tl_staging *staging, size_t usual_size) {
-    size_t limit = tl_clamp(STAGING_BYTES / usual_size, 1, TL_STAGING_MOST_BUFFERS);
+    size_t limit = tl_clamp((staging->gpu ? PINNED_BYTES : STAGING_BYTES) / usual_size, 1,
+                            TL_STAGING_MOST_BUFFERS);
     if (limit != staging->limit)
         release_idle(staging);
     staging->limit = limit;
@@ -29,6 +33,19 @@ void tl_staging_free(tl_staging *staging) {
     release_idle(staging);
     pthread_cond_destroy(&staging->returned);
     pthread_mutex_destroy(&staging->lock);
+}
+
+/* Pinning our own huge pages is many times quicker than having the driver allocate. The faults come
+ * first, so that they do not run under the driver's lock. */
+static tl_status create_pinned(const tl_gpu *gpu, size_t size, tl_buffer **buffer,
+                               tl_error *error) {
+    tl_status status = tl_buffer_allocate(size, buffer, error);
+    if (status != TL_OK)
+        return status;
+    tl_prefault((*buffer)->data, size);
+    if (tl_gpu_pin(gpu, (*buffer)->data, size))
+        (*buffer)->pinned_by = gpu;
+    return TL_OK;
 }
 
 tl_status tl_staging_take(tl_staging *staging, size_t size, bool wait, tl_buffer **buffer,
@@ -45,7 +62,9 @@ tl_status tl_staging_take(tl_staging *staging, size_t size, bool wait, tl_buffer
     if (!granted || (*buffer && (*buffer)->size >= size))
         return TL_OK;
     tl_buffer_release(*buffer);
-    tl_status status = tl_buffer_create(size, 4 * TL_KIB, buffer, error);
+    *buffer = NULL;
+    tl_status status = staging->gpu ? create_pinned(staging->gpu, size, buffer, error)
+                                    : tl_buffer_create(size, 4 * TL_KIB, buffer, error);
     if (status != TL_OK)
         tl_staging_give_back(staging, NULL);
     return status;

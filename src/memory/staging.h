@@ -7,13 +7,17 @@
 #include "memory/buffer.h"
 
 enum {
-    TL_STAGING_MOST_BUFFERS = 64
+    TL_STAGING_MOST_BUFFERS = 128
 };
+
+/* Pinning pays only for buffers that are used again and again: for work of this size. */
+#define TL_WORTH_PINNING (64 * (size_t)1024 * 1024)
 
 /* Any number of threads may use it. Buffers are allocated when first needed. */
 typedef struct tl_staging {
     pthread_mutex_t lock;
     pthread_cond_t returned;
+    const tl_gpu *gpu; /* If set, new buffers are pinned, and there may be more of them. */
     size_t limit;
     size_t lent;
     size_t idle_count;

@@ -175,8 +175,7 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
         return status;
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         const tl_tensor_info *info = plan->tensors[i].info;
-        tl_input input = {sizeof input, info->name, info->dtype, info->rank,
-                          info->shape,  NULL,       NULL};
+        tl_input input = {sizeof input, info->name, info->dtype, info->rank, .shape = info->shape};
         status = tl_manifest_add(manifest, &input, false, error);
     }
     tl_plan_release(plan);

@@ -29,7 +29,7 @@ tl_array tl_array_of(const tl_input *input, tl_stride *axes) {
     }
     if (count == 1 && axes[0].bytes == (int64_t)width_of(input->dtype))
         count = 0;
-    return (tl_array){input->data, input->dtype, count, axes};
+    return (tl_array){input->data, input->dtype, count, axes, NULL, input->cuda_stream};
 }
 
 static const unsigned char *address_of(const tl_array *array, uint64_t element) {

@@ -6,6 +6,8 @@
 
 #include <tensorlift/save.h>
 
+#include "memory/gpu.h"
+
 typedef struct tl_stride {
     uint64_t count;
     int64_t bytes;
@@ -16,13 +18,16 @@ typedef struct tl_array {
     tl_dtype dtype;
     size_t axis_count;     /* 0 if the elements are row-major without gaps. */
     const tl_stride *axes; /* Innermost first. */
+    const tl_gpu *gpu;     /* NULL on the host. */
+    void *cuda_stream;
 } tl_array;
 
 /* Describes an input that has elements, with as few axes as will do. `axes` has room for its rank.
  */
 tl_array tl_array_of(const tl_input *input, tl_stride *axes);
 
-/* Writes the bytes from `offset` on of the array as `dtype`. They may start or end in an element.
+/* Writes the bytes from `offset` on of an array on the host as `dtype`. They may start or end in an
+ * element.
  */
 void tl_gather(const tl_array *array, tl_dtype dtype, uint64_t offset, size_t size,
                unsigned char *to);

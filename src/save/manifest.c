@@ -20,6 +20,8 @@ tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *given, 
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensors can be cast only to " TL_CAST_TARGETS);
     if (options.threads > 1024)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the threads can be 1024 at most");
+    if (options.engine > TL_ENGINE_THREADS && options.engine != TL_ENGINE_CUFILE)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a save's engine is auto, threads or cufile");
     status = tl_metadata_adopt(&options, error);
     if (status == TL_OK)
         manifest->options = options;
@@ -129,9 +131,20 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
     if (problem)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "cannot save tensor \"%s\": %s",
                        tl_show(input.name).text, problem);
+    const tl_gpu *gpu = NULL;
+    status = info.size > 0 ? tl_gpu_find(input.device, &gpu, error) : TL_OK;
+    if (status != TL_OK)
+        return status;
     tl_item *item = create_item(&input, &info, manifest->options.checksum);
     if (!item)
         return tl_fail_memory(error);
+    item->source.gpu = gpu;
+    if (gpu && item->source.axis_count > 0) {
+        free(item);
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "cannot save tensor \"%s\": on a GPU it must be row-major, without gaps",
+                       tl_show(input.name).text);
+    }
     manifest->items[manifest->count] = item;
     tl_names_add(&manifest->names, manifest->count++);
     manifest->bytes += info.size;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "driver/cufile.h"
 #include "save/commit.h"
 #include "sink/file.h"
 
@@ -28,6 +29,8 @@ static bool is_folder(const tl_save_job *job) {
 }
 
 tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
+    if (job->manifest.options.engine == TL_ENGINE_CUFILE && tl_cufile_require(path, error) != TL_OK)
+        return TL_ERROR_UNSUPPORTED;
     tl_status status =
         tl_target_open(&job->target, path, is_folder(job), !job->manifest.options.skip_sync, error);
     if (status == TL_OK && is_folder(job))
@@ -55,6 +58,8 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
     tl_writing writing = part->data_size < TL_MIB ? TL_WRITING_SMALL : TL_WRITING_CACHED;
     if (job->target.sync && part->data_size >= SHORTEST_DIRECT)
         writing = TL_WRITING_DIRECT;
+    if (job->manifest.options.engine == TL_ENGINE_CUFILE)
+        writing = TL_WRITING_CUFILE;
     tl_sink *sink = NULL;
     uint64_t start = 0;
     tl_status status = tl_target_create(&job->target, number, writing, &sink, error);

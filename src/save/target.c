@@ -61,7 +61,8 @@ tl_status tl_target_create(const tl_target *target, size_t number, tl_writing wr
     tl_file_setup setup = {.path = path.text,
                            .shown_path = target->path.text,
                            .alignment = 1,
-                           .direct = writing == TL_WRITING_DIRECT,
+                           .direct = writing == TL_WRITING_DIRECT || writing == TL_WRITING_CUFILE,
+                           .uses_cufile = writing == TL_WRITING_CUFILE,
                            .sync = target->sync,
                            /* ext4 starts to write a file out before it replaces another, which
                             * narrows the time in which a power cut loses both. It does not do

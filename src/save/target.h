@@ -30,6 +30,7 @@ typedef enum tl_writing {
     TL_WRITING_SMALL, /* Too little for preallocation to pay. */
     TL_WRITING_CACHED,
     TL_WRITING_DIRECT,
+    TL_WRITING_CUFILE,
     TL_WRITING_RECORDED, /* It needs to be sure of the room that it reserves. */
 } tl_writing;
 

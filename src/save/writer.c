@@ -2,7 +2,9 @@
 
 #include "base/crew.h"
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/machine.h"
+#include "save/download.h"
 
 /* Chunks end on multiples of this in the sink, so they are whole blocks and whole huge pages. */
 #define CHUNK (2 * TL_MIB)
@@ -20,6 +22,8 @@ typedef struct run {
     uint64_t end;
     _Atomic uint64_t done;
     pthread_t caller;
+    bool has_gpu;
+    size_t room; /* In staging, for casts from a GPU. */
 } run;
 
 /* A range of the sink, and the pieces that have bytes in it. */
@@ -37,6 +41,9 @@ void tl_writer_init(tl_writer *writer, const tl_manifest *manifest) {
 
 void tl_writer_free(tl_writer *writer) {
     tl_staging_free(&writer->staging);
+    for (size_t i = 0; writer->lanes && i < TL_MOST_GPUS; i++)
+        tl_lane_close(&writer->lanes[i]);
+    free(writer->lanes);
 }
 
 static tl_status report(const tl_writer *writer, uint64_t done, tl_error *error) {
@@ -91,22 +98,36 @@ static const unsigned char *find_ready(const chunk *chunk) {
     for (const tl_piece *piece = first; piece < chunk->after; piece++) {
         uintptr_t distance = (uintptr_t)piece->source.data - (uintptr_t)first->source.data;
         if (piece->size > 0 &&
-            (piece->source.axis_count > 0 || piece->source.dtype != piece->dtype ||
-             distance != piece->offset - first->offset))
+            (piece->source.gpu || piece->source.axis_count > 0 ||
+             piece->source.dtype != piece->dtype || distance != piece->offset - first->offset))
             return NULL;
     }
     return first->source.data + (chunk->begin - first->offset);
 }
 
-static const unsigned char *gather(const chunk *chunk, unsigned char *to) {
-    for (const tl_piece *piece = chunk->first; piece < chunk->after; piece++) {
+/* Neighbours on one GPU share a batch of copies. */
+static tl_status gather(const run *run, const chunk *chunk, unsigned char *to, struct iovec room,
+                        tl_error *error) {
+    tl_batch batch = {0};
+    tl_status status = TL_OK;
+    for (const tl_piece *piece = chunk->first; status == TL_OK && piece < chunk->after; piece++) {
+        const tl_gpu *gpu = piece->source.gpu;
         uint64_t begin = 0;
         size_t size = share(chunk, piece, &begin);
-        if (size > 0)
-            tl_gather(&piece->source, piece->dtype, begin - piece->offset, size,
-                      to + (begin - chunk->begin));
+        unsigned char *place = to + (begin - chunk->begin);
+        if (gpu && !batch.lane)
+            batch = tl_batch_begin(&run->writer->lanes[gpu->number]);
+        if (gpu)
+            tl_download(&batch, &piece->source, piece->dtype, begin - piece->offset, size, place,
+                        room);
+        else if (size > 0)
+            tl_gather(&piece->source, piece->dtype, begin - piece->offset, size, place);
+        if (gpu && (piece + 1 == chunk->after || piece[1].source.gpu != gpu)) {
+            status = tl_batch_end(&batch, error);
+            batch.lane = NULL;
+        }
     }
-    return to;
+    return status;
 }
 
 static void sum(const chunk *chunk, const unsigned char *bytes) {
@@ -135,37 +156,64 @@ static tl_status emit(tl_sink *sink, const chunk *chunk, const void *bytes, tl_e
 static tl_status send_through(run *run, const chunk *chunk, tl_error *error) {
     tl_staging *staging = &run->writer->staging;
     tl_buffer *buffer = NULL;
+    tl_status status = TL_OK;
     const unsigned char *bytes = find_ready(chunk);
     if (!bytes) {
         /* Placed as in its page of the file, so that a direct write needs no second copy. A small
          * run must not cost a whole huge page. */
-        size_t lead = chunk->begin % (4 * TL_KIB);
-        size_t size = tl_min(CHUNK, 4 * TL_KIB + run->end - run->begin);
-        tl_status status = tl_staging_take(staging, size, true, &buffer, error);
+        size_t lead = run->room + chunk->begin % (4 * TL_KIB);
+        size_t size = run->room + tl_min(CHUNK, 4 * TL_KIB + run->end - run->begin);
+        status = tl_staging_take(staging, size, true, &buffer, error);
         if (status != TL_OK)
             return status;
-        bytes = gather(chunk, buffer->data + lead);
+        bytes = buffer->data + lead;
+        status =
+            gather(run, chunk, buffer->data + lead, (struct iovec){buffer->data, run->room}, error);
     }
-    sum(chunk, bytes);
-    tl_status status = run->sink ? emit(run->sink, chunk, bytes, error) : TL_OK;
+    if (status == TL_OK)
+        sum(chunk, bytes);
+    if (status == TL_OK && run->sink)
+        status = emit(run->sink, chunk, bytes, error);
     if (buffer)
         tl_staging_give_back(staging, buffer);
     return status;
 }
 
-static void fill_in_place(tl_sink *sink, const chunk *chunk) {
-    tl_prefault(sink->memory + chunk->begin, chunk->end - chunk->begin);
-    sum(chunk, gather(chunk, sink->memory + chunk->begin));
-    tl_sink_reach(sink, chunk->end);
+static void fill_in_place(const run *run, const chunk *chunk) {
+    unsigned char *place = run->sink->memory + chunk->begin;
+    gather(run, chunk, place, (struct iovec){0}, NULL);
+    sum(chunk, place);
+    tl_sink_reach(run->sink, chunk->end);
+}
+
+/* Returns false unless the chunk is all of one tensor, as it is, and the sink took it from there.
+ */
+static bool send_from_gpu(const run *run, const chunk *chunk) {
+    const tl_piece *piece = chunk->first;
+    const tl_gpu *gpu = piece->source.gpu;
+    if (!gpu || !run->sink || !run->sink->write_from_gpu || piece + 1 != chunk->after ||
+        piece->sums || piece->source.dtype != piece->dtype || chunk->end - chunk->begin != CHUNK)
+        return false;
+    tl_cuda_result entered = tl_gpu_enter(gpu);
+    bool is_sent = entered == 0 && run->sink->write_from_gpu(
+                                       run->sink, chunk->begin,
+                                       piece->source.data + (chunk->begin - piece->offset), CHUNK);
+    tl_gpu_leave(gpu, entered);
+    if (is_sent)
+        tl_sink_reach(run->sink, chunk->end);
+    return is_sent;
 }
 
 static tl_status send_chunk(void *context, size_t index, tl_error *error) {
     run *run = context;
     chunk chunk = cut(run, index);
     tl_status status = TL_OK;
-    if (run->sink && run->sink->memory)
-        fill_in_place(run->sink, &chunk);
-    else
+    bool is_memory = run->sink && run->sink->memory;
+    if (is_memory)
+        tl_prefault(run->sink->memory + chunk.begin, chunk.end - chunk.begin);
+    if (is_memory && !run->has_gpu)
+        fill_in_place(run, &chunk);
+    else if (!send_from_gpu(run, &chunk))
         status = send_through(run, &chunk, error);
     if (status != TL_OK || !run->sink)
         return status;
@@ -192,11 +240,37 @@ static size_t count_threads(const run *run, size_t chunks) {
         return 1;
     if (writer->manifest->options.threads > 0)
         return writer->manifest->options.threads;
-    if (sink && sink->takes_turns && is_mostly_ready(run))
+    if (sink && sink->takes_turns && !run->has_gpu && is_mostly_ready(run))
         return 1;
     if (writer->cpus == 0)
         writer->cpus = tl_usable_cpus();
     return tl_clamp(writer->cpus, depth, MOST_THREADS);
+}
+
+/* Orders our copies after the work on each of the tensors' streams. */
+static tl_status prepare_lanes(run *run, tl_error *error) {
+    tl_writer *writer = run->writer;
+    const tl_array *last = NULL;
+    tl_status status = TL_OK;
+    for (size_t i = 0; i < run->count && status == TL_OK; i++) {
+        const tl_array *source = &run->pieces[i].source;
+        if (source->gpu && source->dtype != run->pieces[i].dtype)
+            run->room = CHUNK;
+        if (!source->gpu ||
+            (last && last->gpu == source->gpu && last->cuda_stream == source->cuda_stream))
+            continue;
+        if (!writer->lanes && !(writer->lanes = tl_allocate_zeroed(TL_MOST_GPUS, sizeof(tl_lane))))
+            return tl_fail_memory(error);
+        tl_lane *lane = &writer->lanes[source->gpu->number];
+        status = tl_lane_follow(lane, source->gpu, source->cuda_stream, error);
+        if (status == TL_OK && run->sink && run->sink->write_from_gpu)
+            status = tl_lane_catch_up(lane, error);
+        last = source;
+    }
+    run->has_gpu = last;
+    if (last && writer->manifest->bytes >= TL_WORTH_PINNING)
+        writer->staging.gpu = last->gpu;
+    return status;
 }
 
 tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces, size_t count,
@@ -207,9 +281,12 @@ tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *piece
     tl_status status = sink && sink->memory ? tl_sink_reserve(sink, end, error) : TL_OK;
     if (status != TL_OK)
         return status;
-    run run = {writer, sink, pieces, count, pieces[0].offset, end, writer->done, pthread_self()};
+    run run = {writer,           sink, pieces,       count,
+               pieces[0].offset, end,  writer->done, .caller = pthread_self()};
     size_t chunks = (end - 1) / CHUNK - run.begin / CHUNK + 1;
-    status = tl_run_tasks(send_chunk, &run, chunks, count_threads(&run, chunks), error);
+    status = prepare_lanes(&run, error);
+    if (status == TL_OK)
+        status = tl_run_tasks(send_chunk, &run, chunks, count_threads(&run, chunks), error);
     if (status == TL_OK)
         writer->done = run.done;
     return status;

@@ -3,6 +3,7 @@
 #ifndef TL_SAVE_WRITER_H
 #define TL_SAVE_WRITER_H
 
+#include "memory/lane.h"
 #include "memory/staging.h"
 #include "save/manifest.h"
 #include "sink/sink.h"
@@ -23,6 +24,7 @@ typedef struct tl_writer {
     uint64_t done;
     size_t cpus;
     tl_staging staging;
+    tl_lane *lanes; /* One for each GPU, from the first tensor on any. */
 } tl_writer;
 
 void tl_writer_init(tl_writer *writer, const tl_manifest *manifest);

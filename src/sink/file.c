@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "base/storage.h"
 #include "base/system.h"
+#include "driver/cufile.h"
 #include "memory/staging.h"
 
 #define SHORTEST_DIRECT (256 * TL_KIB)
@@ -24,6 +25,8 @@ typedef struct file_sink {
     tl_path path;
     tl_file file;   /* Its path is the one that errors show. */
     tl_file direct; /* Closed if direct writes are not wanted, or the mount refused to open it. */
+    void *cufile;   /* Its handle for `direct`, or NULL. */
+    atomic_bool cufile_failed;
     size_t alignment;
     bool allocates_late;
     bool sync;
@@ -52,8 +55,27 @@ static tl_status write_buffered(file_sink *file, uint64_t offset, const void *by
     return outcome(file, result, "write", error);
 }
 
+/* After a failure the ordinary way takes over, and names the cause if it meets it too. */
+static bool write_with_cufile(tl_sink *sink, uint64_t offset, const void *bytes, size_t size) {
+    file_sink *file = (file_sink *)sink;
+    size_t done = 0;
+    pthread_rwlock_rdlock(&file->cache_lock);
+    while (done < size && !file->cufile_failed) {
+        ssize_t result =
+            tl_cufile_transfer(file->cufile, true, bytes, done, size - done, offset + done);
+        if (result > 0)
+            done += (size_t)result;
+        else if (result != -EINTR)
+            file->cufile_failed = true;
+    }
+    pthread_rwlock_unlock(&file->cache_lock);
+    return done == size;
+}
+
 static tl_status write_direct(file_sink *file, uint64_t offset, const void *bytes, size_t size,
                               tl_error *error) {
+    if (file->cufile && write_with_cufile(&file->sink, offset, bytes, size))
+        return TL_OK;
     pthread_rwlock_rdlock(&file->cache_lock);
     int result = tl_write_fully(file->direct.descriptor, bytes, size, offset);
     pthread_rwlock_unlock(&file->cache_lock);
@@ -161,6 +183,7 @@ static bool insert(tl_sink *sink, uint64_t offset, uint64_t distance) {
 
 /* A network mount reports a failed write as late as the close. */
 static int release(file_sink *file) {
+    tl_cufile_drop_file(file->cufile);
     int direct = file->direct.descriptor >= 0 ? tl_sys_close(file->direct.descriptor) : 0;
     int buffered = file->file.descriptor >= 0 ? tl_sys_close(file->file.descriptor) : 0;
     tl_staging_free(&file->staging);
@@ -211,6 +234,9 @@ static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_erro
         file->sink.depth = DIRECT_DEPTH;
     else
         file->sink.takes_turns = true; /* A write to the page cache holds the inode's lock. */
+    if (setup->uses_cufile && file->direct.descriptor >= 0 &&
+        !tl_cufile_add_file(file->direct.descriptor, &file->cufile))
+        file->sink.write_from_gpu = write_with_cufile;
     return setup->like ? imitate(file, setup->like, error) : TL_OK;
 }
 

@@ -11,6 +11,7 @@ typedef struct tl_file_setup {
     const char *shown_path; /* What errors call it. */
     size_t alignment;
     bool direct;
+    bool uses_cufile;    /* For the direct writes, unless it refuses. */
     bool empties;        /* A file that exists. */
     bool allocates_late; /* Reserving does nothing. */
     bool sync;

@@ -31,6 +31,8 @@ struct tl_sink {
     size_t depth;
     bool takes_turns;      /* It allows writes at once, but they only wait for each other. */
     unsigned char *memory; /* If it is memory, which can be filled in place once it is reserved. */
+    /* May be NULL. Writes whole blocks from the current context's memory, or returns false. */
+    bool (*write_from_gpu)(tl_sink *sink, uint64_t offset, const void *bytes, size_t size);
 };
 
 tl_status tl_sink_reserve(tl_sink *sink, uint64_t end, tl_error *error);

@@ -7,7 +7,8 @@
 #include "tune/key.h"
 
 bool tl_setting_is_sound(tl_setting setting) {
-    return (setting.engine == TL_ENGINE_THREADS || setting.engine == TL_ENGINE_URING) &&
+    return (setting.engine == TL_ENGINE_THREADS || setting.engine == TL_ENGINE_URING ||
+            setting.engine == TL_ENGINE_CUFILE) &&
            setting.depth >= 1 && setting.depth <= 256 && tl_is_power_of_two(setting.request_size) &&
            setting.request_size >= 128 * TL_KIB && setting.request_size <= TL_MOST_REQUEST;
 }

@@ -17,7 +17,8 @@ static void line_up(tl_tuner *tuner, tl_setting holder) {
     *race = (tl_race){tuner->runners, TL_COUNT_OF(tuner->runners), 0};
     tl_race_enter(race, holder);
     tl_race_enter(race, tuner->course.defaults);
-    for (tl_engine engine = TL_ENGINE_THREADS; tl_engine_name(engine); engine++) {
+    /* Opening cuFile takes too long for a load to try it, so only a search can choose it. */
+    for (tl_engine engine = TL_ENGINE_THREADS; engine <= TL_ENGINE_URING; engine++) {
         if (works(&tuner->course, engine))
             tl_race_enter(race, (tl_setting){engine, holder.depth, holder.request_size});
     }

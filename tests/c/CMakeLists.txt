@@ -8,6 +8,22 @@ add_library(test_support OBJECT ${support})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src support)
 target_link_libraries(test_support PUBLIC tensorlift_static ${CMOCKA_LIBRARY})
 
+# The stand-ins have the real libraries' names, in a folder of their own.
+set(standins ${CMAKE_CURRENT_BINARY_DIR}/standin)
+foreach(library cuda cufile modules)
+  add_library(standin_${library} SHARED standin/${library}.c)
+  target_include_directories(standin_${library} PRIVATE ${PROJECT_SOURCE_DIR}/src
+                                                        ${PROJECT_SOURCE_DIR}/include)
+  set_target_properties(standin_${library} PROPERTIES OUTPUT_NAME ${library}
+                                                      LIBRARY_OUTPUT_DIRECTORY ${standins})
+  add_dependencies(test_support standin_${library})
+endforeach()
+set_target_properties(standin_cuda PROPERTIES SOVERSION 1)
+set_target_properties(standin_cufile PROPERTIES SOVERSION 0)
+target_link_libraries(standin_cufile PRIVATE standin_cuda)
+target_compile_options(standin_modules PRIVATE -U_FORTIFY_SOURCE)
+target_compile_definitions(test_support PRIVATE STANDINS="${standins}")
+
 # The linker sends the library's calls to each function that seam.c wraps through that wrapper.
 file(STRINGS support/seam.c wrappers REGEX "^WRAP\\(")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS support/seam.c)

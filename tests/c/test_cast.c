@@ -89,13 +89,9 @@ static void record_with_checksums(void) {
     assert_ok(tl_recorder_open("m", SAVING(.checksum = true), &recorder, &error));
     for (size_t i = 0; i < TENSORS; i++) {
         tl_text name = tl_text_of(tensors[i].name);
-        tl_input input = {sizeof input,
-                          name,
-                          tensors[i].dtype,
-                          2,
-                          tensors[i].shape,
-                          tl_tensor_data(tl_tensors_find(loaded, name)),
-                          NULL};
+        tl_input input = {sizeof input,     name,
+                          tensors[i].dtype, 2,
+                          tensors[i].shape, .data = tl_tensor_data(tl_tensors_find(loaded, name))};
         assert_ok(tl_recorder_add(recorder, &input, &error));
     }
     assert_ok(tl_recorder_finish(recorder, &error));

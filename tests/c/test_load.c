@@ -35,7 +35,9 @@ static void loads_many_small_tensors_in_few_reads(void **state) {
         write_many("m", "t", 1500, sizes[i], 8);
         seam.reads = 0;
         tl_report report = load_and_check("m", &options);
-        assert_in_range(seam.reads, 0, report.bytes / (2 * TL_MIB) + 2);
+        /* cuFile takes the edges of a read in calls of their own. */
+        size_t calls = options.engine == TL_ENGINE_CUFILE ? 3 : 1;
+        assert_in_range(seam.reads, 0, calls * (report.bytes / (2 * TL_MIB) + 2));
     }
 }
 

@@ -151,7 +151,7 @@ static void a_recording_that_fills_its_disk_can_be_finished(void **state) {
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){200000, before.rlim_max});
     tl_recorder *recorder = open_recorder(SAVING(.header_room = 8));
     char name[32];
-    tl_input input = {sizeof input, {name, 0}, TL_DTYPE_F64, 0, NULL, &(double){1}, NULL};
+    tl_input input = {sizeof input, {name, 0}, TL_DTYPE_F64, 0, NULL, .data = &(double){1}};
     tl_status status = TL_OK;
     size_t count = 0;
     for (; status == TL_OK; count += status == TL_OK) {
@@ -197,8 +197,13 @@ static void a_long_recording_needs_little_memory(void **state) {
     long before = peak_kib();
     tl_recorder *recorder = open_recorder(SAVING(.skip_sync = true, .checksum = true));
     char name[32];
-    tl_input input = {sizeof input,        {name, 0},   TL_DTYPE_F32,  1,
-                      (uint64_t[]){10001}, &(float){1}, (int64_t[]){0}};
+    tl_input input = {sizeof input,
+                      {name, 0},
+                      TL_DTYPE_F32,
+                      1,
+                      (uint64_t[]){10001},
+                      &(float){1},
+                      .strides = (int64_t[]){0}};
     for (int i = 0; i < 10000; i++) {
         input.name.size = (size_t)snprintf(name, sizeof name, "step.%d", i);
         assert_ok(tl_recorder_add(recorder, &input, &error));

@@ -100,7 +100,8 @@ static void no_tensors_with_empty_metadata_is_a_readable_file(void **state) {
 static void refuse(tl_input input, const char *words) {
     input.struct_size = sizeof input;
     input.name = input.name.data ? input.name : tl_text_of("w");
-    tl_input both[] = {{sizeof input, tl_text_of("fine"), TL_DTYPE_U8, 0, NULL, "x", NULL}, input};
+    tl_input both[] = {{sizeof input, tl_text_of("fine"), TL_DTYPE_U8, 0, NULL, .data = "x"},
+                       input};
     assert_fails(tl_save("m", both, 2, NULL, &error), TL_ERROR_ARGUMENT, words);
     assert_contains(error.message, "m: cannot save tensor");
 }
@@ -192,8 +193,8 @@ static void tensors_may_be_views_of_the_file_that_they_replace(void **state) {
     for (size_t i = 0; i < CHECKPOINT_TENSORS; i++) {
         const tl_tensor *view = tl_tensors_get(views, i);
         const tl_tensor_info *info = tl_tensor_describe(view);
-        inputs[i] = (tl_input){sizeof *inputs, info->name,           info->dtype, info->rank,
-                               info->shape,    tl_tensor_data(view), NULL};
+        inputs[i] = (tl_input){sizeof *inputs, info->name,  info->dtype,
+                               info->rank,     info->shape, .data = tl_tensor_data(view)};
     }
     for (int round = 0; round < 2; round++) {
         assert_ok(tl_save("m", inputs, CHECKPOINT_TENSORS, SAVING(.align_data = !round), &error));

@@ -7,8 +7,8 @@ static void write_lora(const char *path) {
         {tl_text_of("metadata"), tl_text_of("{\"tags\": \"{\\\"sky\\\": 3, \\\"sea\\\": [1]}\"}")},
         {tl_text_of("sshs_model_hash"), tl_text_of(hash)}};
     tl_input tensors[] = {
-        {sizeof(tl_input), tl_text_of("a"), TL_DTYPE_U8, 1, (uint64_t[]){3}, "abc", NULL},
-        {sizeof(tl_input), tl_text_of("b"), TL_DTYPE_F32, 0, NULL, "defg", NULL}};
+        {sizeof(tl_input), tl_text_of("a"), TL_DTYPE_U8, 1, (uint64_t[]){3}, .data = "abc"},
+        {sizeof(tl_input), tl_text_of("b"), TL_DTYPE_F32, 0, NULL, .data = "defg"}};
     tl_save_options options = {sizeof options, metadata, 2, .skip_sync = true};
     write_text(path, "");
     assert_ok(tl_save(path, tensors, 2, &options, &error));

@@ -20,8 +20,8 @@ checkpoint *make_checkpoint(int version, size_t size) {
     for (size_t i = 0; i < CHECKPOINT_TENSORS; i++) {
         unsigned char *data = made->memory + made->bytes;
         made->shapes[i] = size + 3 * i + 1;
-        made->inputs[i] = (tl_input){
-            sizeof(tl_input), tl_text_of(names[i]), TL_DTYPE_U8, 1, &made->shapes[i], data, NULL};
+        made->inputs[i] = (tl_input){sizeof(tl_input), tl_text_of(names[i]), TL_DTYPE_U8, 1,
+                                     &made->shapes[i], .data = data};
         fill(data, made->shapes[i], made->inputs[i].name, version);
         made->bytes += made->shapes[i];
     }

@@ -8,8 +8,10 @@
 #include <sys/stat.h>
 
 #include "base/path.h"
+#include "driver/cufile.h"
 #include "engine/engine.h"
 #include "engine/mount.h"
+#include "gpus.h"
 
 #define WAY(engine_name, cache_name)                                                               \
     {                                                                                              \
@@ -17,8 +19,9 @@
         .cache = TL_CACHE_##cache_name                                                             \
     }
 
-tl_load_options ways[6] = {WAY(AUTO, AUTO),  WAY(THREADS, KEEP), WAY(THREADS, BYPASS),
-                           WAY(URING, KEEP), WAY(URING, BYPASS), WAY(MAP, AUTO)};
+tl_load_options ways[7] = {WAY(AUTO, AUTO),  WAY(THREADS, KEEP), WAY(THREADS, BYPASS),
+                           WAY(URING, KEEP), WAY(URING, BYPASS), WAY(MAP, AUTO),
+                           WAY(CUFILE, AUTO)};
 tl_error error;
 static char scratch[PATH_MAX];
 
@@ -30,6 +33,8 @@ int enter_scratch(void **state) {
     snprintf(scratch, sizeof scratch, "%s/tensorlift-XXXXXX", base ? base : "/var/tmp");
     umask(022);
     if (!mkdtemp(scratch) || chmod(scratch, 0755) != 0)
+        return -1;
+    if (getenv("TENSORLIFT_ONLY_CUFILE") && tl_cufile_start(NULL) != TL_OK)
         return -1;
     setenv("TENSORLIFT_CACHE", tl_path_join(scratch, ".cache").text, true);
     unsetenv("TENSORLIFT_TUNE");
@@ -90,6 +95,11 @@ void need_plain_build(void) {
 
 tl_load_options options_for(void **state) {
     const tl_load_options *options = *state;
+    /* A Python test runs these programs again, with the real cuFile at hand. */
+    if (getenv("TENSORLIFT_ONLY_CUFILE"))
+        skip_unless(options->engine == TL_ENGINE_CUFILE, "this run is for cuFile");
+    else if (options->engine == TL_ENGINE_CUFILE)
+        assert_true(use_standins());
     if (options->engine == TL_ENGINE_URING)
         need_uring();
     if (options->cache == TL_CACHE_BYPASS)

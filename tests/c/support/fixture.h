@@ -25,13 +25,14 @@ int remove_tree(const char *path);
 #define TEST(function) cmocka_unit_test_setup_teardown(function, enter_scratch, leave_scratch)
 
 /* The ways to load. A test for all of them gets its options from options_for(state). */
-extern tl_load_options ways[6];
+extern tl_load_options ways[7];
 #define TEST_WAY(function, way, name)                                                              \
     { #function " (" name ")", function, enter_scratch, leave_scratch, &ways[way] }
 #define TEST_EVERY_WAY(function)                                                                   \
     TEST_WAY(function, 0, "auto"), TEST_WAY(function, 1, "threads, keep"),                         \
         TEST_WAY(function, 2, "threads, bypass"), TEST_WAY(function, 3, "uring, keep"),            \
-        TEST_WAY(function, 4, "uring, bypass"), TEST_WAY(function, 5, "map")
+        TEST_WAY(function, 4, "uring, bypass"), TEST_WAY(function, 5, "map"),                      \
+        TEST_WAY(function, 6, "cufile")
 
 /* These skip the test when the machine lacks what it needs. */
 tl_load_options options_for(void **state);

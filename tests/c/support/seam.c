@@ -51,6 +51,15 @@ static bool is_direct(int descriptor) {
     return fcntl(descriptor, F_GETFL) & O_DIRECT;
 }
 
+static bool is_of_the_system(const char *path) {
+    static const char *const starts[] = {"/proc/", "/sys/", "/run/udev", "/dev/nvidia"};
+    for (size_t i = 0; i < TL_COUNT_OF(starts); i++) {
+        if (strncmp(path, starts[i], strlen(starts[i])) == 0)
+            return strncmp(path, "/proc/self/fd/", 14) != 0;
+    }
+    return false;
+}
+
 WRAP(void *, malloc, size_t size) {
     return fails() ? NULL : __real_malloc(size);
 }
@@ -69,7 +78,7 @@ WRAP(int, tl_sys_open, const char *path, int flags) {
     if (flags & O_DIRECT && seam.direct_open)
         return -seam.direct_open;
     char moved[PATH_MAX];
-    if (seam.system_root && (strncmp(path, "/proc/", 6) == 0 || strncmp(path, "/sys/", 5) == 0)) {
+    if (seam.system_root && is_of_the_system(path)) {
         snprintf(moved, sizeof moved, "%s%s", seam.system_root, path);
         path = moved;
     }

@@ -1,0 +1,20 @@
+/* What the doctor's files share. */
+#ifndef TL_ANALYZE_DOCTOR_H
+#define TL_ANALYZE_DOCTOR_H
+
+#include <tensorlift/doctor.h>
+
+#include "base/error.h"
+
+typedef struct tl_patient {
+    tl_finding_callback callback;
+    void *context;
+} tl_patient;
+
+void tl_tell(const tl_patient *patient, const char *topic, tl_verdict verdict, const char *advice,
+             const char *format, ...) TL_PRINTF(5);
+
+/* `path` is a file or a folder on the mount in question. */
+void tl_examine_gpus(const tl_patient *patient, const char *path);
+
+#endif

@@ -1,0 +1,142 @@
+#include "driver/cufile.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "driver/traps.h"
+
+static struct { TL_CUFILE_FUNCTIONS(TL_DECLARE_FUNCTION) } cufile;
+
+static struct {
+    tl_error unbound;
+    tl_error unopened;
+    _Atomic pid_t process; /* That opened it. */
+    bool has_module;
+} driver;
+
+const char *tl_cufile_refusal(int code) {
+    static const char *const texts[] = {
+        [1] = "nvidia-fs is not loaded, and cufile.json forbids compat mode",
+        [4] = "libcufile and nvidia-fs are of versions that do not match",
+        [7] = "cuFile does not support this platform",
+        [8] = "cuFile does not support this file's storage",
+        [9] = "cuFile does not support this GPU",
+        [10] = "the nvidia-fs module failed a request",
+        [11] = "the CUDA driver failed a request of cuFile's",
+        [12] = "cuFile does not know the memory's address",
+        [13] = "cuFile does not take this kind of memory",
+        [14] = "cuFile takes no range that crosses allocations",
+        [16] = "cuFile has reached its limit on pinned memory",
+        [18] = "cuFile does not take this kind of file",
+        [19] = "cuFile does not take the file's open flags",
+        [20] = "this cuFile needs O_DIRECT, which the mount refuses",
+        [27] = "cuFile cannot register the file",
+    };
+    if (code == EINVAL || code == EOPNOTSUPP || code == EFAULT)
+        return "the mount does not take cuFile's requests";
+    if (code <= TL_CUFILEOP_BASE_ERR)
+        return NULL;
+    size_t index = (size_t)code - TL_CUFILEOP_BASE_ERR;
+    return index < TL_COUNT_OF(texts) && texts[index]
+               ? texts[index]
+               : "cuFile failed; set CUFILE_LOGFILE_PATH to get its log";
+}
+
+static void bind(void) {
+    static const char *const files[] = {"libcufile.so.0", "/usr/local/cuda/lib64/libcufile.so.0",
+                                        NULL};
+    static const char *const symbols[] = {TL_CUFILE_FUNCTIONS(TL_NAME_SYMBOL) NULL};
+    tl_library_bind(files, symbols, &cufile,
+                    "install NVIDIA's libcufile package, or nvidia-cufile from PyPI",
+                    &driver.unbound);
+}
+
+tl_status tl_cufile_check(tl_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const char *trap = driver.process == 0          ? tl_cufile_driver_trap()
+                       : driver.process != getpid() ? "cuFile does not work after a fork"
+                                                    : NULL;
+    if (trap)
+        return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s", trap);
+    pthread_once(&once, bind);
+    return driver.unbound.status == TL_OK ? TL_OK : tl_fail_as(error, &driver.unbound);
+}
+
+tl_status tl_cufile_require(const char *path, tl_error *error) {
+    tl_error cause;
+    if (tl_cufile_check(&cause) == TL_OK)
+        return TL_OK;
+    return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: cannot use cuFile: %s",
+                   tl_show_string(path).text, cause.message);
+}
+
+static void open_driver(void) {
+    /* It would leave cufile.log in the working folder, and has no call to say otherwise. */
+    setenv("CUFILE_LOGFILE_PATH", "/dev/null", false);
+    int code = (int)cufile.open_driver().code;
+    tl_cufile_properties properties = {0};
+    if (code != 0)
+        tl_error_set(&driver.unopened, TL_ERROR_UNSUPPORTED, "%s (error %d)",
+                     tl_cufile_refusal((int)tl_max((uint64_t)code, TL_CUFILEOP_BASE_ERR + 2)),
+                     code);
+    else if (cufile.describe(&properties).code == 0)
+        driver.has_module = properties.major_version > 0 || properties.minor_version > 0;
+    driver.process = getpid();
+}
+
+tl_status tl_cufile_start(tl_error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    tl_status status = tl_cufile_check(error);
+    if (status != TL_OK)
+        return status;
+    pthread_once(&once, open_driver);
+    return driver.unopened.status == TL_OK ? TL_OK : tl_fail_as(error, &driver.unopened);
+}
+
+bool tl_cufile_has_module(void) {
+    return driver.has_module;
+}
+
+const char *tl_cufile_add_file(int descriptor, void **handle) {
+    *handle = NULL;
+    const char *trap = tl_cufile_file_trap(descriptor);
+    if (trap)
+        return trap;
+    if (tl_cufile_start(NULL) != TL_OK)
+        return "cuFile does not start; `tensorlift doctor` says why";
+    tl_cufile_description description = {.type = TL_CU_FILE_HANDLE_TYPE_OPAQUE_FD};
+    description.handle.descriptor = descriptor;
+    int code = (int)cufile.add_file(handle, &description).code;
+    if (code == 0)
+        return NULL;
+    *handle = NULL;
+    return tl_cufile_refusal(code > TL_CUFILEOP_BASE_ERR ? code : EINVAL);
+}
+
+void tl_cufile_drop_file(void *handle) {
+    if (handle && driver.process == getpid())
+        cufile.drop_file(handle);
+}
+
+int tl_cufile_add_buffer(const void *base, size_t size) {
+    return (int)cufile.add_buffer(base, size, 0).code;
+}
+
+void tl_cufile_drop_buffer(const void *base) {
+    if (driver.process == getpid())
+        cufile.drop_buffer(base);
+}
+
+/* It fails with minus a code, or with -1 and either an errno or a code in errno. */
+ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t offset, size_t size,
+                           uint64_t file_offset) {
+    errno = 0;
+    ssize_t result =
+        writes ? cufile.write_range(handle, base, size, (off_t)file_offset, (off_t)offset)
+               : cufile.read_range(handle, (void *)base, size, (off_t)file_offset, (off_t)offset);
+    return result != -1 ? result : errno ? -abs(errno) : -EIO;
+}

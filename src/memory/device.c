@@ -1,0 +1,120 @@
+/* Buffers on a GPU, and the host's as GPUs and cuFile see them. */
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "driver/cufile.h"
+#include "memory/buffer.h"
+#include "memory/lane.h"
+
+tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, tl_buffer **buffer,
+                              tl_error *error) {
+    *buffer = NULL;
+    unsigned char *data = NULL;
+    size_t slack = alignment > TL_GPU_ALIGNMENT ? alignment - TL_GPU_ALIGNMENT : 0;
+    tl_status status = tl_gpu_allocate(gpu, size + slack, &data, error);
+    if (status != TL_OK)
+        return status;
+    status = tl_buffer_wrap(tl_address_up(data, alignment), size, buffer, error);
+    if (status != TL_OK) {
+        tl_gpu_free(gpu, data);
+        return status;
+    }
+    (*buffer)->gpu = gpu;
+    (*buffer)->allocation = data;
+    return TL_OK;
+}
+
+static tl_status clear(const tl_buffer *buffer, tl_error *error) {
+    tl_lane lane = {0};
+    tl_status status = tl_lane_follow(&lane, buffer->gpu, NULL, error);
+    if (status == TL_OK) {
+        tl_batch batch = tl_batch_begin(&lane);
+        tl_batch_clear(&batch, buffer->data, buffer->size);
+        status = tl_batch_end(&batch, error);
+    }
+    tl_lane_close(&lane);
+    return status;
+}
+
+tl_status tl_buffer_allocate_on(tl_device device, size_t size, tl_buffer **buffer,
+                                tl_error *error) {
+    if (!buffer)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_allocate_on needs an output");
+    *buffer = NULL;
+    const tl_gpu *gpu = NULL;
+    tl_status status = tl_gpu_find(device, &gpu, error);
+    if (status != TL_OK || !gpu)
+        return status == TL_OK ? tl_buffer_allocate(size, buffer, error) : status;
+    status = tl_buffer_create_on(gpu, size, TL_GPU_ALIGNMENT, buffer, error);
+    if (status == TL_OK && (status = clear(*buffer, error)) != TL_OK) {
+        tl_buffer_release(*buffer);
+        *buffer = NULL;
+    }
+    return status;
+}
+
+tl_status tl_buffer_wrap_on(tl_device device, void *data, size_t size, tl_buffer **buffer,
+                            tl_error *error) {
+    if (buffer)
+        *buffer = NULL;
+    const tl_gpu *gpu = NULL;
+    tl_status status = tl_gpu_find(device, &gpu, error);
+    if (gpu)
+        status = tl_gpu_check_range(gpu, data, size, error);
+    if (status == TL_OK)
+        status = tl_buffer_wrap(data, size, buffer, error);
+    if (status == TL_OK && buffer && *buffer)
+        (*buffer)->gpu = gpu;
+    return status;
+}
+
+tl_device tl_buffer_device(const tl_buffer *buffer) {
+    return tl_device_of(buffer->gpu);
+}
+
+tl_status tl_buffer_register(tl_buffer *buffer, tl_error *error) {
+    if (!buffer)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_register needs a buffer");
+    if (buffer->is_registered || buffer->size == 0)
+        return TL_OK;
+    tl_status status = tl_cufile_start(error);
+    if (status != TL_OK)
+        return status;
+    tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
+    int code = entered ? 0 : tl_cufile_add_buffer(buffer->data, buffer->size);
+    tl_gpu_leave(buffer->gpu, entered);
+    if (entered && buffer->gpu)
+        return tl_cuda_check(entered, buffer->gpu->number, "register a buffer", error);
+    buffer->is_registered = code == 0;
+    if (code == 0)
+        return TL_OK;
+    const char *refusal = tl_cufile_refusal(code);
+    return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "cannot register a buffer: %s (error %d)",
+                   refusal ? refusal : "cuFile failed", code);
+}
+
+void tl_buffer_detach(tl_buffer *buffer) {
+    if (buffer->is_registered) {
+        tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
+        tl_cufile_drop_buffer(buffer->data);
+        tl_gpu_leave(buffer->gpu, entered);
+    }
+    if (buffer->pinned_by)
+        tl_gpu_unpin(buffer->pinned_by, buffer->data);
+    if (buffer->allocation)
+        tl_gpu_free(buffer->gpu, buffer->allocation);
+    if (buffer->release)
+        buffer->release(buffer->owner);
+}
+
+tl_status tl_copy_to_host(const tl_gpu *gpu, void *to, const void *from, size_t size,
+                          void *cuda_stream, tl_error *error) {
+    tl_lane lane = {0};
+    tl_status status = tl_lane_follow(&lane, gpu, cuda_stream, error);
+    if (status == TL_OK) {
+        tl_batch batch = tl_batch_begin(&lane);
+        tl_batch_download(&batch, to, from, size);
+        status = tl_batch_end(&batch, error);
+    }
+    tl_lane_close(&lane);
+    return status;
+}

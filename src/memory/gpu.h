@@ -1,0 +1,51 @@
+/* A GPU, its memory, and pinning the host's. Any thread may make these calls. */
+#ifndef TL_MEMORY_GPU_H
+#define TL_MEMORY_GPU_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <tensorlift/device.h>
+
+#include "driver/cuda.h"
+
+enum {
+    TL_MOST_GPUS = 64,
+    TL_GPU_ALIGNMENT = 256, /* Of every allocation. */
+};
+
+/* It lives as long as the process. */
+typedef struct tl_gpu {
+    const tl_cuda *cuda;
+    tl_cuda_context context;
+    int number;
+    int count; /* Of all that the process sees. */
+    char name[128];
+} tl_gpu;
+
+/* `*gpu` is NULL for the host. */
+tl_status tl_gpu_find(tl_device device, const tl_gpu **gpu, tl_error *error);
+
+static inline tl_device tl_device_of(const tl_gpu *gpu) {
+    return gpu ? (tl_device){TL_DEVICE_CUDA, gpu->number} : (tl_device){TL_DEVICE_CPU, 0};
+}
+
+/* Makes the context current, and returns 0 if that worked. Leaving takes what entering returned.
+ * Both do nothing for the host. */
+tl_cuda_result tl_gpu_enter(const tl_gpu *gpu);
+void tl_gpu_leave(const tl_gpu *gpu, tl_cuda_result entered);
+
+/* Fails unless so many bytes are free now. */
+tl_status tl_gpu_check_room(const tl_gpu *gpu, uint64_t size, tl_error *error);
+
+/* Fails unless the range starts and ends in this GPU's memory. */
+tl_status tl_gpu_check_range(const tl_gpu *gpu, const void *data, size_t size, tl_error *error);
+
+tl_status tl_gpu_allocate(const tl_gpu *gpu, size_t size, unsigned char **data, tl_error *error);
+void tl_gpu_free(const tl_gpu *gpu, void *data);
+
+/* Copies from and to memory that is not pinned work too, only more slowly. */
+bool tl_gpu_pin(const tl_gpu *gpu, void *data, size_t size);
+void tl_gpu_unpin(const tl_gpu *gpu, void *data);
+
+#endif

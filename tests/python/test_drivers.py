@@ -1,0 +1,168 @@
+"""CUDA and cuFile without a GPU: our declarations, the real cuFile, and the stand-in driver."""
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from support import BUILD, ROOT, as_json, python, reference_digests, tensorlift
+
+STANDINS = BUILD / "tests/c/standin"
+
+
+def from_nvidia(name):
+    nvidia = pytest.importorskip("nvidia", reason="there are no packages of NVIDIA's")
+    found = [path for folder in nvidia.__path__ for path in Path(folder).glob(f"*/{name}")]
+    if not found:
+        pytest.skip(f"no package of NVIDIA's has {name}")
+    return found[0]
+
+
+def test_our_declarations_are_the_real_ones(tmp_path):
+    """Each function must take and return what the real one does, under the name that it has."""
+    headers = "".join((ROOT / f"src/driver/{name}.h").read_text() for name in ("cuda", "cufile"))
+    facts = [f"TL_{name} == {name}" for name in re.findall(r"TL_(CU\w+) =", headers)]
+    fields = {"code": "err", "cuda_result": "cu_err"}, {"type": "type", "operations": "fs_ops"}
+    fields[1]["handle.descriptor"] = "handle.fd"
+    versions = {name: f"nvfs.{name}" for name in ("major_version", "minor_version")}
+    structs = {
+        ("tl_cufile_result", "CUfileError_t", "=="): fields[0],
+        ("tl_cufile_description", "CUfileDescr_t", "=="): fields[1],
+        ("tl_cufile_properties", "CUfileDrvProps_t", ">="): versions,
+    }
+    for (ours, theirs, relation), members in structs.items():
+        facts.append(f"sizeof({ours}) {relation} sizeof({theirs})")
+        for mine, real in members.items():
+            facts.append(f"offsetof({ours}, {mine}) == offsetof({theirs}, {real})")
+            facts.append(f"sizeof((({ours} *)0)->{mine}) == sizeof((({theirs} *)0)->{real})")
+    asserts = "\n".join(f'_Static_assert({fact}, "");' for fact in facts)
+    (tmp_path / "check.c").write_text(f"""
+        #include <cuda.h>
+        #include <cufile.h>
+        #include "driver/cuda.h"
+        #include "driver/cufile.h"
+        {asserts}
+        #define tl_cufile_result CUfileError_t
+        #define tl_cufile_description CUfileDescr_t
+        #define tl_cufile_properties CUfileDrvProps_t
+        #define CHECK(result, name, symbol, ...) result (*check_##name)(__VA_ARGS__) = symbol;
+        TL_CUDA_FUNCTIONS(CHECK)
+        TL_CUFILE_FUNCTIONS(CHECK)
+    """)
+    folders = [from_nvidia("include/cuda.h").parent, from_nvidia("include/cufile.h").parent]
+    command = ["cc", "-c", "-Werror", "-Wno-enum-compare", "-D_GNU_SOURCE", "check.c"]
+    command += [f"-I{folder}" for folder in (*folders, ROOT / "src", ROOT / "include")]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    needed = subprocess.check_output(["nm", "-uj", "check.o"], cwd=tmp_path, text=True).split()
+    assert set(needed) == set(re.findall(r" X\(\w+, \w+, (\w+)", headers))
+
+
+@pytest.fixture
+def real_cufile(monkeypatch):
+    """In compat mode it moves host memory, for files on tmpfs."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(from_nvidia("lib/libcufile.so.0").parent), ":")
+    monkeypatch.setenv("LD_PRELOAD", str(STANDINS / "libmodules.so"))
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+@pytest.mark.parametrize("suite", ["load", "slice", "stream", "checksum", "reader"])
+def test_the_engine_suite_passes_on_the_real_cufile(suite, real_cufile):
+    program = BUILD / f"tests/c/test_{suite}"
+    if b"(cufile)" not in program.read_bytes():
+        pytest.fail(f"{program} has no tests for each engine")
+    environment = os.environ | {"TMPDIR": str(real_cufile), "TENSORLIFT_ONLY_CUFILE": "1"}
+    result = subprocess.run([program], env=environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "(cufile)" in "".join(re.findall(r"OK \].*", result.stdout))
+
+
+@pytest.fixture
+def model(tmp_path):
+    dice = np.random.default_rng(0)
+    save_file({"a": dice.random(3_000_001), "b": np.ones(3, "u1")}, tmp_path / "m.safetensors")
+    return tmp_path / "m.safetensors"
+
+
+def test_the_real_cufile_writes_and_reads_and_leaves_no_log(model, real_cufile):
+    script = f"""
+        import tensorlift
+        state = tensorlift.load({str(model)!r}, "numpy")
+        tensorlift.save(state, "copy.safetensors", engine="cufile")
+    """
+    python(script, cwd=real_cufile)
+    copy = real_cufile / "copy.safetensors"
+    assert list(real_cufile.iterdir()) == [copy]
+    report = as_json("load", copy, "--engine=cufile", "--sha256")
+    assert report["sha256"] == reference_digests(model)
+    assert (report["engine"], report["cufile_bytes"]) == ("cufile", report["read_bytes"])
+
+
+def test_the_command_loads_to_the_stand_in(model, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(STANDINS))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for flags in ["--device=cuda"], ["--device=cuda:1", "--budget=1MB"]:
+        report = as_json("load", model, "--sha256", *flags)
+        assert report["sha256"] == reference_digests(model)
+        assert "staged" in report["reason"]
+    assert "sees 2" in tensorlift("load", model, "--device=cuda:2", status=1).stderr
+    assert "cuda:N" in tensorlift("load", model, "--device=cuda:-1", status=2).stderr
+    assert "views" in tensorlift("load", model, "--device=cuda", "--engine=map", status=2).stderr
+    findings = as_json("doctor", model)
+    assert findings["cuda"]["detail"] == "2 GPUs; cuda:0 is Stand-in 0"
+    if not Path("/proc/driver/nvidia-fs").exists():
+        assert "nvidia-fs module is not loaded" in findings["gpudirect"]["detail"]
+
+
+def test_without_a_gpu_the_error_is_clear(model, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert re.search(
+        "cuda:0: .*driver", tensorlift("load", model, "--device=cuda", status=1).stderr
+    )
+    assert "no GPU" in as_json("doctor", model)["gpudirect"]["detail"]
+    script = f"""
+        import pytest, tensorlift, tensorlift.torch
+        for load in tensorlift.load, tensorlift.torch.load_file:
+            with pytest.raises(RuntimeError, match="cuda:1: there is no such GPU"):
+                load({str(model)!r}, device=1)
+    """
+    python(script)
+
+
+def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(model, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(STANDINS))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    script = f"""
+        import ctypes, math, weakref, pytest
+        from tensorlift import _native
+        cuda, living = ctypes.CDLL("libcuda.so.1"), weakref.WeakSet()
+
+        class Owner(ctypes.c_ulonglong):
+            __hash__ = object.__hash__
+
+        def allocate(name, dtype, shape):
+            owner, context = Owner(), ctypes.c_void_p()
+            cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 11)
+            cuda.cuCtxPushCurrent_v2(context)
+            size = math.prod(shape) * _native.dtype_bits(dtype) // 8
+            assert cuda.cuMemAlloc_v2(ctypes.byref(owner), ctypes.c_size_t(size)) == 0
+            living.add(owner)
+            return owner.value, owner
+
+        def load(allocate):
+            options = "auto", "auto", None, (), None, False, 0, None, True, (1, 0, allocate)
+            return _native.load(_native.open_model({str(model)!r}, False, False), options)[0]
+
+        inputs = [(t.name, t.dtype, tuple(t.shape), t.owner.value, None, 1, 0) for t in load(allocate)]
+        _native.save("copy", tuple(inputs), (None, 0, False, False, None, 0, None, "auto"))
+        assert not living
+        with pytest.raises(ZeroDivisionError):
+            load(lambda name, *rest: allocate(name, *rest) if name == "a" else 1 / 0)
+        assert not living
+    """
+    python(script, cwd=model.parent)
+    assert model.with_name("copy").read_bytes() == model.read_bytes()
