@@ -22,7 +22,7 @@ static bool ends_with(const char *start, const char *end, const char *word) {
 }
 
 /* What follows the last block number. The numbers in "to_out.0" and "ff.net.0.proj" are none. */
-static tl_text module_of(const char *name, const char *end) {
+tl_text module_of(const char *name, const char *end) {
     while (end > name && is_separator(end[-1]))
         end--;
     const char *start = name;

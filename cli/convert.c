@@ -148,6 +148,11 @@ static int convert(const arguments *arguments, const tl_convert_options *options
     return exit_status;
 }
 
+static void warn(void *context, const tl_hash_verdict *verdict) {
+    (void)context;
+    fprintf(stderr, "tensorlift: %s\n", verdict->message);
+}
+
 static int run(const arguments *arguments) {
     const values *keys = &arguments->flags[UNSET];
     tl_text *unset = allocate(keys->count, sizeof *unset);
@@ -158,7 +163,8 @@ static int run(const arguments *arguments) {
                                   .only_count = arguments->flags[ONLY].count,
                                   .unset = unset,
                                   .unset_count = keys->count,
-                                  .skip_verify = has_flag(arguments, NO_VERIFY)};
+                                  .skip_verify = has_flag(arguments, NO_VERIFY),
+                                  .on_hash = warn};
     tl_metadata *metadata = allocate(arguments->flags[SET].count, sizeof *metadata);
     tl_save_options saving = {.struct_size = sizeof saving,
                               .metadata = metadata,

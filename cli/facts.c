@@ -37,7 +37,7 @@ static const char *const places[][6] = {
     [REGULARISATION_IMAGES] = {"ss_num_reg_images"},
     [RESOLUTION] = {"ss_resolution", "ss_datasets/resolution", "modelspec.resolution",
                     "ot_config/resolution"},
-    [TRIGGER] = {"modelspec.trigger_phrase", "trigger_word", "ss_datasets/subsets/class_tokens"},
+    [TRIGGER] = {"modelspec.trigger_phrase", "trigger_word"},
     [COMMENT] = {"ss_training_comment", "modelspec.description"},
 };
 
@@ -52,10 +52,22 @@ static const tl_value *follow(const tl_value *value, const char *place) {
     return is_silent ? NULL : value;
 }
 
+static bool says(const tl_value *object, const char *place, const char *text) {
+    const tl_value *value = follow(object, place);
+    return value && strcmp(value->text.data, text) == 0;
+}
+
+/* OneTrainer stores all its settings, those for a LoRA too, whatever it has trained. */
+static bool applies(const tl_value *metadata, fact fact, const char *place) {
+    static const char method[] = "ot_config/training_method";
+    return (fact != NETWORK && fact != RANK && fact != ALPHA) || strncmp(place, "ot_", 3) != 0 ||
+           !follow(metadata, method) || says(metadata, method, "LORA");
+}
+
 const tl_value *find_fact(const tl_value *metadata, fact fact) {
     const tl_value *found = NULL;
     for (const char *const *place = places[fact]; *place && !found; place++)
-        found = follow(metadata, *place);
+        found = applies(metadata, fact, *place) ? follow(metadata, *place) : NULL;
     return found;
 }
 
@@ -95,16 +107,15 @@ size_t find_datasets(const tl_value *metadata, dataset *datasets, size_t capacit
     FOR_EACH (set, count == 0 ? follow(metadata, "ss_datasets") : NULL) {
         FOR_EACH (subset, follow(set, "subsets")) {
             const tl_value *name = follow(subset, "image_dir");
-            const tl_value *is_reg = follow(subset, "is_reg");
             add_dataset((dataset){name ? name->text : tl_text_of("unnamed"),
                                   follow(subset, "img_count"), follow(subset, "num_repeats"),
-                                  is_reg && strcmp(is_reg->text.data, "true") == 0},
+                                  says(subset, "is_reg", "true")},
                         datasets, capacity, &count);
         }
     }
     FOR_EACH (concept, count == 0 ? follow(metadata, "ot_config/concepts") : NULL) {
         const tl_value *name = follow(concept, "path");
-        if (name)
+        if (name && !says(concept, "enabled", "false"))
             add_dataset((dataset){.name = name->text}, datasets, capacity, &count);
     }
     return count;
@@ -170,4 +181,22 @@ tally find_tags(const tl_value *metadata) {
         add_tags(&tags, follow(set, "tag_frequency"));
     tally_rank(&tags);
     return tags;
+}
+
+tally find_triggers(const tl_value *metadata) {
+    tally triggers = {0};
+    const tl_value *stated = find_fact(metadata, TRIGGER);
+    if (stated)
+        tally_add(&triggers, stated->text, 1);
+    FOR_EACH (phrase, stated)
+        tally_add(&triggers, phrase->text, 1);
+    FOR_EACH (set, stated ? NULL : follow(metadata, "ss_datasets")) {
+        FOR_EACH (subset, follow(set, "subsets")) {
+            const tl_value *tokens = follow(subset, "class_tokens");
+            if (tokens && !says(subset, "is_reg", "true"))
+                tally_add(&triggers, tokens->text, count_in(follow(subset, "img_count")));
+        }
+    }
+    tally_rank(&triggers);
+    return triggers;
 }

@@ -53,7 +53,8 @@ typedef struct bucket {
 /* Returns them fullest first, with those of all datasets added up. The caller frees them. */
 bucket *find_buckets(const tl_value *metadata, size_t *count);
 
-/* Returns them ranked. */
+/* These return them ranked. */
 tally find_tags(const tl_value *metadata);
+tally find_triggers(const tl_value *metadata);
 
 #endif

@@ -56,7 +56,7 @@ static bool print_entry(void *context, const tl_catalog_entry *entry) {
     if (has_flag(listing->arguments, JSON)) {
         print_json(listing, entry);
     } else if (entry->written) {
-        fputs("Wrote ", stdout);
+        fputs(entry->replaced ? "Replaced " : "Wrote ", stdout);
         print_text(stdout, tl_text_of(entry->written));
         putchar('\n');
     } else if (listing->is_one_file) {
@@ -98,11 +98,11 @@ const command metadata_command = {
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .summary = "Say how a file was trained, or each file below a folder",
-    .example = "loras/ --write",
+    .example = "loras/",
     .flags =
         {
-            [WRITE] = {"write", NULL, "put the JSON into NAME.metadata.json beside each file"},
-            [ALL] = {"all", NULL, "for one file, list every key too"},
+            [WRITE] = {"write", NULL, "write or replace NAME.metadata.json beside each file"},
+            [ALL] = {"all", NULL, "for one file, list every key too; --json cuts nothing"},
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,
         },

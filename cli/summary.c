@@ -60,9 +60,11 @@ static void add_fact(line *line, const char *label, const tl_value *metadata, fa
 /* "444 of 740", or whichever of the two is known. */
 static void add_progress(line *line, const tl_value *metadata, fact done, fact planned) {
     add_value(line, find_fact(metadata, done));
-    if (line->size > 0 && find_fact(metadata, planned))
-        add(line, " of ");
-    add_value(line, find_fact(metadata, planned));
+    const tl_value *goal = find_fact(metadata, planned);
+    bool is_alone = line->size == 0;
+    add(line, goal && !is_alone ? " of " : "");
+    add_value(line, goal);
+    add(line, goal && is_alone ? " planned" : "");
 }
 
 static void add_rank(line *line, const tl_value *metadata, adapter adapter) {
@@ -72,7 +74,9 @@ static void add_rank(line *line, const tl_value *metadata, adapter adapter) {
         snprintf(text, sizeof text, "%" PRIu64, adapter.most_rank);
     else if (adapter.type)
         snprintf(text, sizeof text, "%" PRIu64 "-%" PRIu64, adapter.least_rank, adapter.most_rank);
-    if (stated && !(adapter.type && strcmp(stated->text.data, "Dynamic") == 0))
+    bool varies = adapter.type && (adapter.least_rank < adapter.most_rank ||
+                                   (stated && strcmp(stated->text.data, "Dynamic") == 0));
+    if (stated && !varies)
         add_value(line, stated);
     else
         add(line, text);
@@ -118,8 +122,10 @@ static size_t print_network(const tl_model *model, const tl_value *metadata) {
     const tl_value *stated = find_fact(metadata, TARGETS);
     if (stated && stated->kind == TL_KIND_ARRAY) {
         modules.count = 0;
-        for (size_t i = 0; i < stated->count; i++)
-            tally_add(&modules, stated->items[i].text, 1);
+        for (size_t i = 0; i < stated->count; i++) {
+            tl_text name = stated->items[i].text;
+            tally_add(&modules, module_of(name.data, name.data + name.size), 1);
+        }
     }
     tally_rank(&modules);
     const char *label = "Modules";
@@ -145,7 +151,8 @@ static size_t print_schedule(const tl_value *metadata) {
     add_fact(&line, "", metadata, SCHEDULER);
     lines += put("Learning rate", &line);
     add_progress(&line, metadata, STEP, STEPS);
-    add_fact(&line, "batch size ", metadata, BATCH_SIZE);
+    if (line.size > 0)
+        add_fact(&line, "batch size ", metadata, BATCH_SIZE);
     lines += put("Steps", &line);
     add_progress(&line, metadata, EPOCH, EPOCHS);
     return lines + put("Epochs", &line);
@@ -197,6 +204,18 @@ static size_t print_buckets(const tl_value *metadata) {
     return put("Buckets", &line);
 }
 
+/* People copy these, so they may take several lines. */
+static size_t print_triggers(const tl_value *metadata) {
+    tally triggers = find_triggers(metadata);
+    for (size_t i = 0; i < triggers.count && i < MOST_DATASETS; i++) {
+        printf("%-*s", LABEL_WIDTH, i == 0 ? "Trigger" : "");
+        print_fitted(triggers.marks[i].text, 5 * VALUE_WIDTH);
+        putchar('\n');
+    }
+    free(triggers.marks);
+    return triggers.count;
+}
+
 static size_t print_tags(const tl_value *metadata) {
     tally tags = find_tags(metadata);
     for (size_t i = 0; i < tags.count && i < MOST_TAGS; i++) {
@@ -235,15 +254,15 @@ void print_training_screen(const tl_catalog_entry *entry, bool with_keys) {
            metadata->count ? format_count(metadata->count).text : "no", plural(metadata->count));
     size_t lines = put_fact("Title", metadata, TITLE);
     line base = {0};
-    add_fact(&base, "", metadata, BASE_MODEL);
     add_fact(&base, "", metadata, ARCHITECTURE);
+    add_fact(&base, "", metadata, BASE_MODEL);
     lines += put("Base model", &base);
     print_network(entry->model, metadata);
     lines += print_schedule(metadata);
     lines += print_datasets(metadata);
     lines += put_fact("Resolution", metadata, RESOLUTION);
     lines += print_buckets(metadata);
-    lines += put_fact("Trigger", metadata, TRIGGER);
+    lines += print_triggers(metadata);
     lines += put_fact("Comment", metadata, COMMENT);
     lines += print_tags(metadata);
     if (with_keys || lines < 3)
@@ -254,8 +273,8 @@ void print_training_screen(const tl_catalog_entry *entry, bool with_keys) {
 static const struct {
     const char *heading;
     int width;
-} columns[] = {{"base model", 20}, {"network", 14}, {"rank", 6},
-               {"alpha", 5},       {"steps", 6},    {"trigger or top tag", 18}};
+} columns[] = {{"base model", 18}, {"network", 18}, {"rank", 6},
+               {"alpha", 5},       {"steps", 8},    {"trigger or top tag", 18}};
 
 void print_training_heading(void) {
     for (size_t i = 0; i < sizeof columns / sizeof *columns; i++)
@@ -275,9 +294,12 @@ void print_training_row(const tl_catalog_entry *entry) {
     add_either(&cells[0], metadata, ARCHITECTURE, BASE_MODEL);
     add_rank(&cells[2], metadata, adapter);
     add_fact(&cells[3], "", metadata, ALPHA);
-    add_either(&cells[4], metadata, STEP, STEPS);
-    add_fact(&cells[5], "", metadata, TRIGGER);
-    tally tags = cells[5].size == 0 ? find_tags(metadata) : (tally){0};
+    add_fact(&cells[4], "", metadata, STEP);
+    if (cells[4].size == 0)
+        add_fact(&cells[4], "of ", metadata, STEPS);
+    tally tags = find_triggers(metadata);
+    if (tags.count == 0)
+        tags = find_tags(metadata);
     if (tags.count > 0)
         add_text(&cells[5], tags.marks->text);
     free(tags.marks);

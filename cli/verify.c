@@ -76,6 +76,12 @@ static void print_summary(const outcome *outcome, const char *path) {
         printf(", %s damaged", format_count(outcome->damaged).text);
     if (unchecked > 0)
         printf(", %s in files with no checksums", format_count(unchecked).text);
+    for (size_t i = 0; i < outcome->hash_count; i++) {
+        if (!outcome->hashes[i].matches) {
+            fputs(", but a stored hash does not match", stdout);
+            break;
+        }
+    }
     putchar('\n');
 }
 
@@ -86,7 +92,7 @@ static int run(const arguments *arguments) {
     outcome outcome = {.as_json = has_flag(arguments, JSON),
                        .tensors = tl_model_tensor_count(model),
                        .hashes =
-                           allocate(2 * tl_model_shard_count(model), sizeof(tl_hash_verdict))};
+                           allocate(4 * tl_model_shard_count(model), sizeof(tl_hash_verdict))};
     tl_verify_options options = {.struct_size = sizeof options,
                                  .on_damage = print_damage,
                                  .damage_context = &outcome,

@@ -4,6 +4,7 @@
 
 #include <tensorlift/model.h>
 #include <tensorlift/save.h>
+#include <tensorlift/verify.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,6 +17,9 @@ typedef struct tl_convert_options {
     const tl_text *unset; /* Metadata keys to leave out, if the model has them. */
     size_t unset_count;
     bool skip_verify; /* Copy tensors even if they do not match the model's checksums. */
+    /* Hears of a stored hash that had to change although the payload did not. */
+    tl_hash_callback on_hash;
+    void *hash_context;
 } tl_convert_options;
 
 /* Streams a model into tl_save(), in bounded memory. `path` may be the model's own.

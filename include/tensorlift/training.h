@@ -46,6 +46,7 @@ typedef struct tl_catalog_entry {
     const tl_value *metadata;
     const char *json;    /* On one line, if that was asked for. */
     const char *written; /* The path of the JSON file, if that was. */
+    bool replaced;       /* A file of that name had other contents. */
 } tl_catalog_entry;
 
 /* Returns false to cancel. It runs on any thread, but for one entry at a time, in their order. */

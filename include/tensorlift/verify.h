@@ -25,7 +25,8 @@ typedef struct tl_verify_options {
     void *damage_context;
     tl_progress progress;
     void *progress_context;
-    tl_hash_callback on_hash; /* Runs once for each hash, with `damage_context`. */
+    tl_hash_callback
+        on_hash; /* Runs once for each hash, up to four in a file, with `damage_context`. */
 } tl_verify_options;
 
 /* Reads every byte, from the storage and not the page cache where the mount allows, in bounded

@@ -7,6 +7,7 @@
 #include "base/heap.h"
 #include "base/machine.h"
 #include "base/options.h"
+#include "base/path.h"
 #include "base/storage.h"
 #include "format/decode.h"
 #include "load/model.h"
@@ -45,20 +46,50 @@ typedef struct card {
     tl_value *metadata;
     char *json;
     char *written;
+    bool replaced;
 } card;
+
+/* NAME.SafeTensors yields to NAME.safetensors, where a folder has both. */
+static tl_status check_twin(const char *path, tl_error *error) {
+    tl_path twin = tl_path_join("", path);
+    memcpy(twin.text + strlen(twin.text) - strlen(TL_SUFFIX), TL_SUFFIX, sizeof TL_SUFFIX);
+    tl_identity ours;
+    tl_identity theirs;
+    if (strcmp(path, twin.text) == 0 || tl_identify(twin.text, &theirs) < 0 ||
+        tl_identify(path, &ours) < 0 || ours.inode == theirs.inode)
+        return TL_OK;
+    return TL_FAIL(error, TL_ERROR_FORMAT, "%s: its JSON file would be that of %s too",
+                   tl_show_string(path).text, tl_show_string(twin.text).text);
+}
+
+static bool has_other_text(const char *path, const char *text, size_t size) {
+    tl_file file;
+    char *old = NULL;
+    tl_status status = tl_file_open(&file, path, 0, NULL, NULL);
+    bool is_same = status == TL_OK && file.identity.size == size && (old = tl_allocate(size, 1)) &&
+                   tl_file_read(&file, old, size, 0, NULL) == TL_OK && memcmp(old, text, size) == 0;
+    free(old);
+    tl_file_close(&file);
+    return status != TL_ERROR_NOT_FOUND && !is_same;
+}
 
 static tl_status write_beside(const char *path, card *card, tl_error *error) {
     static const char suffix[] = ".metadata.json";
     card->written = tl_concatenate(path, suffix, "");
     if (!card->written)
         return tl_fail_memory(error);
-    if (tl_has_suffix(path, TL_SUFFIX))
+    tl_status status = TL_OK;
+    if (tl_has_suffix(path, TL_SUFFIX)) {
         memcpy(card->written + strlen(path) - strlen(TL_SUFFIX), suffix, sizeof suffix);
+        status = check_twin(path, error);
+    }
     char *json = NULL;
-    tl_status status = tl_value_json(card->metadata, 2, &json, error);
+    if (status == TL_OK)
+        status = tl_value_json(card->metadata, 2, &json, error);
     if (status == TL_OK) {
         size_t size = strlen(json);
         json[size] = '\n';
+        card->replaced = has_other_text(card->written, json, size + 1);
         status = tl_replace_file(card->written, false, json, size + 1, error);
     }
     free(json);
@@ -101,7 +132,8 @@ static tl_status take_file(void *context, size_t index, tl_error *error) {
     card card = {0};
     tl_catalog_entry entry = {path, .error = error};
     if (fill(catalog, path, &card, error) == TL_OK)
-        entry = (tl_catalog_entry){path, NULL, card.model, card.metadata, card.json, card.written};
+        entry = (tl_catalog_entry){path,      NULL,         card.model,   card.metadata,
+                                   card.json, card.written, card.replaced};
     bool goes_on = deliver(catalog, index, &entry);
     free(card.written);
     free(card.json);

@@ -151,7 +151,7 @@ tl_status tl_hash(const tl_model *model, const tl_hash_options *given, tl_hashes
     if (model->shard_count != 1 ||
         model->tensor_count != tl_header_tensor_count(model->shards->header))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "%s: hashes belong to one whole file; name one of this model's",
+                       "%s: hashes belong to one whole file; name a shard instead",
                        tl_show_string(model->path).text);
     hasher *hasher = tl_allocate_zeroed(1, sizeof *hasher);
     if (!hasher)

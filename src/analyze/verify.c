@@ -90,46 +90,50 @@ static tl_status hash_by_name(const verifier *verifier, const tl_tensor_info *co
     return status;
 }
 
-static void judge(verifier *verifier, const tl_shard *shard, const tl_metadata *claim, bool matches,
+static void judge(verifier *verifier, const tl_shard *shard, const tl_claim *claim, bool matches,
                   const char *actual) {
     tl_error verdict;
     if (matches)
-        tl_error_set(&verdict, TL_OK, "%s matches", claim->key.data);
+        tl_error_set(&verdict, TL_OK, "%s matches", claim->key);
     else
         tl_error_set(&verdict, TL_ERROR_DAMAGED,
                      "%s is %.12s..., but the tensors give %.12s...: they are damaged, or were "
                      "changed since it was stored",
-                     claim->key.data, tl_claimed_hash(claim), actual);
+                     claim->key, claim->digits, actual);
     tl_error_blame(&verdict, shard->path);
     if (verifier->mismatch.status == TL_OK)
         verifier->mismatch = verdict;
     if (verifier->options.on_hash)
         verifier->options.on_hash(
             verifier->options.damage_context,
-            &(tl_hash_verdict){&shard->info, claim->key.data, matches, verdict.message});
+            &(tl_hash_verdict){&shard->info, claim->key, matches, verdict.message});
 }
 
 /* An index may leave some of a file's tensors out, and then its hashes cannot be checked. */
 static tl_status verify_shard(verifier *verifier, const tl_tensor_info *const *tensors,
                               size_t count, const tl_shard *shard, tl_error *error) {
     const tl_header *header = shard->header;
-    bool has_claims =
-        count == header->tensor_count && tl_claims_hash(header->metadata, header->metadata_count);
+    tl_claims claims = {0};
+    tl_status status =
+        count == header->tensor_count
+            ? tl_find_claims(header->metadata, header->metadata_count, &claims, error)
+            : TL_OK;
     char in_place[TL_SHA256_DIGITS + 1] = "";
     char by_name[TL_SHA256_DIGITS + 1] = "";
     size_t damaged = verifier->findings.damaged;
-    tl_status status = take_tensors(verifier->stream, tensors, count, &verifier->findings,
-                                    has_claims ? in_place : NULL, error);
-    /* Pieces that failed their checksums are missing from the digest. */
-    has_claims &= verifier->findings.damaged == damaged;
-    for (size_t i = 0; has_claims && status == TL_OK && i < header->metadata_count; i++) {
-        const char *claimed = tl_claimed_hash(&header->metadata[i]);
-        bool matches = claimed && strcasecmp(claimed, in_place) == 0;
-        if (claimed && !matches && by_name[0] == '\0')
+    if (status == TL_OK)
+        status = take_tensors(verifier->stream, tensors, count, &verifier->findings,
+                              claims.count > 0 ? in_place : NULL, error);
+    if (verifier->findings.damaged > damaged) /* Those pieces are missing from the digest. */
+        return status;
+    for (size_t i = 0; status == TL_OK && i < claims.count; i++) {
+        const tl_claim *claim = &claims.items[i];
+        bool matches = strncasecmp(claim->digits, in_place, TL_SHA256_DIGITS) == 0;
+        if (!matches && by_name[0] == '\0')
             status = hash_by_name(verifier, tensors, count, by_name, error);
-        if (claimed && status == TL_OK)
-            judge(verifier, shard, &header->metadata[i],
-                  matches || strcasecmp(claimed, by_name) == 0, in_place);
+        matches |= strncasecmp(claim->digits, by_name, TL_SHA256_DIGITS) == 0;
+        if (status == TL_OK)
+            judge(verifier, shard, claim, matches, in_place);
     }
     return status;
 }

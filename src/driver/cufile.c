@@ -55,11 +55,14 @@ static void bind(void) {
                     &driver.unbound);
 }
 
+static const char *fork_trap(void) {
+    bool has_forked = driver.process != 0 && driver.process != getpid();
+    return has_forked ? "cuFile does not work after a fork" : NULL;
+}
+
 tl_status tl_cufile_check(tl_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const char *trap = driver.process == 0          ? tl_cufile_driver_trap()
-                       : driver.process != getpid() ? "cuFile does not work after a fork"
-                                                    : NULL;
+    const char *trap = driver.process == 0 ? tl_cufile_driver_trap() : fork_trap();
     if (trap)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s", trap);
     pthread_once(&once, bind);
@@ -68,7 +71,7 @@ tl_status tl_cufile_check(tl_error *error) {
 
 tl_status tl_cufile_require(const char *path, tl_error *error) {
     tl_error cause;
-    if (tl_cufile_check(&cause) == TL_OK)
+    if (fork_trap() || tl_cufile_check(&cause) == TL_OK)
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: cannot use cuFile: %s",
                    tl_show_string(path).text, cause.message);
@@ -103,7 +106,7 @@ bool tl_cufile_has_module(void) {
 
 const char *tl_cufile_add_file(int descriptor, void **handle) {
     *handle = NULL;
-    const char *trap = tl_cufile_file_trap(descriptor);
+    const char *trap = fork_trap() ? fork_trap() : tl_cufile_file_trap(descriptor);
     if (trap)
         return trap;
     if (tl_cufile_start(NULL) != TL_OK)

@@ -48,7 +48,8 @@ enum {
 /* Says whether the library is there and safe to open, which takes it up to seconds. */
 tl_status tl_cufile_check(tl_error *error);
 
-/* The same for the engine, when it is asked for by name. The error blames `path`. */
+/* The same for the engine, when it is asked for by name. The error blames `path`. A forked child
+ * passes, and has its files refused. */
 tl_status tl_cufile_require(const char *path, tl_error *error);
 
 /* Opens the driver, once. It is never closed: that crashes while a process exits. */

@@ -4,9 +4,21 @@
 
 #include <tensorlift/header.h>
 
-/* Returns where the value has its 64 hex digits, or NULL if the entry makes no such claim. */
-const char *tl_claimed_hash(const tl_metadata *entry);
+typedef struct tl_claim {
+    const char *key;    /* Static. */
+    const char *digits; /* Its 64 hex digits, inside the metadata's own text. */
+} tl_claim;
 
-bool tl_claims_hash(const tl_metadata *entries, size_t count);
+/* Each of the two keys may stand in the metadata, and in the JSON under its key "metadata". */
+typedef struct tl_claims {
+    tl_claim items[4];
+    size_t count;
+} tl_claims;
+
+tl_status tl_find_claims(const tl_metadata *entries, size_t count, tl_claims *claims,
+                         tl_error *error);
+
+/* Whether it has a hash's key, and a value that can be neither checked nor computed anew. */
+bool tl_is_opaque_hash(const tl_metadata *entry);
 
 #endif

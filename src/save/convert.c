@@ -25,7 +25,7 @@ typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
     tl_stream *stream;
-    bool hashes; /* The metadata claims a hash of the payload, so each file needs its own. */
+    tl_claims claims; /* In the manifest's metadata. Each file needs its own hash there. */
     tl_sha256 digest;
     size_t count; /* Of the batch. */
     uint64_t bytes;
@@ -56,7 +56,7 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     piece.source.data = tl_tensor_data(tensor);
     piece.source.dtype = tensor->info->dtype;
     piece.size = tl_count_elements(tensor->info) * tl_dtype_bits(piece.dtype) / 8;
-    if (converter->hashes)
+    if (converter->claims.count > 0)
         tl_sha256_add(&converter->digest, piece.source.data, piece.size);
     rest->offset += piece.size;
     rest->skipped += piece.size;
@@ -66,15 +66,36 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     return TL_OK;
 }
 
+static bool keeps_payload(const converter *converter, const tl_part *part) {
+    const tl_model *model = converter->model;
+    bool keeps = model->shard_count == 1 && part->count == model->shards->header->tensor_count;
+    for (size_t i = 0; keeps && i < part->count; i++) {
+        const tl_tensor_info *info = &part->items[i]->info;
+        const tl_tensor_info *stored = tl_model_find(model, info->name);
+        keeps = stored->dtype == info->dtype && (stored->offset == info->offset || info->size == 0);
+    }
+    return keeps;
+}
+
 /* The manifest has its own copy of the metadata, and the header is written after the tensors. */
-static tl_status renew_claims(converter *converter, const tl_save_options *options,
-                              tl_error *error) {
+static tl_status renew_claims(converter *converter, const tl_part *part, tl_error *error) {
     char hex[TL_SHA256_DIGITS + 1];
     tl_status status = tl_sha256_finish(&converter->digest, hex, error);
-    for (size_t i = 0; status == TL_OK && i < options->metadata_count; i++) {
-        char *claimed = (char *)tl_claimed_hash(&options->metadata[i]);
-        if (claimed && strncasecmp(claimed, hex, TL_SHA256_DIGITS) != 0)
-            memcpy(claimed, hex, TL_SHA256_DIGITS);
+    for (size_t i = 0; status == TL_OK && i < converter->claims.count; i++) {
+        const tl_claim *claim = &converter->claims.items[i];
+        if (strncasecmp(claim->digits, hex, TL_SHA256_DIGITS) == 0)
+            continue;
+        const tl_shard *shard = converter->model->shards;
+        tl_error notice;
+        tl_error_set(&notice, TL_ERROR_DAMAGED,
+                     "%s: %s was %.64s, which is not the payload's hash, and is computed anew; the "
+                     "tensors may be damaged, or were changed or reordered since it was stored",
+                     tl_show_string(shard->path).text, claim->key, claim->digits);
+        if (converter->options.on_hash && keeps_payload(converter, part))
+            converter->options.on_hash(
+                converter->options.hash_context,
+                &(tl_hash_verdict){&shard->info, claim->key, false, notice.message});
+        memcpy((char *)claim->digits, hex, TL_SHA256_DIGITS);
     }
     return status;
 }
@@ -93,25 +114,28 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, cons
                 status = send_batch(converter, writer, sink, error);
         }
     }
-    if (status == TL_OK && converter->hashes)
-        status = renew_claims(converter, &writer->manifest->options, error);
+    if (status == TL_OK && converter->claims.count > 0)
+        status = renew_claims(converter, part, error);
     return status == TL_OK ? send_batch(converter, writer, sink, error) : status;
 }
 
 static tl_status open_stream(converter *converter, const tl_manifest *manifest, tl_error *error) {
+    const tl_save_options *saving = &manifest->options;
+    tl_status status =
+        tl_find_claims(saving->metadata, saving->metadata_count, &converter->claims, error);
+    if (status != TL_OK)
+        return status;
     const tl_tensor_info **tensors = tl_allocate(manifest->count, sizeof(const tl_tensor_info *));
     if (!tensors)
         return tl_fail_memory(error);
     for (size_t i = 0; i < manifest->count; i++)
         tensors[i] = tl_model_find(converter->model, manifest->items[i]->info.name);
     /* A hash is of the bytes as they will be stored, so then the stream casts, not the writer. */
-    converter->hashes =
-        tl_claims_hash(manifest->options.metadata, manifest->options.metadata_count);
     tl_load_options reading = {.budget = READ_AHEAD,
-                               .dtype = converter->hashes ? manifest->options.dtype : 0,
+                               .dtype = converter->claims.count > 0 ? saving->dtype : 0,
                                .verify = !converter->options.skip_verify};
-    tl_status status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
-                                        &converter->stream, error);
+    status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
+                              &converter->stream, error);
     free(tensors);
     return status;
 }
@@ -129,7 +153,7 @@ static bool is_overridden(const converter *converter, const tl_save_options *opt
 }
 
 /* kohya's sshs_legacy_hash is of the tensors and the "ss_" keys, as kohya would have saved them. */
-static bool outdates_legacy_hash(const converter *converter, const tl_save_options *options) {
+static bool outdates_hashes(const converter *converter, const tl_save_options *options) {
     bool outdates = options->dtype || options->max_shard_size || converter->options.only_count ||
                     converter->model->shard_count > 1;
     for (size_t i = 0; i < converter->options.unset_count; i++)
@@ -151,8 +175,7 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
         merged[count] = options.metadata[count];
     for (size_t i = 0; i < model->metadata_count; i++) {
         if (is_overridden(converter, &options, model->metadata[i].key) ||
-            (tl_text_equal(model->metadata[i].key, TL_LITERAL("sshs_legacy_hash")) &&
-             outdates_legacy_hash(converter, &options)))
+            (tl_is_opaque_hash(&model->metadata[i]) && outdates_hashes(converter, &options)))
             continue;
         merged[count++] = model->metadata[i];
         options.checksum |= tl_text_equal(model->metadata[i].key, TL_LITERAL(TL_CHECKSUM_KEY));

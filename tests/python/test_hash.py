@@ -1,6 +1,7 @@
 """`hash`, and the hashes inside a header through `verify` and `convert`."""
 
 import hashlib
+import json
 
 import numpy as np
 import pytest
@@ -100,3 +101,14 @@ def test_convert_leaves_no_stale_hash(out, flags, keeps_legacy, lora):
         assert metadata["modelspec.hash_sha256"] == f"0x{sha256(payload(file))}"
         assert ("sshs_legacy_hash" in metadata) == keeps_legacy
     tensorlift("diff", out, lora, "--rtol=0.01", status=int("--only=b" in flags))
+
+
+def test_hashes_under_the_metadata_key_count_too(tmp_path):
+    path, zeros = tmp_path / "m.safetensors", "0" * 64
+    nested = {"a": "\n", "parent": {"sshs_model_hash": zeros}, "sshs_model_hash": zeros}
+    save_file(MIXED, path, {"metadata": json.dumps(nested), "modelspec.hash_sha256": "0x1234abcd"})
+    assert verdicts(path, status=1) == [False]
+    assert f"sshs_model_hash was {zeros}" in tensorlift("convert", path, path).stderr
+    assert tensorlift("convert", path, path, "--dtype=F32").stderr == ""
+    assert verdicts(path) == [True]
+    assert as_json("metadata", path) == nested | {"sshs_model_hash": sha256(payload(path))}

@@ -115,7 +115,7 @@ def screen(path, *flags):
         (
             "civitai+civitai",
             [
-                "Base model 290640.safetensors, sdxl_base_v1-0",
+                "Base model sdxl_base_v1-0, 290640.safetensors",
                 "Rank 32, alpha 32",
                 "Steps 444 of 740, batch size 5",
                 "Epochs 6 of 10",
@@ -125,7 +125,11 @@ def screen(path, *flags):
         ),
         (
             "rockerBOO+lora-inspector-rs",
-            ["Network kohya-ss/lora", "Learning rate U-Net 1.0, text encoder 0.5, cosine"],
+            [
+                "Network kohya-ss/lora",
+                "Steps 20000 planned",
+                "Learning rate U-Net 1.0, text encoder 0.5, cosine",
+            ],
         ),
     ],
 )
@@ -206,6 +210,15 @@ def test_each_trainer_is_understood(metadata, shapes, lines, tmp_path):
     assert set(lines) <= set(screen(write(tmp_path / "m", metadata, shapes)).splitlines())
 
 
+def test_settings_that_did_not_train_it_are_left_out(tmp_path):
+    subsets = [{"class_tokens": "woman", "is_reg": True}, {"class_tokens": "ohwx woman"}]
+    config = {"training_method": "FINE_TUNE", "lora_rank": 16, "epochs": 3}
+    metadata = {"ss_datasets": json.dumps([{"subsets": subsets}]), "ot_config": json.dumps(config)}
+    shown = screen(write(tmp_path / "m", metadata))
+    assert "\nTrigger ohwx woman\n" in shown
+    assert "Rank" not in shown
+
+
 @pytest.fixture
 def folder(tmp_path):
     for name in "b.SafeTensors", "a/z.safetensors", "é.safetensors", ".hidden/x.safetensors":
@@ -243,3 +256,9 @@ def test_write_puts_json_beside_each_file(folder):
         assert (folder / name).with_suffix(".metadata.json").read_text() == expected + "\n"
     assert (folder / "notes.txt").read_text() == "not a model"
     assert not list(folder.glob(".tensorlift*"))
+    assert re.findall("Replaced .*/(.*)", result.stdout) == ["b.metadata.json"]
+    assert "Replaced" not in tensorlift("metadata", folder, "--write").stdout
+
+    write(folder / "b.safetensors", {"name": "twin"})
+    assert "would be that of" in tensorlift("metadata", folder, "--write", status=1).stderr
+    assert "twin" in (folder / "b.metadata.json").read_text()

@@ -69,7 +69,7 @@ def test_tensors_are_writable_and_the_file_stays_as_it_was(model, state, engine)
 def test_no_framework_copies_on_the_way_out(model):
     from tensorlift import _frameworks, _native
 
-    options = "auto", "auto", None, ("layer.0.*",), None, False, 0, None
+    options = "auto", "auto", None, ("layer.0.*",), None, False, 0, None, True, None
     [loaded], _ = _native.load(_native.open_model(model, False, False), options)
     tensor, array, jax_array = (_frameworks.receiver(name, "cpu")(loaded) for name in FRAMEWORKS)
     assert tensor.data_ptr() == array.ctypes.data == jax_array.unsafe_buffer_pointer()
