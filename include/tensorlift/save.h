@@ -29,7 +29,7 @@ typedef struct tl_input {
     void *cuda_stream;
 } tl_input;
 
-/* Nothing that these point to is needed once the call returns, except the progress context. */
+/* Nothing that these point to is needed once the call returns, except the callbacks' contexts. */
 typedef struct tl_save_options {
     size_t struct_size;
     const tl_metadata *metadata; /* UTF-8, with unique keys. NULL means none. Each shard gets it. */
@@ -50,6 +50,10 @@ typedef struct tl_save_options {
     /* TL_ENGINE_CUFILE has tl_save(), tl_save_async() and tl_convert() write whole blocks through
      * cuFile, unless that refuses the file. By default threads write, from pinned staging. */
     tl_engine engine;
+    /* Hears why, as a static text, for each file that cuFile was to write and did not. It runs
+     * where `progress` does. */
+    void (*on_fallback)(void *context, const char *reason);
+    void *fallback_context;
 } tl_save_options;
 
 /* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless

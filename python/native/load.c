@@ -182,7 +182,9 @@ static PyObject *get(PyObject *self, PyObject *arguments) {
         WITHOUT_GIL(tl_reader_get(pointer_of(self), &request, &tensor, &error));
     tl_buffer_release(request.buffer);
     free_arena(arena);
-    if (tensor && !PyErr_Occurred()) /* The allocator may have failed for a tensor further on. */
+    if (tensor)
+        forget_refusal();
+    if (tensor && !PyErr_Occurred()) /* Ctrl-C may have met a tensor further on. */
         return adopt_tensor(tensor);
     tl_tensor_free(tensor);
     return fail(&error);

@@ -31,6 +31,8 @@ static const char *kind_of(tl_status status) {
 }
 
 PyObject *fail(const tl_error *error) {
+    if (!PyErr_Occurred() && error->status == TL_ERROR_MEMORY)
+        raise_refusal();
     PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._errors");
     PyObject *exception =
         errors ? PyObject_CallMethod(errors, "from_library", "sis", kind_of(error->status),

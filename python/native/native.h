@@ -66,6 +66,10 @@ bool watch(void *callable, uint64_t done, uint64_t total);
 void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);
 void release_owner(void *owner);
 
+/* For the last exception that the callable raised on this thread. */
+void raise_refusal(void);
+void forget_refusal(void);
+
 /* Converters for "O&". What they read is borrowed from the object. */
 int read_text(PyObject *string, void *text);
 int read_dtype(PyObject *name_or_none, void *dtype);

@@ -78,12 +78,20 @@ static PyObject *end(job *job, tl_status status, PyObject *result) {
     return fail(&job->error);
 }
 
+static void note_fallback(void *kept, const char *reason) {
+    *(const char **)kept = reason;
+}
+
 static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     job job;
     tl_status status = TL_ERROR_ARGUMENT;
-    if (begin(&job, arguments))
+    const char *fallback = NULL;
+    if (begin(&job, arguments)) {
+        job.options.on_fallback = note_fallback;
+        job.options.fallback_context = &fallback;
         WITHOUT_GIL(status = tl_save(job.path, job.inputs, job.count, &job.options, &job.error));
-    return end(&job, status, Py_NewRef(Py_None));
+    }
+    return end(&job, status, status == TL_OK ? Py_BuildValue("z", fallback) : NULL);
 }
 
 static tl_status write_into(job *job, char *memory, size_t size) {

@@ -11,6 +11,8 @@ from ._torch import layout_of
 if TYPE_CHECKING:
     from ._native import Tensor, _Place
 
+_Allocated = tuple[torch.Tensor, torch.cuda.Stream]
+
 
 def number_of(device: Any) -> int | None:
     """Return None for a device that the library does not reach. ROCm calls its own "cuda" too."""
@@ -35,19 +37,21 @@ class Destination:
     def place(self) -> "_Place":
         return self.device.index, self.stream.cuda_stream, self.allocate
 
-    def allocate(self, name: str, code: str, shape: list[int]) -> tuple[int, torch.Tensor]:
+    def allocate(self, name: str, code: str, shape: list[int]) -> tuple[int, _Allocated]:
         dtype, size = layout_of(name, code, shape)
         tensor = torch.empty(size, dtype=dtype, device=self.device)
         # Work that is queued on the current stream may still be using a block that was freed.
         current = torch.cuda.current_stream(self.device.index)
         if current != self.stream:
             self.stream.wait_stream(current)
-        return tensor.data_ptr(), tensor
+        return tensor.data_ptr(), (tensor, current)
 
     def __call__(self, loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tensor:
-        tensor: torch.Tensor | None = loaded.owner
-        if tensor is None:  # It is empty.
-            tensor = self.allocate(loaded.name, loaded.dtype, loaded.shape)[1]
-        return (
-            tensor if shape is None else tensor.view(layout_of(loaded.name, loaded.dtype, shape)[1])
-        )
+        owner: _Allocated | None = loaded.owner  # An empty tensor has none.
+        tensor, stream = owner or self.allocate(loaded.name, loaded.dtype, loaded.shape)[1]
+        current = torch.cuda.current_stream(self.device.index)
+        if current != stream:  # It was read ahead under another.
+            tensor.record_stream(current)
+        if shape is None:
+            return tensor
+        return tensor.view(layout_of(loaded.name, loaded.dtype, shape)[1])

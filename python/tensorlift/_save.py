@@ -63,7 +63,8 @@ def save(
         engine,
     )
     _pending.await_earlier(path)
-    _native.save(path, _describe(state, kept), options)
+    if fallback := _native.save(path, _describe(state, kept), options):
+        warnings.warn(f"{path} was saved without cuFile: {fallback}", stacklevel=2)
 
 
 class _Outcome(Future[None]):

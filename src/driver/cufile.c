@@ -46,10 +46,13 @@ const char *tl_cufile_refusal(int code) {
                : "cuFile failed; set CUFILE_LOGFILE_PATH to get its log";
 }
 
+/* This runs on a thread of the caller's, never a worker, since it changes the environment. */
 static void bind(void) {
     static const char *const files[] = {"libcufile.so.0", "/usr/local/cuda/lib64/libcufile.so.0",
                                         NULL};
     static const char *const symbols[] = {TL_CUFILE_FUNCTIONS(TL_NAME_SYMBOL) NULL};
+    /* It would leave cufile.log in the working folder. */
+    setenv("CUFILE_LOGFILE_PATH", "/dev/null", false);
     tl_library_bind(files, symbols, &cufile,
                     "install NVIDIA's libcufile package, or nvidia-cufile from PyPI",
                     &driver.unbound);
@@ -78,8 +81,6 @@ tl_status tl_cufile_require(const char *path, tl_error *error) {
 }
 
 static void open_driver(void) {
-    /* It would leave cufile.log in the working folder, and has no call to say otherwise. */
-    setenv("CUFILE_LOGFILE_PATH", "/dev/null", false);
     int code = (int)cufile.open_driver().code;
     tl_cufile_properties properties = {0};
     if (code != 0)

@@ -34,9 +34,11 @@ static tl_status admit_in_steps(tl_pipeline *pipeline, tl_error *error) {
         tl_error_blame(error, plan->model->path);
     uint64_t step = 0;
     for (size_t count = 1; status == TL_OK && count <= plan->count; count++) {
-        step += plan->sequence[count - 1]->info->size;
+        step += tl_max(plan->sequence[count - 1]->info->size, 128 * TL_KIB);
         if (step >= 32 * TL_MIB || count == plan->count) {
             status = tl_pipeline_admit(pipeline, count, error);
+            if (status == TL_OK) /* For progress, and to hear of a failure. */
+                status = tl_pipeline_await(pipeline, 0, error);
             step = 0;
         }
     }

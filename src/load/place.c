@@ -47,25 +47,40 @@ typedef struct group {
     size_t size;
 } group;
 
-/* A GPU allocates in huge pages and frees only whole allocations. So a group there ends as soon as
- * its last page wastes less than a hundredth, which takes 200 MiB at worst. */
+/* A GPU allocates in huge pages and frees only whole allocations. So a tensor there stands alone
+ * if its last page wastes less than a hundredth, and the others share until theirs does, which it
+ * must by 200 MiB. A stream cares more for giving memory back at once. */
+static bool fills_its_pages(uint64_t size) {
+    return size > 0 && tl_round_up(size, TL_HUGE_PAGE) - size <= size / 100;
+}
+
+static bool stands_alone(const tl_tensor *tensor) {
+    uint64_t size = tensor->info->size;
+    return tensor->is_on_gpu &&
+           (fills_its_pages(size) || (tensor->plan->manner.is_stream && size >= TL_HUGE_PAGE));
+}
+
+static bool joins(const group *group, const tl_tensor *tensor) {
+    return lacks(tensor, group->home) && (tensor == *group->first || !stands_alone(tensor));
+}
+
 static bool is_complete(const tl_placer *placer, const group *group) {
     if (!(*group->first)->is_on_gpu)
         return group->size >= placer->buffer_size;
-    return group->size > 0 &&
-           tl_round_up(group->size, TL_HUGE_PAGE) - group->size <= group->size / 100;
+    return fills_its_pages(group->size) || (group->members > 0 && stands_alone(*group->first));
 }
 
-static group gather(const tl_placer *placer, size_t from) {
+static group gather(const tl_placer *placer, size_t from, size_t to) {
     tl_tensor **sequence = placer->plan->sequence;
     const tl_tensor *first = sequence[from];
     group group = {.first = &sequence[from],
                    .home = first->home,
                    .origin = tl_round_down(first->begin, tl_sys_page_size())};
     size_t padding_left = placer->padding_left;
-    for (size_t i = from; i < placer->plan->count && !is_complete(placer, &group); i++) {
+    size_t end = first->is_on_gpu && placer->plan->manner.is_stream ? to : placer->plan->count;
+    for (size_t i = from; i < end && !is_complete(placer, &group); i++) {
         const tl_tensor *tensor = sequence[i];
-        if (!lacks(tensor, group.home))
+        if (!joins(&group, tensor))
             continue;
         if (group.home == TL_HOME_OWNED)
             group.size = offset_after(group.size, tensor, &padding_left) + tensor->info->size;
@@ -107,7 +122,7 @@ static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
     size_t used = 0;
     for (tl_tensor **member = group->first; member <= group->last; member++) {
         tl_tensor *tensor = *member;
-        if (!lacks(tensor, group->home))
+        if (!joins(group, tensor))
             continue;
         size_t offset = group->home == TL_HOME_VIEW
                             ? tensor->begin - group->origin
@@ -119,8 +134,8 @@ static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
     }
 }
 
-static tl_status place_group(tl_placer *placer, size_t from, tl_error *error) {
-    group group = gather(placer, from);
+static tl_status place_group(tl_placer *placer, size_t from, size_t to, tl_error *error) {
+    group group = gather(placer, from, to);
     if (group.home == TL_HOME_VIEW && placer->plan->manner.is_alone && group.size >= TL_MIB)
         widen(&group);
     tl_buffer *buffer = NULL;
@@ -170,7 +185,7 @@ tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
             tensor->lease = tl_lease_take(mapping, tensor->begin, tensor->info->size);
         } else if (lacks(tensor, tensor->home)) {
             status = placer->allocate ? ask_allocator(placer, tensor, error)
-                                      : place_group(placer, i, error);
+                                      : place_group(placer, i, to, error);
         }
     }
     return status;

@@ -199,7 +199,7 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *e
     free(planner.pattern_used);
     if (status == TL_OK && options->requests)
         status = check_destinations(plan, error);
-    for (size_t i = 0; i < plan->count; i++)
+    for (size_t i = 0; status == TL_OK && i < plan->count; i++)
         plan->sequence[i] = &plan->tensors[i];
     return status;
 }

@@ -254,6 +254,9 @@ tl_status tl_reader_open(const tl_model *model, const tl_load_options *given, tl
     tl_status status = tl_load_options_read(&options, given, error);
     if (status != TL_OK)
         return status;
+    status = tl_gpu_find(options.device, &(const tl_gpu *){NULL}, error);
+    if (status != TL_OK)
+        return status;
     if (options.requests || options.only_count > 0)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a reader's options cannot choose tensors");
     options.budget = options.budget ? options.budget : DEFAULT_BUDGET;

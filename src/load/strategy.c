@@ -148,7 +148,7 @@ static void follow(tl_strategy *strategy, tl_setting setting, size_t threads, ui
     strategy->ops = engines[setting.engine];
     strategy->request_size = setting.request_size;
     strategy->threads = tl_min(threads ? threads : tl_min(strategy->cpus, MOST_THREADS), depth);
-    strategy->depth = depth / strategy->threads;
+    strategy->depth = depth / tl_max(strategy->threads, 1);
 }
 
 void tl_strategy_follow(tl_strategy *strategy, const tl_plan *plan, tl_setting setting) {

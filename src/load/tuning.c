@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/heap.h"
+#include "driver/cufile.h"
 #include "driver/traps.h"
 
 bool tl_tuning_is_off(void) {
@@ -73,6 +74,11 @@ void tl_tuning_start(tl_tuner *tuner, tl_strategy *strategy, const tl_plan *plan
     course.store = options->store;
     course.is_fair &= !options->verify;
     tl_tuner_start(tuner, &course);
+    /* Opened here, cuFile's long start is no part of the rate that the load is judged by. */
+    if (tuner->leg.setting.engine == TL_ENGINE_CUFILE && tl_cufile_start(NULL) != TL_OK) {
+        course.engines &= ~(1U << TL_ENGINE_CUFILE);
+        tl_tuner_start(tuner, &course);
+    }
     /* Bytes that go through staging have few buffers if those are large. */
     if (!is_plain(plan))
         tuner->leg.setting.request_size = tl_min(tuner->leg.setting.request_size, TL_HUGE_PAGE);

@@ -24,6 +24,7 @@ struct tl_buffer {
     size_t last_edge_page;
 
     const tl_gpu *gpu; /* NULL on the host. */
+    bool was_refused;  /* By cuFile. */
     /* What there is to undo at the end, in this order. */
     bool is_registered; /* With cuFile. */
     const tl_gpu *pinned_by;

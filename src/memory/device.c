@@ -85,6 +85,7 @@ tl_status tl_buffer_register(tl_buffer *buffer, tl_error *error) {
     if (entered && buffer->gpu)
         return tl_cuda_check(entered, buffer->gpu->number, "register a buffer", error);
     buffer->is_registered = code == 0;
+    buffer->was_refused = code != 0;
     if (code == 0)
         return TL_OK;
     const char *refusal = tl_cufile_refusal(code);

@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "format/cast.h"
 #include "format/frame.h"
+#include "format/header.h"
 #include "save/metadata.h"
 #include "save/print.h"
 
@@ -108,6 +109,23 @@ static tl_item *create_item(const tl_input *input, const tl_tensor_info *info, b
     return item;
 }
 
+static tl_status find_gpu(const tl_input *input, tl_item *item, tl_error *error) {
+    tl_array *source = &item->source;
+    tl_error cause;
+    tl_status status =
+        item->info.size > 0 ? tl_gpu_find(input->device, &source->gpu, &cause) : TL_OK;
+    if (source->gpu && source->axis_count > 0)
+        status = TL_FAIL(&cause, TL_ERROR_ARGUMENT, "on a GPU it must be row-major, without gaps");
+    else if (source->gpu)
+        status = tl_gpu_check_range(
+            source->gpu, input->data,
+            tl_count_elements(&item->info) * tl_dtype_bits(input->dtype) / 8, &cause);
+    if (status == TL_OK)
+        return TL_OK;
+    return TL_FAIL(error, status, "cannot save tensor \"%s\": %s", tl_show(input->name).text,
+                   cause.message);
+}
+
 tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_present,
                           tl_error *error) {
     tl_input input;
@@ -131,19 +149,11 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
     if (problem)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "cannot save tensor \"%s\": %s",
                        tl_show(input.name).text, problem);
-    const tl_gpu *gpu = NULL;
-    status = info.size > 0 ? tl_gpu_find(input.device, &gpu, error) : TL_OK;
-    if (status != TL_OK)
-        return status;
     tl_item *item = create_item(&input, &info, manifest->options.checksum);
-    if (!item)
-        return tl_fail_memory(error);
-    item->source.gpu = gpu;
-    if (gpu && item->source.axis_count > 0) {
+    status = item ? find_gpu(&input, item, error) : tl_fail_memory(error);
+    if (status != TL_OK) {
         free(item);
-        return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "cannot save tensor \"%s\": on a GPU it must be row-major, without gaps",
-                       tl_show(input.name).text);
+        return status;
     }
     manifest->items[manifest->count] = item;
     tl_names_add(&manifest->names, manifest->count++);

@@ -36,6 +36,8 @@ static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, t
         return status;
     if (manifest->options.max_shard_size > 0)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a recorder writes one file, not shards");
+    if (manifest->options.engine == TL_ENGINE_CUFILE)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a recorder does not write through cuFile");
     uint64_t room = manifest->options.header_room;
     recorder->header_size = tl_measure_header(manifest, &(tl_part){0});
     recorder->room = tl_max(room > 0 ? room : DEFAULT_ROOM, recorder->header_size);

@@ -65,6 +65,9 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
     tl_status status = tl_target_create(&job->target, number, writing, &sink, error);
     if (status == TL_OK)
         status = tl_write_part(writer, sink, part, feed, &start, error);
+    const tl_save_options *options = &job->manifest.options;
+    if (status == TL_OK && options->on_fallback && tl_file_sink_fallback(sink))
+        options->on_fallback(options->fallback_context, tl_file_sink_fallback(sink));
     if (status == TL_OK)
         return tl_sink_close(sink, error);
     tl_file_sink_abandon(sink);

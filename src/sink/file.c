@@ -26,7 +26,7 @@ typedef struct file_sink {
     tl_file file;   /* Its path is the one that errors show. */
     tl_file direct; /* Closed if direct writes are not wanted, or the mount refused to open it. */
     void *cufile;   /* Its handle for `direct`, or NULL. */
-    atomic_bool cufile_failed;
+    _Atomic(const char *) cufile_refusal;
     size_t alignment;
     bool allocates_late;
     bool sync;
@@ -60,13 +60,14 @@ static bool write_with_cufile(tl_sink *sink, uint64_t offset, const void *bytes,
     file_sink *file = (file_sink *)sink;
     size_t done = 0;
     pthread_rwlock_rdlock(&file->cache_lock);
-    while (done < size && !file->cufile_failed) {
+    while (done < size && !file->cufile_refusal) {
         ssize_t result =
             tl_cufile_transfer(file->cufile, true, bytes, done, size - done, offset + done);
+        const char *refusal = result < 0 ? tl_cufile_refusal((int)-result) : NULL;
         if (result > 0)
             done += (size_t)result;
         else if (result != -EINTR)
-            file->cufile_failed = true;
+            file->cufile_refusal = refusal ? refusal : "a write through cuFile failed";
     }
     pthread_rwlock_unlock(&file->cache_lock);
     return done == size;
@@ -191,6 +192,10 @@ static int release(file_sink *file) {
     return direct < 0 ? direct : buffered;
 }
 
+const char *tl_file_sink_fallback(const tl_sink *sink) {
+    return ((const file_sink *)sink)->cufile_refusal;
+}
+
 void tl_file_sink_abandon(tl_sink *sink) {
     if (sink)
         release((file_sink *)sink);
@@ -234,8 +239,11 @@ static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_erro
         file->sink.depth = DIRECT_DEPTH;
     else
         file->sink.takes_turns = true; /* A write to the page cache holds the inode's lock. */
-    if (setup->uses_cufile && file->direct.descriptor >= 0 &&
-        !tl_cufile_add_file(file->direct.descriptor, &file->cufile))
+    if (setup->uses_cufile)
+        file->cufile_refusal = file->direct.descriptor < 0
+                                   ? "the mount refuses O_DIRECT"
+                                   : tl_cufile_add_file(file->direct.descriptor, &file->cufile);
+    if (file->cufile)
         file->sink.write_from_gpu = write_with_cufile;
     return setup->like ? imitate(file, setup->like, error) : TL_OK;
 }

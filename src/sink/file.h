@@ -21,6 +21,9 @@ typedef struct tl_file_setup {
 
 tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_error *error);
 
+/* Returns why cuFile does not serve a sink that was to use it, or NULL. */
+const char *tl_file_sink_fallback(const tl_sink *sink);
+
 /* Closes it without waiting for the storage, for a file that is about to be removed. */
 void tl_file_sink_abandon(tl_sink *sink);
 

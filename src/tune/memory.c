@@ -81,7 +81,7 @@ static tl_status purge(void *context, const char *space, tl_error *error) {
     if (!table)
         return tl_fail_memory(error);
     tl_table_free(table);
-    *table = (tl_table){0};
+    *table = (tl_table){.used = 0};
     return leave(context, TL_OK);
 }
 

@@ -31,7 +31,7 @@ static void insert_all(ledger *told, int process) {
             _exit(1);
         (*told)[process][key] = *(const char *)kept->value.data;
     }
-    while (process % 4 == 0)
+    if (process % 4 == 0)
         pause();
     tl_store_close(store);
     _exit(0);

@@ -190,6 +190,38 @@ static void memory_is_bounded_on_both_sides(void **state) {
     tl_tensor_free(kept);
 }
 
+static void a_small_tensor_keeps_no_large_one_alive(void **state) {
+    (void)state;
+    need_standin();
+    write_model("m",
+                (spec[]){BYTES("a", 8192),
+                         BYTES("b", 20 * TL_MIB),
+                         BYTES("c", 8192),
+                         BYTES("d", 5 * TL_MIB),
+                         BYTES("e", 5 * TL_MIB),
+                         {0}},
+                8);
+    tl_load_options options = {sizeof options, .device = GPU, .budget = 1};
+    tl_tensors *tensors = load("m", &options);
+    long all = fake->gpu_bytes;
+    tl_tensor_free(tl_tensors_take(tensors, 1));
+    assert_int_equal(all - fake->gpu_bytes, 20 * TL_MIB);
+    tl_tensors_free(tensors);
+
+    tl_model *model = open_model("m");
+    tl_stream *stream = NULL;
+    assert_ok(tl_stream_open(model, &options, &stream, &error));
+    for (int i = 0; i < 5; i++) {
+        tl_tensor *tensor = NULL;
+        assert_ok(tl_stream_next(stream, &tensor, &error));
+        assert_int_equal(fake->gpu_bytes,
+                         tl_round_up(tl_tensor_describe(tensor)->size, 2 * TL_MIB));
+        tl_tensor_free(tensor);
+    }
+    tl_stream_close(stream);
+    tl_model_close(model);
+}
+
 static void *allocate(void *left, const tl_tensor_info *tensor, void **owner) {
     tl_buffer *buffer = NULL;
     if (--*(int *)left < 0 || tl_buffer_allocate_on(GPU, tensor->size, &buffer, NULL) != TL_OK)
@@ -391,6 +423,7 @@ int main(void) {
         GPU_TEST_EVERY_WAY(checksums_find_damage_and_streams_keep_their_budget),
         GPU_TEST_EVERY_WAY(copies_follow_the_callers_stream_and_leave_its_context),
         GPU_TEST(memory_is_bounded_on_both_sides),
+        GPU_TEST(a_small_tensor_keeps_no_large_one_alive),
         GPU_TEST_EVERY_WAY(an_allocator_owns_what_it_gives),
         GPU_TEST(wrong_devices_and_too_little_memory_are_explained),
         GPU_TEST(what_cufile_refuses_is_staged),

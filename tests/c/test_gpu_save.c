@@ -67,25 +67,39 @@ static bool are_same_files(const char *first, const char *second) {
     return same;
 }
 
+static void note_fallback(void *kept, const char *reason) {
+    *(const char **)kept = reason;
+}
+
 static void a_save_from_a_gpu_writes_the_same_file(void **state) {
     tl_engine engine = gpu_options(state).engine;
     source source = open_source();
     tl_save_options variants[] = {{0},
                                   {.checksum = true, .dtype = TL_DTYPE_BF16, .skip_sync = true},
                                   {.dtype = TL_DTYPE_F64}};
+    const char *fallback = NULL;
     for (size_t i = 0; i < TL_COUNT_OF(variants); i++) {
         tl_save_options *options = &variants[i];
         options->struct_size = sizeof *options;
         assert_ok(tl_save("expected", source.expected, COUNT, options, &error));
         options->engine = engine;
+        options->on_fallback = note_fallback;
+        options->fallback_context = &fallback;
         assert_ok(tl_save("plain", source.inputs, COUNT, options, &error));
         tl_saving *saving = NULL;
         assert_ok(tl_save_async("async", source.inputs, COUNT, options, &saving, &error));
         assert_ok(tl_saving_wait(saving, &error));
         assert_true(are_same_files("plain", "expected") && are_same_files("async", "expected"));
     }
-    if (fake && engine == TL_ENGINE_CUFILE)
-        assert_true(fake->gpu_transfer_bytes > 80 * (long)TL_MIB);
+    if (fake && engine == TL_ENGINE_CUFILE) {
+        assert_true(!fallback && fake->gpu_transfer_bytes > 80 * (long)TL_MIB);
+        fake->failing_transfer = fake->transfers + 5;
+        fake->transfer_result = -5008;
+        assert_ok(tl_save("plain", source.inputs, COUNT, &variants[2], &error));
+        assert_true(fallback && strstr(fallback, "storage") && are_same_files("plain", "expected"));
+    } else if (engine == TL_ENGINE_CUFILE) {
+        print_message("%s\n", fallback ? fallback : "cuFile wrote every file");
+    }
     source.inputs[0].strides = (int64_t[]){4, 2800};
     assert_fails(tl_save("plain", source.inputs, 1, NULL, &error), TL_ERROR_ARGUMENT, "row-major");
     close_source(&source);

@@ -90,7 +90,8 @@ def model(tmp_path):
 
 def test_the_real_cufile_writes_and_reads_and_leaves_no_log(model, real_cufile):
     script = f"""
-        import tensorlift
+        import tensorlift, warnings
+        warnings.simplefilter("error")
         state = tensorlift.load({str(model)!r}, "numpy")
         tensorlift.save(state, "copy.safetensors", engine="cufile")
     """
@@ -157,12 +158,24 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
             options = "auto", "auto", None, (), None, False, 0, None, True, (1, 0, allocate)
             return _native.load(_native.open_model({str(model)!r}, False, False), options)[0]
 
-        inputs = [(t.name, t.dtype, tuple(t.shape), t.owner.value, None, 1, 0) for t in load(allocate)]
+        def describe(tensor):
+            return tensor.name, tensor.dtype, tuple(tensor.shape), tensor.owner.value, None, 1, 0
+
+        inputs = map(describe, load(allocate))
         _native.save("copy", tuple(inputs), (None, 0, False, False, None, 0, None, "auto"))
+        del inputs
         assert not living
         with pytest.raises(ZeroDivisionError):
             load(lambda name, *rest: allocate(name, *rest) if name == "a" else 1 / 0)
         assert not living
+
+        def scarce(*tensor):
+            return allocate(*tensor) if len(living) < 3 else 1 / 0
+
+        options = "auto", "auto", None, (), None, False, 0, None, True, (1, 0, scarce)
+        reader = _native.open_reader(_native.open_model("many", False, False), options)
+        assert [reader.get(str(i), ()).name for i in range(20)] == [str(i) for i in range(20)]
     """
+    save_file({str(i): np.ones(9000) for i in range(20)}, model.with_name("many"))
     python(script, cwd=model.parent)
     assert model.with_name("copy").read_bytes() == model.read_bytes()

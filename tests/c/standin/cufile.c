@@ -128,6 +128,7 @@ static ssize_t transfer(const file *file, bool writes, const char *base, size_t 
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file->descriptor);
     int plain = open(path, fcntl(file->descriptor, F_GETFL) & O_ACCMODE);
+    posix_fadvise(plain, 0, 0, POSIX_FADV_RANDOM);
     ssize_t result = writes ? pwrite(plain, bytes, size, at) : pread(plain, bytes, size, at);
     close(plain);
     standin.gpu_transfer_bytes += is_on_gpu && result > 0 ? result : 0;
