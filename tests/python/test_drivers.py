@@ -151,6 +151,7 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
             cuda.cuCtxPushCurrent_v2(context)
             size = math.prod(shape) * _native.dtype_bits(dtype) // 8
             assert cuda.cuMemAlloc_v2(ctypes.byref(owner), ctypes.c_size_t(size)) == 0
+            cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
             living.add(owner)
             return owner.value, owner
 

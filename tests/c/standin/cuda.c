@@ -270,6 +270,8 @@ tl_cuda_result cuCtxPushCurrent_v2(tl_cuda_context context) {
     push_failed = standin_fails();
     if (push_failed)
         return UNKNOWN;
+    if (depth == sizeof stack / sizeof *stack)
+        return object("contexts are pushed and never popped");
     stack[depth++] = context;
     standin.held++;
     return 0;
