@@ -79,8 +79,11 @@ tl_cache tl_cache_policy(const tl_load_options *options) {
     return options->engine == TL_ENGINE_MAP ? TL_CACHE_KEEP : options->cache;
 }
 
+/* On the way to a GPU, each chunk also costs calls to the driver and a sleep. */
 size_t tl_request_size(const tl_load_options *options) {
-    return options->request_size ? options->request_size : TL_HUGE_PAGE;
+    if (options->request_size)
+        return options->request_size;
+    return options->device.kind == TL_DEVICE_CPU ? TL_HUGE_PAGE : 2 * TL_HUGE_PAGE;
 }
 
 tl_status tl_fail_uring(tl_error *error, const char *path, int result) {
