@@ -39,3 +39,4 @@ foreach(source ${tests})
   add_test(NAME ${test} COMMAND ${test})
   set_tests_properties(${test} PROPERTIES TIMEOUT 600)
 endforeach()
+set_tests_properties(test_crash test_gpu test_tuner test_cast PROPERTIES COST 1) # These go first.

@@ -62,7 +62,7 @@ static void whole_tensors_and_casts_arrive(void **state) {
         print_message("%s: %s\n", tl_engine_name(report.engine), report.reason);
     }
     static const tl_dtype casts[] = {TL_DTYPE_F64, TL_DTYPE_F16};
-    for (size_t i = 0; i < TL_COUNT_OF(casts); i++) {
+    for (size_t i = 0; i < (IS_THOROUGH ? TL_COUNT_OF(casts) : 1); i++) {
         options.dtype = casts[i];
         compare_with_host("m", options);
     }
@@ -72,7 +72,7 @@ static void random_slices_arrive(void **state) {
     tl_load_options options = gpu_options(state);
     write_cold("m", (spec[]){mixed[0], mixed[1], mixed[4], {0}});
     static const int64_t steps[] = {1, 1, 1, 2, 7, -1, -3};
-    for (uint64_t round = 0, dice = 0; round < 30; round++) {
+    for (uint64_t round = 0, dice = 0; round < (IS_THOROUGH ? 30 : 4); round++) {
         tl_slice slices[3][3];
         tl_request requests[3];
         for (size_t i = 0; i < 3; i++) {
@@ -361,7 +361,7 @@ static void any_call_of_the_drivers_may_fail(void **state) {
     need_standin();
     write_cold("small", (spec[]){{"a", TL_DTYPE_F16, 1, {300000}}, BYTES("b", 900000), {0}});
     write_cold("large", (spec[]){BYTES("a", 64 * TL_MIB), {0}});
-    for (int is_large = 0; is_large <= 1; is_large++) {
+    for (int is_large = 0; is_large <= IS_THOROUGH; is_large++) {
         const char *path = is_large ? "large" : "small";
         options.dtype = TL_DTYPE_F32;
         options.request_size = is_large ? 16 * TL_MIB : 256 * TL_KIB;

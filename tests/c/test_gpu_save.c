@@ -128,6 +128,7 @@ static void a_failure_of_the_drivers_loses_no_checkpoint(void **state) {
                                .engine = gpu_options(state).engine};
     need_standin();
     source source = open_source();
+    source.inputs[0].shape = source.expected[0].shape = (uint64_t[]){IS_THOROUGH ? 700 : 180, 3001};
     assert_ok(tl_save("expected", source.expected, 1, NULL, &error));
     long held = fake->held;
     long failures = 0;

@@ -2,8 +2,6 @@
 
 import json
 import os
-import resource
-import signal
 import sqlite3
 import struct
 import subprocess
@@ -146,12 +144,9 @@ def test_a_store_out_of_order_fails_no_load(spoil, words, model, cache, monkeypa
 
 
 def test_a_store_that_cannot_grow_fails_no_load(tmp_path):
-    def forbid_writes():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-
     model = write_hollow(tmp_path / "large", 512)
-    output = tensorlift("load", model, "--cache=bypass", preexec_fn=forbid_writes).stdout
+    script = 'trap "" XFSZ; ulimit -f 0; exec "$0" load "$1" --cache=bypass'
+    output = subprocess.check_output(["sh", "-c", script, COMMAND, model], text=True)
     assert "stored" not in output
     assert not load(model)["tuned"]
 

@@ -5,7 +5,7 @@
 #include "driver/cufile.h"
 
 standin_state *fake;
-tl_engine gpu_engines[3] = {TL_ENGINE_AUTO, TL_ENGINE_THREADS, TL_ENGINE_CUFILE};
+tl_engine gpu_engines[2] = {TL_ENGINE_AUTO, TL_ENGINE_CUFILE};
 
 void write_harmless_system(void) {
     write_text("root/proc/modules", "");

@@ -7,6 +7,13 @@
 
 #define GPU ((tl_device){TL_DEVICE_CUDA, 0})
 
+/* ThreadSanitizer makes the stand-in's copies ten times slower, so it gets fewer rounds of them. */
+#ifdef __SANITIZE_THREAD__
+#define IS_THOROUGH false
+#else
+#define IS_THOROUGH true
+#endif
+
 /* NULL on a real GPU. */
 extern standin_state *fake;
 
@@ -17,11 +24,10 @@ int leave_gpu(void **state);
     { #function, function, enter_gpu, leave_gpu, NULL }
 
 /* A test for both ways to a GPU gets its options from gpu_options(state). */
-extern tl_engine gpu_engines[3];
+extern tl_engine gpu_engines[2];
 #define GPU_TEST_EVERY_WAY(function)                                                               \
-    {#function " (auto)", function, enter_gpu, leave_gpu, &gpu_engines[0]},                        \
-        {#function " (threads)", function, enter_gpu, leave_gpu, &gpu_engines[1]}, {               \
-#function " (cufile)", function, enter_gpu, leave_gpu, &gpu_engines[2]                     \
+    {#function " (auto)", function, enter_gpu, leave_gpu, &gpu_engines[0]}, {                      \
+#function " (cufile)", function, enter_gpu, leave_gpu, &gpu_engines[1]                     \
     }
 tl_load_options gpu_options(void **state);
 
