@@ -5,8 +5,10 @@ foreach(program open_model save_model use_store)
   target_link_libraries(${program} PRIVATE tensorlift_static)
 endforeach()
 
-add_executable(bare_read bare_read.c)
-target_link_libraries(bare_read PRIVATE ${system_libraries})
+foreach(program bare_read bare_send)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE ${system_libraries})
+endforeach()
 
 find_path(FUSE_INCLUDE_DIR fuse3/fuse.h)
 find_library(FUSE_LIBRARY fuse3)

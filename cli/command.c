@@ -212,3 +212,7 @@ bool choice_flag(const arguments *arguments, int flag, const char *(*name_of)(in
     }
     return refuse_value(arguments, flag, names);
 }
+
+const char *shown_path(const tl_model *model, const char *operand) {
+    return tl_model_path(model)[0] == '/' ? operand : tl_model_path(model);
+}

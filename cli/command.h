@@ -54,6 +54,8 @@ extern const command diff_command;
 extern const command metadata_command;
 extern const command hash_command;
 extern const command tune_command;
+extern const command serve_command;
+extern const command pull_command;
 extern const command doctor_command;
 
 #define DTYPE_FLAG                                                                                 \
@@ -96,5 +98,8 @@ int report_failure(const tl_error *error);
 
 /* Opens the model that an operand names, or reports the failure and returns NULL. */
 tl_model *open_model(const char *path, bool lenient);
+
+/* Returns the operand as it was typed, or for a URL that without its secrets. */
+const char *shown_path(const tl_model *model, const char *operand);
 
 #endif

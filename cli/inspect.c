@@ -154,7 +154,7 @@ static int run(const arguments *arguments) {
     if (has_flag(arguments, JSON)) {
         print_json(model);
     } else {
-        print_totals(model, arguments->operands[0]);
+        print_totals(model, shown_path(model, arguments->operands[0]));
         print_metadata(model, has_flag(arguments, ALL));
         print_table(model, has_flag(arguments, ALL));
     }

@@ -126,6 +126,9 @@ static void print_json(const outcome *outcome, const tl_report *report) {
     printf(", \"queue_depth\": %zu, \"request_size\": %zu", report->queue_depth,
            report->request_size);
     printf(", \"cufile_bytes\": %" PRIu64, report->cufile_bytes);
+    if (report->transport)
+        printf(", \"transport\": \"%s\", \"rdma_bytes\": %" PRIu64, report->transport,
+               report->rdma_bytes);
     if (outcome->is_verifying)
         printf(", \"verified\": %zu", report->verified);
     if (outcome->digests) {
@@ -153,10 +156,15 @@ static void print_summary(const outcome *outcome, const tl_report *report) {
            plural(outcome->count), format_bytes(report->bytes).text, outcome->seconds,
            (double)report->bytes / 1e9 / outcome->seconds);
     printf("Engine: %s (%s)\n", tl_engine_name(report->engine), report->reason);
-    printf("Read %s directly and %s through the page cache, on %zu thread%s\n",
-           format_bytes(report->direct_bytes).text,
-           format_bytes(report->read_bytes - report->direct_bytes).text, report->threads,
-           plural(report->threads));
+    if (report->transport)
+        printf("Transport: %s, with up to %zu request%s of %s at once\n", report->transport,
+               report->queue_depth, plural(report->queue_depth),
+               format_bytes(report->request_size).text);
+    else
+        printf("Read %s directly and %s through the page cache, on %zu thread%s\n",
+               format_bytes(report->direct_bytes).text,
+               format_bytes(report->read_bytes - report->direct_bytes).text, report->threads,
+               plural(report->threads));
     if (report->verified > 0)
         printf("Verified the checksums of %s tensor%s\n", format_count(report->verified).text,
                plural(report->verified));
@@ -249,7 +257,8 @@ const command load_command = {
     .flags =
         {
             [DEVICE] = DEVICE_FLAG,
-            [ENGINE_FLAG] = {"engine", "NAME", "auto (the default), threads, uring, map or cufile"},
+            [ENGINE_FLAG] = {"engine", "NAME",
+                             "auto (the default), threads, uring, map, cufile or http"},
             [CACHE] = {"cache", "POLICY", "auto (the default); keep the file cached; or bypass"},
             [ONLY] = {"only", "GLOB", "load just the names that match; may be repeated"},
             [DTYPE] = DTYPE_FLAG,
@@ -257,7 +266,7 @@ const command load_command = {
             [BUDGET] = {"budget", "SIZE", "stream the tensors through this much memory: 500MB"},
             [ALIGNMENT] = {"alignment", "N", "of the tensors in memory; the default is 64"},
             [THREADS] = {"threads", "N", "the default follows the usable CPUs and the mount"},
-            [QUEUE_DEPTH] = {"queue-depth", "N", "reads in flight on the uring engine"},
+            [QUEUE_DEPTH] = {"queue-depth", "N", "reads in flight on the uring or http engine"},
             [REQUEST_SIZE] = {"request-size", "SIZE", "the largest read; 2MiB, or 4MiB for a GPU"},
             [NO_TUNE] = {"no-tune", NULL, "neither use nor change stored tunings"},
             [SHA256_FLAG] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},

@@ -5,9 +5,10 @@
 
 #include "command.h"
 
-static const command *const commands[] = {
-    &load_command,     &inspect_command, &convert_command, &verify_command, &diff_command,
-    &metadata_command, &hash_command,    &tune_command,    &doctor_command, NULL};
+static const command *const commands[] = {&load_command,   &inspect_command, &convert_command,
+                                          &verify_command, &diff_command,    &metadata_command,
+                                          &hash_command,   &tune_command,    &serve_command,
+                                          &pull_command,   &doctor_command,  NULL};
 
 static void show_help(FILE *output) {
     fputs("usage: tensorlift COMMAND [arguments]\n\n"
@@ -16,7 +17,8 @@ static void show_help(FILE *output) {
     for (const command *const *command = commands; *command; command++)
         fprintf(output, "  %-10s%s\n            tensorlift %s %s\n", (*command)->name,
                 (*command)->summary, (*command)->name, (*command)->example);
-    fputs("\nA MODEL is a safetensors file, an index, or a folder that has either.\n"
+    fputs("\nA MODEL is a safetensors file, an index, or a folder that has either; or the\n"
+          "http://, https://, s3:// or hf:// URL of one.\n"
           "'tensorlift COMMAND --help' lists a command's options; --version shows the version.\n",
           output);
 }

@@ -106,7 +106,7 @@ static int run(const arguments *arguments) {
     if (outcome.as_json && (is_complete || outcome.damaged > 0))
         print_json(&outcome);
     else if (is_complete)
-        print_summary(&outcome, arguments->operands[0]);
+        print_summary(&outcome, shown_path(model, arguments->operands[0]));
     free(outcome.hashes);
     tl_model_close(model);
     if (!is_complete)

@@ -22,6 +22,7 @@ typedef enum tl_engine {
     /* GPUDirect Storage, which also reads into host memory. A file that it refuses is read by
      * threads instead, and the report says so. */
     TL_ENGINE_CUFILE = 4,
+    TL_ENGINE_HTTP = 5, /* Parallel ranged requests. It is the one for URLs, and for them alone. */
 } tl_engine;
 
 typedef enum tl_cache {
@@ -86,7 +87,7 @@ typedef struct tl_load_options {
     tl_progress progress;
     void *progress_context;
     size_t threads;      /* Up to 1024. The default follows the usable CPUs and the mount. */
-    size_t queue_depth;  /* Reads in flight on the uring engine, up to 1024. */
+    size_t queue_depth;  /* Reads in flight on the uring or http engine, up to 1024. */
     size_t request_size; /* The largest read: a power of two from 4 KiB to 16 MiB. */
     /* Cast to F64, F32, F16 or BF16, with PyTorch's rounding. That applies to tensors of those
      * dtypes and of the FP8 ones; the others are left alone. */
@@ -122,6 +123,8 @@ typedef struct tl_report {
     size_t queue_depth;    /* The most reads in flight, over all threads. */
     size_t request_size;
     uint64_t cufile_bytes; /* The part of read_bytes that cuFile moved. */
+    const char *transport; /* For a URL: "rdma" unless that was absent or gave way; else "http". */
+    uint64_t rdma_bytes;   /* The part of read_bytes that came by RDMA. */
 } tl_report;
 
 /* Loads the tensors and returns when all have arrived, or when no read is in flight any more

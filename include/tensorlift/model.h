@@ -3,13 +3,15 @@
 #define TENSORLIFT_MODEL_H
 
 #include <tensorlift/header.h>
+#include <tensorlift/progress.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* A model never changes and holds no lock or thread, nor a descriptor unless it is asked to. Any
- * number of threads may use it at once, and so may a forked child. */
+/* A model never changes and holds no lock or thread. It holds no file open unless it is asked to,
+ * and a remote one keeps its idle connections. Any number of threads may use it at once, and so may
+ * a forked child. */
 typedef struct tl_model tl_model;
 
 typedef struct tl_model_options {
@@ -18,22 +20,29 @@ typedef struct tl_model_options {
     /* Keep the files open, so that loads get the old bytes after one is replaced or removed. That
      * stops where it would take the upper half of the descriptors that the process may have. */
     bool hold_files;
+    /* Runs with zeros while a server keeps the call waiting, so that it can be cancelled. */
+    tl_progress progress;
+    void *progress_context;
 } tl_model_options;
 
 typedef struct tl_shard_info {
-    const char *path; /* Absolute; symbolic links are not resolved. */
+    const char *path; /* As tl_model_path(). */
     const char *name; /* As the index spells it, or else the file's own name. */
     uint64_t size;    /* Of the file, in bytes. */
     const tl_header *header;
-    bool on_network; /* Whether it is on a network or FUSE mount. */
+    bool on_network; /* Whether it is remote, or on a network or FUSE mount. */
 } tl_shard_info;
 
-/* Reads and checks every header, and no tensor. `path` is a file, an index or a folder. */
+/* Reads and checks every header, and no tensor. `path` is a file, an index or a folder, or
+ * the http, https, s3 or hf URL of one. A URL takes its credentials from the environment. */
 tl_status tl_model_open(const char *path, const tl_model_options *options, tl_model **model,
                         tl_error *error);
 
 /* Loaded tensors and open streams stay valid. */
 void tl_model_close(tl_model *model);
+
+/* Absolute, with symbolic links not resolved; or the URL without its user, password and query. */
+const char *tl_model_path(const tl_model *model);
 
 /* Tensors are numbered by shard, then in the order of their bytes. The pointers live until the
  * model is closed, and are NULL when there is no such tensor. Finding takes constant time. */

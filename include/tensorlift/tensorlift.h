@@ -24,8 +24,11 @@
 #include <tensorlift/load.h>
 #include <tensorlift/model.h>
 #include <tensorlift/progress.h>
+#include <tensorlift/pull.h>
+#include <tensorlift/rdma.h>
 #include <tensorlift/reader.h>
 #include <tensorlift/save.h>
+#include <tensorlift/server.h>
 #include <tensorlift/sink.h>
 #include <tensorlift/storage.h>
 #include <tensorlift/store.h>

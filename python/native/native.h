@@ -30,13 +30,15 @@ typedef enum type {
     READER_TYPE,
     SAVING_TYPE,
     RECORDER_TYPE,
+    SERVER_TYPE,
     TYPE_COUNT,
 } type;
 
 extern PyTypeObject *types[TYPE_COUNT];
-extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec;
+extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec,
+    server_spec;
 extern PyMethodDef model_functions[], tensor_functions[], load_functions[], save_functions[],
-    diff_functions[], training_functions[];
+    diff_functions[], training_functions[], remote_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ._load import load, stream
     from ._open import safe_open
     from ._patch import patch, unpatch
+    from ._remote import Server, pull, serve
     from ._save import Recorder, save, save_async
     from ._serialize import TensorSpec, deserialize, serialize, serialize_file
     from ._training import training_metadata
@@ -18,6 +19,7 @@ from ._native import version as __version__  # noqa: E402
 __all__ = [
     "Recorder",
     "SafetensorError",
+    "Server",
     "TensorSpec",
     "__version__",
     "deserialize",
@@ -26,11 +28,13 @@ __all__ = [
     "load",
     "load_into",
     "patch",
+    "pull",
     "safe_open",
     "save",
     "save_async",
     "serialize",
     "serialize_file",
+    "serve",
     "stream",
     "training_metadata",
     "unpatch",
@@ -43,6 +47,7 @@ _HOMES = {
     "_load": ["load", "stream"],
     "_open": ["safe_open", "_safe_open_handle"],
     "_patch": ["patch", "unpatch"],
+    "_remote": ["Server", "pull", "serve"],
     "_save": ["Recorder", "save", "save_async"],
     "_serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
     "_training": ["training_metadata"],

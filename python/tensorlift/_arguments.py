@@ -17,9 +17,9 @@ Path: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = bool | Callable[[int, int], object]
 
 
-def open_model(path: Path, lenient: bool = False) -> _native.Model:
+def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _native.Model:
     try:
-        return _native.open_model(path, lenient, False)
+        return _native.open_model(path, lenient, hold_files)
     except FileNotFoundError as cause:
         raise not_found(str(cause)) from None
 

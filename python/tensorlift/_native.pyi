@@ -80,6 +80,10 @@ class Recorder:
     def finish(self) -> None: ...
     def close(self) -> None: ...
 
+@final
+class Server:
+    def stop(self) -> None: ...
+
 def available_memory() -> int: ...
 def dtype_bits(dtype: str, /) -> int: ...
 def open_model(path: StrOrBytesPath, lenient: bool, hold_files: bool, /) -> Model: ...
@@ -105,3 +109,18 @@ def training_metadata(model: Model, /) -> str: ...
 
 # For each file its path and a NUL, then its JSON, or "!" and an error, and a NUL.
 def catalog(path: bytes, lenient: bool, /) -> bytes: ...
+def pull(model: Model, folder: bytes, progress: _Progress, /) -> None: ...
+def serve(
+    model: Model,
+    listen: str | None,
+    token: str | None,
+    allow_anonymous: bool,
+    resident: bool,
+    rdma: bool,
+    tls_certificate: bytes | None,
+    tls_key: bytes | None,
+    max_connections: int,
+    idle_seconds: int,
+    progress: _Progress,
+    /,
+) -> tuple[Server, str, str | None]: ...  # its URL, and why it has no RDMA

@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/path.h"
 #include "base/storage.h"
+#include "base/url.h"
 #include "format/decode.h"
 #include "load/model.h"
 
@@ -97,7 +98,11 @@ static tl_status write_beside(const char *path, card *card, tl_error *error) {
 }
 
 static tl_status fill(const catalog *catalog, const char *path, card *card, tl_error *error) {
-    if (tl_has_suffix(path, "/")) { /* The walk could not list it, and trying again says why. */
+    if (tl_is_url(path) && catalog->options.write)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: no file can be written beside a URL",
+                       tl_show_location(path).text);
+    /* The walk could not list it, and trying again says why. */
+    if (!tl_is_url(path) && tl_has_suffix(path, "/")) {
         tl_listing listing;
         tl_status status = tl_folder_list(path, TL_SUFFIX, &listing, error);
         tl_listing_free(&listing);
@@ -130,10 +135,13 @@ static tl_status take_file(void *context, size_t index, tl_error *error) {
     catalog *catalog = context;
     const char *path = catalog->paths.names[index];
     card card = {0};
+    tl_shown url = tl_show_location(path);
     tl_catalog_entry entry = {path, .error = error};
     if (fill(catalog, path, &card, error) == TL_OK)
         entry = (tl_catalog_entry){path,      NULL,         card.model,   card.metadata,
                                    card.json, card.written, card.replaced};
+    if (tl_is_url(path))
+        entry.path = card.model ? tl_model_path(card.model) : url.text;
     bool goes_on = deliver(catalog, index, &entry);
     free(card.written);
     free(card.json);

@@ -10,6 +10,7 @@
 #include "base/heap.h"
 #include "base/machine.h"
 #include "base/system.h"
+#include "base/url.h"
 #include "engine/engine.h"
 #include "engine/source.h"
 #include "format/header.h"
@@ -298,13 +299,18 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
                     tl_error *error) {
     if (!path || !callback)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_doctor needs a path and a callback");
+    const tl_patient patient = {callback, context};
+    if (tl_is_url(path)) {
+        examine_machine(&patient);
+        tl_examine_network(&patient, path);
+        return TL_OK;
+    }
     int descriptor = tl_sys_open(path, O_RDONLY | O_NONBLOCK);
     if (descriptor < 0)
         return tl_fail_system(error, -descriptor, path, "open");
     const tl_mount *mount = tl_mount_of(descriptor);
     tl_sys_close(descriptor);
 
-    const tl_patient patient = {callback, context};
     examine_machine(&patient);
     examine_store(&patient);
     tl_model *model = NULL;
@@ -322,6 +328,7 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     status = shard ? examine_file(&patient, shard->path, shard->mount, error)
                    : examine_other(&patient, path, mount, error);
     tl_examine_gpus(&patient, shard ? shard->path : path);
+    tl_examine_network(&patient, NULL);
     tl_model_close(model);
     return status;
 }

@@ -17,4 +17,7 @@ void tl_tell(const tl_patient *patient, const char *topic, tl_verdict verdict, c
 /* `path` is a file or a folder on the mount in question. */
 void tl_examine_gpus(const tl_patient *patient, const char *path);
 
+/* `url` may be NULL. */
+void tl_examine_network(const tl_patient *patient, const char *url);
+
 #endif

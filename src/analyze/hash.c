@@ -87,17 +87,20 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
 }
 
 /* For the header, and for whatever follows the tensors in a file that was opened leniently. */
-static tl_status absorb_up_to(hasher *hasher, const tl_file *file, uint64_t end, tl_error *error) {
-    char bytes[16 * TL_KIB];
-    tl_status status = TL_OK;
+static tl_status absorb_up_to(hasher *hasher, const tl_shard *shard, uint64_t end,
+                              tl_error *error) {
+    size_t capacity = tl_min(end - hasher->offset, 4 * TL_MIB);
+    char *bytes = tl_allocate(capacity, 1);
+    tl_status status = bytes ? TL_OK : tl_fail_memory(error);
     while (hasher->offset < end && status == TL_OK) {
-        size_t size = tl_min(end - hasher->offset, sizeof bytes);
-        status = tl_file_read(file, bytes, size, hasher->offset, error);
+        size_t size = tl_min(end - hasher->offset, capacity);
+        status = tl_shard_read_at(shard, bytes, size, hasher->offset, error);
         for (size_t digest = 0; digest < DIGEST_COUNT && status == TL_OK; digest++)
             absorb(hasher, digest, hasher->offset, bytes, size);
         hasher->offset += size;
     }
-    return status == TL_OK ? tl_file_check(file, error) : status;
+    free(bytes);
+    return status;
 }
 
 static void abbreviate(char *to, size_t capacity, const char *hex) {
@@ -127,15 +130,11 @@ static tl_status run(hasher *hasher, const tl_model *model, const tl_hash_option
     hasher->begins[WINDOW] = WINDOW_START;
     hasher->ends[WHOLE] = hasher->ends[PAYLOAD] = shard->identity.size;
     hasher->ends[WINDOW] = WINDOW_END;
-    tl_file file;
-    tl_status status = tl_shard_open(shard, &file, error);
-    if (status == TL_OK)
-        status = absorb_up_to(hasher, &file, hasher->begins[PAYLOAD], error);
+    tl_status status = absorb_up_to(hasher, shard, hasher->begins[PAYLOAD], error);
     if (status == TL_OK)
         status = absorb_tensors(hasher, model, options, error);
     if (status == TL_OK)
-        status = absorb_up_to(hasher, &file, hasher->ends[WHOLE], error);
-    tl_file_close(&file);
+        status = absorb_up_to(hasher, shard, hasher->ends[WHOLE], error);
     return status == TL_OK ? conclude(hasher, hashes, error) : status;
 }
 

@@ -11,6 +11,7 @@
 #include "base/path.h"
 #include "base/storage.h"
 #include "base/system.h"
+#include "base/url.h"
 #include "format/header.h"
 #include "load/folder.h"
 #include "load/model.h"
@@ -91,6 +92,9 @@ static tl_status make_own(tl_specimen *specimen, const char *folder, double seco
 
 static tl_status find_or_make(tl_specimen *specimen, const char *path, double seconds,
                               tl_error *error) {
+    if (tl_is_url(path))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: tuning is for mounts, not for URLs",
+                       tl_show_location(path).text);
     tl_status status = tl_model_open(path, NULL, &specimen->model, error);
     if (status == TL_OK && specimen->model->bytes >= LARGE_ENOUGH)
         return TL_OK;

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/heap.h"
-#include "base/text.h"
+#include "base/url.h"
 #include "tune/table.h"
 
 typedef struct stop {
@@ -75,7 +75,7 @@ tl_status tl_walk(const char *path, size_t threads, tl_listing *found, tl_error 
     walk walk = {.found = found};
     size_t before = found->count;
     bool has_slash = tl_has_suffix(path, "/");
-    bool is_folder = has_slash || tl_is_folder(path);
+    bool is_folder = !tl_is_url(path) && (has_slash || tl_is_folder(path));
     const char *end = is_folder && !has_slash ? "/" : "";
     tl_status status =
         tl_listing_adopt(is_folder ? &walk.folders : found, tl_concatenate(path, end, ""))

@@ -50,3 +50,11 @@ void tl_build_spaces(tl_builder *builder, size_t count) {
     if (place)
         memset(place, ' ', count);
 }
+
+char *tl_build_finish(tl_builder *builder) {
+    tl_build(builder, (tl_text){"", 1});
+    if (!builder->has_failed)
+        return builder->data;
+    free(builder->data);
+    return NULL;
+}

@@ -18,6 +18,13 @@ void tl_build(tl_builder *builder, tl_text text);
 void tl_build_number(tl_builder *builder, uint64_t number);
 void tl_build_spaces(tl_builder *builder, size_t count);
 
+/* Returns the text as a C string for the caller to free, or NULL if memory ran out. */
+char *tl_build_finish(tl_builder *builder);
+
+static inline tl_text tl_built(const tl_builder *builder) {
+    return (tl_text){builder->data ? builder->data : "", builder->size};
+}
+
 static inline void tl_build_string(tl_builder *builder, const char *string) {
     tl_build(builder, (tl_text){string, strlen(string)});
 }

@@ -8,7 +8,7 @@
 #include "base/text.h"
 
 static uint64_t nanoseconds(struct statx_timestamp time) {
-    return (uint64_t)time.tv_sec * 1000000000U + time.tv_nsec;
+    return (uint64_t)time.tv_sec * TL_SECOND + time.tv_nsec;
 }
 
 static tl_identity identity_of(const struct statx *status) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "base/url.h"
 
 enum {
     MOST_LINKS = 40 /* As in the kernel. */
@@ -39,6 +40,9 @@ tl_path tl_path_folder(const char *absolute) {
 }
 
 tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error) {
+    if (tl_is_url(path))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: this takes a local path, not a URL",
+                       tl_show_location(path).text);
     char base[PATH_MAX] = "";
     int result = path[0] == '/' ? 0 : tl_sys_working_folder(base, sizeof base);
     if (result < 0)

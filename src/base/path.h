@@ -17,7 +17,8 @@ tl_path tl_path_folder(const char *absolute);
 /* Returns what follows the last slash. */
 const char *tl_path_name(const char *absolute);
 
-/* For work that goes on while the program may change folders. Links stay unresolved. */
+/* For work that goes on while the program may change folders. Links stay unresolved, and a
+ * URL is refused. */
 tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error);
 
 /* Replaces a symbolic link with the path that it ends at, whether or not a file is there. */

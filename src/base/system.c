@@ -184,5 +184,5 @@ uint64_t tl_sys_most_files(void) {
 uint64_t tl_sys_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+    return (uint64_t)now.tv_sec * TL_SECOND + (uint64_t)now.tv_nsec;
 }

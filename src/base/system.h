@@ -75,6 +75,8 @@ int tl_sys_affinity(void);
 /* The limit on the numbers of descriptors. */
 uint64_t tl_sys_most_files(void);
 
+#define TL_SECOND ((uint64_t)1000000000)
+
 /* Nanoseconds on the monotonic clock. */
 uint64_t tl_sys_now(void);
 

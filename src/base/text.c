@@ -8,6 +8,50 @@ tl_text tl_text_of(const char *string) {
     return (tl_text){string, string ? strlen(string) : 0};
 }
 
+static bool is_space(char byte) {
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
+tl_text tl_trim(tl_text text) {
+    while (text.size > 0 && is_space(text.data[0]))
+        text = (tl_text){text.data + 1, text.size - 1};
+    while (text.size > 0 && is_space(text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
+
+bool tl_take_word(tl_text *text, const char *word) {
+    tl_text start = tl_text_of(word);
+    if (!tl_text_starts_with(*text, start))
+        return false;
+    *text = (tl_text){text->data + start.size, text->size - start.size};
+    return true;
+}
+
+bool tl_take_number(tl_text *text, uint64_t *number) {
+    uint64_t value = 0;
+    size_t size = 0;
+    for (; size < text->size && text->data[size] >= '0' && text->data[size] <= '9'; size++) {
+        if (!tl_multiply(value, 10, &value) ||
+            !tl_add(value, (uint64_t)(text->data[size] - '0'), &value) || value > INT64_MAX)
+            return false;
+    }
+    if (size == 0)
+        return false;
+    *number = value;
+    *text = (tl_text){text->data + size, text->size - size};
+    return true;
+}
+
+bool tl_read_secret(const char *secret, tl_text *trimmed) {
+    *trimmed = tl_trim(tl_text_of(secret));
+    for (size_t i = 0; i < trimmed->size; i++) {
+        if (trimmed->data[i] <= ' ' || trimmed->data[i] > '~')
+            return false;
+    }
+    return trimmed->size > 0;
+}
+
 static bool is_continuation(char byte) {
     return ((unsigned char)byte & 0xC0) == 0x80;
 }

@@ -23,6 +23,16 @@ static inline int tl_compare_strings(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
+/* Without the white space at its ends. */
+tl_text tl_trim(tl_text text);
+
+/* These move the text past a word or a decimal number that starts it, if one does. */
+bool tl_take_word(tl_text *text, const char *word);
+bool tl_take_number(tl_text *text, uint64_t *number);
+
+/* Trims a token, and returns whether the rest can stand in an HTTP header as one word. */
+bool tl_read_secret(const char *secret, tl_text *trimmed);
+
 /* Returns the length of the character that starts `text`, or 0 if that is not strict UTF-8. */
 size_t tl_utf8_decode(tl_text text, uint32_t *code);
 

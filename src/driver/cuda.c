@@ -20,11 +20,13 @@ static const char *explain(tl_cuda_result result) {
 static void start(void) {
     static const char *const files[] = {"libcuda.so.1", NULL};
     static const char *const symbols[] = {TL_CUDA_FUNCTIONS(TL_NAME_SYMBOL) NULL};
+    static const char *const newer[] = {TL_CUDA_NEWER_FUNCTIONS(TL_NAME_SYMBOL) NULL};
     driver.process = getpid();
     if (tl_library_bind(files, symbols, &driver.functions,
                         "a GPU needs NVIDIA's driver, and a container needs --gpus",
                         &driver.failure) != TL_OK)
         return;
+    tl_library_bind(files, newer, &driver.functions.export_range, "", NULL);
     tl_cuda_result result = driver.functions.init(0);
     if (result == 0)
         result = driver.functions.count_devices(&driver.count);

@@ -17,6 +17,7 @@ enum {
     TL_CU_EVENT_DISABLE_TIMING = 2,
     TL_CU_MEMHOSTREGISTER_PORTABLE = 1,
     TL_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    TL_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
 };
 
 #define TL_CUDA_FUNCTIONS(X)                                                                       \
@@ -49,8 +50,14 @@ enum {
     X(tl_cuda_result, record_event, cuEventRecord, tl_cuda_event, tl_cuda_stream)                  \
     X(tl_cuda_result, await_event, cuEventSynchronize, tl_cuda_event)
 
+/* NULL with a driver from before CUDA 11.7. */
+#define TL_CUDA_NEWER_FUNCTIONS(X)                                                                 \
+    X(tl_cuda_result, export_range, cuMemGetHandleForAddressRange, void *, tl_cuda_address,        \
+      size_t, unsigned, unsigned long long)
+
 typedef struct tl_cuda {
     TL_CUDA_FUNCTIONS(TL_DECLARE_FUNCTION)
+    TL_CUDA_NEWER_FUNCTIONS(TL_DECLARE_FUNCTION)
 } tl_cuda;
 
 /* Loads and starts the driver, once. `*count` is the number of GPUs. */

@@ -8,6 +8,8 @@
 
 #include <tensorlift/buffer.h>
 
+#include "remote/object.h"
+
 /* One request: the bytes from `offset` on, scattered over the vectors. */
 typedef struct tl_read {
     int descriptor;
@@ -21,6 +23,8 @@ typedef struct tl_read {
     /* For cuFile: the file's handle, and the buffers that may be registered; any may be NULL. */
     void *cufile;
     const tl_buffer *buffers[2];
+    /* For HTTP. It comes with its object, watch and error set, and has the outcome. */
+    tl_fetch fetch;
     /* Kept by the engine. */
     size_t done;
     int error; /* An errno, or a code of cuFile's; ENODATA if the file ended early. */
@@ -49,6 +53,7 @@ extern const tl_engine_ops tl_threads_engine;
 extern const tl_engine_ops tl_uring_engine;
 extern const tl_engine_ops tl_map_engine;
 extern const tl_engine_ops tl_cufile_engine;
+extern const tl_engine_ops tl_http_engine;
 
 /* Says in a few words why the uring engine's `open` returned `result`. */
 const char *tl_uring_refusal(int result);

@@ -3,6 +3,8 @@
 #include "base/arithmetic.h"
 #include "base/system.h"
 
+const tl_mount tl_remote_mount = {"HTTP", TL_MOUNT_NETWORK, false};
+
 static const struct {
     uint32_t magic; /* The f_type of statfs(2). */
     tl_mount mount;

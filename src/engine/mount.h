@@ -16,6 +16,9 @@ typedef struct tl_mount {
     bool is_stacked; /* Its pages may be cached elsewhere than under the file that we open. */
 } tl_mount;
 
+/* Stands in for a mount where a file has a URL. */
+extern const tl_mount tl_remote_mount;
+
 /* Returns a static description. */
 const tl_mount *tl_mount_of(int descriptor);
 

@@ -23,7 +23,7 @@ tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount 
                          tl_cache cache, bool is_sparse, tl_error *error) {
     *source = (tl_source){.file = *file, .direct.descriptor = -1, .mount = mount, .cache = cache};
     tl_prober_init(&source->prober, mount);
-    if (mount->kind == TL_MOUNT_MEMORY && cache != TL_CACHE_BYPASS)
+    if (mount == &tl_remote_mount || (mount->kind == TL_MOUNT_MEMORY && cache != TL_CACHE_BYPASS))
         return TL_OK;
     tl_status status = cache != TL_CACHE_KEEP ? open_direct(source, error) : TL_OK;
     if (status != TL_OK)
@@ -48,6 +48,8 @@ void tl_source_close(tl_source *source) {
 }
 
 tl_route tl_source_route(tl_source *source, uint64_t begin, uint64_t end) {
+    if (source->mount == &tl_remote_mount)
+        return TL_ROUTE_REMOTE;
     if (source->cache != TL_CACHE_BYPASS && source->mount->kind == TL_MOUNT_MEMORY)
         return TL_ROUTE_COPY;
     if (source->cache == TL_CACHE_KEEP)

@@ -22,6 +22,7 @@ typedef enum tl_route {
     TL_ROUTE_BUFFERED, /* Through the page cache, which may have to fetch it. */
     TL_ROUTE_DIRECT,
     TL_ROUTE_REFUSED, /* It would be direct, if the mount allowed that. */
+    TL_ROUTE_REMOTE,
 } tl_route;
 
 /* `is_sparse` says that the load leaves parts of the file out, which readahead would fetch. It

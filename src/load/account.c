@@ -36,6 +36,10 @@ static void explain(const tl_pipeline *pipeline, const tl_tally *tally, tl_accou
     } else {
         add_reason(account, true, strategy->reason);
     }
+    if (tally->rdma_refusal) {
+        add_reason(account, true, tally->rdma_bytes ? "RDMA gave way midway" : "RDMA was not used");
+        add_reason(account, true, tally->rdma_refusal);
+    }
     add_reason(account, true, tuner->outcome);
     add_reason(account, strategy->engine == TL_ENGINE_MAP && pipeline->plan->owned_bytes > 0,
                "tensors that are unaligned, strided or cast were read instead");
@@ -64,10 +68,15 @@ const tl_report *tl_pipeline_account(tl_pipeline *pipeline, tl_account *account)
         .read_bytes = tally.read_bytes,
         .direct_bytes = tally.direct_bytes,
         .verified = pipeline->findings.verified,
-        .queue_depth = threads * (engine == TL_ENGINE_URING ? pipeline->strategy.depth : 1),
+        .queue_depth =
+            threads *
+            (engine == TL_ENGINE_URING || engine == TL_ENGINE_HTTP ? pipeline->strategy.depth : 1),
         .request_size = pipeline->strategy.request_size,
         .cufile_bytes = tally.cufile_bytes,
+        .rdma_bytes = tally.rdma_bytes,
     };
+    if (engine == TL_ENGINE_HTTP)
+        account->report.transport = tally.rdma_bytes > 0 && !tally.rdma_refusal ? "rdma" : "http";
     explain(pipeline, &tally, account);
     return &account->report;
 }

@@ -36,6 +36,7 @@ tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk) {
 static void record_failure(tl_pipeline *pipeline, const tl_error *failure) {
     if (pipeline->failure.status == TL_OK)
         pipeline->failure = *failure;
+    pipeline->has_failed = true;
     pthread_cond_broadcast(&pipeline->work_changed);
     pthread_cond_signal(&pipeline->news);
 }
@@ -61,6 +62,9 @@ static void add_tally(tl_tally *total, const tl_tally *part) {
     total->copied_bytes += part->copied_bytes;
     total->queued_bytes += part->queued_bytes;
     total->cufile_bytes += part->cufile_bytes;
+    total->rdma_bytes += part->rdma_bytes;
+    if (part->rdma_refusal)
+        total->rdma_refusal = part->rdma_refusal;
     if (part->cufile_refusal)
         total->cufile_refusal = part->cufile_refusal;
     total->direct_refused |= part->direct_refused;

@@ -10,6 +10,7 @@
 #define TL_SUFFIX ".safetensors"
 #define TL_INDEX_SUFFIX TL_SUFFIX ".index.json"
 #define TL_SINGLE_NAME "model" TL_SUFFIX
+#define TL_USUAL_INDEX "model" TL_INDEX_SUFFIX
 
 /* In any letter case. */
 bool tl_has_suffix(const char *name, const char *suffix);

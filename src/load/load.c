@@ -54,6 +54,8 @@ static tl_status run(tl_pipeline *pipeline, const tl_load_options *options, tl_e
     if (status == TL_OK)
         status = tl_pipeline_await(pipeline, plan->count, error);
     if (status == TL_OK)
+        status = tl_pipeline_confirm(pipeline, error);
+    if (status == TL_OK)
         tl_pipeline_finish(pipeline);
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         if (plan->tensors[i].ends_buffer)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/header.h"
+#include "remote/session.h"
 
 static tl_text tensor_name_at(const void *tensors, size_t position) {
     return ((const tl_tensor_info *const *)tensors)[position]->name;
@@ -118,28 +119,45 @@ tl_model *tl_model_use(const tl_model *model) {
     return shared;
 }
 
-void tl_model_close(tl_model *model) {
-    if (!model)
+static void end_use(tl_model *model) {
+    if (--model->users > 0)
         return;
-    bool is_last = --model->users == 0;
-    for (size_t i = 0; is_last && i < model->shard_count; i++) {
+    for (size_t i = 0; i < model->shard_count; i++) {
         if (model->shards[i].held.path)
             tl_file_close(&model->shards[i].held);
     }
+    tl_site_hang_up(model->site);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): an original has no original.
+void tl_model_close(tl_model *model) {
+    if (!model)
+        return;
+    end_use(model);
     tl_model_release(model);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): as above.
 void tl_model_release(tl_model *model) {
     if (--model->references > 0)
         return;
     for (size_t i = 0; i < model->shard_count; i++)
         tl_shard_free(&model->shards[i]);
+    tl_shard_free(&model->index);
+    if (model->original)
+        tl_model_close(model->original);
+    else
+        tl_site_free(model->site);
     tl_names_free(&model->own_names);
     free(model->metadata);
     free(model->tensors);
     free(model->shards);
     free(model->path);
     free(model);
+}
+
+const char *tl_model_path(const tl_model *model) {
+    return model->path;
 }
 
 size_t tl_model_tensor_count(const tl_model *model) {

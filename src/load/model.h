@@ -12,6 +12,9 @@ struct tl_model {
     atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
     atomic_size_t users;      /* Those that may still read, and so keep held files open. */
     char *path;
+    tl_site *site;      /* NULL unless it is remote. */
+    tl_model *original; /* Set in one of whole files. It owns the site and the held files. */
+    tl_shard index;     /* Its path is NULL unless an index named the shards. It has no header. */
     tl_shard *shards;
     size_t shard_count;
     const tl_tensor_info **tensors;
@@ -36,5 +39,12 @@ tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const ch
 
 /* Lists the tensors of all shards. A name that repeats is TL_ERROR_FORMAT. */
 tl_status tl_model_list_all(tl_model *model, tl_error *error);
+
+/* Makes a model in which each of the shards is one tensor of bytes, header and all. So whole files
+ * can go through the pipeline too. */
+tl_status tl_model_of_whole_files(const tl_model *model, tl_model **whole, tl_error *error);
+
+/* Reads the text of the index again, for the caller to free. */
+tl_status tl_model_read_index(const tl_model *model, char **text, tl_error *error);
 
 #endif

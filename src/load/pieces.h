@@ -18,4 +18,9 @@ tl_status tl_stream_pieces(const tl_model *model, const tl_tensor_info *const *t
                            size_t count, tl_load_options options, tl_stream **stream,
                            tl_error *error);
 
+/* The same without the first `skipped[i]` elements of each: whole pieces, or all of it. */
+tl_status tl_stream_pieces_from(const tl_model *model, const tl_tensor_info *const *tensors,
+                                const uint64_t *skipped, size_t count, tl_load_options options,
+                                tl_stream **stream, tl_error *error);
+
 #endif

@@ -7,8 +7,7 @@
 #include "base/heap.h"
 #include "base/system.h"
 
-#define SECOND 1000000000U
-#define TICK (SECOND / 20)
+#define TICK (TL_SECOND / 20)
 
 /* Opening the first shard here finds out about O_DIRECT before the engine is chosen. */
 static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *options,
@@ -35,6 +34,7 @@ static void prepare_leg(tl_pipeline *pipeline) {
     size_t size = pipeline->cursor.request_size = pipeline->strategy.request_size;
     pipeline->staging.gpu =
         pipeline->plan->stored_bytes >= TL_WORTH_PINNING ? pipeline->plan->gpu : NULL;
+    pipeline->staging.bytes = pipeline->strategy.staging_bytes;
     tl_staging_fit(&pipeline->staging, size + tl_packing_room(pipeline, size));
     pipeline->seats.uses_cufile = pipeline->strategy.engine == TL_ENGINE_CUFILE;
     pipeline->leg_left = pipeline->tuner.leg.bytes;
@@ -144,7 +144,7 @@ static double leg_rate(const tl_pipeline *pipeline) {
     if (now->queue_refused || now->cufile_refusal ||
         now->copied_bytes - pipeline->before_leg.copied_bytes >= bytes / 8)
         return 0;
-    return (double)bytes * SECOND / (double)(pipeline->retired_at - pipeline->leg_started_at);
+    return (double)bytes * TL_SECOND / (double)(pipeline->retired_at - pipeline->leg_started_at);
 }
 
 static tl_status change_legs(tl_pipeline *pipeline, tl_error *error) {
@@ -153,6 +153,35 @@ static tl_status change_legs(tl_pipeline *pipeline, tl_error *error) {
     tl_strategy_follow(&pipeline->strategy, pipeline->plan, pipeline->tuner.leg.setting);
     prepare_leg(pipeline);
     return start_leg(pipeline, error);
+}
+
+static tl_status confirm_object(void *objects, size_t number, tl_error *error) {
+    tl_object *object = ((tl_object **)objects)[number];
+    return object ? tl_object_check(object, (tl_watch){0}, error) : TL_OK;
+}
+
+tl_status tl_pipeline_confirm(tl_pipeline *pipeline, tl_error *error) {
+    const tl_plan *plan = pipeline->plan;
+    if (!plan->model->site)
+        return TL_OK;
+    /* Workers that find nothing left to claim go, and leave their connections for this. */
+    pthread_mutex_lock(&pipeline->lock);
+    pthread_cond_broadcast(&pipeline->work_changed);
+    pthread_mutex_unlock(&pipeline->lock);
+    tl_crew_join(&pipeline->crew);
+    size_t count = plan->model->shard_count;
+    tl_object **objects = tl_allocate_zeroed(count, sizeof(tl_object *));
+    if (!objects)
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < plan->count; i++) {
+        uint32_t shard = plan->tensors[i].stored->shard;
+        objects[shard] = plan->model->shards[shard].object;
+    }
+    size_t threads = pipeline->strategy.threads * pipeline->strategy.depth;
+    tl_status status =
+        tl_run_tasks(confirm_object, objects, count, tl_min(count, tl_min(threads, 16)), error);
+    free(objects);
+    return status;
 }
 
 void tl_pipeline_finish(tl_pipeline *pipeline) {
@@ -187,7 +216,7 @@ static news wait_for_news(tl_pipeline *pipeline) {
         if (pipeline->progress)
             pthread_cond_clockwait(
                 &pipeline->news, &pipeline->lock, CLOCK_MONOTONIC,
-                &(struct timespec){(time_t)(due / SECOND), (long)(due % SECOND)});
+                &(struct timespec){(time_t)(due / TL_SECOND), (long)(due % TL_SECOND)});
         else
             pthread_cond_wait(&pipeline->news, &pipeline->lock);
     }

@@ -25,7 +25,9 @@ typedef struct tl_tally {
     uint64_t copied_bytes; /* Found in the page cache. */
     uint64_t queued_bytes; /* Read by an asynchronous engine. */
     uint64_t cufile_bytes;
+    uint64_t rdma_bytes;
     const char *cufile_refusal;
+    const char *rdma_refusal;
     bool direct_refused;
     bool queue_refused;
 } tl_tally;
@@ -50,6 +52,7 @@ typedef struct tl_pipeline {
     tl_staging staging;
     tl_lane lane; /* To the GPU, from the first admission on. */
     void *cuda_stream;
+    atomic_bool has_failed; /* For an engine whose reads may take long to end by themselves. */
 
     pthread_mutex_t lock;        /* Guards all below. */
     pthread_cond_t work_changed; /* For workers. */
@@ -80,6 +83,9 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
 /* These take a count from the start of the sequence. After a failure, no read is in flight. */
 tl_status tl_pipeline_admit(tl_pipeline *pipeline, size_t count, tl_error *error);
 tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error);
+
+/* After all has arrived: makes sure that no remote file changed while it was being sent. */
+tl_status tl_pipeline_confirm(tl_pipeline *pipeline, tl_error *error);
 
 /* After all has arrived: lets the tuner learn from the load. */
 void tl_pipeline_finish(tl_pipeline *pipeline);

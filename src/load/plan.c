@@ -231,3 +231,13 @@ bool tl_plan_is_sparse(const tl_plan *plan) {
     return !plan->manner.is_ahead &&
            plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
 }
+
+bool tl_plan_is_plain(const tl_plan *plan) {
+    uint64_t others = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        const tl_tensor *tensor = &plan->tensors[i];
+        if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
+            others += tensor->info->size;
+    }
+    return others <= plan->bytes / 16;
+}

@@ -71,6 +71,9 @@ tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, 
 /* Whether the plan leaves so much of the model out that readahead would mostly be wasted. */
 bool tl_plan_is_sparse(const tl_plan *plan);
 
+/* Whether nearly all of it is large tensors that need no work once they are read. */
+bool tl_plan_is_plain(const tl_plan *plan);
+
 /* Makes the caller the owner of a tensor. */
 tl_tensor *tl_plan_take(tl_tensor *tensor);
 

@@ -9,12 +9,14 @@
 #include "format/checksum.h"
 #include "format/index.h"
 #include "memory/buffer.h"
+#include "remote/object.h"
 
 typedef struct tl_shard {
     tl_shard_info info;
     char *path;
     tl_header *header;
-    tl_identity identity;
+    tl_identity identity; /* Of a remote one, just the size. */
+    tl_object *object;    /* NULL unless it is remote. */
     const tl_mount *mount;
     tl_file held;                      /* Its path is NULL unless the model keeps it open. */
     _Atomic(tl_checksums *) checksums; /* Parsed by the first load that verifies. */
@@ -22,13 +24,17 @@ typedef struct tl_shard {
 
 /* An open file with its first bytes, which tell what it is. */
 typedef struct tl_opening {
-    tl_file file;
+    tl_file file; /* For a remote one, it is closed and has just the path and the size. */
+    tl_object *object;
+    tl_watch watch;
     size_t size;
     char bytes[4096];
 } tl_opening;
 
 /* On success the caller closes `opening->file`. */
 tl_status tl_opening_read(tl_opening *opening, const char *path, tl_error *error);
+tl_status tl_opening_fetch(tl_opening *opening, tl_site *site, const char *path, tl_watch watch,
+                           tl_error *error);
 
 /* Returns `size` bytes from `offset` on, with the padding that the JSON reader needs. `offset` is
  * within the first bytes. The caller frees the text. */
@@ -39,14 +45,21 @@ tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t 
 tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char **text,
                                 tl_error *error);
 
-/* Reads the header of a shard whose path is set, and marks its tensors with `number`. It may
- * take the opening's descriptor over. */
+/* Notes which file a shard is, whose path is set. It may take the opening's descriptor over. */
+void tl_shard_identify(tl_shard *shard, tl_opening *opening, bool holds_file);
+
+/* Reads the header of a shard whose path is set, identifies it, and marks its tensors with
+ * `number`. */
 tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
                         const tl_model_options *options, tl_error *error);
 void tl_shard_free(tl_shard *shard);
 
 /* Opens the very file whose header was read, or lends the one that is held. */
 tl_status tl_shard_open(const tl_shard *shard, tl_file *file, tl_error *error);
+
+/* For bytes that are no tensor's. It opens the shard, and checks afterwards that it is the same. */
+tl_status tl_shard_read_at(const tl_shard *shard, void *bytes, size_t size, uint64_t offset,
+                           tl_error *error);
 
 /* As tl_buffer_map(). */
 tl_status tl_shard_map(const tl_shard *shard, uint64_t offset, size_t size, bool is_sparse,

@@ -9,12 +9,14 @@
 #include "driver/cufile.h"
 #include "format/cast.h"
 #include "load/chunk.h"
+#include "remote/link.h"
 
 enum {
     MOST_THREADS = 64, /* Enough to saturate the memory of a two-socket machine. */
     DISK_DEPTH = 32,
     BLOCKING_DISK_DEPTH = 16,
     NETWORK_DEPTH = 32,
+    MOST_RDMA_THREADS = 16,
     FEW_READS = 2,
     SAMPLES = 8,
 };
@@ -22,10 +24,11 @@ enum {
 static const tl_engine_ops *const engines[] = {[TL_ENGINE_THREADS] = &tl_threads_engine,
                                                [TL_ENGINE_URING] = &tl_uring_engine,
                                                [TL_ENGINE_MAP] = &tl_map_engine,
-                                               [TL_ENGINE_CUFILE] = &tl_cufile_engine};
+                                               [TL_ENGINE_CUFILE] = &tl_cufile_engine,
+                                               [TL_ENGINE_HTTP] = &tl_http_engine};
 
 const char *tl_engine_name(tl_engine engine) {
-    static const char *const names[] = {"auto", "threads", "uring", "map", "cufile"};
+    static const char *const names[] = {"auto", "threads", "uring", "map", "cufile", "http"};
     return (size_t)engine < TL_COUNT_OF(names) ? names[engine] : NULL;
 }
 
@@ -86,6 +89,10 @@ size_t tl_request_size(const tl_load_options *options) {
     return options->device.kind == TL_DEVICE_CPU ? TL_HUGE_PAGE : 2 * TL_HUGE_PAGE;
 }
 
+uint64_t tl_stream_budget(const tl_load_options *options) {
+    return options->budget ? options->budget : TL_GIB;
+}
+
 tl_status tl_fail_uring(tl_error *error, const char *path, int result) {
     return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: cannot use io_uring: %s",
                    tl_show_string(path).text, tl_uring_refusal(result));
@@ -144,7 +151,7 @@ static size_t choose_depth(const tl_strategy *strategy, const tl_load_options *o
 /* `threads` is 0 unless the caller chose them. */
 static void follow(tl_strategy *strategy, tl_setting setting, size_t threads, uint64_t reads) {
     size_t depth = tl_min(setting.depth, reads);
-    if (setting.engine != TL_ENGINE_URING)
+    if (!engines[setting.engine]->open)
         threads = depth;
     strategy->setting = setting;
     strategy->engine = setting.engine;
@@ -185,6 +192,55 @@ static void trim_for_views(tl_strategy *strategy, const tl_plan *plan) {
         strategy->threads = 0;
 }
 
+/* An object store takes tens of milliseconds to start on a range, so ranges are large if that
+ * leaves enough of them for all connections. Those that need staging or a place for RDMA stay
+ * small. */
+static size_t remote_request_size(const tl_plan *plan, const tl_load_options *options, size_t depth,
+                                  bool offers_rdma) {
+    if (options->request_size || plan->gpu)
+        return tl_request_size(options);
+    uint64_t at_once = plan->manner.is_stream ? tl_stream_budget(options) : UINT64_MAX;
+    uint64_t share = tl_min(plan->stored_bytes, at_once) / depth;
+    size_t size = offers_rdma || !tl_plan_is_plain(plan) ? TL_PLACE_SIZE : 8 * TL_MIB;
+    while (size > TL_MIB && size > share)
+        size /= 2;
+    return size;
+}
+
+static void choose_for_url(tl_strategy *strategy, const tl_plan *plan,
+                           const tl_load_options *options) {
+    bool is_sequential = false;
+    bool offers_rdma = false;
+    for (size_t i = 0; i < plan->model->shard_count; i++) {
+        const tl_object *object = plan->model->shards[i].object;
+        is_sequential |= object->ignores_ranges && object->size > sizeof(tl_opening){0}.bytes;
+        offers_rdma |= object->rdma[0] != '\0';
+    }
+    strategy->cpus = tl_min(tl_usable_cpus(), offers_rdma ? MOST_RDMA_THREADS : MOST_THREADS);
+    size_t depth =
+        options->queue_depth ? options->queue_depth : tl_max(NETWORK_DEPTH, 2 * strategy->cpus);
+    size_t size = remote_request_size(plan, options, depth, offers_rdma);
+    follow(strategy, (tl_setting){TL_ENGINE_HTTP, is_sequential ? 1 : depth, size},
+           options->threads, tl_estimate_chunks(plan, size));
+    strategy->depth = tl_max(strategy->depth, 1);
+    strategy->is_named = true; /* No other engine could take over. */
+    strategy->staging_bytes = offers_rdma ? 0 : 64 * TL_MIB;
+    snprintf(strategy->reason, sizeof strategy->reason, "%s",
+             is_sequential ? "the server ignores ranges, so one connection reads in order"
+                           : "a URL is read in ranges, many at once");
+}
+
+static tl_status check_engine(const tl_model *model, tl_engine engine, tl_error *error) {
+    if (engine != TL_ENGINE_AUTO && (engine == TL_ENGINE_HTTP) != (model->site != NULL))
+        return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: the %s engine does not read %s; use auto",
+                       tl_show_string(model->path).text, tl_engine_name(engine),
+                       model->site ? "URLs" : "local files");
+    int refusal = engine == TL_ENGINE_URING ? tl_try_uring() : 0;
+    if (refusal < 0)
+        return tl_fail_uring(error, model->path, refusal);
+    return engine == TL_ENGINE_CUFILE ? tl_cufile_require(model->path, error) : TL_OK;
+}
+
 tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
                              const tl_load_options *options, tl_source *first, tl_error *error) {
     bool is_named = options->engine != TL_ENGINE_AUTO;
@@ -199,14 +255,13 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
     };
     snprintf(strategy->reason, sizeof strategy->reason, "%s",
              is_named ? "asked for by name" : "there is too little to read to need a queue");
-    int refusal = options->engine == TL_ENGINE_URING ? tl_try_uring() : 0;
-    if (refusal < 0)
-        return tl_fail_uring(error, plan->model->path, refusal);
-    if (options->engine == TL_ENGINE_CUFILE && tl_cufile_require(plan->model->path, error) != TL_OK)
+    if (check_engine(plan->model, options->engine, error) != TL_OK)
         return TL_ERROR_UNSUPPORTED;
 
     uint64_t reads = tl_estimate_chunks(plan, strategy->request_size);
-    if (reads > FEW_READS) {
+    if (plan->model->site) {
+        choose_for_url(strategy, plan, options);
+    } else if (reads > FEW_READS) {
         const tl_mount *mount = slowest_mount(plan->model);
         if (!is_named)
             strategy->engine = choose_engine(strategy, mount, first->refuses_direct);

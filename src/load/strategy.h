@@ -16,7 +16,8 @@ typedef struct tl_strategy {
     size_t threads;    /* Zero: so little to read that the calling thread does it. */
     size_t depth;      /* Reads in flight on each thread. */
     size_t request_size;
-    tl_setting setting; /* What the above come from, before they are fitted to the plan. */
+    size_t staging_bytes; /* On the host. 0: the usual amount. */
+    tl_setting setting;   /* What the above come from, before they are fitted to the plan. */
     size_t cpus;
     char reason[256];
 } tl_strategy;
@@ -39,6 +40,7 @@ bool tl_plan_looks_cached(const tl_plan *plan, tl_source *first);
 /* What the options amount to, defaults included. */
 tl_cache tl_cache_policy(const tl_load_options *options);
 size_t tl_request_size(const tl_load_options *options);
+uint64_t tl_stream_budget(const tl_load_options *options);
 
 /* Returns 0 if io_uring works, or a negative errno. */
 int tl_try_uring(void);

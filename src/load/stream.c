@@ -7,8 +7,6 @@
 #include "base/heap.h"
 #include "load/pipeline.h"
 
-#define DEFAULT_BUDGET TL_GIB
-
 struct tl_stream {
     tl_pipeline *pipeline;
     pid_t process; /* A forked child has the stream, but not its threads. */
@@ -45,7 +43,7 @@ tl_status tl_stream_start(const tl_model *model, const tl_load_options *options,
     if (!stream)
         return tl_fail_memory(error);
     stream->process = getpid();
-    stream->budget = options->budget ? options->budget : DEFAULT_BUDGET;
+    stream->budget = tl_stream_budget(options);
     tl_status status = tl_pipeline_open(model, options, manner, &stream->pipeline, error);
     if (status == TL_OK)
         status = admit(stream, error);
@@ -78,6 +76,10 @@ static tl_status advance(tl_stream *stream, tl_tensor **tensor, tl_error *error)
         status =
             tl_pipeline_await(stream->pipeline, tl_min(stream->handed + 1, plan->count), error);
     if (status != TL_OK || stream->handed == plan->count)
+        return status;
+    /* A reader's many small streams would each pay a round trip for it. */
+    if (stream->handed + 1 == plan->count && !plan->manner.is_alone && !plan->manner.is_ahead &&
+        (status = tl_pipeline_confirm(stream->pipeline, error)) != TL_OK)
         return status;
     tl_tensor *next = plan->sequence[stream->handed++];
     if (next->ends_buffer)

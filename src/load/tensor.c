@@ -70,7 +70,7 @@ void tl_plan_release(tl_plan *plan) {
         if (has_survivors)
             tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
         else
-            tl_buffer_release(tensor->lease.buffer);
+            tl_buffer_let_go(tensor->lease.buffer);
         free(tensor->cut);
         free(tensor->check);
     }

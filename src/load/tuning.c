@@ -12,17 +12,6 @@ bool tl_tuning_is_off(void) {
                      strcasecmp(value, "no") == 0 || strcasecmp(value, "false") == 0);
 }
 
-/* Whether nearly all of it is large tensors that need no work once they are read. */
-static bool is_plain(const tl_plan *plan) {
-    uint64_t others = 0;
-    for (size_t i = 0; i < plan->count; i++) {
-        const tl_tensor *tensor = &plan->tensors[i];
-        if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
-            others += tensor->info->size;
-    }
-    return others <= plan->bytes / 16;
-}
-
 static bool is_on_one_device(const tl_model *model) {
     for (size_t i = 1; i < model->shard_count; i++) {
         if (model->shards[i].identity.device != model->shards[0].identity.device)
@@ -44,13 +33,13 @@ tl_course tl_course_of(const tl_plan *plan, const tl_strategy *strategy, const t
         .engines = 1U << TL_ENGINE_THREADS | (unsigned)can_queue << TL_ENGINE_URING |
                    (unsigned)has_cufile << TL_ENGINE_CUFILE,
         .bytes = plan->stored_bytes,
-        .is_fair = !is_in_memory && !plan->manner.is_stream && is_plain(plan)};
+        .is_fair = !is_in_memory && !plan->manner.is_stream && tl_plan_is_plain(plan)};
 }
 
 /* Returns NULL for a load that is to be tuned. */
 static const char *objection(const tl_plan *plan, const tl_load_options *options,
                              tl_source *first) {
-    if (options->engine != TL_ENGINE_AUTO || options->cache == TL_CACHE_KEEP ||
+    if (options->engine != TL_ENGINE_AUTO || options->cache == TL_CACHE_KEEP || plan->model->site ||
         plan->stored_bytes < TL_WORTH_CONSULTING)
         return "";
     if (options->threads || options->queue_depth || options->request_size)
@@ -80,7 +69,7 @@ void tl_tuning_start(tl_tuner *tuner, tl_strategy *strategy, const tl_plan *plan
         tl_tuner_start(tuner, &course);
     }
     /* Bytes that go through staging have few buffers if those are large. */
-    if (!is_plain(plan))
+    if (!tl_plan_is_plain(plan))
         tuner->leg.setting.request_size = tl_min(tuner->leg.setting.request_size, TL_HUGE_PAGE);
     tl_strategy_follow(strategy, plan, tuner->leg.setting);
 }

@@ -60,6 +60,8 @@ static tl_tally tally_of(const worker *worker, const job *job) {
         .copied_bytes = job->route == TL_ROUTE_COPY ? size : 0,
         .queued_bytes = job->is_queued ? size : 0,
         .cufile_bytes = job->uses_cufile ? size : 0,
+        .rdma_bytes = job->read.fetch.written,
+        .rdma_refusal = job->read.fetch.rdma_refusal,
         .cufile_refusal = worker->strategy->engine == TL_ENGINE_CUFILE && !job->uses_cufile
                               ? job->seat->source.cufile_refusal
                               : NULL,
@@ -111,8 +113,9 @@ static void finish(worker *worker, job *job) {
         return;
     }
     const tl_file *file = &job->seat->source.file;
-    tl_status status = job->read.error ? tl_file_fail_read(file, job->read.error, &worker->error)
-                                       : tl_file_check(file, &worker->error);
+    tl_status status = job->route == TL_ROUTE_REMOTE ? job->read.fetch.status
+                       : job->read.error ? tl_file_fail_read(file, job->read.error, &worker->error)
+                                         : tl_file_check(file, &worker->error);
     if (status == TL_OK)
         tl_deliver(&job->chunk, &job->read);
     if (status == TL_OK && is_for_gpu(job)) {
@@ -143,6 +146,10 @@ static tl_status borrow_staging(worker *worker, job *job, tl_landing *landing) {
     return TL_OK;
 }
 
+static bool goes_on(void *pipeline) {
+    return !((tl_pipeline *)pipeline)->has_failed;
+}
+
 /* Sets `*scattered` to false if it needs staging and there is none for now. */
 static tl_status scatter(worker *worker, job *job, bool *scattered) {
     const tl_source *source = &job->seat->source;
@@ -165,6 +172,8 @@ static tl_status scatter(worker *worker, job *job, bool *scattered) {
     job->read.cufile = job->uses_cufile ? source->cufile : NULL;
     job->read.buffers[0] = job->chunk.tensors[0]->lease.buffer;
     job->read.buffers[1] = job->staging;
+    job->read.fetch = (tl_fetch){job->seat->shard->object, .watch = {goes_on, worker->pipeline},
+                                 .error = &worker->error};
     job->read.is_small = worker->strategy->threads == 0;
     job->read.descriptor = is_direct ? source->direct.descriptor : source->file.descriptor;
     return TL_OK;
@@ -180,6 +189,8 @@ static tl_status prepare_queue(worker *worker, job *job) {
         job->is_queued && !worker->queue ? strategy->ops->open(strategy->depth, &worker->queue) : 0;
     if (result == 0)
         return TL_OK;
+    if (strategy->engine == TL_ENGINE_HTTP)
+        return tl_fail_memory(&worker->error);
     if (strategy->is_named)
         return tl_fail_uring(&worker->error, job->seat->shard->path, result);
     worker->queue_refused = true;

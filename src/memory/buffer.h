@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include <tensorlift/buffer.h>
+#include <tensorlift/rdma.h>
 
 #include "base/file.h"
 #include "memory/gpu.h"
@@ -23,8 +23,9 @@ struct tl_buffer {
     uint32_t edge_count;
     size_t last_edge_page;
 
-    const tl_gpu *gpu; /* NULL on the host. */
-    bool was_refused;  /* By cuFile. */
+    const tl_gpu *gpu;                     /* NULL on the host. */
+    bool was_refused;                      /* By cuFile. */
+    struct tl_registration *registrations; /* With RDMA devices. They end with the handle. */
     /* What there is to undo at the end, in this order. */
     bool is_registered; /* With cuFile. */
     const tl_gpu *pinned_by;
@@ -56,7 +57,14 @@ tl_status tl_copy_to_host(const tl_gpu *gpu, void *to, const void *from, size_t 
 tl_status tl_buffer_map(const tl_file *file, uint64_t offset, size_t size, bool is_sparse,
                         tl_buffer **buffer, tl_error *error);
 
+/* For references other than the handle. */
 tl_buffer *tl_buffer_retain(tl_buffer *buffer);
+void tl_buffer_let_go(tl_buffer *buffer);
+
+/* As tl_buffer_register_rdma(), but it fails as tl_region_add() does. */
+const char *tl_buffer_add_region(tl_buffer *buffer, struct ibv_pd *domain, unsigned access,
+                                 tl_rdma_keys *keys);
+void tl_buffer_drop_regions(tl_buffer *buffer);
 
 /* Faults a range in with one call, before it is written. In small pages that is half as fast
  * again as a fault for each page. It is only a hint. */

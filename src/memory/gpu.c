@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <pthread.h>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/system.h"
 
 /* Making a primary context takes a third of a second, so it is kept, as CUDA's runtime keeps it. */
 static tl_gpu gpus[TL_MOST_GPUS];
@@ -111,4 +113,16 @@ void tl_gpu_unpin(const tl_gpu *gpu, void *data) {
     tl_cuda_result entered = tl_gpu_enter(gpu);
     gpu->cuda->unpin(data);
     tl_gpu_leave(gpu, entered);
+}
+
+int tl_gpu_export(const tl_gpu *gpu, void *data, size_t size) {
+    uintptr_t begin = tl_round_down((uintptr_t)data, tl_sys_page_size());
+    uintptr_t end = tl_round_up((uintptr_t)data + size, tl_sys_page_size());
+    int descriptor = -1;
+    tl_cuda_result entered = tl_gpu_enter(gpu);
+    bool works = entered == 0 && gpu->cuda->export_range &&
+                 gpu->cuda->export_range(&descriptor, begin, end - begin,
+                                         TL_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) == 0;
+    tl_gpu_leave(gpu, entered);
+    return works ? descriptor : -1;
 }

@@ -44,6 +44,9 @@ tl_status tl_gpu_check_range(const tl_gpu *gpu, const void *data, size_t size, t
 tl_status tl_gpu_allocate(const tl_gpu *gpu, size_t size, unsigned char **data, tl_error *error);
 void tl_gpu_free(const tl_gpu *gpu, void *data);
 
+/* Returns a DMA buffer's descriptor for the pages that the range touches, or -1. */
+int tl_gpu_export(const tl_gpu *gpu, void *data, size_t size);
+
 /* Copies from and to memory that is not pinned work too, only more slowly. */
 bool tl_gpu_pin(const tl_gpu *gpu, void *data, size_t size);
 void tl_gpu_unpin(const tl_gpu *gpu, void *data);

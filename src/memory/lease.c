@@ -56,7 +56,7 @@ void tl_lease_end(tl_lease lease, unsigned char *data, size_t size) {
         if (begin < end)
             tl_sys_madvise(begin, (size_t)(end - begin), MADV_DONTNEED);
     }
-    tl_buffer_release(buffer);
+    tl_buffer_let_go(buffer);
 }
 
 /* Otherwise khugepaged would rebuild a huge page around each living tensor, and with it take back

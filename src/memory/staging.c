@@ -22,8 +22,9 @@ static void release_idle(tl_staging *staging) {
 }
 
 void tl_staging_fit(tl_staging *staging, size_t usual_size) {
-    size_t limit = tl_clamp((staging->gpu ? PINNED_BYTES : STAGING_BYTES) / usual_size, 1,
-                            TL_STAGING_MOST_BUFFERS);
+    size_t bytes = staging->bytes ? staging->bytes : STAGING_BYTES;
+    size_t limit =
+        tl_clamp((staging->gpu ? PINNED_BYTES : bytes) / usual_size, 1, TL_STAGING_MOST_BUFFERS);
     if (limit != staging->limit)
         release_idle(staging);
     staging->limit = limit;

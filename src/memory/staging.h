@@ -18,6 +18,7 @@ typedef struct tl_staging {
     pthread_mutex_t lock;
     pthread_cond_t returned;
     const tl_gpu *gpu; /* If set, new buffers are pinned, and there may be more of them. */
+    size_t bytes;      /* Of all buffers, unless they are pinned. 0: the usual amount. */
     size_t limit;
     size_t lent;
     size_t idle_count;

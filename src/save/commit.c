@@ -23,6 +23,7 @@ typedef struct file_name {
 typedef struct commit {
     const tl_target *target;
     const tl_manifest *manifest;
+    tl_provenance from;
     const char *folder;
     tl_turn turn;
     tl_succession plan;
@@ -50,16 +51,29 @@ static unsigned long first_generation(const commit *commit) {
     return strtoul(old + stem + 2, NULL, 10) % 1000000000 + 1;
 }
 
+static bool keeps_names(const commit *commit) {
+    return commit->from.import && commit->from.import->kept_names;
+}
+
+static size_t scratch_number(const commit *commit, size_t shard) {
+    return shard + (commit->from.import ? commit->from.import->first : 0);
+}
+
 static tl_status name_shards(commit *commit, tl_error *error) {
     size_t count = commit->manifest->part_count;
     commit->shards = tl_allocate(count, sizeof *commit->shards);
     commit->shard_texts = tl_allocate(count, sizeof *commit->shard_texts);
     if (!commit->shards || !commit->shard_texts)
         return tl_fail_memory(error);
+    tl_import *import = commit->from.import;
+    if (import)
+        import->kept_names = import->names != NULL;
     unsigned long generation = first_generation(commit);
     for (size_t named = 0; named < count;) {
         commit->shards[named] = shard_name(commit, generation, named);
-        const char *name = commit->shards[named].text;
+        char *name = commit->shards[named].text;
+        if (keeps_names(commit))
+            snprintf(name, sizeof(file_name), "%s", import->names[named]);
         commit->shard_texts[named] = tl_text_of(name);
         tl_identity found;
         int result = tl_identify(tl_path_join(commit->folder, name).text, &found);
@@ -69,17 +83,21 @@ static tl_status name_shards(commit *commit, tl_error *error) {
             return tl_fail_system(error, -result, commit->folder, "name the shards");
         bool is_free = result < 0 && !tl_named_has(&commit->plan.old, name);
         named = is_free ? named + 1 : 0;
-        generation += !is_free;
+        if (!is_free && keeps_names(commit))
+            import->kept_names = false;
+        else
+            generation += !is_free;
     }
     return TL_OK;
 }
 
-static tl_status begin(commit *commit, const tl_model *source, tl_error *error) {
+static tl_status begin(commit *commit, tl_error *error) {
+    const tl_import *import = commit->from.import;
     commit->folder = commit->target->folder.text;
     tl_status status = tl_turn_begin(&commit->turn, commit->folder, error);
     if (status == TL_OK)
         status = tl_succession_plan(&commit->plan, commit->folder, commit->manifest->part_count,
-                                    source, error);
+                                    import ? import->index_name : NULL, commit->from.source, error);
     if (status != TL_OK)
         return status;
     return commit->plan.single ? TL_OK : name_shards(commit, error);
@@ -93,16 +111,20 @@ static void end(commit *commit, bool sync) {
 }
 
 static tl_status print_index(const commit *commit, tl_builder *text, tl_error *error) {
+    if (keeps_names(commit)) {
+        tl_build(text, commit->from.import->index);
+        return text->has_failed ? tl_fail_memory(error) : TL_OK;
+    }
     tl_status status = tl_print_index(text, commit->manifest, commit->shard_texts, error);
     if (status != TL_OK)
         tl_error_blame(error, commit->folder);
     return status;
 }
 
-tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, const tl_model *source,
+tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
                             tl_error *error) {
-    commit commit = {.target = target, .manifest = manifest};
-    tl_status status = begin(&commit, source, error);
+    commit commit = {.target = target, .manifest = manifest, .from = from};
+    tl_status status = begin(&commit, error);
     if (status == TL_OK && !commit.plan.single)
         status = print_index(&commit, &(tl_builder){.only_counts = true}, error);
     if (status == TL_OK) {
@@ -164,7 +186,8 @@ static tl_status write_journal(commit *commit, tl_error *error) {
             ? note_new(commit, TL_JOURNAL_NEW_HEAD, commit->plan.single, 0, error)
             : note_new(commit, TL_JOURNAL_NEW_HEAD, commit->plan.index, TL_SCRATCH_INDEX, error);
     for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->part_count; i++)
-        status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text, i, error);
+        status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
+                          scratch_number(commit, i), error);
     if (status == TL_OK)
         status = note_replaced(commit, error);
     return status == TL_OK ? tl_turn_publish(&commit->turn, commit->target->sync, error) : status;
@@ -183,7 +206,7 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
     bool is_hidden = commit->plan.survey.has_single;
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < commit->manifest->part_count; i++)
-        status = move_in(commit, i, commit->shards[i].text, error);
+        status = move_in(commit, scratch_number(commit, i), commit->shards[i].text, error);
     if (status == TL_OK && is_hidden)
         status = move_in(commit, TL_SCRATCH_INDEX, commit->plan.index, error);
     if (status == TL_OK)
@@ -194,10 +217,10 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
                      : tl_target_replace(target, TL_SCRATCH_INDEX, commit->plan.index, error);
 }
 
-tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest,
-                           const tl_model *source, tl_error *error) {
-    commit commit = {.target = target, .manifest = manifest};
-    tl_status status = begin(&commit, source, error);
+tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest, tl_provenance from,
+                           tl_error *error) {
+    commit commit = {.target = target, .manifest = manifest, .from = from};
+    tl_status status = begin(&commit, error);
     if (status == TL_OK && !commit.plan.single)
         status = write_index(&commit, error);
     if (status == TL_OK)

@@ -7,14 +7,27 @@
 #include "save/manifest.h"
 #include "save/target.h"
 
-/* `source`, which may be NULL, is the model that is being converted. */
+/* Shards and an index that came from elsewhere, and keep their names if those are free. */
+typedef struct tl_import {
+    const char *index_name;
+    const char *const *names; /* NULL if they are not to be kept. */
+    tl_text index;
+    size_t first;    /* The number of the first shard in the scratch folder. */
+    bool kept_names; /* Set by the commit. */
+} tl_import;
+
+/* Where the new checkpoint is from. Either may be NULL. */
+typedef struct tl_provenance {
+    const tl_model *source; /* The model that is being converted. */
+    tl_import *import;
+} tl_provenance;
 
 /* Before any writing: clears up after killed saves, and refuses what could not be committed. */
-tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, const tl_model *source,
+tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
                             tl_error *error);
 
 /* The parts are complete in the scratch folder. */
-tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest,
-                           const tl_model *source, tl_error *error);
+tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest, tl_provenance from,
+                           tl_error *error);
 
 #endif

@@ -224,3 +224,18 @@ tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size
         status = tl_manifest_add(manifest, inputs ? tl_options_at(inputs, i) : NULL, true, error);
     return status == TL_OK ? tl_manifest_divide(manifest, error) : status;
 }
+
+tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error) {
+    size_t count = tl_model_tensor_count(model);
+    *manifest = (tl_manifest){.items = tl_allocate(count, sizeof(tl_item *)),
+                              .part_count = tl_model_shard_count(model)};
+    while (manifest->items && manifest->count < count) {
+        tl_item *item = tl_allocate(1, sizeof *item);
+        if (!item)
+            break;
+        *item = (tl_item){.info = *tl_model_tensor(model, manifest->count)};
+        manifest->items[manifest->count++] = item;
+        manifest->bytes += item->info.size;
+    }
+    return manifest->items && manifest->count == count ? TL_OK : tl_fail_memory(error);
+}

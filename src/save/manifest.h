@@ -2,6 +2,8 @@
 #ifndef TL_SAVE_MANIFEST_H
 #define TL_SAVE_MANIFEST_H
 
+#include <tensorlift/model.h>
+
 #include "format/checksum.h"
 #include "save/gather.h"
 
@@ -48,5 +50,8 @@ tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error);
 /* Does all of that for the caller's array. */
 tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size_t count,
                              const tl_save_options *options, tl_error *error);
+
+/* Lists a model's tensors by shard, which is enough for an index. It borrows their names. */
+tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error);
 
 #endif

@@ -34,7 +34,8 @@ tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
     tl_status status =
         tl_target_open(&job->target, path, is_folder(job), !job->manifest.options.skip_sync, error);
     if (status == TL_OK && is_folder(job))
-        status = tl_commit_prepare(&job->target, &job->manifest, job->source, error);
+        status = tl_commit_prepare(&job->target, &job->manifest,
+                                   (tl_provenance){.source = job->source}, error);
     return status;
 }
 
@@ -88,7 +89,8 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
         tl_error_blame(error, target->path.text);
     if (status != TL_OK)
         return status;
-    return is_folder(job) ? tl_commit_folder(target, &job->manifest, job->source, error)
+    return is_folder(job) ? tl_commit_folder(target, &job->manifest,
+                                             (tl_provenance){.source = job->source}, error)
                           : tl_target_replace(target, 0, tl_path_name(target->path.text), error);
 }
 

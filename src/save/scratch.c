@@ -41,7 +41,7 @@ static bool is_idle(const tl_scratch *scratch) {
     for (size_t i = 0; is_idle && i < files.count; i++) {
         tl_identity file;
         is_idle = tl_identify(tl_path_join(scratch->path.text, files.names[i]).text, &file) == 0 &&
-                  (time_t)(file.modified / 1000000000U) < time(NULL) - IDLE_SECONDS;
+                  (time_t)(file.modified / TL_SECOND) < time(NULL) - IDLE_SECONDS;
     }
     tl_listing_free(&files);
     return is_idle;

@@ -6,8 +6,6 @@
 #include "base/path.h"
 #include "load/model.h"
 
-#define USUAL_INDEX "model" TL_INDEX_SUFFIX
-
 static bool is_same_folder(const char *a, const char *b) {
     tl_identity first;
     tl_identity second;
@@ -104,13 +102,14 @@ static tl_status check_other_indexes(const tl_succession *succession, const char
 
 /* A checkpoint keeps the name that it has, such as diffusers' "diffusion_pytorch_model". */
 tl_status tl_succession_plan(tl_succession *succession, const char *folder, size_t part_count,
-                             const tl_model *source, tl_error *error) {
-    *succession = (tl_succession){.index = USUAL_INDEX};
+                             const char *index_name, const tl_model *source, tl_error *error) {
+    *succession = (tl_succession){.index = TL_USUAL_INDEX};
     tl_status status = tl_survey_take(&succession->survey, folder, error);
     const tl_survey *survey = &succession->survey;
     succession->is_indexed = !survey->has_single && survey->indexes.count == 1;
-    if (succession->is_indexed)
-        snprintf(succession->index, sizeof succession->index, "%s", survey->indexes.names[0]);
+    if (succession->is_indexed || index_name)
+        snprintf(succession->index, sizeof succession->index, "%s",
+                 succession->is_indexed ? survey->indexes.names[0] : index_name);
     if (status == TL_OK && source)
         status = consider_source(succession, folder, source, error);
     if (status == TL_OK)
@@ -119,7 +118,7 @@ tl_status tl_succession_plan(tl_succession *succession, const char *folder, size
         return status;
     if (part_count == 1 && succession->loose && succession->loose->shard_count == 1)
         succession->single = succession->loose->shards[0].info.name;
-    else if (part_count == 1 && strcmp(succession->index, USUAL_INDEX) == 0)
+    else if (part_count == 1 && !index_name && strcmp(succession->index, TL_USUAL_INDEX) == 0)
         succession->single = TL_SINGLE_NAME;
     return succession->single ? TL_OK : check_other_indexes(succession, folder, error);
 }

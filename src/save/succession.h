@@ -18,10 +18,11 @@ typedef struct tl_succession {
     const tl_model *loose;     /* The source, if it is that checkpoint and has no index. */
 } tl_succession;
 
-/* `source`, which may be NULL, is the model that is being converted. Free it after a failure too.
- */
+/* With `index_name`, there is to be an index even for one part, and it has that name unless the
+ * folder has one already. `source` is the model that is being converted. Both may be NULL. Free the
+ * succession after a failure too. */
 tl_status tl_succession_plan(tl_succession *succession, const char *folder, size_t part_count,
-                             const tl_model *source, tl_error *error);
+                             const char *index_name, const tl_model *source, tl_error *error);
 void tl_succession_free(tl_succession *succession);
 
 /* Refuses to convert `count` of the source's tensors into a file that is a shard of some index,

@@ -1,0 +1,21 @@
+/* The headers with which a client and our server agree on RDMA. docs/serving.md describes them. */
+#ifndef TL_REMOTE_DIALECT_H
+#define TL_REMOTE_DIALECT_H
+
+#include "base/arithmetic.h"
+
+#define TL_HEADER_RDMA "Tensorlift-RDMA"   /* One of the words below. */
+#define TL_HEADER_PAIR "Tensorlift-Pair"   /* An endpoint; in an answer, then the pair's name. */
+#define TL_HEADER_PLACE "Tensorlift-Place" /* The pair's name, an address and a key, in hex. */
+#define TL_HEADER_WRITTEN "Tensorlift-Written" /* As Content-Range. */
+
+#define TL_WORD_READY "ready"
+#define TL_WORD_NO_DEVICE "no-device"
+#define TL_WORD_NO_MEMORY "no-memory"
+#define TL_WORD_NO_PAIR "no-pair"
+#define TL_WORD_FAILED "failed"
+
+/* The longest range that the server writes to a place. */
+#define TL_MOST_WRITTEN (16 * TL_MIB)
+
+#endif

@@ -1,0 +1,221 @@
+/* Answering one request, on its connection's thread. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/heap.h"
+#include "base/system.h"
+#include "remote/dialect.h"
+#include "serve/server.h"
+
+#define RELAY_SIZE (2 * TL_MIB)
+
+typedef struct reply {
+    tl_server *server;
+    tl_mhd_connection *connection;
+    unsigned status;
+    tl_mhd_response *response;
+    bool is_broken; /* A header is missing, for lack of memory. */
+    const char *word;
+    tl_pairing pairing;
+} reply;
+
+/* A range of a remote model, which is fetched as it is sent. */
+typedef struct relay {
+    tl_server *server;
+    tl_object *object;
+    tl_range range;
+} relay;
+
+static const char *header(const reply *reply, const char *name) {
+    return reply->server->mhd->look_up(reply->connection, TL_MHD_HEADER_KIND, name);
+}
+
+static void add_header(reply *reply, const char *name, const char *value) {
+    if (reply->response && value && value[0])
+        reply->is_broken |=
+            reply->server->mhd->add_header(reply->response, name, value) != TL_MHD_YES;
+}
+
+static void say(reply *reply, unsigned status, const char *text) {
+    reply->status = status;
+    reply->response =
+        reply->server->mhd->from_memory(strlen(text), (void *)text, TL_MHD_RESPMEM_PERSISTENT);
+    add_header(reply, "Content-Type", text[0] ? "text/plain" : NULL);
+}
+
+tl_status tl_digest_token(tl_text token, char *digest, tl_error *error) {
+    tl_sha256 sum = {0};
+    tl_sha256_add(&sum, token.data, token.size);
+    return tl_sha256_finish(&sum, digest, error);
+}
+
+static bool is_admitted(const reply *reply) {
+    const char *wanted = reply->server->token_digest;
+    const char *given = header(reply, "Authorization");
+    char digest[TL_SHA256_DIGITS + 1];
+    return wanted[0] == '\0' ||
+           (given && strncasecmp(given, "Bearer ", 7) == 0 &&
+            tl_digest_token(tl_trim(tl_text_of(given + 7)), digest, NULL) == TL_OK &&
+            strcmp(digest, wanted) == 0);
+}
+
+static bool is_running(void *server) {
+    return !((tl_server *)server)->is_stopping;
+}
+
+static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t capacity) {
+    const relay *relay = context;
+    size_t size = tl_min(capacity, relay->range.size - position);
+    tl_status status = tl_object_read(relay->object, bytes, size, relay->range.first + position,
+                                      (tl_watch){is_running, relay->server}, NULL);
+    return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+static tl_mhd_response *from_object(tl_server *server, tl_object *object, tl_range range) {
+    relay *context = tl_allocate(1, sizeof *context);
+    if (!context)
+        return NULL;
+    *context = (relay){server, object, range};
+    tl_mhd_response *response = server->mhd->from_reader(range.size, tl_min(range.size, RELAY_SIZE),
+                                                         relay_some, context, free);
+    if (!response)
+        free(context);
+    return response;
+}
+
+/* The response closes its descriptor, so it gets a copy. */
+static tl_mhd_response *from_file(const tl_mhd *mhd, int descriptor, uint64_t offset,
+                                  tl_range range) {
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    tl_mhd_response *response =
+        copy >= 0 ? mhd->from_file(range.size, copy, offset + range.first) : NULL;
+    if (copy >= 0 && !response)
+        tl_sys_close(copy);
+    return response;
+}
+
+static tl_status send_body(reply *reply, const tl_ware *ware, tl_range range) {
+    tl_server *server = reply->server;
+    const tl_mhd *mhd = server->mhd;
+    tl_status status = TL_OK;
+    if (!ware->shard) {
+        reply->response =
+            mhd->from_memory(range.size, ware->bytes + range.first, TL_MHD_RESPMEM_PERSISTENT);
+    } else if (ware->bytes) {
+        reply->response = from_file(mhd, server->shelf.descriptor, ware->offset, range);
+    } else if (ware->shard->object) {
+        reply->response = from_object(server, ware->shard->object, range);
+    } else {
+        tl_file file;
+        status = tl_shard_open(ware->shard, &file, NULL);
+        if (status == TL_OK && (status = tl_file_check(&file, NULL)) == TL_OK) {
+            /* A held file was last set up for reading its header, with no readahead. */
+            tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+            reply->response = from_file(mhd, file.descriptor, 0, range);
+        }
+        tl_file_close(&file);
+    }
+    return status;
+}
+
+static tl_visit *visit_of(const reply *reply) {
+    const tl_mhd_info *info =
+        reply->server->mhd->describe(reply->connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    return info ? *(void *const *)(const void *)info : NULL;
+}
+
+/* Returns whether the range is with the client already. Otherwise a body brings it, as ever. */
+static bool try_rdma(reply *reply, const tl_ware *ware, tl_range range) {
+    tl_courier *courier = &reply->server->courier;
+    tl_visit *visit = visit_of(reply);
+    if (!courier->word || courier->refusal || !visit)
+        return false;
+    const char *offer = header(reply, TL_HEADER_PAIR);
+    const char *place = header(reply, TL_HEADER_PLACE);
+    if (offer)
+        reply->word = tl_courier_pair(courier, visit, offer, &reply->pairing);
+    else if (place)
+        reply->word = tl_courier_write(courier, visit, place, ware, range);
+    return !offer && place && strcmp(reply->word, TL_WORD_READY) == 0;
+}
+
+static void send_ware(reply *reply, const tl_ware *ware, bool wants_body) {
+    tl_wish wish = {header(reply, "Range"), header(reply, "If-Range"), header(reply, "If-Match"),
+                    header(reply, "If-None-Match")};
+    tl_range range = tl_range_choose(wish, ware->size, ware->tag);
+    char span[80] = "";
+    if (range.status == 206)
+        snprintf(span, sizeof span, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, range.first,
+                 range.first + range.size - 1, ware->size);
+    else if (range.status == 416)
+        snprintf(span, sizeof span, "bytes */%" PRIu64, ware->size);
+    bool is_written = range.status == 206 && wants_body && try_rdma(reply, ware, range);
+    reply->status = range.status;
+    if (is_written || range.size == 0) {
+        say(reply, is_written ? 204 : range.status, "");
+    } else if (send_body(reply, ware, range) == TL_ERROR_CHANGED) {
+        say(reply, 410, "The file has changed since the server started.\n");
+        return;
+    } else if (!reply->response) {
+        say(reply, 503, "The file cannot be read just now.\n");
+        return;
+    } else {
+        add_header(reply, "Content-Type",
+                   ware->shard ? "application/octet-stream" : "application/json");
+    }
+    add_header(reply, is_written ? TL_HEADER_WRITTEN : "Content-Range", span);
+    add_header(reply, "ETag", ware->tag);
+    add_header(reply, "Accept-Ranges", "bytes");
+    add_header(reply, TL_HEADER_RDMA, reply->word);
+    add_header(reply, TL_HEADER_PAIR, reply->pairing.text);
+    add_header(reply, "Cache-Control", is_written || reply->pairing.text[0] ? "no-store" : NULL);
+}
+
+static void compose(reply *reply, const char *path, const char *method) {
+    const tl_ware *ware = tl_shelf_find(&reply->server->shelf, path);
+    if (!is_admitted(reply)) {
+        say(reply, 401, "This server needs a bearer token.\n");
+        add_header(reply, "WWW-Authenticate", "Bearer");
+    } else if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+        say(reply, 405, "This server only sends files.\n");
+        add_header(reply, "Allow", "GET, HEAD");
+    } else if (!ware) {
+        say(reply, 404, "The model has no such file.\n");
+    } else {
+        send_ware(reply, ware, strcmp(method, "GET") == 0);
+    }
+}
+
+/* The first call comes before any body, and an answer at that point closes the connection. That
+ * suits only a request that has one. */
+unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path, const char *method,
+                  const char *version, const char *upload, size_t *upload_size, void **request) {
+    (void)version;
+    (void)upload;
+    reply reply = {server, connection, .word = ((tl_server *)server)->courier.word};
+    if (!*request && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0)) {
+        *request = server;
+        return TL_MHD_YES;
+    }
+    if (*upload_size > 0)
+        return TL_MHD_NO;
+    compose(&reply, path, method);
+    if (!reply.response)
+        return TL_MHD_NO;
+    const tl_mhd *mhd = reply.server->mhd;
+    unsigned result =
+        reply.is_broken ? TL_MHD_NO : mhd->queue(connection, reply.status, reply.response);
+    mhd->destroy_response(reply.response);
+    return result;
+}
+
+void tl_note_connection(void *server, tl_mhd_connection *connection, void **visit, unsigned event) {
+    (void)connection;
+    if (event == TL_MHD_CONNECTION_NOTIFY_STARTED) {
+        *visit = tl_allocate_zeroed(1, sizeof(tl_visit));
+    } else if (*visit) {
+        tl_courier_leave(&((tl_server *)server)->courier, *visit);
+        free(*visit);
+    }
+}

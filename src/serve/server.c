@@ -1,0 +1,193 @@
+/* Each connection has a thread, so that one which waits for a disk or a write holds up no other. */
+#include "serve/server.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "base/system.h"
+
+#define STACK_SIZE TL_MIB
+#define LARGEST_PEM TL_MIB
+
+enum {
+    DEFAULT_CONNECTIONS = 2048,
+    MOST_CONNECTIONS = 1 << 20,
+    DEFAULT_IDLE_SECONDS = 30,
+    MOST_IDLE_SECONDS = 86400,
+    FILES_PER_CONNECTION = 3, /* Its socket, the file that it sends, and a pair's channel. */
+};
+
+static tl_status read_options(tl_server_options *options, const tl_server_options *given,
+                              tl_error *error) {
+    tl_status status = tl_options_copy(options, sizeof *options, given, "tl_server_options", error);
+    if (status != TL_OK)
+        return status;
+    if (!options->tls_certificate != !options->tls_key)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "TLS needs both a certificate and a key");
+    if (options->max_connections > MOST_CONNECTIONS || options->idle_seconds > MOST_IDLE_SECONDS)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "a server takes up to %d connections, and %d idle seconds", MOST_CONNECTIONS,
+                       MOST_IDLE_SECONDS);
+    if (!options->max_connections)
+        options->max_connections =
+            tl_clamp(tl_sys_most_files() / (FILES_PER_CONNECTION + 1), 1, DEFAULT_CONNECTIONS);
+    options->idle_seconds = options->idle_seconds ? options->idle_seconds : DEFAULT_IDLE_SECONDS;
+    options->listen = options->listen ? options->listen : "127.0.0.1:0";
+    options->token = options->token ? options->token : tl_variable("TENSORLIFT_TOKEN");
+    return TL_OK;
+}
+
+static tl_status take_token(tl_server *server, const char *token, tl_error *error) {
+    tl_text trimmed;
+    if (token && !tl_read_secret(token, &trimmed))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "the token must be printable ASCII with no space, and not empty");
+    return token ? tl_digest_token(trimmed, server->token_digest, error) : TL_OK;
+}
+
+static tl_status read_pem(const char *path, char **text, tl_error *error) {
+    tl_file file;
+    tl_status status = tl_file_open(&file, path, 0, NULL, error);
+    if (status != TL_OK)
+        return status;
+    size_t size = tl_min(file.identity.size, LARGEST_PEM);
+    *text = tl_allocate_zeroed(size + 1, 1);
+    status = *text ? tl_file_read(&file, *text, size, 0, error) : tl_fail_memory(error);
+    tl_file_close(&file);
+    if (status == TL_OK && !strstr(*text, "-----BEGIN "))
+        return TL_FAIL(error, TL_ERROR_FORMAT, "%s: this is no PEM file",
+                       tl_show_string(path).text);
+    return status;
+}
+
+static tl_status prepare_tls(tl_server *server, const tl_server_options *options, tl_error *error) {
+    if (server->mhd->has_feature(TL_MHD_FEATURE_TLS) != TL_MHD_YES)
+        return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "this libmicrohttpd was built without TLS");
+    tl_status status = read_pem(options->tls_certificate, &server->certificate, error);
+    return status == TL_OK ? read_pem(options->tls_key, &server->key, error) : status;
+}
+
+/* Its threads inherit a mask that blocks all signals, so that those reach the program's own. */
+static tl_mhd_daemon *start_daemon(tl_server *server, const tl_server_options *options,
+                                   int socket) {
+    unsigned flags = TL_MHD_USE_THREAD_PER_CONNECTION | TL_MHD_USE_POLL_INTERNAL_THREAD |
+                     TL_MHD_USE_ITC | (server->key ? TL_MHD_USE_TLS : 0);
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    /* clang-format off */
+    tl_mhd_daemon *daemon = server->mhd->start(flags, 0, NULL, NULL, tl_reply, server,
+        TL_MHD_OPTION_LISTEN_SOCKET, socket,
+        TL_MHD_OPTION_CONNECTION_LIMIT, (unsigned)options->max_connections,
+        TL_MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->idle_seconds,
+        TL_MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE,
+        TL_MHD_OPTION_NOTIFY_CONNECTION, tl_note_connection, server,
+        server->key ? TL_MHD_OPTION_HTTPS_MEM_KEY : TL_MHD_OPTION_END, server->key,
+        TL_MHD_OPTION_HTTPS_MEM_CERT, server->certificate,
+        TL_MHD_OPTION_END);
+    /* clang-format on */
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return daemon;
+}
+
+/* A daemon that fails to start closes its socket in some cases and not in others. While we hold the
+ * original, no other file can pass for the copy. */
+static void close_if_copy(int copy, int original) {
+    struct stat a;
+    struct stat b;
+    if (fstat(copy, &a) == 0 && fstat(original, &b) == 0 && a.st_dev == b.st_dev &&
+        a.st_ino == b.st_ino)
+        close(copy);
+}
+
+static tl_status open_doors(tl_server *server, const tl_server_options *options, tl_error *error) {
+    int original = server->listener.descriptor;
+    int copy = listen(original, SOMAXCONN) == 0 ? fcntl(original, F_DUPFD_CLOEXEC, 0) : -1;
+    if (copy < 0)
+        return tl_fail_system(error, errno, options->listen, "listen");
+    snprintf(server->url, sizeof server->url, "http%s://%s/%s", server->key ? "s" : "",
+             server->listener.authority, server->shelf.entry);
+    server->daemon = start_daemon(server, options, copy);
+    if (server->daemon)
+        return TL_OK;
+    close_if_copy(copy, original);
+    if (!server->key)
+        return TL_FAIL(error, TL_ERROR_IO, "%s: the server does not start", server->url);
+    return TL_FAIL(error, TL_ERROR_FORMAT, "%s and %s are no certificate and its unencrypted key",
+                   tl_show_string(options->tls_certificate).text,
+                   tl_show_string(options->tls_key).text);
+}
+
+/* Whatever can be refused is refused before a large model is read. */
+static tl_status start(tl_server *server, const tl_model *model, const tl_server_options *options,
+                       tl_error *error) {
+    tl_status status = tl_mhd_start(&server->mhd, error);
+    if (status == TL_OK)
+        status = take_token(server, options->token, error);
+    if (status == TL_OK && options->tls_key)
+        status = prepare_tls(server, options, error);
+    if (status == TL_OK)
+        status = tl_listener_bind(&server->listener, options->listen,
+                                  options->token || options->allow_anonymous, error);
+    if (status == TL_OK)
+        status = tl_shelf_fill(&server->shelf, model, options, error);
+    if (status == TL_OK && options->rdma)
+        tl_courier_open(&server->courier, &server->shelf);
+    return status == TL_OK ? open_doors(server, options, error) : status;
+}
+
+tl_status tl_server_start(const tl_model *model, const tl_server_options *given, tl_server **result,
+                          tl_error *error) {
+    if (result)
+        *result = NULL;
+    if (!model || !result)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_server_start needs a model and an output");
+    tl_server_options options;
+    tl_status status = read_options(&options, given, error);
+    if (status != TL_OK)
+        return status;
+    tl_server *server = tl_allocate(1, sizeof *server);
+    if (!server)
+        return tl_fail_memory(error);
+    *server = (tl_server){.process = getpid(), .listener.descriptor = -1};
+    status = start(server, model, &options, error);
+    if (status == TL_OK)
+        *result = server;
+    else
+        tl_server_stop(server);
+    return status;
+}
+
+const char *tl_server_url(const tl_server *server) {
+    return server->url;
+}
+
+const char *tl_server_rdma_refusal(const tl_server *server) {
+    return server->courier.refusal;
+}
+
+void tl_server_stop(tl_server *server) {
+    /* A forked child has none of the threads, and would shut its parent's sockets down. */
+    if (!server || server->process != getpid())
+        return;
+    server->is_stopping = true;
+    /* This also stops the listening in any forked child that has the socket. */
+    if (server->listener.descriptor >= 0)
+        shutdown(server->listener.descriptor, SHUT_RDWR);
+    if (server->daemon)
+        server->mhd->stop(server->daemon);
+    if (server->listener.descriptor >= 0)
+        close(server->listener.descriptor);
+    tl_courier_close(&server->courier, &server->shelf);
+    tl_shelf_free(&server->shelf);
+    if (server->key)
+        explicit_bzero(server->key, strlen(server->key));
+    free(server->key);
+    free(server->certificate);
+    free(server);
+}
