@@ -20,7 +20,7 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	ctest -j $(JOBS) --output-on-failure && \
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
-.PHONY: all run install test-build test sanitize fuzz lint format bench gpu-check clean
+.PHONY: all run install test-build test sanitize rdma-check fuzz lint format bench gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -54,6 +54,7 @@ test-build:
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_PYTHON=ON)
 
 test: test-build $(BUILD)/venv-tests/ready
+	@scripts/install-servers $(BUILD)/servers
 	@$(call c_tests,release)
 	@$(call install_package,venv-tests)
 	@TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest
@@ -65,6 +66,11 @@ sanitize:
 	@$(call compile,tsan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=thread)
 	@$(call c_tests,tsan)
 
+rdma-check:
+	@scripts/install-packages build test rdma
+	@$(call compile,asan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=address$(comma)undefined)
+	@SOFT_ROCE_CACHE=$(BUILD)/soft-roce tests/tools/with-soft-roce $(BUILD)/asan/tests/c/test_rdma
+
 fuzz:
 	@scripts/install-packages build ci
 	@CC=clang $(call compile,fuzz,-DTENSORLIFT_FUZZ=ON -DTENSORLIFT_SANITIZE=address$(comma)undefined)
@@ -75,7 +81,7 @@ lint: test-build $(BUILD)/venv-tests/ready
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
-	shellcheck .ci/run scripts/install-packages tests/fuzz/run
+	shellcheck .ci/run scripts/* tests/fuzz/run tests/tools/with-soft-roce
 	$(BUILD)/venv-tests/bin/ruff check
 	$(BUILD)/venv-tests/bin/ruff format --check
 	$(BUILD)/venv-tests/bin/mypy
@@ -86,6 +92,7 @@ format: $(BUILD)/venv-tests/ready
 
 bench:
 	@scripts/install-packages build bench
+	@scripts/install-servers $(BUILD)/servers
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
 	@$(MAKE) $(BUILD)/venv-bench/ready
 	@$(call install_package,venv-bench)

@@ -1,6 +1,7 @@
 """peer.py LIBRARY WAY FILE OUT PREPARE...: time one way to use a library, in a process of its own.
 
-The PREPARE command runs after the imports, right before the clock starts. Only a save uses OUT.
+The PREPARE command runs after the imports, right before the clock starts. Only a save or a download uses
+OUT.
 Every load ends with all of the file in memory, and each page of it touched.
 """
 
@@ -113,9 +114,16 @@ def tensorizer(threads: str, path: str) -> Work:
     return lambda: dict(TensorDeserializer(path, "cpu", num_readers=int(threads)))
 
 
+def downloaded(way: str, url: str, out: str) -> Work:
+    load = drop_in("safetensors", f"torch-{way}", out, "")
+    return lambda: (subprocess.run(["curl", "-sf", "-o", out, url], check=True), load())
+
+
 def choose(library: str, way: str, path: str, out: str) -> Work:
     if way == "pretrained":
         return pretrained(library, os.path.dirname(path))
+    if library == "curl":
+        return downloaded(way, path, out)
     if "-" in way:
         return drop_in(library, way, path, out)
     torch = importlib.import_module("torch")
@@ -131,11 +139,17 @@ def choose(library: str, way: str, path: str, out: str) -> Work:
 
 
 def main() -> None:
-    # Two of the peers can speak S3. They are given local files, and nowhere else to go.
-    os.environ |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "none")
-    os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
-    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     library, way, path, out, *prepare = sys.argv[1:]
+    # Two of the peers can speak S3. They have the benchmark's own server, or nowhere to go.
+    if not path.startswith("s3://"):
+        os.environ |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "none")
+        os.environ["AWS_ENDPOINT_URL"] = "http://127.0.0.1:9"
+    os.environ["AWS_ENDPOINT_URL_S3"] = os.environ["AWS_ENDPOINT_URL"]
+    os.environ |= {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
+    }
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     work = choose(library, way, path, out)
     subprocess.run(prepare, check=True)
     start = time.perf_counter()

@@ -10,6 +10,7 @@ from pathlib import Path
 import gpu_cases
 import models
 import python_cases
+import remote_cases
 import training_cases
 import tuning_cases
 from contenders import Contender, Track
@@ -159,6 +160,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *tuning_cases.CASES,
         *training_cases.CASES,
         *python_cases.CASES,
+        *remote_cases.CASES,
         *gpu_cases.CASES,
     )
 }

@@ -7,6 +7,7 @@
 typedef struct tl_curl_easy tl_curl_easy;
 typedef struct tl_curl_multi tl_curl_multi;
 typedef struct Curl_URL tl_curl_url;
+typedef tl_curl_url tl_curl_read_url; /* It is const from version 8 on. */
 typedef struct curl_slist tl_curl_list;
 struct curl_waitfd;
 
@@ -109,7 +110,7 @@ enum {
     X(tl_curl_url *, create_url, curl_url, void)                                                   \
     X(void, destroy_url, curl_url_cleanup, tl_curl_url *)                                          \
     X(unsigned, set_part, curl_url_set, tl_curl_url *, unsigned, const char *, unsigned)           \
-    X(unsigned, get_part, curl_url_get, tl_curl_url *, unsigned, char **, unsigned)
+    X(unsigned, get_part, curl_url_get, tl_curl_read_url *, unsigned, char **, unsigned)
 
 typedef struct tl_curl {
     TL_CURL_FUNCTIONS(TL_DECLARE_FUNCTION)

@@ -1,9 +1,9 @@
 /* Buffers as RDMA devices see them. */
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/system.h"
 #include "driver/rdma.h"
 #include "memory/buffer.h"
 
@@ -21,7 +21,7 @@ static const char *add_region(const tl_buffer *buffer, struct tl_registration *r
                                         buffer->size, registration->access, exported);
     int code = errno;
     if (exported >= 0)
-        tl_sys_close(exported);
+        close(exported);
     errno = code;
     return refusal;
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/heap.h"
 #include "base/system.h"
@@ -91,7 +92,7 @@ static tl_mhd_response *from_file(const tl_mhd *mhd, int descriptor, uint64_t of
     tl_mhd_response *response =
         copy >= 0 ? mhd->from_file(range.size, copy, offset + range.first) : NULL;
     if (copy >= 0 && !response)
-        tl_sys_close(copy);
+        close(copy);
     return response;
 }
 

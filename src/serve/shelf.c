@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include <tensorlift/load.h>
 
@@ -159,7 +160,7 @@ void tl_shelf_free(tl_shelf *shelf) {
     tl_names_free(&shelf->names);
     tl_buffer_release(shelf->memory);
     if (shelf->descriptor >= 0)
-        tl_sys_close(shelf->descriptor);
+        close(shelf->descriptor);
     tl_model_close(shelf->model);
 }
 

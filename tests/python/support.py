@@ -22,7 +22,7 @@ def tensorlift(*words, status=0, **options):
     result = subprocess.run(
         [COMMAND, *words], capture_output=True, encoding="utf-8", timeout=300, **options
     )
-    assert result.returncode == status, result.stderr
+    assert result.returncode in ((0, 1, 2) if status is None else (status,)), result.stderr
     return result
 
 
@@ -79,8 +79,12 @@ def reference_tensors(content):
 
 
 def reference_digests(*paths):
+    return content_digests(*(path.read_bytes() for path in paths))
+
+
+def content_digests(*contents):
     return {
         name: hashlib.sha256(tensor["data"]).hexdigest()
-        for path in paths
-        for name, tensor in reference_tensors(path.read_bytes()).items()
+        for content in contents
+        for name, tensor in reference_tensors(content).items()
     }

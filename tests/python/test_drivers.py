@@ -1,4 +1,4 @@
-"""CUDA and cuFile without a GPU: our declarations, the real cuFile, and the stand-in driver."""
+"""Our declarations of other libraries; and without a GPU, the real cuFile and the stand-in."""
 
 import os
 import re
@@ -51,14 +51,51 @@ def test_our_declarations_are_the_real_ones(tmp_path):
         #define tl_cufile_properties CUfileDrvProps_t
         #define CHECK(result, name, symbol, ...) result (*check_##name)(__VA_ARGS__) = symbol;
         TL_CUDA_FUNCTIONS(CHECK)
+        TL_CUDA_NEWER_FUNCTIONS(CHECK)
         TL_CUFILE_FUNCTIONS(CHECK)
     """)
     folders = [from_nvidia("include/cuda.h").parent, from_nvidia("include/cufile.h").parent]
+    compile_check(tmp_path, headers, folders)
+
+
+def compile_check(tmp_path, headers, folders=()):
     command = ["cc", "-c", "-Werror", "-Wno-enum-compare", "-D_GNU_SOURCE", "check.c"]
     command += [f"-I{folder}" for folder in (*folders, ROOT / "src", ROOT / "include")]
     subprocess.run(command, cwd=tmp_path, check=True)
     needed = subprocess.check_output(["nm", "-uj", "check.o"], cwd=tmp_path, text=True).split()
-    assert set(needed) == set(re.findall(r" X\(\w+, \w+, (\w+)", headers))
+    assert set(needed) == set(re.findall(r" X\([\w *]+, \w+, (\w+)", headers))
+
+
+def test_our_declarations_of_curl_and_microhttpd_are_the_real_ones(tmp_path):
+    headers = "".join(
+        (ROOT / f"src/driver/{name}.h").read_text() for name in ("curl", "microhttpd")
+    )
+    facts = [f"TL_{name} == {name}" for name in re.findall(r"TL_((?:CURL|MHD)\w+) =", headers)]
+    message = {"kind": "msg", "easy": "easy_handle", "data.result": "data.result"}
+    for ours, theirs, members in (
+        ("tl_curl_message", "CURLMsg", message),
+        ("tl_curl_version", "curl_version_info_data", {"text": "version", "number": "version_num"}),
+    ):
+        facts += [f"offsetof({ours}, {a}) == offsetof({theirs}, {b})" for a, b in members.items()]
+    asserts = "\n".join(f'_Static_assert({fact}, "");' for fact in facts)
+    (tmp_path / "check.c").write_text(f"""
+        #include <curl/curl.h>
+        #include <microhttpd.h>
+        #include "driver/curl.h"
+        #include "driver/microhttpd.h"
+        {asserts}
+        #define tl_curl_easy CURL
+        #define tl_curl_multi CURLM
+        #define tl_curl_message CURLMsg
+        #define tl_curl_version curl_version_info_data
+        #if LIBCURL_VERSION_NUM >= 0x080000
+        #define tl_curl_read_url const CURLU
+        #endif
+        #define CHECK(result, name, symbol, ...) result (*check_##symbol)(__VA_ARGS__) = symbol;
+        TL_CURL_FUNCTIONS(CHECK)
+        TL_MHD_FUNCTIONS(CHECK)
+    """)
+    compile_check(tmp_path, headers)
 
 
 @pytest.fixture

@@ -1,17 +1,6 @@
 #include "faults.h"
 
-#include <dirent.h>
-
-/* The seam counts the files that the library opens; this also sees rings and folders. */
-static size_t count_descriptors(void) {
-    DIR *folder = opendir("/proc/self/fd");
-    assert_non_null(folder);
-    size_t count = 0;
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
+#include "peers.h"
 
 void fail_each_call_in_turn(scenario run, const void *context) {
     size_t descriptors = count_descriptors();

@@ -1,0 +1,83 @@
+"""Loads from servers on loopback. Each server has the model in its page cache."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import servers
+from contenders import Contender
+from verdicts import Bench
+
+ALLOWANCE = 128  # MiB beyond the loaded bytes
+
+
+def load(bench: Bench, name: str, url: str, *flags: str, under: tuple[str, ...] = ()) -> Contender:
+    command = [*under, bench.track.build / "tensorlift", "load", url, "--json", *flags]
+    return Contender(name, bench.llama(), "cached", command)
+
+
+def peer(bench: Bench, library: str, way: str, url: str) -> Contender:
+    local = bench.track.python(library, way, bench.llama(), "cached")
+    command = [*local.command[:4], url, *local.command[5:]]
+    return dataclasses.replace(local, command=command)
+
+
+def served(bench: Bench) -> None:
+    track, model = bench.track, bench.llama()
+    cpus = min(len(os.sched_getaffinity(0)), 32)
+    bare = [
+        Contender(f"bare, {count} connections", model, "cached", command)
+        for count in (cpus, 2 * cpus, 4 * cpus)
+        for command in [[track.build / "bench/bare_send", model, count]]
+    ]
+    with (
+        servers.tensorlift(track.build, model) as (url, _),
+        servers.tensorlift(track.build, model, "--resident") as (resident_url, _),
+    ):
+        ours = load(bench, "tensorlift from serve", url)
+        resident = load(bench, "tensorlift from serve --resident", resident_url)
+        cast = load(bench, "tensorlift from serve, to F32", url, "--dtype=F32")
+        track.race("From tensorlift serve", [ours, resident, cast, *bare])
+        track.check_loads([ours, resident, cast])
+    bench.at_least("From serve", ours, bare, 0.8)
+    bench.memory("from serve", ours, ours.size, ALLOWANCE)
+    bench.memory("from serve, with a cast", cast, 2 * ours.size, ALLOWANCE)
+
+
+def nginx(bench: Bench) -> None:
+    track, model = bench.track, bench.llama().resolve()
+    (port,) = servers.free_ports(1)
+    site = f"""server {{
+        listen 127.0.0.1:{port};
+        root "{model.parent}";
+        location ~ ^/late(/.*) {{ echo_sleep 0.02; echo_exec $1; }}
+    }}"""
+    url = f"http://127.0.0.1:{port}/{model.name}"
+    with servers.nginx(track.build, site, port):
+        ours = load(bench, "tensorlift", url)
+        late = load(bench, "tensorlift, 20 ms later", f"http://127.0.0.1:{port}/late/{model.name}")
+        rivals = [peer(bench, "curl", way, url) for way in ("views", "pread")]
+        track.race("From nginx", [ours, late, *rivals])
+        track.check_loads([ours, late])
+    bench.at_least("From nginx", ours, rivals, 2)
+    bench.hold("With 20 ms added to each request / without", late.rate / ours.rate, 0.7)
+
+
+def s3(bench: Bench) -> None:
+    track, model = bench.track, bench.llama()
+    url = f"s3://models/{model.name}"
+    with servers.seaweedfs(track.build, Path(bench.folder)) as server:
+        if not server.put(model.name, model):
+            raise RuntimeError("the S3 server does not take the model")
+        os.sync()
+        under = ("env", *(f"{name}={value}" for name, value in server.environment.items()))
+        ours = load(bench, "tensorlift", url, under=under)
+        rivals = [peer(bench, "runai", threads, url) for threads in ("2", "8", "16")]
+        for rival in rivals:
+            rival.command = [*under, *rival.command]
+        track.race("From S3", [ours, *rivals])
+        track.check_loads([ours])
+    bench.at_least("From S3", ours, rivals, 1)
+
+
+CASES = (served, nginx, s3)

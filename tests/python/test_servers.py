@@ -1,0 +1,149 @@
+"""The client, against nginx, an S3 server and the Hub."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import servers
+from faulty import INDEX, model_bytes, sharded_files, write_files
+from support import (
+    BUILD,
+    content_digests,
+    hub_model,
+    loaded_digests,
+    reference_digests,
+    tensorlift,
+)
+
+import tensorlift as package
+
+FILES = sharded_files(["one é+=&.safetensors", "two.safetensors"])
+DIGESTS = content_digests(*list(FILES.values())[:2])
+
+
+def failure(*words):
+    return tensorlift(*words, status=1).stderr
+
+
+@pytest.fixture(scope="module")
+def nginx(tmp_path_factory, certificate):
+    root = write_files(tmp_path_factory.mktemp("root") / "model", FILES).parent
+    port, secure = servers.free_ports(2)
+    site = f"""server {{
+        listen 127.0.0.1:{port};
+        listen 127.0.0.1:{secure} ssl;
+        ssl_certificate {certificate[0]};
+        ssl_certificate_key {certificate[1]};
+        root {root};
+        autoindex on;
+        location /whole/ {{ alias {root}/; max_ranges 0; }}
+        location /up/ {{ rewrite ^/up(.*) https://127.0.0.1:{secure}$1 redirect; }}
+        location /down/ {{ rewrite ^/down(.*) http://127.0.0.1:{port}$1 permanent; }}
+    }}"""
+    try:
+        with servers.nginx(BUILD, site, secure):
+            yield f"http://127.0.0.1:{port}", f"https://127.0.0.1:{secure}", root
+    except servers.MissingError as lack:
+        pytest.skip(str(lack))
+
+
+@pytest.mark.parametrize(
+    "path", ["model", "model/", f"model/{INDEX}", "whole/model/", "down/model"]
+)
+def test_nginx_serves_a_model(nginx, path):
+    assert loaded_digests(f"{nginx[0]}/{path}") == DIGESTS
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE"])
+def test_tls_is_verified(nginx, certificate, variable, monkeypatch):
+    plain, secure, _ = nginx
+    assert "certificate" in failure("load", f"{secure}/model/")
+    assert "certificate" in failure("load", f"{plain}/up/model/")
+    monkeypatch.setenv(variable, str(certificate[0]))
+    assert loaded_digests(f"{secure}/model/") == loaded_digests(f"{plain}/up/model/") == DIGESTS
+    assert "host" in failure("load", f"{secure.replace('127.0.0.1', 'localhost')}/model/")
+    assert "to plain http" in failure("load", f"{secure}/down/model/")
+
+
+def read_across_a_change(url, change):
+    with package.safe_open(url, "numpy") as file:
+        file.get_tensor("small")
+        change()
+        with pytest.raises(package.SafetensorError, match="after it was opened"):
+            file.get_tensor("large")
+
+
+def test_a_file_that_nginx_finds_changed_is_an_error(nginx):
+    path = write_files(nginx[2], {"changing.safetensors": model_bytes()}) / "changing.safetensors"
+    os.utime(path, (0, time.time() - 60))
+    read_across_a_change(f"{nginx[0]}/{path.name}", lambda: path.write_bytes(model_bytes(seed=1)))
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    folder = write_files(tmp_path_factory.mktemp("s3"), FILES)
+    try:
+        with servers.seaweedfs(BUILD, folder) as server:
+            assert all(server.put(f"a b/step=1/{name}", folder / name) for name in FILES)
+            yield server
+    except servers.MissingError as lack:
+        pytest.skip(str(lack))
+
+
+@pytest.fixture
+def s3(bucket, monkeypatch):
+    for name, value in bucket.environment.items():
+        monkeypatch.setenv(name, value)
+    return bucket
+
+
+@pytest.mark.parametrize("end", ["", "/", f"/{INDEX}"])
+def test_s3_serves_a_model(s3, end):
+    assert loaded_digests(f"s3://models/a b/step=1{end}") == DIGESTS
+
+
+def test_s3_checks_the_signature(s3, monkeypatch):
+    assert "NoSuchKey" in failure("load", "s3://models/none.safetensors")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
+    message = failure("load", "s3://models/a b/step=1")
+    assert "SignatureDoesNotMatch" in message
+    assert not any(secret in message for secret in ("wrong-secret", s3.key))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "no AWS credentials" in failure("load", "s3://models/a b/step=1")
+
+
+def test_s3_takes_a_profile_from_the_shared_files(bucket, tmp_path, monkeypatch):
+    keys = f"aws_access_key_id={bucket.key}\r\naws_secret_access_key = {bucket.secret} "
+    credentials = f"[default]\naws_access_key_id = other\n\n# mine\n[ work ]\n{keys}\n[last]\n"
+    config = f"[profile work]\nregion = us-east-1\nendpoint_url = {bucket.endpoint}\n"
+    write_files(tmp_path, {"credentials": credentials.encode(), "config": config.encode()})
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    # Should the profile's endpoint be missed, the request must still end on this machine.
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    tensorlift("pull", "s3://models/a b/step=1/", tmp_path / "copy")
+    assert {path.name: path.read_bytes() for path in (tmp_path / "copy").iterdir()} == FILES
+
+
+def test_an_object_that_s3_finds_replaced_is_an_error(s3, tmp_path):
+    write_files(tmp_path, {"old": model_bytes(), "new": model_bytes(seed=1)})
+    assert s3.put("changing", tmp_path / "old")
+    read_across_a_change("s3://models/changing", lambda: s3.put("changing", tmp_path / "new"))
+
+
+def test_the_hub_serves_a_model():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    expected = reference_digests(hub_model(name) / "model.safetensors")
+    assert loaded_digests(f"hf://{name}") == expected
+
+
+def test_python_s_own_file_server_works(tmp_path):
+    """It ignores ranges, and closes each connection."""
+    command = [sys.executable, "-um", "http.server", "0", "--bind=127.0.0.1"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with servers.running(command, cwd=write_files(tmp_path, FILES), **options) as process:
+        assert loaded_digests(process.stdout.readline().split("(")[1].split(")")[0]) == DIGESTS
