@@ -211,17 +211,23 @@ static void choose_for_url(tl_strategy *strategy, const tl_plan *plan,
                            const tl_load_options *options) {
     bool is_sequential = false;
     bool offers_rdma = false;
+    bool is_near = false;
     for (size_t i = 0; i < plan->model->shard_count; i++) {
         const tl_object *object = plan->model->shards[i].object;
         is_sequential |= object->ignores_ranges && object->size > sizeof(tl_opening){0}.bytes;
         offers_rdma |= object->rdma[0] != '\0';
+        is_near |= object->is_near;
     }
     strategy->cpus = tl_min(tl_usable_cpus(), offers_rdma ? MOST_RDMA_THREADS : MOST_THREADS);
-    size_t depth =
-        options->queue_depth ? options->queue_depth : tl_max(NETWORK_DEPTH, 2 * strategy->cpus);
+    /* Many connections hide a long round trip, or a limit on each. A near peer has neither, and
+     * there they only push each other's pages out of the CPU's cache. */
+    is_near &= !offers_rdma;
+    size_t depth = tl_max(is_near ? 0 : NETWORK_DEPTH, 2 * strategy->cpus);
+    size_t threads = is_near ? tl_min(depth, MOST_THREADS) : 0;
+    depth = options->queue_depth ? options->queue_depth : depth;
     size_t size = remote_request_size(plan, options, depth, offers_rdma);
     follow(strategy, (tl_setting){TL_ENGINE_HTTP, is_sequential ? 1 : depth, size},
-           options->threads, tl_estimate_chunks(plan, size));
+           options->threads ? options->threads : threads, tl_estimate_chunks(plan, size));
     strategy->depth = tl_max(strategy->depth, 1);
     strategy->is_named = true; /* No other engine could take over. */
     strategy->staging_bytes = offers_rdma ? 0 : 64 * TL_MIB;

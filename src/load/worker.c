@@ -223,7 +223,8 @@ static bool start_ready_job(worker *worker) {
     const tl_engine_ops *ops = worker->strategy->ops;
     if ((ops->open && !job->is_queued) || (ops == &tl_cufile_engine && !job->uses_cufile))
         ops = &tl_threads_engine;
-    tl_prefault_chunk(&job->chunk);
+    if (job->route != TL_ROUTE_REMOTE) /* That one does it as the bytes arrive. */
+        tl_prefault_chunk(&job->chunk);
     if (ops->submit(worker->queue, &job->read))
         finish(worker, job);
     else

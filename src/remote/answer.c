@@ -44,6 +44,8 @@ static void take_header(tl_answer *answer, tl_text name, tl_text value) {
         copy_text(answer->edition.date, sizeof answer->edition.date, value);
     } else if (is_named(name, "Content-Encoding")) {
         answer->is_encoded = value.size > 0 && !is_named(value, "identity");
+    } else if (is_named(name, "Server")) {
+        answer->is_from_peer = is_named(value, TL_SERVER_NAME);
     } else if (is_named(name, "Location")) {
         answer->has_location = true;
     } else if (is_named(name, "Retry-After")) {

@@ -17,6 +17,7 @@ typedef struct tl_answer {
     bool has_range;
     bool has_location;
     bool is_encoded;
+    bool is_from_peer;
     bool is_written; /* The range came by RDMA. */
     uint64_t length;
     uint64_t first;

@@ -1,8 +1,11 @@
-/* The headers with which a client and our server agree on RDMA. docs/serving.md describes them. */
+/* What our server says beyond plain HTTP, mostly to agree on RDMA. docs/serving.md describes it. */
 #ifndef TL_REMOTE_DIALECT_H
 #define TL_REMOTE_DIALECT_H
 
 #include "base/arithmetic.h"
+
+/* The Server header of an answer that comes from its memory or a local disk. */
+#define TL_SERVER_NAME "tensorlift"
 
 #define TL_HEADER_RDMA "Tensorlift-RDMA"   /* One of the words below. */
 #define TL_HEADER_PAIR "Tensorlift-Pair"   /* An endpoint; in an answer, then the pair's name. */

@@ -25,6 +25,7 @@ typedef struct tl_object {
     /* From the first answer. */
     bool is_known;
     bool ignores_ranges;
+    bool is_near; /* Our own server has it, and answers at once. */
     uint64_t size;
     tl_edition edition;
     char rdma[sizeof(tl_answer){0}.rdma];

@@ -16,7 +16,7 @@
 
 enum {
     MOST_REDIRECTS = 10,
-    RECEIVE_SIZE = 256 * 1024,
+    RECEIVE_SIZE = 512 * 1024,
 };
 
 static int close_on_exec(void *context, int descriptor, unsigned purpose) {

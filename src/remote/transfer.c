@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/arithmetic.h"
+#include "base/heap.h"
 #include "base/system.h"
 #include "remote/verdict.h"
 
@@ -29,8 +29,14 @@ static void take(tl_transfer *transfer, const char *bytes, size_t size) {
     for (bytes += left ? skipped : 0; left > 0;) {
         while (transfer->filled >= transfer->vector->iov_len)
             transfer->filled -= transfer->vector++->iov_len;
-        size_t some = tl_min(left, transfer->vector->iov_len - transfer->filled);
-        memcpy((char *)transfer->vector->iov_base + transfer->filled, bytes, some);
+        char *to = (char *)transfer->vector->iov_base + transfer->filled;
+        size_t in_page = TL_HUGE_PAGE - (uintptr_t)to % TL_HUGE_PAGE;
+        size_t room = tl_min(transfer->vector->iov_len - transfer->filled, in_page);
+        /* A page that is cleared only now is still in the CPU's cache when it is filled. */
+        if (transfer->filled == 0 || in_page == TL_HUGE_PAGE)
+            tl_prefault(to, room);
+        size_t some = tl_min(left, room);
+        memcpy(to, bytes, some);
         transfer->filled += some;
         fetch->done += some;
         bytes += some;

@@ -2,7 +2,9 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/system.h"
 
+#define NEAR (TL_SECOND / 400) /* From before connecting to the first answer. */
 #define CHANGED "the file was replaced or modified after it was opened; open the model again"
 
 void tl_judge_as(tl_attempt *attempt, tl_reaction reaction, tl_status status, const char *problem) {
@@ -19,6 +21,7 @@ static void describe(tl_transfer *transfer, uint64_t size) {
     object->size = size;
     object->edition = answer->edition;
     object->ignores_ranges = !answer->has_range;
+    object->is_near = answer->is_from_peer && tl_sys_now() - transfer->attempt.heard_at < NEAR;
     if (!way || way->is_home)
         memcpy(object->rdma, answer->rdma, sizeof object->rdma);
     transfer->fetch->size = tl_min(transfer->fetch->size, size);

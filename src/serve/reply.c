@@ -168,6 +168,8 @@ static void send_ware(reply *reply, const tl_ware *ware, bool wants_body) {
     add_header(reply, is_written ? TL_HEADER_WRITTEN : "Content-Range", span);
     add_header(reply, "ETag", ware->tag);
     add_header(reply, "Accept-Ranges", "bytes");
+    if (ware->bytes || !ware->shard->info.on_network)
+        add_header(reply, "Server", TL_SERVER_NAME);
     add_header(reply, TL_HEADER_RDMA, reply->word);
     add_header(reply, TL_HEADER_PAIR, reply->pairing.text);
     add_header(reply, "Cache-Control", is_written || reply->pairing.text[0] ? "no-store" : NULL);

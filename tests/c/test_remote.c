@@ -77,7 +77,14 @@ static void a_remote_model_loads_to_a_gpu(void **state) {
     (void)state;
     write_shards(5 * TL_MIB + 3);
     tl_server *server = start_server("model", NULL);
-    assert_contains(load_and_check(tl_server_url(server), LOADING(.device = GPU)).reason, "GPU");
+    tl_tensors *tensors = load(tl_server_url(server), LOADING(.device = GPU));
+    unsigned char *bytes = fetch(tl_tensors_get(tensors, 1));
+    size_t right = 0;
+    while (right < 5 * TL_MIB + 4 && bytes[right] == byte_of(tl_text_of("b"), right))
+        right++;
+    assert_int_equal(right, 5 * TL_MIB + 4);
+    free(bytes);
+    tl_tensors_free(tensors);
     tl_server_stop(server);
 }
 
