@@ -1,10 +1,11 @@
-/* bare_send FILE CONNECTIONS
+/* bare_send FILE CONNECTIONS UNSENT
  *
  * The ceiling for a load over loopback: each connection has a thread that sends its share of the
  * file with sendfile, and one that receives it straight into fresh huge pages. There is no
- * protocol. */
+ * protocol. UNSENT is TCP_NOTSENT_LOWAT, which our server sets; 0 leaves the default. */
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -44,7 +45,7 @@ static void *receive_share(void *argument) {
 }
 
 int main(int argc, char **argv) {
-    require(argc == 3, "usage: bare_send FILE CONNECTIONS");
+    require(argc == 4, "usage: bare_send FILE CONNECTIONS UNSENT");
     size_t count = strtoul(argv[2], NULL, 10);
     require(count > 0 && count <= MOST_CONNECTIONS, "too many connections");
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -55,6 +56,8 @@ int main(int argc, char **argv) {
     require(file >= 0 && bind(listener, place, length) == 0 && listen(listener, 1) == 0 &&
                 getsockname(listener, place, &length) == 0,
             "open and listen");
+    int unsent = (int)strtol(argv[3], NULL, 10);
+    setsockopt(listener, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent, sizeof unsent);
     size_t size = (size_t)lseek(file, 0, SEEK_END);
     size_t step = (size / count / HUGE_PAGE + 1) * HUGE_PAGE;
 

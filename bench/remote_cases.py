@@ -6,7 +6,7 @@ from pathlib import Path
 
 import servers
 from contenders import Contender
-from verdicts import Bench
+from verdicts import MIB, Bench
 
 ALLOWANCE = 128  # MiB beyond the loaded bytes
 
@@ -25,10 +25,11 @@ def peer(bench: Bench, library: str, way: str, url: str) -> Contender:
 def served(bench: Bench) -> None:
     track, model = bench.track, bench.llama()
     cpus = min(len(os.sched_getaffinity(0)), 32)
+    program = track.build / "bench/bare_send"
     bare = [
-        Contender(f"bare, {count} connections", model, "cached", command)
+        Contender(f"bare, {count} connections{note}", model, "cached", [program, model, count, unsent])
         for count in (cpus, 2 * cpus, 4 * cpus)
-        for command in [[track.build / "bench/bare_send", model, count]]
+        for unsent, note in ((0, ""), (MIB, ", lowat"))
     ]
     with (
         servers.tensorlift(track.build, model) as (url, _),

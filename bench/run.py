@@ -181,8 +181,10 @@ def main() -> int:
         os.environ["TENSORLIFT_CACHE"] = cache
         for name in arguments.cases or [name for name in CASES if not name.startswith("gpu")]:
             CASES[name](bench)
-        bench.track.check_loads(bench.loads)
-        bench.track.check_saves(bench.saves)
+        if bench.loads:
+            bench.track.check_loads(bench.loads)
+        if bench.saves:
+            bench.track.check_saves(bench.saves)
     print()
     for case, value, goal, met in bench.verdicts:
         print(f"{case:68} {value:>10}  {goal:10} {'met' if met else 'MISSED'}")

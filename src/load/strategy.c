@@ -201,8 +201,8 @@ static size_t remote_request_size(const tl_plan *plan, const tl_load_options *op
         return tl_request_size(options);
     uint64_t at_once = plan->manner.is_stream ? tl_stream_budget(options) : UINT64_MAX;
     uint64_t share = tl_min(plan->stored_bytes, at_once) / depth;
-    size_t size = offers_rdma || !tl_plan_is_plain(plan) ? TL_PLACE_SIZE : 8 * TL_MIB;
-    while (size > TL_MIB && size > share)
+    size_t size = offers_rdma || !tl_plan_is_plain(plan) ? TL_PLACE_SIZE : TL_MOST_REQUEST;
+    while (size > TL_MIB && size > share / (size > TL_PLACE_SIZE ? 2 : 1))
         size /= 2;
     return size;
 }

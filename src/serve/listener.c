@@ -2,12 +2,17 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
+
+enum {
+    MOST_UNSENT = 1 << 20
+};
 
 typedef struct place {
     char host[256];
@@ -96,6 +101,9 @@ tl_status tl_listener_bind(tl_listener *listener, const char *text, bool may_be_
         bind(descriptor, &address.any, size) < 0 ||
         getsockname(descriptor, &address.any, &size) < 0)
         return tl_fail_system(error, errno, text, "listen");
+    /* Connections inherit it. With less queued ahead of the wire, the sending is done on the
+     * connection's thread, not while acknowledgements arrive. */
+    setsockopt(descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MOST_UNSENT}, sizeof(int));
     name(listener, &address, &place);
     return TL_OK;
 }
