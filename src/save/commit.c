@@ -72,7 +72,7 @@ static tl_status name_shards(commit *commit, tl_error *error) {
     for (size_t named = 0; named < count;) {
         commit->shards[named] = shard_name(commit, generation, named);
         char *name = commit->shards[named].text;
-        if (keeps_names(commit))
+        if (import && import->names && import->kept_names)
             snprintf(name, sizeof(file_name), "%s", import->names[named]);
         commit->shard_texts[named] = tl_text_of(name);
         tl_identity found;

@@ -64,7 +64,7 @@ static tl_status resolve(const char *text, const place *place, address *found, t
     struct addrinfo *all = NULL;
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     int result = getaddrinfo(place->host, place->port, &hints, &all);
-    if (result != 0)
+    if (result != 0 || !all)
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: cannot listen: %s",
                        tl_show_string(text).text, gai_strerror(result));
     /* A name may have an IPv6 address on a machine that has no IPv6. */

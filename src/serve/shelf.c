@@ -26,8 +26,10 @@ static bool add(tl_shelf *shelf, tl_ware ware, const char *name) {
     tl_builder tidy = {0};
     tl_build_tidy_path(&tidy, name);
     ware.name = tl_build_finish(&tidy);
-    if (!ware.name)
+    if (!ware.name || !shelf->wares) {
+        free(ware.name);
         return false;
+    }
     shelf->wares[shelf->count] = ware;
     tl_names_add(&shelf->names, shelf->count++);
     return true;
