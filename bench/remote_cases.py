@@ -27,7 +27,9 @@ def served(bench: Bench) -> None:
     cpus = min(len(os.sched_getaffinity(0)), 32)
     program = track.build / "bench/bare_send"
     bare = [
-        Contender(f"bare, {count} connections{note}", model, "cached", [program, model, count, unsent])
+        Contender(
+            f"bare, {count} connections{note}", model, "cached", [program, model, count, unsent]
+        )
         for count in (cpus, 2 * cpus, 4 * cpus)
         for unsent, note in ((0, ""), (MIB, ", lowat"))
     ]

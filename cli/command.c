@@ -17,8 +17,9 @@ int complain(const command *command, const char *problem, const char *word) {
     fprintf(stderr, "tensorlift: %s", problem);
     if (word) {
         fputs(" '", stderr);
-        print_text(stderr, tl_text_of(word));
-        fputc('\'', stderr);
+        const char *url = strstr(word, "://"); /* The rest of it may have secrets. */
+        print_text(stderr, url ? (tl_text){word, (size_t)(url - word)} : tl_text_of(word));
+        fputs(url ? "://...'" : "'", stderr);
     }
     fprintf(stderr, "\nTry 'tensorlift %s%s--help'.\n", command ? command->name : "",
             command ? " " : "");

@@ -43,6 +43,11 @@ tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error)
     if (tl_is_url(path))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: this takes a local path, not a URL",
                        tl_show_location(path).text);
+    if (tl_is_damaged_url(path)) /* It may have secrets, in no place that we could tell. */
+        return TL_FAIL(
+            error, TL_ERROR_ARGUMENT,
+            "the path looks like a URL with a space before it, or with one slash lost, as "
+            "pathlib loses it; give a URL as a string, or start a path with ./");
     char base[PATH_MAX] = "";
     int result = path[0] == '/' ? 0 : tl_sys_working_folder(base, sizeof base);
     if (result < 0)

@@ -11,6 +11,15 @@ bool tl_is_url(const char *text) {
            strncmp(text + strspn(text, LETTERS DIGITS "+.-"), "://", 3) == 0;
 }
 
+bool tl_is_damaged_url(const char *text) {
+    static const char *const starts[] = {"http:/", "https:/", "s3:/", "hf:/", NULL};
+    const char *trimmed = text + strspn(text, " \t\r\n");
+    const char *const *start = starts;
+    while (*start && strncasecmp(trimmed, *start, strlen(*start)) != 0)
+        start++;
+    return *start && !tl_is_url(text);
+}
+
 bool tl_has_scheme(const char *url, const char *scheme) {
     size_t size = strlen(scheme);
     return strncasecmp(url, scheme, size) == 0 && strncmp(url + size, "://", 3) == 0;

@@ -7,6 +7,9 @@
 /* Whether it starts with a scheme and "://". */
 bool tl_is_url(const char *text);
 
+/* Whether it would be one of our URLs, but for white space before it or a slash that is lost. */
+bool tl_is_damaged_url(const char *text);
+
 /* In any letter case. */
 bool tl_has_scheme(const char *url, const char *scheme);
 

@@ -28,20 +28,22 @@ enum {
     TL_MHD_HEADER_KIND = 1,
     TL_MHD_RESPMEM_PERSISTENT = 0,
     TL_MHD_CONNECTION_NOTIFY_STARTED = 0,
+    TL_MHD_CONNECTION_INFO_CONNECTION_FD = 6,
     TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT = 7,
     TL_MHD_FEATURE_TLS = 2,
 
     TL_MHD_USE_TLS = 2,
     TL_MHD_USE_THREAD_PER_CONNECTION = 4,
     TL_MHD_USE_POLL_INTERNAL_THREAD = 72,
+    TL_MHD_USE_NO_LISTEN_SOCKET = 256,
     TL_MHD_USE_ITC = 1024,
 
     TL_MHD_OPTION_END = 0,
     TL_MHD_OPTION_CONNECTION_LIMIT = 2,
     TL_MHD_OPTION_CONNECTION_TIMEOUT = 3,
+    TL_MHD_OPTION_NOTIFY_COMPLETED = 4,
     TL_MHD_OPTION_HTTPS_MEM_KEY = 8,
     TL_MHD_OPTION_HTTPS_MEM_CERT = 9,
-    TL_MHD_OPTION_LISTEN_SOCKET = 12,
     TL_MHD_OPTION_THREAD_STACK_SIZE = 19,
     TL_MHD_OPTION_NOTIFY_CONNECTION = 27,
 };
@@ -50,6 +52,8 @@ enum {
     X(unsigned, has_feature, MHD_is_feature_supported, unsigned)                                   \
     X(tl_mhd_daemon *, start, MHD_start_daemon, unsigned, uint16_t, tl_mhd_doorman, void *,        \
       tl_mhd_handler, void *, ...)                                                                 \
+    X(unsigned, add_connection, MHD_add_connection, tl_mhd_daemon *, int, const struct sockaddr *, \
+      socklen_t)                                                                                   \
     X(void, stop, MHD_stop_daemon, tl_mhd_daemon *)                                                \
     X(const char *, look_up, MHD_lookup_connection_value, tl_mhd_connection *, unsigned,           \
       const char *)                                                                                \

@@ -6,7 +6,10 @@
 #include "remote/session.h"
 
 struct tl_queue {
-    tl_session *session; /* The first read says which site it is for. */
+    /* Held only while reads are going, so that an idle thread keeps no connection from the others.
+     */
+    tl_session *session;
+    size_t going;
 };
 
 static int open_queue(size_t depth, tl_queue **queue) {
@@ -20,11 +23,17 @@ static bool submit(tl_queue *queue, tl_read *read) {
     read->fetch.size = read->needed;
     read->fetch.vectors = read->vectors;
     read->fetch.wants_rdma = true;
-    return !tl_session_submit(&queue->session, &read->fetch);
+    bool is_going = tl_session_submit(&queue->session, &read->fetch);
+    queue->going += is_going;
+    return !is_going;
 }
 
 static tl_read *reap(tl_queue *queue, bool wait) {
     tl_fetch *fetch = tl_session_reap(queue->session, wait);
+    if (fetch && --queue->going == 0) {
+        tl_session_give_back(queue->session);
+        queue->session = NULL;
+    }
     return fetch ? (tl_read *)(void *)((char *)fetch - offsetof(tl_read, fetch)) : NULL;
 }
 

@@ -53,7 +53,7 @@ void tl_site_hang_up(tl_site *site) {
 
 static tl_session *take(tl_site *site) {
     for (size_t i = 0; i < TL_MOST_SESSIONS; i++) {
-        tl_session *idle = atomic_exchange(&site->idle[i], NULL);
+        tl_session *idle = site->idle[i] ? atomic_exchange(&site->idle[i], NULL) : NULL;
         if (idle && idle->process == getpid())
             return idle;
     }
@@ -139,6 +139,7 @@ static size_t fit_window(tl_session *session) {
         session->transfers[i]->was_turned_away = false;
     }
     if (was_turned_away) {
+        tl_site_hang_up(session->site); /* Our own idle connections may be what fills the server. */
         session->window = tl_max(active, 1);
         session->successes = 0;
     } else if (session->successes >= session->window) {

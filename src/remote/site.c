@@ -286,8 +286,10 @@ char *tl_site_url(const tl_site *site, const char *relative) {
     return tl_build_finish(&url);
 }
 
-const char *tl_site_advice(const tl_site *site) {
+const char *tl_site_advice(const tl_site *site, int status) {
     const tl_credentials *sent = &site->credentials;
+    if (site->kind == TL_SITE_S3 && !sent->signing && tl_variable("AWS_PROFILE"))
+        return "the profile that AWS_PROFILE names is missing, or has no access key";
     if (site->kind == TL_SITE_S3)
         return sent->signing ? "check the AWS credentials, and that the object exists"
                              : "no AWS credentials were found; set AWS_ACCESS_KEY_ID and "
@@ -297,5 +299,8 @@ const char *tl_site_advice(const tl_site *site) {
                             : "check the name; a private or gated repository needs HF_TOKEN";
     if (sent->header || sent->user)
         return sent->user ? "it refuses the user or the password" : "it refuses TENSORLIFT_TOKEN";
+    if (status == 403)
+        return site->query[0] ? "the URL's signature may have expired, or be for another file"
+                              : "check the URL, and what the server needs to let you in";
     return "a peer needs TENSORLIFT_TOKEN, and its URL in TENSORLIFT_PEERS";
 }

@@ -60,7 +60,7 @@ char *tl_site_url(const tl_site *site, const char *relative);
 char *tl_origin_of(const tl_curl *curl, const char *url);
 
 /* What the user can do about a 401 or a 403. */
-const char *tl_site_advice(const tl_site *site);
+const char *tl_site_advice(const tl_site *site, int status);
 
 /* For s3.c and hub.c. */
 

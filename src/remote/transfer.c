@@ -11,8 +11,9 @@
 #define MOST_IGNORED (64 * TL_KIB) /* Of an error's body, which is read to keep the connection. */
 
 enum {
-    MOST_FAILURES = 64,
-    MOST_FAILURES_IN_A_ROW = 6,
+    MOST_CUTS = 64,
+    MOST_FAILURES = 6, /* In a row; and of lies, in all. */
+    MOST_DOUBLINGS = 4,
     LONGEST_RETRY_AFTER = 20,
 };
 
@@ -42,6 +43,12 @@ static void take(tl_transfer *transfer, const char *bytes, size_t size) {
         bytes += some;
         left -= some;
     }
+}
+
+static void disbelieve(tl_transfer *transfer, const char *problem) {
+    seek(transfer, transfer->attempt.done_before);
+    transfer->lies++;
+    tl_judge_as(&transfer->attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
 }
 
 static void begin_chain(tl_transfer *transfer, bool avoids_shortcut) {
@@ -84,9 +91,7 @@ size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *context
     if (attempt->reaction != TL_REACT_TAKE || attempt->answer.status == 416)
         return attempt->problem || (attempt->ignored += size) > MOST_IGNORED ? 0 : size;
     if (size > attempt->answer.end - attempt->position) {
-        seek(transfer, attempt->done_before);
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
-                    "the server sends more than it announces");
+        disbelieve(transfer, "the server sends more than it announces");
         return 0;
     }
     if (!attempt->object->is_known && attempt->position > TL_MOST_UNSIZED) {
@@ -118,26 +123,36 @@ static void give_up(tl_transfer *transfer) {
 }
 
 /* Failures count against the bound only while nothing else arrives either: a busy server that turns
- * some requests away is still serving the load. */
+ * some requests away is still serving the load. One that says it is busy gets a whole timeout. */
+static bool is_hopeless(const tl_transfer *transfer, uint64_t silence) {
+    int status = transfer->attempt.answer.status;
+    uint64_t timeout = transfer->fetch->object->site->timeout;
+    bool is_busy = (status == 429 || status == 503) && silence < timeout;
+    return (transfer->failures_in_a_row >= MOST_FAILURES && !is_busy) || silence >= 3 * timeout ||
+           transfer->cuts == MOST_CUTS || transfer->lies == MOST_FAILURES;
+}
+
 static void retry(tl_transfer *transfer) {
     const tl_attempt *attempt = &transfer->attempt;
     tl_object *object = transfer->fetch->object;
     uint64_t now = tl_sys_now();
     if (!object->is_known)
         seek(transfer, 0);
-    if (transfer->fetch->done > attempt->done_before)
+    if (transfer->fetch->done > attempt->done_before) {
         object->site->progressed_at = now;
-    uint64_t progressed_at = tl_max(object->site->progressed_at, transfer->submitted_at);
-    if (progressed_at > transfer->failed_at)
-        transfer->failures_in_a_row = 0;
+        transfer->cuts++;
+    }
+    uint64_t progressed_at = tl_clamp(object->site->progressed_at, transfer->submitted_at, now);
+    transfer->failures_in_a_row =
+        progressed_at > transfer->failed_at ? 1 : transfer->failures_in_a_row + 1;
+    transfer->failures++;
     transfer->failed_at = now;
-    if (++transfer->failures == MOST_FAILURES ||
-        ++transfer->failures_in_a_row == MOST_FAILURES_IN_A_ROW ||
-        now >= progressed_at + 3 * object->site->timeout) {
+    if (is_hopeless(transfer, now - progressed_at)) {
         give_up(transfer);
         return;
     }
-    uint64_t backoff = FIRST_BACKOFF << (transfer->failures_in_a_row - 1);
+    unsigned fruitless = transfer->failures - transfer->cuts;
+    uint64_t backoff = FIRST_BACKOFF << tl_min(tl_max(fruitless, 1) - 1, MOST_DOUBLINGS);
     backoff += now % (backoff / 2); /* So that many clients do not come back at once. */
     transfer->due_at =
         now + tl_max(backoff, tl_min(attempt->answer.retry_after, LONGEST_RETRY_AFTER) * TL_SECOND);
@@ -159,9 +174,7 @@ static void check_body(tl_transfer *transfer) {
         fetch->object->size = attempt->position;
         fetch->size = fetch->done;
     } else if (attempt->position != attempt->answer.end) {
-        seek(transfer, attempt->done_before);
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
-                    "the server sends less than it announces");
+        disbelieve(transfer, "the server sends less than it announces");
     }
 }
 
@@ -215,11 +228,14 @@ void tl_transfer_supervise(tl_transfer *transfer, uint64_t now) {
     if (fetch->watch.goes_on && !fetch->watch.goes_on(fetch->watch.context)) {
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CANCELLED, "reading was cancelled");
         react(transfer);
+    } else if (transfer->state != TL_TRANSFER_ACTIVE) {
+        return;
     } else if (attempt->position >= attempt->heard_position + LEAST_PROGRESS) {
         attempt->heard_position = attempt->position;
         attempt->heard_at = now;
-    } else if (transfer->state == TL_TRANSFER_ACTIVE &&
-               now > attempt->heard_at + fetch->object->site->timeout) {
+        if (fetch->done > attempt->done_before && fetch->object->is_known)
+            fetch->object->site->progressed_at = now;
+    } else if (now > attempt->heard_at + fetch->object->site->timeout) {
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
                     "the server stalls for longer than TENSORLIFT_TIMEOUT");
         react(transfer);
@@ -230,7 +246,7 @@ void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch) {
     transfer->fetch = fetch;
     transfer->submitted_at = tl_sys_now();
     transfer->due_at = transfer->failed_at = 0;
-    transfer->failures = 0;
+    transfer->failures = transfer->cuts = transfer->lies = 0;
     seek(transfer, 0);
     begin_chain(transfer, false);
 }

@@ -57,6 +57,8 @@ typedef struct tl_transfer {
     uint64_t failed_at;
     unsigned failures;
     unsigned failures_in_a_row; /* With no progress on the site in between. */
+    unsigned cuts;              /* Failures that brought some bytes. */
+    unsigned lies;              /* Bodies of another length than was announced. */
     bool was_turned_away;       /* For the session to clear. */
 
     tl_way *shortcut; /* The object's, when the current chain of requests began. */

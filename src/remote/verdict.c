@@ -94,13 +94,15 @@ void tl_judge_answer(tl_transfer *transfer) {
         *answer = (tl_answer){.status = status, .has_range = true, .edition = answer->edition};
         attempt->reaction = TL_REACT_TAKE;
         describe(transfer, 0);
-    } else if (object->is_known &&
-               (status == 404 || status == 410 || status == 412 || status == 416)) {
+    } else if (status == 410) {
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED,
+                    "the server answers 410: the file has gone or changed since that started");
+    } else if (object->is_known && (status == 404 || status == 412 || status == 416)) {
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED,
                     status == 404 ? "the file was removed after it was opened" : CHANGED);
     } else {
-        tl_judge_as(attempt, TL_REACT_GIVE_UP,
-                    status == 404 || status == 410 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO, NULL);
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, status == 404 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO,
+                    NULL);
     }
 }
 
@@ -151,7 +153,8 @@ static void explain_status(const tl_transfer *transfer, tl_error *error) {
     if (answer->code[0])
         tl_error_append(error, " (%s)", answer->code);
     if (is_denied && is_home)
-        tl_error_append(error, "; %s", tl_site_advice(transfer->fetch->object->site));
+        tl_error_append(error, "; %s",
+                        tl_site_advice(transfer->fetch->object->site, answer->status));
     if (error)
         error->system_code = is_missing ? ENOENT : is_denied ? EACCES : 0;
 }

@@ -52,17 +52,19 @@ void tl_partials_close(tl_partials *partials) {
     tl_sys_remove_folder(partials->path.text);
 }
 
-tl_status tl_partial_path(const tl_partials *partials, const tl_object *object, tl_path *path,
+tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl_path *path,
                           tl_error *error) {
+    const tl_object *object = shard->object;
     char state[sizeof(tl_edition) + 32];
     snprintf(state, sizeof state, "%" PRIu64 " %s", object->size,
              object->edition.tag[0] ? object->edition.tag : object->edition.date);
     char digests[2][TL_SHA256_DIGITS + 1];
     tl_sha256 digest = {0};
-    tl_sha256_add(&digest, object->path, strlen(object->path));
+    tl_sha256_add(&digest, shard->info.name, strlen(shard->info.name));
     tl_status status = tl_sha256_finish(&digest, digests[0], error);
     if (status != TL_OK)
         return status;
+    tl_sha256_add(&digest, object->path, strlen(object->path) + 1);
     /* The query, or an endpoint, may be what says which file this is. */
     tl_sha256_add(&digest, object->site->origin, strlen(object->site->origin));
     if (!object->edition.tag[0])
@@ -87,14 +89,15 @@ void tl_partial_remove(const tl_path *path) {
     tl_sys_unlink(path->text);
 }
 
-void tl_partial_sweep(const tl_path *path) {
+void tl_partial_sweep(const tl_path *path, bool is_for_all) {
     tl_path folder = tl_path_folder(path->text);
     const char *ours = tl_path_name(path->text);
     tl_listing files;
     tl_folder_list(folder.text, ".part", &files, NULL);
     for (size_t i = 0; i < files.count; i++) {
         tl_path other = tl_path_join(folder.text, files.names[i]);
-        if (strncmp(files.names[i], ours, NAME_DIGITS) == 0 && strcmp(files.names[i], ours) != 0)
+        if (strncmp(files.names[i], ours, is_for_all ? 0 : NAME_DIGITS) == 0 &&
+            strcmp(files.names[i], ours) != 0)
             tl_partial_remove(&other);
     }
     tl_listing_free(&files);

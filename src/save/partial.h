@@ -1,8 +1,9 @@
 /* The files of a pull while they arrive, in a hidden folder that outlives an interruption.
  *
- * Each is named by a digest of its URL, size and edition, so that no other file's bytes can pass
- * for its own. Beside NAME.part, NAME.sums has the CRC32C of each piece, in four bytes. Nothing is
- * synced on the way: whatever a crash leaves, the next pull keeps just the pieces that match. */
+ * Each has a name of two digests: of the file's own name, and of its URL, size and edition. So no
+ * other file's bytes can pass for its own. Beside NAME.part, NAME.sums has the CRC32C of each
+ * piece, in four bytes. Nothing is synced on the way: whatever a crash leaves, the next pull keeps
+ * just the pieces that match. */
 #ifndef TL_SAVE_PARTIAL_H
 #define TL_SAVE_PARTIAL_H
 
@@ -24,12 +25,12 @@ tl_status tl_partials_open(tl_partials *partials, const char *folder, tl_error *
 /* Removes the hidden folder if nothing is left in it. */
 void tl_partials_close(tl_partials *partials);
 
-tl_status tl_partial_path(const tl_partials *partials, const tl_object *object, tl_path *path,
+tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl_path *path,
                           tl_error *error);
 void tl_partial_remove(const tl_path *path);
 
-/* Removes what earlier editions of this object have left. */
-void tl_partial_sweep(const tl_path *path);
+/* Removes what other editions of this file have left, or with `is_for_all` what any others have. */
+void tl_partial_sweep(const tl_path *path, bool is_for_all);
 
 /* Returns how many bytes are there and sound. */
 uint64_t tl_partial_measure(const tl_path *path, const tl_object *object);

@@ -85,7 +85,7 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
 }
 
 static tl_status path_of(const puller *puller, size_t shard, tl_path *path, tl_error *error) {
-    return tl_partial_path(&puller->partials, puller->model->shards[shard].object, path, error);
+    return tl_partial_path(&puller->partials, &puller->model->shards[shard], path, error);
 }
 
 static tl_status take_stock(puller *puller, tl_error *error) {
@@ -95,7 +95,7 @@ static tl_status take_stock(puller *puller, tl_error *error) {
         tl_status status = path_of(puller, i, &path, error);
         if (status != TL_OK)
             return status;
-        tl_partial_sweep(&path);
+        tl_partial_sweep(&path, false);
         puller->kept[i] = tl_partial_measure(&path, object);
         puller->done_before += puller->kept[i];
         puller->total += object->size;
@@ -193,11 +193,15 @@ static tl_status commit(puller *puller, tl_error *error) {
     return TL_OK;
 }
 
+/* A new checkpoint makes any earlier download pointless. A lone file may be one of many. */
 static void discard(const puller *puller) {
     for (size_t i = 0; i < puller->model->shard_count; i++) {
         tl_path path;
-        if (path_of(puller, i, &path, NULL) == TL_OK)
-            tl_partial_remove(&path);
+        if (path_of(puller, i, &path, NULL) != TL_OK)
+            continue;
+        tl_partial_remove(&path);
+        if (i == 0 && !puller->single[0])
+            tl_partial_sweep(&path, true);
     }
 }
 

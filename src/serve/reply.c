@@ -14,6 +14,7 @@
 typedef struct reply {
     tl_server *server;
     tl_mhd_connection *connection;
+    tl_guest *guest;
     unsigned status;
     tl_mhd_response *response;
     bool is_broken; /* A header is missing, for lack of memory. */
@@ -62,7 +63,7 @@ static bool is_admitted(const reply *reply) {
 }
 
 static bool is_running(void *server) {
-    return !((tl_server *)server)->is_stopping;
+    return !((tl_server *)server)->gate.is_closing;
 }
 
 static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t capacity) {
@@ -70,6 +71,8 @@ static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t 
     size_t size = tl_min(capacity, relay->range.size - position);
     tl_status status = tl_object_read(relay->object, bytes, size, relay->range.first + position,
                                       (tl_watch){is_running, relay->server}, NULL);
+    if (status == TL_ERROR_CHANGED)
+        relay->server->origin_has_changed = true;
     return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
@@ -106,7 +109,8 @@ static tl_status send_body(reply *reply, const tl_ware *ware, tl_range range) {
     } else if (ware->bytes) {
         reply->response = from_file(mhd, server->shelf.descriptor, ware->offset, range);
     } else if (ware->shard->object) {
-        reply->response = from_object(server, ware->shard->object, range);
+        status = server->origin_has_changed ? TL_ERROR_CHANGED : TL_OK;
+        reply->response = status == TL_OK ? from_object(server, ware->shard->object, range) : NULL;
     } else {
         tl_file file;
         status = tl_shard_open(ware->shard, &file, NULL);
@@ -120,17 +124,15 @@ static tl_status send_body(reply *reply, const tl_ware *ware, tl_range range) {
     return status;
 }
 
-static tl_visit *visit_of(const reply *reply) {
-    const tl_mhd_info *info =
-        reply->server->mhd->describe(reply->connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
-    return info ? *(void *const *)(const void *)info : NULL;
+static const void *describe(const tl_server *server, tl_mhd_connection *connection, unsigned what) {
+    return server->mhd->describe(connection, what);
 }
 
 /* Returns whether the range is with the client already. Otherwise a body brings it, as ever. */
 static bool try_rdma(reply *reply, const tl_ware *ware, tl_range range) {
     tl_courier *courier = &reply->server->courier;
-    tl_visit *visit = visit_of(reply);
-    if (!courier->word || courier->refusal || !visit)
+    tl_visit *visit = &reply->guest->visit;
+    if (!courier->word || courier->refusal)
         return false;
     const char *offer = header(reply, TL_HEADER_PAIR);
     const char *place = header(reply, TL_HEADER_PLACE);
@@ -196,14 +198,18 @@ unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path,
                   const char *version, const char *upload, size_t *upload_size, void **request) {
     (void)version;
     (void)upload;
-    reply reply = {server, connection, .word = ((tl_server *)server)->courier.word};
-    if (!*request && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0)) {
-        *request = server;
-        return TL_MHD_YES;
-    }
-    if (*upload_size > 0)
+    tl_guest *guest =
+        *(void *const *)describe(server, connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    if (!guest || *upload_size > 0)
         return TL_MHD_NO;
+    bool is_first = !*request;
+    *request = guest;
+    guest->idle_since = UINT64_MAX;
+    if (is_first && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0))
+        return TL_MHD_YES;
+    reply reply = {server, connection, guest, .word = ((tl_server *)server)->courier.word};
     compose(&reply, path, method);
+    add_header(&reply, "Connection", reply.server->gate.has_queue ? "close" : NULL);
     if (!reply.response)
         return TL_MHD_NO;
     const tl_mhd *mhd = reply.server->mhd;
@@ -213,12 +219,23 @@ unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path,
     return result;
 }
 
-void tl_note_connection(void *server, tl_mhd_connection *connection, void **visit, unsigned event) {
+void tl_note_completion(void *server, tl_mhd_connection *connection, void **request,
+                        unsigned cause) {
+    (void)server;
     (void)connection;
+    (void)cause;
+    if (*request)
+        ((tl_guest *)*request)->idle_since = tl_sys_now();
+}
+
+void tl_note_connection(void *context, tl_mhd_connection *connection, void **guest,
+                        unsigned event) {
+    tl_server *server = context;
     if (event == TL_MHD_CONNECTION_NOTIFY_STARTED) {
-        *visit = tl_allocate_zeroed(1, sizeof(tl_visit));
-    } else if (*visit) {
-        tl_courier_leave(&((tl_server *)server)->courier, *visit);
-        free(*visit);
+        const int *socket = describe(server, connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
+        *guest = tl_gate_enter(&server->gate, *socket);
+    } else if (*guest) {
+        tl_courier_leave(&server->courier, &((tl_guest *)*guest)->visit);
+        tl_gate_leave(&server->gate, *guest);
     }
 }

@@ -72,21 +72,21 @@ static tl_status prepare_tls(tl_server *server, const tl_server_options *options
 }
 
 /* Its threads inherit a mask that blocks all signals, so that those reach the program's own. */
-static tl_mhd_daemon *start_daemon(tl_server *server, const tl_server_options *options,
-                                   int socket) {
+static tl_mhd_daemon *start_daemon(tl_server *server, const tl_server_options *options) {
     unsigned flags = TL_MHD_USE_THREAD_PER_CONNECTION | TL_MHD_USE_POLL_INTERNAL_THREAD |
-                     TL_MHD_USE_ITC | (server->key ? TL_MHD_USE_TLS : 0);
+                     TL_MHD_USE_ITC | TL_MHD_USE_NO_LISTEN_SOCKET |
+                     (server->key ? TL_MHD_USE_TLS : 0);
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     /* clang-format off */
     tl_mhd_daemon *daemon = server->mhd->start(flags, 0, NULL, NULL, tl_reply, server,
-        TL_MHD_OPTION_LISTEN_SOCKET, socket,
-        TL_MHD_OPTION_CONNECTION_LIMIT, (unsigned)options->max_connections,
+        TL_MHD_OPTION_CONNECTION_LIMIT, 2U * MOST_CONNECTIONS, /* The gate keeps the real one. */
         TL_MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->idle_seconds,
         TL_MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE,
         TL_MHD_OPTION_NOTIFY_CONNECTION, tl_note_connection, server,
+        TL_MHD_OPTION_NOTIFY_COMPLETED, tl_note_completion, server,
         server->key ? TL_MHD_OPTION_HTTPS_MEM_KEY : TL_MHD_OPTION_END, server->key,
         TL_MHD_OPTION_HTTPS_MEM_CERT, server->certificate,
         TL_MHD_OPTION_END);
@@ -95,27 +95,18 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_server_options *o
     return daemon;
 }
 
-/* A daemon that fails to start closes its socket in some cases and not in others. While we hold the
- * original, no other file can pass for the copy. */
-static void close_if_copy(int copy, int original) {
-    struct stat a;
-    struct stat b;
-    if (fstat(copy, &a) == 0 && fstat(original, &b) == 0 && a.st_dev == b.st_dev &&
-        a.st_ino == b.st_ino)
-        close(copy);
-}
-
 static tl_status open_doors(tl_server *server, const tl_server_options *options, tl_error *error) {
-    int original = server->listener.descriptor;
-    int copy = listen(original, SOMAXCONN) == 0 ? fcntl(original, F_DUPFD_CLOEXEC, 0) : -1;
-    if (copy < 0)
+    tl_gate *gate = &server->gate;
+    if (listen(server->listener.descriptor, SOMAXCONN) < 0)
         return tl_fail_system(error, errno, options->listen, "listen");
     snprintf(server->url, sizeof server->url, "http%s://%s/%s", server->key ? "s" : "",
              server->listener.authority, server->shelf.entry);
-    server->daemon = start_daemon(server, options, copy);
-    if (server->daemon)
-        return TL_OK;
-    close_if_copy(copy, original);
+    gate->mhd = server->mhd;
+    gate->listener = server->listener.descriptor;
+    gate->limit = options->max_connections;
+    gate->daemon = start_daemon(server, options);
+    if (gate->daemon)
+        return tl_gate_open(gate, error);
     if (!server->key)
         return TL_FAIL(error, TL_ERROR_IO, "%s: the server does not start", server->url);
     return TL_FAIL(error, TL_ERROR_FORMAT, "%s and %s are no certificate and its unencrypted key",
@@ -154,7 +145,11 @@ tl_status tl_server_start(const tl_model *model, const tl_server_options *given,
     tl_server *server = tl_allocate(1, sizeof *server);
     if (!server)
         return tl_fail_memory(error);
-    *server = (tl_server){.process = getpid(), .listener.descriptor = -1};
+    *server = (tl_server){.process = getpid(),
+                          .listener.descriptor = -1,
+                          .gate = {.listener = -1,
+                                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                                   .changed = PTHREAD_COND_INITIALIZER}};
     status = start(server, model, &options, error);
     if (status == TL_OK)
         *result = server;
@@ -175,12 +170,9 @@ void tl_server_stop(tl_server *server) {
     /* A forked child has none of the threads, and would shut its parent's sockets down. */
     if (!server || server->process != getpid())
         return;
-    server->is_stopping = true;
-    /* This also stops the listening in any forked child that has the socket. */
-    if (server->listener.descriptor >= 0)
-        shutdown(server->listener.descriptor, SHUT_RDWR);
-    if (server->daemon)
-        server->mhd->stop(server->daemon);
+    tl_gate_close(&server->gate);
+    if (server->gate.daemon)
+        server->mhd->stop(server->gate.daemon);
     if (server->listener.descriptor >= 0)
         close(server->listener.descriptor);
     tl_courier_close(&server->courier, &server->shelf);

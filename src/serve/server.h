@@ -3,22 +3,21 @@
 #define TL_SERVE_SERVER_H
 
 #include "base/sha256.h"
-#include "driver/microhttpd.h"
-#include "serve/courier.h"
+#include "serve/gate.h"
 #include "serve/listener.h"
 
 struct tl_server {
     const tl_mhd *mhd;
-    tl_mhd_daemon *daemon;
     pid_t process;
     tl_listener listener;
+    tl_gate gate;
     tl_shelf shelf;
     tl_courier courier;
     char token_digest[TL_SHA256_DIGITS + 1]; /* Empty if anyone may ask. */
     char *certificate;
     char *key;
     char url[400];
-    atomic_bool is_stopping;
+    atomic_bool origin_has_changed; /* Of a remote model that it relays. */
 };
 
 /* Comparing digests takes a time that says nothing of the token. */
@@ -27,6 +26,8 @@ tl_status tl_digest_token(tl_text token, char *digest, tl_error *error);
 /* For libmicrohttpd, with the server as their context. */
 unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path, const char *method,
                   const char *version, const char *upload, size_t *upload_size, void **request);
-void tl_note_connection(void *server, tl_mhd_connection *connection, void **visit, unsigned event);
+void tl_note_connection(void *server, tl_mhd_connection *connection, void **guest, unsigned event);
+void tl_note_completion(void *server, tl_mhd_connection *connection, void **request,
+                        unsigned cause);
 
 #endif

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,6 +195,44 @@ def test_a_server_that_takes_few_requests_at_once_still_serves_the_load():
         assert len(server.requests) < 2 * len(CONTENT) / (16 << 10)
 
 
+@pytest.mark.parametrize("flags", [[], ["--budget=2MB"]])
+def test_our_own_idle_connections_do_not_shut_us_out(flags):
+    files = sharded_files([f"{number}.safetensors" for number in range(4)])
+    seats = threading.Semaphore(1)
+
+    class Seated(Request):
+        def handle(self):
+            if seats.acquire(blocking=False):
+                try:
+                    super().handle()
+                finally:
+                    seats.release()
+
+    with Server(files) as server:
+        server.RequestHandlerClass = Seated
+        digests = loaded_digests(server.url, ["--threads=3", "--only=[01].*", *flags])
+        assert digests == content_digests(*list(files.values())[:2])
+
+
+def test_a_slow_answer_keeps_the_refused_ones_in_hope(monkeypatch):
+    monkeypatch.setenv("TENSORLIFT_TIMEOUT", "1")
+    seat, slow = threading.Lock(), iter([True])
+
+    def behave(request):
+        status, body, headers = request.honest()
+        if not request.is_for_tensors or not next(slow, False):
+            return request.answer(503) if seat.locked() else request.serve()
+        with seat:
+            request.answer(status, b"", headers, len(body))
+            for at in range(0, 80 * 4096, 4096):
+                request.wfile.write(body[at : at + 4096])
+                time.sleep(0.06)
+        return request.wfile.write(body[at + 4096 :])
+
+    with Server({NAME: CONTENT}, behave) as server:
+        assert loaded_digests(server.url, ["--threads=2"]) == DIGESTS
+
+
 def test_a_server_that_shortens_ranges_works():
     def behave(request):
         request.end = min(request.end, request.first + 100_001)
@@ -310,6 +349,7 @@ def test_no_output_shows_the_secrets_of_a_url(tmp_path):
         commands = [[name, url] for name in ("inspect", "verify", "metadata", "doctor", "tune")]
         commands += [["metadata", url, url + "2", "--json"], ["pull", url, url]]
         commands += [["load", url, "--only=none"], *(["load", each] for each in broken)]
+        commands += [["load", url, url], [url], ["load", " " + url], ["load", Path(url)]]
         for words in commands:
             result = tensorlift(*words, status=None, cwd=tmp_path)
             assert result.stdout + result.stderr

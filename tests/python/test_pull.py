@@ -92,6 +92,13 @@ def test_a_killed_pull_leaves_the_old_model_and_resumes(event, tmp_path):
         assert contents(tmp_path) == server.files
 
 
+def test_a_pull_from_elsewhere_clears_away_an_interrupted_one(tmp_path):
+    with Server({NAME: LARGE}) as first, Server(sharded_files()) as second:
+        kill_a_pull_halfway(first, tmp_path)
+        tensorlift("pull", second.url, tmp_path)
+        assert contents(tmp_path) == second.files
+
+
 def test_a_failed_pull_keeps_the_shards_that_it_has(tmp_path):
     files = sharded_files()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -97,6 +98,8 @@ def test_it_serves_a_remote_model(flags):
         before = origin.sent
         assert loaded_digests(url) == content_digests(*list(files.values())[:2])
         assert (origin.sent == before) == bool(flags)
+        origin.files = sharded_files(seed=7)
+        assert ("changed" in tensorlift("load", url, status=None).stderr) != bool(flags)
 
 
 def test_a_replaced_file_is_served_as_it_was_and_a_modified_one_is_not(model):
@@ -106,6 +109,7 @@ def test_a_replaced_file_is_served_as_it_was_and_a_modified_one_is_not(model):
             assert loaded_digests(url) == DIGESTS
             old.write(CONTENT[:99])
         assert curl(url + NAME)[0] == 410
+        assert "changed" in tensorlift("load", url, status=1).stderr
         assert loaded_digests(resident) == DIGESTS
 
 
@@ -144,13 +148,26 @@ def test_it_serves_tls(model, certificate, monkeypatch):
         assert loaded_digests(url) == DIGESTS
 
 
-def test_connections_and_idle_time_are_bounded(model):
-    with serve(model, "--max-connections=2", "--idle-seconds=2") as (url, _):
-        with connect(url) as first, connect(url) as second, connect(url) as third:
-            third.settimeout(1.5)
-            assert third.recv(1) == b""
-            assert first.recv(1) == second.recv(1) == b""
-        assert loaded_digests(url, ["--request-size=64KiB"]) == DIGESTS
+def test_connections_and_idle_time_are_bounded(huge_model):
+    request = f"GET /{NAME} HTTP/1.1\r\nHost: here\r\n\r\n".encode()
+    with serve(huge_model, "--max-connections=1", "--idle-seconds=2") as (url, _):
+        with connect(url) as first, connect(url) as second:
+            first.sendall(request)
+            second.sendall(request)
+            assert first.recv(4) == b"HTTP"
+            assert not select.select([second], [], [], 0.5)[0]
+            assert second.recv(4) == b"HTTP"
+        with connect(url) as silent:
+            assert silent.recv(1) == b""
+
+
+def test_clients_take_turns_at_a_full_server(tmp_path):
+    files = sharded_files([f"{number}.safetensors" for number in range(8)])
+    flags = ["--threads=8", "--queue-depth=16", "--request-size=512KiB"]
+    with serve(write_files(tmp_path, files), "--max-connections=2") as (url, _):
+        with connect(url), connect(url), ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(lambda _: loaded_digests(url, flags), range(4)))
+        assert results == [loaded_digests(tmp_path)] * 4
 
 
 def test_thirty_two_clients_get_the_right_bytes(model):
