@@ -111,7 +111,8 @@ gpu-check:
 	@python3 -c 'import torch; print(torch.cuda.get_device_name())'
 	@for folder in $${TMPDIR:-/var/tmp} /dev/shm; do for suite in gpu gpu_save; do \
 		TMPDIR=$$folder $(BUILD)/release/tests/c/test_$$suite || exit; done; done
-	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/test_gpu.py
+	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/test_gpu.py \
+		tests/python/test_group.py::test_on_nccl
 	@python3 bench/run.py --build $(BUILD)/release --models "$(or $(BENCH_FOLDER),$(BUILD)/models)" \
 		--rounds $(or $(ROUNDS),5) $(or $(CASES),gpu_cold gpu_cached gpu_save)
 

@@ -57,6 +57,16 @@ def run(command: Sequence[object]) -> tuple[Any, int]:
     return json.loads(output or b"null"), usage.ru_maxrss * 1024
 
 
+def show(contenders: Sequence[Contender]) -> None:
+    for each in contenders:
+        print(
+            f"  {each.name:34} {each.model.stem:15} {each.seconds * 1000:8.1f} ms"
+            f" ({min(each.times) * 1000:.1f} to {max(each.times) * 1000:.1f})"
+            f"  {each.rate / 1e9:.2f} GB/s",
+            flush=True,
+        )
+
+
 class Track:
     """Enters contenders and races them."""
 
@@ -165,12 +175,7 @@ class Track:
                 if number > 0:
                     read = contender.read_seconds
                     contender.times.append(read(output) if read else seconds)
-        for each in contenders:
-            print(
-                f"  {each.name:34} {each.model.stem:15} {each.seconds * 1000:8.1f} ms"
-                f" ({min(each.times) * 1000:.1f} to {max(each.times) * 1000:.1f})"
-                f"  {each.rate / 1e9:.2f} GB/s"
-            )
+        show(contenders)
 
     def check_loads(self, contenders: Sequence[Contender]) -> None:
         """Load once more in each of our ways, and compare every tensor with the reference's."""

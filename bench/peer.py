@@ -1,8 +1,7 @@
 """peer.py LIBRARY WAY FILE OUT PREPARE...: time one way to use a library, in a process of its own.
 
-The PREPARE command runs after the imports, right before the clock starts. Only a save or a download uses
-OUT.
-Every load ends with all of the file in memory, and each page of it touched.
+The PREPARE command runs after the imports, right before the clock starts. Only a save or a download
+uses OUT. Every load ends with all of the file in memory, and each page of it touched.
 """
 
 import importlib

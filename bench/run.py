@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gpu_cases
+import group_cases
 import models
 import python_cases
 import remote_cases
@@ -161,6 +162,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *training_cases.CASES,
         *python_cases.CASES,
         *remote_cases.CASES,
+        *group_cases.CASES,
         *gpu_cases.CASES,
     )
 }

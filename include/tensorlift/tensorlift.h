@@ -17,6 +17,7 @@
 #include <tensorlift/device.h>
 #include <tensorlift/diff.h>
 #include <tensorlift/doctor.h>
+#include <tensorlift/draft.h>
 #include <tensorlift/dtype.h>
 #include <tensorlift/error.h>
 #include <tensorlift/hash.h>

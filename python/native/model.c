@@ -26,6 +26,10 @@ static void free_model(PyObject *self) {
     free_handle(self);
 }
 
+static PyObject *path(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyUnicode_DecodeFSDefault(tl_model_path(pointer_of(self)));
+}
+
 static PyObject *name_at(void *model, size_t index) {
     return make_text(tl_model_tensor(model, index)->name);
 }
@@ -80,7 +84,8 @@ static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyLong_FromUnsignedLongLong(tl_available_memory());
 }
 
-static PyMethodDef methods[] = {{"names", names, METH_NOARGS, NULL},
+static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
+                                {"names", names, METH_NOARGS, NULL},
                                 {"shards", shards, METH_NOARGS, NULL},
                                 {"find", find, METH_O, NULL},
                                 {"metadata", metadata, METH_NOARGS, NULL},

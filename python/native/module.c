@@ -74,18 +74,23 @@ bool watch(void *callable, uint64_t done, uint64_t total) {
 }
 
 static bool fill(PyObject *module) {
-    PyType_Spec *specs[TYPE_COUNT] = {
-        [TENSOR_TYPE] = &tensor_spec, [MODEL_TYPE] = &model_spec,
-        [STREAM_TYPE] = &stream_spec, [READER_TYPE] = &reader_spec,
-        [SAVING_TYPE] = &saving_spec, [RECORDER_TYPE] = &recorder_spec,
-        [SERVER_TYPE] = &server_spec};
+    PyType_Spec *specs[TYPE_COUNT] = {[TENSOR_TYPE] = &tensor_spec,
+                                      [MODEL_TYPE] = &model_spec,
+                                      [STREAM_TYPE] = &stream_spec,
+                                      [READER_TYPE] = &reader_spec,
+                                      [SAVING_TYPE] = &saving_spec,
+                                      [RECORDER_TYPE] = &recorder_spec,
+                                      [SERVER_TYPE] = &server_spec,
+                                      [DRAFT_TYPE] = &draft_spec,
+                                      [SHARD_WRITER_TYPE] = &shard_writer_spec};
     for (size_t i = 0; i < TYPE_COUNT; i++) {
         types[i] = (PyTypeObject *)PyType_FromSpec(specs[i]);
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {model_functions, tensor_functions,   load_functions,   save_functions,
-                             diff_functions,  training_functions, remote_functions, NULL};
+    PyMethodDef *tables[] = {model_functions,  tensor_functions, load_functions,
+                             save_functions,   diff_functions,   training_functions,
+                             remote_functions, draft_functions,  NULL};
     for (PyMethodDef **table = tables; *table; table++) {
         if (PyModule_AddFunctions(module, *table) < 0)
             return false;

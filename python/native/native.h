@@ -31,14 +31,16 @@ typedef enum type {
     SAVING_TYPE,
     RECORDER_TYPE,
     SERVER_TYPE,
+    DRAFT_TYPE,
+    SHARD_WRITER_TYPE,
     TYPE_COUNT,
 } type;
 
 extern PyTypeObject *types[TYPE_COUNT];
 extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec,
-    server_spec;
+    server_spec, draft_spec, shard_writer_spec;
 extern PyMethodDef model_functions[], tensor_functions[], load_functions[], save_functions[],
-    diff_functions[], training_functions[], remote_functions[];
+    diff_functions[], training_functions[], remote_functions[], draft_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -98,5 +100,26 @@ void free_arena(arena *arena);
 /* Reads each member of a tuple into a new array, with `read(member, item, arena)`. */
 typedef bool (*item_reader)(PyObject *member, void *item, arena **arena);
 void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *count, arena **arena);
+
+/* A path, the tensors and the options, as the calls that save take them. */
+typedef struct save_job {
+    PyObject *path_bytes;
+    const char *path;
+    tl_input *inputs;
+    size_t count;
+    tl_save_options options;
+    size_t shard_count; /* A fourth argument, for a draft. */
+    arena *arena;
+    tl_error error;
+} save_job;
+
+/* End the job after a failure too. */
+bool begin_save(save_job *job, PyObject *arguments);
+
+/* Returns the result, which it takes over, or raises the job's failure. */
+PyObject *end_save(save_job *job, tl_status status, PyObject *result);
+
+/* An item_reader for a tl_input. */
+bool read_input(PyObject *tuple, void *item, arena **arena);
 
 #endif

@@ -2,22 +2,12 @@
  * the tensors alive whose addresses it passes. */
 #include "native.h"
 
-typedef struct job {
-    PyObject *path_bytes;
-    const char *path;
-    tl_input *inputs;
-    size_t count;
-    tl_save_options options;
-    arena *arena;
-    tl_error error;
-} job;
-
 static bool read_number(PyObject *number, void *item, arena **Py_UNUSED(arena)) {
     *(int64_t *)item = PyLong_AsLongLong(number);
     return !PyErr_Occurred();
 }
 
-static bool read_input(PyObject *tuple, void *item, arena **arena) {
+bool read_input(PyObject *tuple, void *item, arena **arena) {
     tl_input *input = item;
     PyObject *shape = NULL;
     PyObject *strides = NULL;
@@ -42,8 +32,7 @@ static bool read_metadata(PyObject *pair, void *item, arena **Py_UNUSED(arena)) 
     return PyArg_ParseTuple(pair, "O&O&", read_text, &entry->key, read_text, &entry->value);
 }
 
-/* End the job after a failure too. */
-static bool begin(job *job, PyObject *arguments) {
+bool begin_save(save_job *job, PyObject *arguments) {
     job->path_bytes = NULL;
     job->arena = NULL;
     job->options = (tl_save_options){.struct_size = sizeof job->options, .progress = watch};
@@ -52,10 +41,11 @@ static bool begin(job *job, PyObject *arguments) {
     PyObject *metadata = NULL;
     int checksum = 0;
     int durable = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&KOO&)", PyUnicode_FSConverter, &job->path_bytes,
+    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&KOO&)|k", PyUnicode_FSConverter, &job->path_bytes,
                           &inputs, &metadata, &options->max_shard_size, &checksum, &durable,
                           read_dtype, &options->dtype, &options->header_room,
-                          &options->progress_context, read_engine, &options->engine))
+                          &options->progress_context, read_engine, &options->engine,
+                          &job->shard_count))
         return false;
     job->path = PyBytes_AsString(job->path_bytes);
     options->checksum = checksum;
@@ -68,8 +58,7 @@ static bool begin(job *job, PyObject *arguments) {
     return options->metadata != NULL;
 }
 
-/* Returns the result, which it takes over, or raises the job's failure. */
-static PyObject *end(job *job, tl_status status, PyObject *result) {
+PyObject *end_save(save_job *job, tl_status status, PyObject *result) {
     Py_XDECREF(job->path_bytes);
     free_arena(job->arena);
     if (status == TL_OK)
@@ -83,18 +72,18 @@ static void note_fallback(void *kept, const char *reason) {
 }
 
 static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    job job;
+    save_job job;
     tl_status status = TL_ERROR_ARGUMENT;
     const char *fallback = NULL;
-    if (begin(&job, arguments)) {
+    if (begin_save(&job, arguments)) {
         job.options.on_fallback = note_fallback;
         job.options.fallback_context = &fallback;
         WITHOUT_GIL(status = tl_save(job.path, job.inputs, job.count, &job.options, &job.error));
     }
-    return end(&job, status, status == TL_OK ? Py_BuildValue("z", fallback) : NULL);
+    return end_save(&job, status, status == TL_OK ? Py_BuildValue("z", fallback) : NULL);
 }
 
-static tl_status write_into(job *job, char *memory, size_t size) {
+static tl_status write_into(save_job *job, char *memory, size_t size) {
     tl_buffer_sink storage;
     tl_sink *sink = NULL;
     tl_status status = tl_buffer_sink_init(&storage, memory, size, 1, &sink, &job->error);
@@ -105,19 +94,19 @@ static tl_status write_into(job *job, char *memory, size_t size) {
 }
 
 static PyObject *serialize(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    job job;
+    save_job job;
     uint64_t size = 0;
     PyObject *bytes = NULL;
-    if (begin(&job, arguments) &&
+    if (begin_save(&job, arguments) &&
         tl_write_size(job.inputs, job.count, &job.options, &size, &job.error) == TL_OK)
         bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
-    return end(&job, bytes ? write_into(&job, PyBytes_AsString(bytes), size) : TL_ERROR_ARGUMENT,
-               bytes);
+    return end_save(
+        &job, bytes ? write_into(&job, PyBytes_AsString(bytes), size) : TL_ERROR_ARGUMENT, bytes);
 }
 
 static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    job job;
-    handle *self = begin(&job, arguments) ? create_handle(SAVING_TYPE, NULL) : NULL;
+    save_job job;
+    handle *self = begin_save(&job, arguments) ? create_handle(SAVING_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     tl_saving *saving = NULL;
     job.options.progress = NULL; /* It would run on a thread that Python does not know. */
@@ -126,7 +115,7 @@ static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments) {
                                            &job.error));
         self->pointer = saving;
     }
-    return end(&job, status, (PyObject *)self);
+    return end_save(&job, status, (PyObject *)self);
 }
 
 static tl_status finish_saving(PyObject *self, tl_error *error) {
@@ -155,8 +144,8 @@ PyType_Spec saving_spec = {"tensorlift._native.Saving", sizeof(handle), 0, PRIVA
                            saving_slots};
 
 static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    job job;
-    handle *self = begin(&job, arguments) ? create_handle(RECORDER_TYPE, NULL) : NULL;
+    save_job job;
+    handle *self = begin_save(&job, arguments) ? create_handle(RECORDER_TYPE, NULL) : NULL;
     job.options.progress = NULL; /* A signal handler could close it in the middle of a write. */
     tl_status status = TL_ERROR_ARGUMENT;
     tl_recorder *recorder = NULL;
@@ -164,7 +153,7 @@ static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments)
         WITHOUT_GIL(status = tl_recorder_open(job.path, &job.options, &recorder, &job.error));
         self->pointer = recorder;
     }
-    return end(&job, status, (PyObject *)self);
+    return end_save(&job, status, (PyObject *)self);
 }
 
 static PyObject *add(PyObject *self, PyObject *tuple) {

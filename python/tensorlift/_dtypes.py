@@ -43,3 +43,8 @@ def cast_target(dtype: object) -> str | None:
     if code not in CAST_TARGETS:
         raise ValueError(f"dtype is float64, float32, float16 or bfloat16, not {dtype!r}")
     return code
+
+
+def cast_result(code: str, target: str | None) -> str:
+    is_cast = target in CAST_TARGETS and code.startswith(("F8", *CAST_TARGETS))
+    return target if target and is_cast else code

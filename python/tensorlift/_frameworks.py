@@ -36,6 +36,11 @@ def receiver(framework: str, device: object) -> Receiver:
     return choose(device)
 
 
+def from_torch(tensor: Any, framework: str, device: object) -> Any:
+    """As the receiver would, for a contiguous PyTorch tensor on the host."""
+    return _import(MODULES[framework]).from_torch(tensor, device)
+
+
 def place_of(receive: Receiver) -> "_Place | None":
     """Return None for a receiver that takes its tensors from host memory."""
     return getattr(receive, "place", None)

@@ -9,6 +9,7 @@ from ._errors import error
 if TYPE_CHECKING:
     from ._native import _Slices
 
+FLATTENED = 2**64 - 1  # As the dimension of a lone slice: all elements in row-major order.
 _BEFORE_FIRST = -(2**63)
 
 

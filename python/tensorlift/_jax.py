@@ -1,6 +1,6 @@
 """Tensors on their way to JAX. On a CPU it takes aligned NumPy memory over without a copy."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 
@@ -11,9 +11,18 @@ if TYPE_CHECKING:
     from ._frameworks import Receiver
 
 
-def receiver(device: object) -> "Receiver":
+def _find(device: Any) -> Any:
     if device == "cpu":
-        device = None if jax.default_backend() == "cpu" else jax.devices("cpu")[0]
-    elif isinstance(device, str | int):
+        return None if jax.default_backend() == "cpu" else jax.devices("cpu")[0]
+    if isinstance(device, str | int):
         raise error(f"Device {device} is not supported for framework flax", ValueError)
+    return device
+
+
+def from_torch(tensor: Any, device: object) -> Any:
+    return jax.device_put(_numpy.from_torch(tensor, None), _find(device))
+
+
+def receiver(device: object) -> "Receiver":
+    device = _find(device)
     return lambda loaded, shape=None: jax.device_put(_numpy.receive(loaded, shape), device)

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _dtypes, _frameworks, _index, _native
 from ._arguments import Path, Progress, open_model, size_in_bytes, watcher
 from ._errors import error
 
 if TYPE_CHECKING:
-    from ._native import _Request
+    from ._native import _LoadOptions, _Place, _Progress, _Request
 
 
 def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> dict[str, _index.Cut]:
@@ -25,24 +25,56 @@ def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> di
     return cuts
 
 
-def warn_if_unverified(model: Path, count: int) -> None:
+def warn_if_unverified(model: _native.Model, count: int | str) -> None:
     if count:
-        warnings.warn(
-            f"{model}: there are no checksums to verify for {count} tensors", stacklevel=3
-        )
+        message = f"{model.path()}: there are no checksums to verify for {count} tensors"
+        warnings.warn(message, stacklevel=3)
 
 
-class _Job:
+class Reading(NamedTuple):
+    """How the caller wants a model read, whatever is read of it."""
+
+    engine: str
+    cache: str
+    verify: bool
+    tune: bool
+
+    def options(
+        self,
+        requests: "tuple[_Request, ...] | None",
+        only: tuple[str, ...] = (),
+        dtype: str | None = None,
+        budget: int = 0,
+        watch: "_Progress" = None,
+        place: "_Place | None" = None,
+    ) -> "_LoadOptions":
+        choice = self.engine, self.cache, requests, only, dtype, self.verify
+        return *choice, budget, watch, self.tune, place
+
+
+PLAINLY = Reading("auto", "auto", verify=False, tune=False)
+
+
+class Job:
     """What `load` and `stream` have in common."""
 
     def __init__(
         self,
-        model: _native.Model,
-        receive: _frameworks.Receiver,
+        path: Path,
+        framework: str,
+        device: Any,
+        dtype: Any,
         only: str | Iterable[str] | None,
         slices: Mapping[str, Any] | None,
+        lenient: bool,
+        progress: Progress,
+        reading: Reading,
     ) -> None:
-        self.receive, self.place = receive, _frameworks.place_of(receive)
+        self.framework, self.device, self.reading = framework, device, reading
+        self.dtype, self.watch = _dtypes.cast_target(dtype), watcher(progress)
+        self.receive = _frameworks.receiver(framework, device)
+        self.place = _frameworks.place_of(self.receive)
+        self.opened = model = open_model(path, lenient)
         self.cuts = resolve_slices(model, slices)
         self.only = (only,) if isinstance(only, str) else tuple(only or ())
         self.requests: tuple[_Request, ...] | None = None
@@ -53,6 +85,11 @@ class _Job:
             self.requests = tuple(
                 (name, self.cuts.get(name, whole).slices) for name in model.names()
             )
+
+    def options(self, budget: int = 0) -> "_LoadOptions":
+        return self.reading.options(
+            self.requests, self.only, self.dtype, budget, self.watch, self.place
+        )
 
     def hand_over(self, loaded: _native.Tensor) -> tuple[str, Any]:
         cut = self.cuts.get(loaded.name)
@@ -69,6 +106,7 @@ def load(
     verify: bool = False,
     engine: str = "auto",
     cache: str = "auto",
+    group: Any = None,
     *,
     lenient: bool = False,
     progress: Progress = False,
@@ -80,17 +118,20 @@ def load(
     the names that match a shell pattern, or any of several. `slices` maps a name to an index
     expression such as `numpy.s_[:, :128]`. `verify` checks stored checksums. `progress` is True
     for a bar, or a function of the bytes done and their total. `tune` lets a large load use and
-    store the settings that suit this storage.
+    store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
+    must call, each reads a different part.
     """
-    target, receive = _dtypes.cast_target(dtype), _frameworks.receiver(framework, device)
-    opened = open_model(model, lenient)
-    job = _Job(opened, receive, only, slices)
-    choice = engine, cache, job.requests, job.only, target, verify
-    options = *choice, 0, watcher(progress), tune, job.place
+    reading = Reading(engine, cache, verify, tune)
+    arguments = model, framework, device, dtype, only, slices, lenient, progress, reading
+    if group is not None:
+        from . import _group_load
+
+        return _group_load.load(group, lambda: Job(*arguments))
+    job = Job(*arguments)
     if str(device) != "cpu" and not job.place:  # Each tensor leaves the host as it arrives.
-        return dict(_hand_over_all(model, job, _native.open_stream(opened, options), verify))
-    tensors, verified = _native.load(opened, options)
-    warn_if_unverified(model, len(tensors) - verified if verify else 0)
+        return dict(_hand_over_all(job, _native.open_stream(job.opened, job.options())))
+    tensors, verified = _native.load(job.opened, job.options())
+    warn_if_unverified(job.opened, len(tensors) - verified if verify else 0)
     return dict(map(job.hand_over, tensors))
 
 
@@ -104,6 +145,7 @@ def stream(
     verify: bool = False,
     engine: str = "auto",
     cache: str = "auto",
+    group: Any = None,
     *,
     budget: int | str = "1GiB",
     lenient: bool = False,
@@ -114,21 +156,20 @@ def stream(
 
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
-    target, receive = _dtypes.cast_target(dtype), _frameworks.receiver(framework, device)
-    size = size_in_bytes("budget", budget)
-    opened = open_model(model, lenient)
-    job = _Job(opened, receive, only, slices)
-    choice = engine, cache, job.requests, job.only, target, verify
-    options = *choice, size, watcher(progress), tune, job.place
-    return _hand_over_all(model, job, _native.open_stream(opened, options), verify)
+    reading = Reading(engine, cache, verify, tune)
+    arguments = model, framework, device, dtype, only, slices, lenient, progress, reading
+    if group is not None:
+        from . import _group_load
+
+        return _group_load.stream(group, lambda: Job(*arguments), budget)
+    size, job = size_in_bytes("budget", budget), Job(*arguments)
+    return _hand_over_all(job, _native.open_stream(job.opened, job.options(size)))
 
 
-def _hand_over_all(
-    model: Path, job: _Job, tensors: _native.Stream, verify: bool
-) -> Generator[tuple[str, Any], None, None]:
+def _hand_over_all(job: Job, tensors: _native.Stream) -> Generator[tuple[str, Any], None, None]:
     count = 0
     for loaded in tensors:
         count += 1
         yield job.hand_over(loaded)
         del loaded  # It would live on while the next one arrives, outside the budget.
-    warn_if_unverified(model, count - tensors.verified() if verify else 0)
+    warn_if_unverified(job.opened, count - tensors.verified() if job.reading.verify else 0)

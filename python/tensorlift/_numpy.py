@@ -40,6 +40,13 @@ def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> NDArray[Any
     return np.ndarray(loaded.shape if shape is None else shape, _dtype_for(loaded.dtype), memory)
 
 
+def from_torch(tensor: Any, device: object) -> NDArray[Any]:
+    from ._boxes import as_bytes
+    from ._torch import CODES
+
+    return np.ndarray(tensor.shape, _dtype_for(CODES[tensor.dtype]), as_bytes(tensor).numpy())
+
+
 def receiver(device: object) -> "Receiver":
     if device not in (None, "cpu"):
         raise error(f"Device {device} is not supported for framework numpy", ValueError)

@@ -6,13 +6,13 @@ import threading
 from ._arguments import Path
 
 # Events, since Python 3.11 takes a thread for ended once Ctrl-C has interrupted a join.
-_running: dict[threading.Event, str] = {}
+_running: dict[threading.Event, tuple[str, object]] = {}
 os.register_at_fork(after_in_child=_running.clear)
 
 
-def enter(path: Path) -> threading.Event:
+def enter(path: Path, group: object) -> threading.Event:
     ended = threading.Event()
-    _running[ended] = os.fsdecode(os.path.realpath(path))
+    _running[ended] = os.fsdecode(os.path.realpath(path)), group
     return ended
 
 
@@ -23,7 +23,14 @@ def leave(ended: threading.Event) -> None:
 
 def await_earlier(path: Path) -> None:
     """A folder and a file in it count as one place."""
-    for ended, theirs in _running.copy().items():
+    for ended, (theirs, _) in _running.copy().items():
         ours = os.fsdecode(os.path.realpath(path))
         if ours in (theirs, os.path.dirname(theirs)) or theirs == os.path.dirname(ours):
+            ended.wait()
+
+
+def await_group(group: object) -> None:
+    """A group has one set of connections for its background saves."""
+    for ended, (_, theirs) in _running.copy().items():
+        if theirs is group:
             ended.wait()

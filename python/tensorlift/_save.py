@@ -3,33 +3,62 @@
 import os
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from . import _dtypes, _frameworks, _native, _pending
 from ._arguments import Path, Progress, metadata_pairs, size_in_bytes, watcher
 
 if TYPE_CHECKING:
-    from ._native import _Input
+    from ._native import _Input, _SaveOptions
 
 _USUAL_SHARD_SIZE = 5_000_000_000
 
 
-def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ...]":
+def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(state, Mapping):
         raise TypeError(
             f"the state is a mapping from names to tensors, not a {type(state).__name__}"
         )
+    return state
+
+
+def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ...]":
     return tuple(_frameworks.describe(name, tensor, kept) for name, tensor in state.items())
 
 
-def _shard_size(path: Path, size: int | str | None) -> int:
+def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
+    names_file = os.fsdecode(path).lower().endswith(".safetensors")
     if size is None:
-        return _USUAL_SHARD_SIZE if os.path.isdir(path) or os.fsdecode(path).endswith("/") else 0
-    if os.fsdecode(path).lower().endswith(".safetensors"):
+        is_folder = os.path.isdir(path) or os.fsdecode(path).endswith("/")
+        return _USUAL_SHARD_SIZE if is_folder or (is_for_group and not names_file) else 0
+    if names_file:
         raise ValueError(f"max_shard_size needs a folder, not the file {path}")
     return size_in_bytes("max_shard_size", size)
+
+
+class _Call(NamedTuple):
+    """The arguments of a save."""
+
+    state: Mapping[str, Any]
+    path: Path
+    metadata: Mapping[str, str] | None
+    max_shard_size: int | str | None
+    checksum: bool
+    durable: bool
+    dtype: Any
+    progress: Progress
+    engine: str
+    group: Any
+
+    def begin(self) -> "tuple[Mapping[str, Any], Path, _SaveOptions]":
+        """Check them, and wait for earlier saves to the path."""
+        size = _shard_size(self.path, self.max_shard_size, self.group is not None)
+        layout = metadata_pairs(self.metadata), size, self.checksum, self.durable
+        options = *layout, _dtypes.cast_target(self.dtype), 0, watcher(self.progress), self.engine
+        _pending.await_earlier(self.path)
+        return _require_mapping(self.state), self.path, options
 
 
 def save(
@@ -43,26 +72,25 @@ def save(
     dtype: Any = None,
     progress: Progress = False,
     engine: str = "auto",
+    group: Any = None,
 ) -> None:
     """Replace the checkpoint at `path` atomically, with tensors that may be strided or shared.
 
     `path` is a folder if it is one already, ends in a slash or comes with `max_shard_size`.
     `durable` waits until the storage has it all. `dtype` casts the floating-point tensors.
-    `engine` may be "cufile", for GPUDirect Storage.
+    `engine` may be "cufile", for GPUDirect Storage. With a torch.distributed `group`, all of
+    whose ranks must call, each writes a different part, and DTensors are stored whole.
     """
-    kept: list[object] = []
-    size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
-    options = (
-        metadata_pairs(metadata),
-        size,
-        checksum,
-        durable,
-        target,
-        0,
-        watcher(progress),
-        engine,
+    call = _Call(
+        state, path, metadata, max_shard_size, checksum, durable, dtype, progress, engine, group
     )
-    _pending.await_earlier(path)
+    if group is not None:
+        from . import _group_save
+
+        _group_save.save(group, call.begin)
+        return
+    kept: list[object] = []
+    options = call.begin()[2]
     if fallback := _native.save(path, _describe(state, kept), options):
         warnings.warn(f"{path} was saved without cuFile: {fallback}", stacklevel=2)
 
@@ -87,10 +115,10 @@ class _Outcome(Future[None]):
             warnings.warn(f"a save failed: {self.failure}", RuntimeWarning, stacklevel=1)
 
 
-def _settle(saving: _native.Saving, outcome: _Outcome, ended: threading.Event) -> None:
+def _settle(finish: Callable[[], None], outcome: _Outcome, ended: threading.Event) -> None:
     try:
         try:
-            saving.wait()
+            finish()
         finally:
             _pending.leave(ended)  # Before the future's callbacks, which may save again.
     except Exception as failure:
@@ -110,19 +138,27 @@ def save_async(
     *,
     dtype: Any = None,
     engine: str = "auto",
+    group: Any = None,
 ) -> Future[None]:
     """As `save`, but return once the tensors are copied, so that they may be changed.
 
     It first waits for an earlier save to the same path. The program does not exit before it ends.
+    With a `group`, it waits for any earlier one of that group too.
     """
-    kept: list[object] = []
-    size, target = _shard_size(path, max_shard_size), _dtypes.cast_target(dtype)
-    options = metadata_pairs(metadata), size, checksum, durable, target, 0, None, engine
-    _pending.await_earlier(path)
-    saving = _native.save_async(path, _describe(state, kept), options)
+    call = _Call(
+        state, path, metadata, max_shard_size, checksum, durable, dtype, False, engine, group
+    )
+    if group is not None:
+        from . import _group_save
+
+        finish = _group_save.snapshot(group, call.begin)
+    else:
+        kept: list[object] = []
+        options = call.begin()[2]
+        finish = _native.save_async(path, _describe(state, kept), options).wait
     outcome = _Outcome()
     outcome.set_running_or_notify_cancel()
-    work = saving, outcome, _pending.enter(path)
+    work = finish, outcome, _pending.enter(path, group)
     try:
         threading.Thread(target=_settle, args=work, daemon=False).start()
     except RuntimeError:  # The interpreter is exiting, or has no thread to spare.

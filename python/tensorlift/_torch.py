@@ -49,6 +49,10 @@ def receiver(device: Any) -> "Receiver":
     return lambda loaded, shape=None: receive(loaded, shape).to(device)
 
 
+def from_torch(tensor: torch.Tensor, device: Any) -> torch.Tensor:
+    return tensor if device is None else tensor.to(device)
+
+
 def gpu_of(tensor: torch.Tensor) -> int:
     """Return -1 for a tensor that is on no GPU that the library reaches."""
     return tensor.get_device() if tensor.is_cuda and not torch.version.hip else -1
@@ -62,10 +66,14 @@ def require_memory(name: str, tensor: torch.Tensor) -> None:
         raise RuntimeError(f"tensor {name!r} has no memory: it was freed, or wraps other tensors")
 
 
-def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":
+def code_for(name: str, tensor: torch.Tensor) -> str:
     if tensor.layout is not torch.strided:
         raise ValueError(f"tensor {name!r} is sparse; a file can hold only its .to_dense()")
-    code = CODES.get(tensor.dtype) or _dtypes.code_of(str(tensor.dtype).removeprefix("torch."))
+    return CODES.get(tensor.dtype) or _dtypes.code_of(str(tensor.dtype).removeprefix("torch."))
+
+
+def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":
+    code = code_for(name, tensor)
     gpu = gpu_of(tensor) if not tensor.is_cpu and tensor.is_contiguous() else -1
     if not (tensor.is_cpu or gpu >= 0) or tensor.is_conj() or tensor.is_neg():
         tensor, gpu = tensor.detach().cpu().resolve_conj().resolve_neg(), -1

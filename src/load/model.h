@@ -33,6 +33,10 @@ void tl_model_release(tl_model *model);
 /* For one that reads tensors too. tl_model_close() ends it. */
 tl_model *tl_model_use(const tl_model *model);
 
+/* Opens exactly these files of an absolute folder as one model, numbered in the order given. */
+tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
+                              tl_model **model, tl_error *error);
+
 /* Lists the tensors that the index names. Errors blame `index_path`. */
 tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
                                 tl_error *error);

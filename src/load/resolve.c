@@ -275,3 +275,21 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
         tl_model_close(model);
     return status;
 }
+
+tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
+                              tl_model **result, tl_error *error) {
+    tl_model *model = tl_allocate(1, sizeof *model);
+    if (!model)
+        return tl_fail_memory(error);
+    *model = (tl_model){.references = 1, .users = 1, .path = tl_concatenate(folder, "/", "")};
+    resolver resolver = {.model = model, .options = &(tl_model_options){0}};
+    tl_status status = model->path ? read_shards(&resolver, model->path, names, count, error)
+                                   : tl_fail_memory(error);
+    if (status == TL_OK)
+        status = tl_model_list_all(model, error);
+    if (status == TL_OK)
+        *result = model;
+    else
+        tl_model_close(model);
+    return status;
+}

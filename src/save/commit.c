@@ -125,7 +125,7 @@ tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_p
                             tl_error *error) {
     commit commit = {.target = target, .manifest = manifest, .from = from};
     tl_status status = begin(&commit, error);
-    if (status == TL_OK && !commit.plan.single)
+    if (status == TL_OK && !commit.plan.single && manifest->items)
         status = print_index(&commit, &(tl_builder){.only_counts = true}, error);
     if (status == TL_OK) {
         const char *old = commit.plan.loose               ? commit.plan.loose->shards[0].info.name

@@ -22,7 +22,8 @@ typedef struct tl_provenance {
     tl_import *import;
 } tl_provenance;
 
-/* Before any writing: clears up after killed saves, and refuses what could not be committed. */
+/* Before any writing: clears up after killed saves, and refuses what could not be committed.
+ * A manifest that has no items yet says just how many parts there will be. */
 tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
                             tl_error *error);
 

@@ -178,6 +178,8 @@ static tl_status commit(puller *puller, tl_error *error) {
     tl_import *import = &puller->import;
     bool are_linked = true;
     tl_status status = stage(puller, 0, &are_linked, error);
+    for (size_t i = 0; status == TL_OK && i < puller->model->shard_count; i++)
+        status = tl_target_adopt(target, i, error);
     if (status != TL_OK)
         return status;
     if (puller->single[0])

@@ -6,9 +6,6 @@
 #include "save/commit.h"
 #include "sink/file.h"
 
-/* Below this, going around the page cache gains nothing. */
-#define SHORTEST_DIRECT (8 * TL_MIB)
-
 tl_save_job *tl_save_job_create(void) {
     tl_save_job *job = tl_allocate_zeroed(1, sizeof *job);
     if (job)
@@ -57,7 +54,7 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
                             const tl_feed *feed, tl_error *error) {
     const tl_part *part = &job->manifest.parts[number];
     tl_writing writing = part->data_size < TL_MIB ? TL_WRITING_SMALL : TL_WRITING_CACHED;
-    if (job->target.sync && part->data_size >= SHORTEST_DIRECT)
+    if (job->target.sync && part->data_size >= TL_SHORTEST_DIRECT)
         writing = TL_WRITING_DIRECT;
     if (job->manifest.options.engine == TL_ENGINE_CUFILE)
         writing = TL_WRITING_CUFILE;

@@ -7,6 +7,9 @@
 #include "save/part.h"
 #include "save/target.h"
 
+/* Below this, going around the page cache gains nothing. */
+#define TL_SHORTEST_DIRECT (8 * TL_MIB)
+
 typedef struct tl_save_job {
     tl_manifest manifest;
     tl_target target;

@@ -74,6 +74,14 @@ tl_status tl_target_create(const tl_target *target, size_t number, tl_writing wr
     return tl_file_sink_create(&setup, sink, error);
 }
 
+tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *error) {
+    tl_sink *sink = NULL;
+    tl_status status =
+        target->has_like ? tl_target_create(target, number, TL_WRITING_SMALL, &sink, error) : TL_OK;
+    tl_file_sink_abandon(sink);
+    return status;
+}
+
 tl_status tl_target_sync(const tl_target *target, tl_error *error) {
     int result = target->sync ? tl_sync_folder(target->folder.text) : 0;
     return result == 0 ? TL_OK

@@ -38,6 +38,9 @@ typedef enum tl_writing {
 tl_status tl_target_create(const tl_target *target, size_t number, tl_writing writing,
                            tl_sink **sink, tl_error *error);
 
+/* Gives a numbered file that was written some other way the mode and owner that a new one gets. */
+tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *error);
+
 /* Waits for the folder's entries to reach the storage, unless the caller opted out. */
 tl_status tl_target_sync(const tl_target *target, tl_error *error);
 

@@ -1,0 +1,102 @@
+/* A checkpoint from many ranks: its draft, and the writer of one shard. */
+#include "native.h"
+
+static PyObject *open_draft(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    save_job job = {0};
+    handle *self = begin_save(&job, arguments) ? create_handle(DRAFT_TYPE, NULL) : NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    tl_draft *draft = NULL;
+    if (self) {
+        WITHOUT_GIL(status =
+                        tl_draft_open(job.path, job.shard_count, &job.options, &draft, &job.error));
+        self->pointer = draft;
+    }
+    return end_save(&job, status, (PyObject *)self);
+}
+
+static PyObject *path_at(void *draft, size_t shard) {
+    return PyBytes_FromString(tl_draft_path(draft, shard));
+}
+
+static PyObject *paths(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    size_t count = 0;
+    while (pointer_of(self) && tl_draft_path(pointer_of(self), count))
+        count++;
+    return make_list(count, path_at, pointer_of(self));
+}
+
+static PyObject *commit(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_error error;
+    tl_status status = TL_OK;
+    WITHOUT_GIL(status = tl_draft_commit(pointer_of(self), &error));
+    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+}
+
+static PyObject *close_draft(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_draft *draft = pointer_of(self);
+    ((handle *)self)->pointer = NULL;
+    WITHOUT_GIL(tl_draft_close(draft));
+    Py_RETURN_NONE;
+}
+
+static void free_draft(PyObject *self) {
+    tl_draft_close(pointer_of(self));
+    free_handle(self);
+}
+
+static PyMethodDef draft_methods[] = {{"paths", paths, METH_NOARGS, NULL},
+                                      {"commit", commit, METH_NOARGS, NULL},
+                                      {"close", close_draft, METH_NOARGS, NULL},
+                                      {0}};
+static PyType_Slot draft_slots[] = {
+    SLOT(Py_tp_dealloc, free_draft), {Py_tp_methods, draft_methods}, {0}};
+PyType_Spec draft_spec = {"tensorlift._native.Draft", sizeof(handle), 0, PRIVATE_TYPE, draft_slots};
+
+static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    save_job job;
+    handle *self = begin_save(&job, arguments) ? create_handle(SHARD_WRITER_TYPE, NULL) : NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    tl_shard_writer *writer = NULL;
+    if (self) {
+        WITHOUT_GIL(status = tl_shard_writer_open(job.path, job.inputs, job.count, &job.options,
+                                                  &writer, &job.error));
+        self->pointer = writer;
+    }
+    return end_save(&job, status, (PyObject *)self);
+}
+
+static PyObject *put(PyObject *self, PyObject *arguments) {
+    PyObject *tuple = NULL;
+    unsigned long first = 0;
+    tl_input piece = {0};
+    arena *arena = NULL;
+    tl_error error;
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (PyArg_ParseTuple(arguments, "Ok", &tuple, &first) && read_input(tuple, &piece, &arena))
+        WITHOUT_GIL(status = tl_shard_writer_put(pointer_of(self), &piece, first, &error));
+    free_arena(arena);
+    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+}
+
+static PyObject *finish(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_error error;
+    tl_status status = TL_OK;
+    WITHOUT_GIL(status = tl_shard_writer_finish(pointer_of(self), &error));
+    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+}
+
+static void free_writer(PyObject *self) {
+    tl_shard_writer_close(pointer_of(self));
+    free_handle(self);
+}
+
+static PyMethodDef writer_methods[] = {
+    {"put", put, METH_VARARGS, NULL}, {"finish", finish, METH_NOARGS, NULL}, {0}};
+static PyType_Slot writer_slots[] = {
+    SLOT(Py_tp_dealloc, free_writer), {Py_tp_methods, writer_methods}, {0}};
+PyType_Spec shard_writer_spec = {"tensorlift._native.ShardWriter", sizeof(handle), 0, PRIVATE_TYPE,
+                                 writer_slots};
+
+PyMethodDef draft_functions[] = {{"open_draft", open_draft, METH_VARARGS, NULL},
+                                 {"open_shard_writer", open_shard_writer, METH_VARARGS, NULL},
+                                 {0}};

@@ -1,0 +1,184 @@
+/* A file whose header is known beforehand, and whose tensors come in pieces. */
+#include <tensorlift/draft.h>
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "save/save.h"
+#include "sink/file.h"
+
+typedef struct entry {
+    const tl_item *item;
+    uint64_t written;
+} entry;
+
+struct tl_shard_writer {
+    tl_manifest manifest;
+    tl_manifest pieces; /* It checks and describes one piece at a time. */
+    tl_writer writer;
+    entry *entries;
+    tl_names names;
+    tl_sink *sink; /* NULL once it has failed or finished. */
+    tl_path path;
+    pid_t process;
+};
+
+static tl_text name_at(const void *entries, size_t position) {
+    return ((const entry *)entries)[position].item->info.name;
+}
+
+static tl_status list(tl_shard_writer *writer, const tl_input *tensors, size_t count,
+                      tl_save_options options, tl_error *error) {
+    tl_manifest *manifest = &writer->manifest;
+    if (options.engine == TL_ENGINE_CUFILE)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "pieces are not written through cuFile");
+    options.struct_size = sizeof options;
+    options.max_shard_size = 0;
+    options.progress = NULL;
+    tl_status status = tl_manifest_init(manifest, &options, error);
+    for (size_t i = 0; status == TL_OK && i < count; i++)
+        status =
+            tl_manifest_add(manifest, tensors ? tl_options_at(tensors, i) : NULL, false, error);
+    if (status == TL_OK)
+        status = tl_manifest_divide(manifest, error);
+    if (status != TL_OK)
+        return status;
+    writer->entries = tl_allocate(count, sizeof(entry));
+    if (!writer->entries || !tl_names_init(&writer->names, count, name_at, writer->entries))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        writer->entries[i] = (entry){manifest->items[i], 0};
+        tl_names_add(&writer->names, i);
+    }
+    return tl_manifest_init(&writer->pieces,
+                            &(tl_save_options){sizeof options, .dtype = options.dtype}, error);
+}
+
+static tl_status create(tl_shard_writer *writer, tl_error *error) {
+    const tl_part *part = writer->manifest.parts;
+    bool sync = !writer->manifest.options.skip_sync;
+    tl_file_setup setup = {.path = writer->path.text,
+                           .shown_path = writer->path.text,
+                           .alignment = 1,
+                           .direct = sync && part->data_size >= TL_SHORTEST_DIRECT,
+                           .empties = true,
+                           .sync = sync};
+    tl_status status = tl_file_sink_create(&setup, &writer->sink, error);
+    return status == TL_OK
+               ? tl_sink_reserve(writer->sink, part->header_size + part->data_size, error)
+               : status;
+}
+
+tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t count,
+                               const tl_save_options *given, tl_shard_writer **result,
+                               tl_error *error) {
+    if (result)
+        *result = NULL;
+    if (!path || !result)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_shard_writer_open needs a path and an output");
+    tl_shard_writer *writer = tl_allocate_zeroed(1, sizeof *writer);
+    if (!writer)
+        return tl_fail_memory(error);
+    writer->process = getpid();
+    tl_save_options options;
+    tl_status status = tl_options_copy(&options, sizeof options, given, "tl_save_options", error);
+    if (status == TL_OK)
+        status = tl_path_absolute(path, &writer->path, error);
+    if (status == TL_OK && (status = list(writer, tensors, count, options, error)) != TL_OK)
+        tl_error_blame(error, path);
+    tl_writer_init(&writer->writer, &writer->manifest);
+    if (status == TL_OK)
+        status = create(writer, error);
+    if (status == TL_OK)
+        *result = writer;
+    else
+        tl_shard_writer_close(writer);
+    return status;
+}
+
+static tl_status check_usable(const tl_shard_writer *writer, tl_error *error) {
+    if (writer && writer->sink && writer->process == getpid())
+        return TL_OK;
+    return TL_FAIL(
+        error, TL_ERROR_ARGUMENT,
+        "this needs a shard writer of this process that has neither failed nor finished");
+}
+
+static tl_status send_piece(tl_shard_writer *writer, const tl_item *given, uint64_t first,
+                            tl_error *error) {
+    size_t position = tl_names_find(&writer->names, given->info.name);
+    entry *entry = position == TL_NO_POSITION ? NULL : &writer->entries[position];
+    uint64_t bits = 0;
+    uint64_t size = given->info.size;
+    if (!entry || entry->item->info.dtype != given->info.dtype ||
+        !tl_multiply(first, tl_dtype_bits(given->info.dtype), &bits) || bits % 8 != 0 ||
+        tl_max(bits / 8, entry->written) + size > entry->item->info.size)
+        return TL_FAIL(
+            error, TL_ERROR_ARGUMENT,
+            "%s: no tensor \"%s\" of that dtype has room for the piece at element %" PRIu64,
+            tl_show_string(writer->path.text).text, tl_show(given->info.name).text, first);
+    tl_piece piece = tl_piece_of(entry->item, writer->manifest.parts->header_size);
+    piece.source = given->source;
+    piece.skipped = bits / 8;
+    piece.offset += piece.skipped;
+    piece.size = size;
+    entry->written += size;
+    return tl_writer_send(&writer->writer, writer->sink, &piece, 1, error);
+}
+
+static void abandon(tl_shard_writer *writer) {
+    tl_file_sink_abandon(writer->sink);
+    writer->sink = NULL;
+}
+
+tl_status tl_shard_writer_put(tl_shard_writer *writer, const tl_input *piece, uint64_t first,
+                              tl_error *error) {
+    tl_status status = check_usable(writer, error);
+    if (status != TL_OK)
+        return status;
+    status = tl_manifest_add(&writer->pieces, piece, true, error);
+    if (status == TL_OK) {
+        status = send_piece(writer, writer->pieces.items[0], first, error);
+        tl_manifest_drop_last(&writer->pieces);
+    }
+    if (status != TL_OK)
+        abandon(writer);
+    return status;
+}
+
+tl_status tl_shard_writer_finish(tl_shard_writer *writer, tl_error *error) {
+    tl_status status = check_usable(writer, error);
+    if (status != TL_OK)
+        return status;
+    for (size_t i = 0; status == TL_OK && i < writer->manifest.count; i++) {
+        const entry *entry = &writer->entries[i];
+        if (entry->written < entry->item->info.size)
+            status = TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: some of tensor \"%s\" has not come",
+                             tl_show_string(writer->path.text).text,
+                             tl_show(entry->item->info.name).text);
+    }
+    if (status == TL_OK)
+        status = tl_send_header(&writer->manifest, writer->sink, writer->manifest.parts,
+                                &(uint64_t){0}, error);
+    if (status == TL_OK) {
+        status = tl_sink_close(writer->sink, error);
+        writer->sink = NULL;
+    }
+    abandon(writer);
+    return status;
+}
+
+void tl_shard_writer_close(tl_shard_writer *writer) {
+    if (!writer || writer->process != getpid())
+        return;
+    abandon(writer);
+    tl_writer_free(&writer->writer);
+    tl_names_free(&writer->names);
+    free(writer->entries);
+    tl_manifest_free(&writer->pieces);
+    tl_manifest_free(&writer->manifest);
+    free(writer);
+}

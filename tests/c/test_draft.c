@@ -1,0 +1,124 @@
+/* One checkpoint from several writers. */
+#include <sys/stat.h>
+
+#include "checkpoint.h"
+#include "faults.h"
+
+#define IN_SHARDS SAVING(.max_shard_size = 1, .checksum = true, .skip_sync = true)
+
+/* Each tensor goes in two pieces, the later one first. */
+static tl_status write_shard(const char *path, const tl_input *tensors, size_t count,
+                             const tl_save_options *options) {
+    tl_shard_writer *writer = NULL;
+    tl_status status = tl_shard_writer_open(path, tensors, count, options, &writer, &error);
+    for (size_t i = 0; status == TL_OK && i < 2 * count; i++) {
+        tl_input piece = tensors[i / 2];
+        uint64_t cut = piece.shape[0] / 3;
+        uint64_t first = i % 2 ? 0 : cut;
+        uint64_t size = i % 2 ? cut : piece.shape[0] - cut;
+        piece.shape = &size;
+        piece.data = (const char *)piece.data + first * tl_dtype_bits(piece.dtype) / 8;
+        status = tl_shard_writer_put(writer, &piece, first, &error);
+    }
+    if (status == TL_OK)
+        status = tl_shard_writer_finish(writer, &error);
+    tl_shard_writer_close(writer);
+    return status;
+}
+
+static tl_status save_in_two(const checkpoint *checkpoint) {
+    tl_draft *draft = NULL;
+    tl_status status = tl_draft_open("out", 2, IN_SHARDS, &draft, &error);
+    for (size_t i = 0; status == TL_OK && i < 2; i++)
+        status = write_shard(tl_draft_path(draft, i), checkpoint->inputs + 3 * i, 3, IN_SHARDS);
+    if (status == TL_OK)
+        status = tl_draft_commit(draft, &error);
+    tl_draft_close(draft);
+    return status;
+}
+
+static void pieces_make_the_file_that_a_save_makes(void **state) {
+    (void)state;
+    checkpoint *checkpoint = make_checkpoint(1, 2 * TL_MIB);
+    const tl_save_options *options = SAVING(.checksum = true);
+    write_text("ours", "old");
+    assert_int_equal(chmod("ours", 0640), 0);
+    tl_draft *draft = NULL;
+    assert_ok(tl_draft_open("ours", 1, options, &draft, &error));
+    assert_null(tl_draft_path(draft, 1));
+    assert_ok(
+        write_shard(tl_draft_path(draft, 0), checkpoint->inputs, CHECKPOINT_TENSORS, options));
+    assert_ok(tl_draft_commit(draft, &error));
+    assert_fails(tl_draft_commit(draft, &error), TL_ERROR_ARGUMENT, "has not committed");
+    tl_draft_close(draft);
+    assert_ok(tl_save("theirs", checkpoint->inputs, CHECKPOINT_TENSORS, options, &error));
+    assert_same_files("ours", "theirs");
+    assert_string_equal(list_folder("."), "ours theirs");
+    struct stat found;
+    assert_true(stat("ours", &found) == 0 && (found.st_mode & 0777) == 0640);
+    free(checkpoint);
+}
+
+static void what_is_not_whole_is_not_committed(void **state) {
+    (void)state;
+    checkpoint *checkpoint = make_checkpoint(2, 100);
+    const tl_input *inputs = checkpoint->inputs;
+    assert_ok(save_checkpoint("out", 1, 100, IN_SHARDS));
+    static const char *const causes[] = {"No such file", "never finished", "is in both"};
+    for (size_t fault = 0; fault < TL_COUNT_OF(causes); fault++) {
+        tl_draft *draft = NULL;
+        tl_shard_writer *writer = NULL;
+        assert_ok(tl_draft_open("out", 2, IN_SHARDS, &draft, &error));
+        assert_ok(write_shard(tl_draft_path(draft, 0), inputs, 3, NULL));
+        if (fault == 1) {
+            assert_ok(tl_shard_writer_open(tl_draft_path(draft, 1), inputs + 3, 3, NULL, &writer,
+                                           &error));
+            assert_ok(tl_shard_writer_put(writer, &inputs[3], 0, &error));
+            assert_fails(tl_shard_writer_finish(writer, &error), TL_ERROR_ARGUMENT, "has not come");
+            tl_shard_writer_close(writer);
+        } else if (fault == 2) {
+            assert_ok(write_shard(tl_draft_path(draft, 1), inputs + 2, 4, NULL));
+        }
+        assert_fails(tl_draft_commit(draft, &error), fault ? TL_ERROR_FORMAT : TL_ERROR_NOT_FOUND,
+                     causes[fault]);
+        tl_draft_close(draft);
+        assert_int_equal(version_at("out"), 1);
+    }
+    for (uint64_t first = 0; first < 2; first++) {
+        tl_shard_writer *writer = NULL;
+        assert_ok(tl_shard_writer_open("file", inputs, 1, NULL, &writer, &error));
+        assert_fails(tl_shard_writer_put(writer, &inputs[1 - first], first, &error),
+                     TL_ERROR_ARGUMENT, "has room");
+        assert_fails(tl_shard_writer_finish(writer, &error), TL_ERROR_ARGUMENT, "neither failed");
+        tl_shard_writer_close(writer);
+    }
+    free(checkpoint);
+}
+
+static tl_status replace_a_checkpoint(const void *checkpoint, bool *right) {
+    tl_status status = save_in_two(checkpoint);
+    long paused = pause_faults();
+    long calls = seam.calls;
+    *right = version_at("out") == (status == TL_OK ? 2 : 1);
+    assert_ok(save_checkpoint("out", 1, 100, IN_SHARDS));
+    seam.calls = calls;
+    resume_faults(paused);
+    return status;
+}
+
+static void any_call_may_fail(void **state) {
+    (void)state;
+    checkpoint *checkpoint = make_checkpoint(2, 100);
+    assert_ok(save_checkpoint("out", 1, 100, IN_SHARDS));
+    fail_each_call_in_turn(replace_a_checkpoint, checkpoint);
+    free(checkpoint);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(pieces_make_the_file_that_a_save_makes),
+        TEST(what_is_not_whole_is_not_committed),
+        TEST(any_call_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

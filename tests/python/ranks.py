@@ -1,0 +1,353 @@
+"""ranks.py FOLDER BACKEND [SCENARIO...]: what each rank does under torchrun, for test_group.py."""
+
+import json
+import os
+import sys
+import warnings
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.distributed as dist
+from faulty import Server
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+
+import tensorlift
+from tensorlift import _boxes
+
+FOLDER, BACKEND = Path(sys.argv[1]), sys.argv[2]
+RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+DEVICE = "cuda" if BACKEND == "nccl" else "cpu"
+LAST = SIZE - 1
+SCENARIOS = {}
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def make_state(seed=0):
+    torch.manual_seed(seed)
+    state = {"huge": torch.randn(701, 503), "experts": torch.randn(2, 90, 1001).bfloat16()}
+    state |= {
+        "few rows": torch.randn(2, 9),
+        "line": torch.randint(0, 99, [30001], dtype=torch.int16),
+    }
+    state |= {"empty": torch.ones(0, 3), "scalar": torch.tensor(7.5).double()}
+    state |= {"mask": torch.randn(11) > 0, "eight": torch.randn(33, 5).to(torch.float8_e4m3fn)}
+    return state | {"four": torch.arange(60).byte().view(5, 12).view(torch.float4_e2m1fn_x2)}
+
+
+STATE = make_state()
+
+
+def bits(tensor):
+    flat = tensor.detach().cpu().clone(memory_format=torch.contiguous_format).view(-1)
+    return tensor.dtype, tensor.shape, flat.view(torch.uint8).numpy().tobytes()
+
+
+def assert_same(ours, theirs):
+    assert list(ours) == list(theirs)
+    assert [name for name in ours if bits(ours[name]) != bits(theirs[name])] == []
+
+
+def assert_holds(path, state):
+    """As the reference reads it, by way of any index."""
+    files = [path] if path.is_file() else sorted(path.glob("*.safetensors"))
+    parts = [safetensors.torch.load_file(file) for file in files]
+    stored = {name: tensor for part in parts for name, tensor in part.items()}
+    assert len(stored) == sum(map(len, parts))
+    assert_same(dict(sorted(stored.items())), dict(sorted(state.items())))
+    assert set(tensorlift.inspect(path)) - {"__metadata__"} == set(state)
+
+
+def stored(name, state, **options):
+    if RANK == 0:
+        tensorlift.save(state, FOLDER / name, **options)
+    dist.barrier()
+    return FOLDER / name
+
+
+def columns(size):
+    return np.s_[:, RANK * size // SIZE : (RANK + 1) * size // SIZE]
+
+
+def spread(state, mesh, *placements):
+    """What a placement does not fit stays a plain tensor."""
+    depth = max(getattr(each, "dim", 0) for each in placements)
+    return {
+        name: distribute_tensor(tensor.to(DEVICE), mesh, placements, src_data_rank=None)
+        if tensor.dim() > depth and tensor.numel() and not name.startswith(("four", "stage"))
+        else tensor.to(DEVICE)
+        for name, tensor in state.items()
+    }
+
+
+def layouts():
+    line = init_device_mesh(DEVICE, (SIZE,))
+    found = [(line, Shard(0)), (line, Shard(1)), (line, Replicate())]
+    if SIZE == 4:
+        grid = init_device_mesh(DEVICE, (2, 2))
+        found += [(grid, Replicate(), Shard(0)), (grid, Shard(0), Shard(1))]
+    return found
+
+
+def local(state):
+    return {k: v.to_local() if isinstance(v, DTensor) else v for k, v in state.items()}
+
+
+@scenario
+def each_rank_gets_what_it_would_alone(group):
+    cases = [{}, {"dtype": "bfloat16"}, {"only": "scalar"}, {"only": []}, {"verify": True}]
+    cases += [
+        {"dtype": ["float16", "float64", None][RANK % 3], "only": ["*e*", "huge"][: RANK + 1]}
+    ]
+    slices = {"huge": columns(503), "experts": np.s_[RANK % 2, None, ::-3, 5::7], "line": RANK}
+    slices |= {"few rows": np.s_[RANK : RANK + 1], "four": np.s_[RANK:, : 2 * RANK + 2]}
+    cases += [{"slices": slices}, {"slices": {"huge": np.s_[600 - RANK : 99 : -1]}}]
+    for model in (
+        stored("one.safetensors", STATE, checksum=True),
+        stored("shards", STATE, max_shard_size="100KB", checksum=True),
+    ):
+        for case in cases:
+            alone = tensorlift.load(model, device=DEVICE, **case)
+            assert_same(tensorlift.load(model, device=DEVICE, group=group, **case), alone)
+            streamed = {}
+            for name, tensor in tensorlift.stream(model, group=group, budget="300KB", **case):
+                streamed[name] = tensor
+                if "only" not in case:
+                    dist.barrier()
+            assert_same(streamed, alone)
+    arrays = tensorlift.load(model, "numpy", only="[ehs]*", slices=slices, group=group)
+    for name, array in tensorlift.load(model, "numpy", only="[ehs]*", slices=slices).items():
+        assert (arrays[name].dtype, arrays[name].shape) == (array.dtype, array.shape)
+        assert arrays[name].tobytes() == array.tobytes()
+    seen = []
+    tensorlift.load(model, group=group, progress=lambda *counts: seen.append(counts))
+    assert seen[-1] == (sum(tensor.nbytes for tensor in STATE.values()),) * 2
+    with pytest.warns(UserWarning, match="no checksums"):
+        tensorlift.load(stored("plain.safetensors", STATE), verify=True, group=group)
+
+
+@scenario
+def the_ranks_share_the_reading(group):
+    content = safetensors.torch.save({"huge": STATE["huge"]})
+    rows = {"huge": np.s_[RANK * 701 // SIZE : (RANK + 1) * 701 // SIZE]}
+    for slices in (None, {"huge": columns(503)}, rows):
+        with Server({"model.safetensors": content}) as own:
+            state = tensorlift.load(own.url, slices=slices, group=group)
+            assert torch.equal(state["huge"], STATE["huge"][(slices or {"huge": ...})["huge"]])
+            assert 0.9 < own.sent * SIZE / len(content) < 1.05
+
+
+@scenario
+def dtensors_get_their_shards(group):
+    model = stored("into.safetensors", STATE)
+    blank = {name: torch.zeros_like(t.view(-1).view(torch.uint8)) for name, t in STATE.items()}
+    blank = {name: t.view(STATE[name].dtype).view(STATE[name].shape) for name, t in blank.items()}
+    cast = {"huge": torch.float16, "experts": torch.float32}
+    for layout in layouts():
+        for team in (group, None):
+            targets, wanted = (
+                spread({k: v.to(cast.get(k, v.dtype), copy=True) for k, v in each.items()}, *layout)
+                for each in (blank, STATE)
+            )
+            assert tensorlift.load_into(targets, model, group=team) == ([], [])
+            assert_same(local(targets), local(wanted))
+
+
+def make_module(seed):
+    torch.manual_seed(seed)
+    layers = [torch.nn.Embedding(37, 8), torch.nn.Linear(8, 12), torch.nn.Linear(12, 8)]
+    module = torch.nn.Sequential(*layers, torch.nn.LayerNorm(8), torch.nn.Linear(8, 37, bias=False))
+    module[4].weight = module[0].weight
+    return module
+
+
+@scenario
+def modules_load_and_save(group):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor.parallel import (
+        ColwiseParallel,
+        RowwiseParallel,
+        parallelize_module,
+    )
+
+    original, tokens = make_module(1).to(DEVICE), torch.arange(5, device=DEVICE)
+    model = stored("module.safetensors", original.state_dict())
+    with torch.device("meta"):
+        replicated = make_module(2)
+    tensorlift.load_into(replicated, model, group=group)
+    assert replicated[4].weight is replicated[0].weight
+    assert_same(replicated.state_dict(), original.state_dict())
+
+    mesh = init_device_mesh(DEVICE, (2, 2) if SIZE == 4 else (SIZE, 1), mesh_dim_names=("dp", "tp"))
+    sharded = make_module(3).to(DEVICE)
+    if SIZE == 4:
+        parallelize_module(sharded, mesh["tp"], {"1": ColwiseParallel(), "2": RowwiseParallel()})
+        fully_shard(sharded[1], mesh=mesh["dp"])
+        fully_shard(sharded[2], mesh=mesh["dp"])
+    fully_shard(sharded, mesh=mesh["dp"])
+    tensorlift.load_into(sharded, model, group=group)
+    torch.testing.assert_close(sharded(tokens), original(tokens))
+    tensorlift.save(sharded.state_dict(), FOLDER / "module", group=group)
+    assert_holds(FOLDER / "module", original.state_dict())
+
+
+@scenario
+def each_tensor_is_saved_once_and_whole(group):
+    path = FOLDER / "saved"
+    for seed, layout in enumerate(layouts()):
+        whole = make_state(seed) | {f"stage {rank}": torch.ones(rank, 3).T for rank in range(SIZE)}
+        own = {k: v for k, v in whole.items() if not k.startswith("stage") or k == f"stage {RANK}"}
+        options = {"checksum": True, "max_shard_size": [None, "50KB"][seed % 2]}
+        tensorlift.save(spread(own, *layout), path, {"by": str(RANK)}, group=group, **options)
+        assert_holds(path, whole)
+        assert not list(path.glob(".*"))
+        assert len(list(path.glob("*.safetensors"))) >= SIZE
+        assert tensorlift.inspect(path)["__metadata__"]["by"] == "0"
+        tensorlift.load(path, verify=True)
+        dist.barrier()
+    tensorlift.save(
+        spread(STATE, *layouts()[1]), FOLDER / "a.safetensors", dtype="F16", group=group
+    )
+    alone = stored("b.safetensors", STATE, dtype="F16")
+    assert (FOLDER / "a.safetensors").read_bytes() == alone.read_bytes()
+    for few in ({"one": STATE["scalar"]}, {"none": STATE["empty"]}, {}):
+        tensorlift.save(few, path, group=group)
+        assert_holds(path, few)
+        dist.barrier()
+
+
+@scenario
+def a_background_save_leaves_the_group_to_training(group):
+    path, futures = FOLDER / "background", []
+    for seed, layout in enumerate(layouts()[:2]):
+        state = spread(make_state(seed), *layout)
+        futures.append(tensorlift.save_async(state, path / str(seed), group=group))
+        local(state)["huge"].zero_()
+        for _ in range(20):
+            dist.all_reduce(ones := torch.ones(1000, device=DEVICE))
+            assert ones.eq(SIZE).all()
+    for seed, future in enumerate(futures):
+        future.result()
+        assert_holds(path / str(seed), make_state(seed))
+    with pytest.raises(OSError, match="make the folder"):
+        tensorlift.save_async(state, "/proc/nowhere", group=group).result()
+
+
+@scenario
+def some_of_the_ranks_can_be_a_group(group):
+    model, members = stored("some.safetensors", STATE), list(range(SIZE // 2, SIZE))
+    some = dist.new_group(members)
+    if RANK in members:
+        state = tensorlift.load(model, group=some)
+        tensorlift.save_async(state, FOLDER / "some", group=some).result()
+        assert_holds(FOLDER / "some", STATE)
+    else:
+        with pytest.raises(TypeError, match="that this rank is in"):
+            tensorlift.load(model, group=some)
+
+
+def on_last(theirs, usual):
+    return theirs if RANK == LAST else usual
+
+
+def fail_midway(done, total):
+    if RANK == LAST and done > total // 3:
+        raise ZeroDivisionError("midway")
+
+
+@scenario
+def an_error_on_one_rank_is_raised_on_all(group):
+    model = stored("first.safetensors", STATE, checksum=True)
+    other = stored("second.safetensors", make_state(1), checksum=True)
+    where = f"on rank {LAST}: .*" if RANK < LAST else ""
+
+    def fails(kind, cause):
+        return pytest.raises(kind, match=where + cause)
+
+    with fails(FileNotFoundError, "absent"):
+        tensorlift.load(on_last(FOLDER / "absent", model), group=group)
+    with fails(ValueError, "dtype is"):
+        tensorlift.stream(model, dtype=on_last("int3", None), group=group)
+    with fails(RuntimeError, "is \\[701, 503\\] in the model"):
+        tensorlift.load_into({"huge": torch.ones(on_last(1, 701), 503)}, model, False, group=group)
+    with fails(on_last(ZeroDivisionError, RuntimeError), "midway"):
+        tensorlift.load(model, progress=fail_midway, group=group)
+    if SIZE > 1:
+        plain = [stored(f"{seed}.safetensors", make_state(seed)) for seed in (0, 1)]
+        for pair, what in (((other, model), "metadata"), (plain, "values")):
+            with pytest.raises(tensorlift.SafetensorError, match=f"same model.*{what}"):
+                tensorlift.load(on_last(*pair), group=group)
+    damaged = bytearray(model.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    (own := FOLDER / f"damaged on {RANK}").write_bytes(damaged)
+    with pytest.raises(tensorlift.SafetensorError, match=r"huge.*checksum"):
+        tensorlift.load(own, verify=True, group=group)
+
+    path, state = stored("kept", STATE, max_shard_size="1MB"), spread(make_state(1), *layouts()[0])
+    with fails(on_last(ZeroDivisionError, RuntimeError), "midway"):
+        tensorlift.save(state, path, progress=fail_midway, group=group)
+    with fails(TypeError, "PyTorch tensors"):
+        tensorlift.save_async({"a": on_last([1], torch.ones(1))}, path, group=group)
+    with fails(ValueError, "redistribute"):
+        partial = DTensor.from_local(torch.ones(1), state["huge"].device_mesh, [Partial()])
+        tensorlift.save({"a": on_last(partial, torch.ones(1))}, path, group=group)
+    if SIZE > 1:
+        with pytest.raises(ValueError, match="on an earlier one"):
+            tensorlift.save({"a": torch.ones(RANK + 1)}, path, group=group)
+        with pytest.raises(ValueError, match="do not make up the whole"):
+            tensorlift.save(on_last({}, state), path, group=group)
+        with pytest.raises(ValueError, match="saves to"):
+            tensorlift.save(state, path / str(RANK), group=group)
+    dist.barrier()
+    assert_holds(path, STATE)
+    assert not list(path.glob(".*"))
+
+
+@scenario
+def a_rank_that_dies_leaves_the_old_checkpoint(group):
+    """This one goes last. The rank's exit status is 0, so that torchrun spares the others."""
+    path, state = (
+        stored("survivor", STATE, max_shard_size="1MB"),
+        spread(make_state(1), *layouts()[0]),
+    )
+    victim = 0 if SIZE == 3 else LAST
+
+    def die(done, total):
+        if RANK == victim:
+            report("a_rank_that_dies_leaves_the_old_checkpoint")
+            os._exit(0)
+
+    with pytest.raises(RuntimeError):
+        tensorlift.save(state, path, progress=die, group=group)
+    assert_holds(path, STATE)
+
+
+def report(name):
+    with (FOLDER / "passed").open("a") as file:
+        file.write(json.dumps([name, RANK]) + "\n")
+
+
+def main():
+    warnings.filterwarnings("error", "(?s).*checksums")
+    _boxes.BUCKET = 150_000  # So that these small tensors take many rounds.
+    if BACKEND == "nccl":
+        torch.cuda.set_device(RANK)
+    dist.init_process_group(
+        BACKEND, f"file://{FOLDER}/store", timedelta(seconds=120), world_size=SIZE, rank=RANK
+    )
+    for name in sys.argv[3:]:
+        SCENARIOS[name](dist.group.WORLD)
+        report(name)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

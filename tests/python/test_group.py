@@ -1,0 +1,92 @@
+"""Many ranks, as real processes under torchrun. The scenarios are in ranks.py."""
+
+import functools
+import json
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import launch
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, python
+
+from tensorlift import _boxes
+
+RANKS = Path(__file__).with_name("ranks.py")
+SCENARIOS = re.findall(r"@scenario\ndef (\w+)", RANKS.read_text())
+
+
+@functools.cache
+def run_scenarios(size, backend):
+    """One launch serves all, since starting PyTorch takes longer than they do."""
+    names = SCENARIOS if backend == "gloo" else SCENARIOS[:-1]
+    with tempfile.TemporaryDirectory() as folder:
+        command = launch.torchrun(size, Path(folder), RANKS, folder, backend, *names)
+        result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        log = Path(folder, "passed")
+        lines = log.read_text().splitlines() if log.exists() else []
+    return [json.loads(line) for line in lines], result.stderr
+
+
+def check(scenario, size, backend):
+    passed, errors = run_scenarios(size, backend)
+    ranks = sorted(rank for name, rank in passed if name == scenario)
+    assert ranks == list(range(size)), errors[-8000:]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+def test_on_gloo(size, scenario):
+    check(scenario, size, "gloo")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("scenario", SCENARIOS[:-1])
+def test_on_nccl(scenario):
+    check(scenario, min(torch.cuda.device_count(), 4), "nccl")
+
+
+def test_the_example_saves_what_transformers_opens(tmp_path):
+    python(
+        """
+        import transformers
+        config = transformers.GPT2Config(n_layer=2, n_embd=16, n_head=2, vocab_size=99)
+        transformers.GPT2Model(config).save_pretrained("old")
+        config.save_pretrained("new")
+        """,
+        cwd=tmp_path,
+    )
+    example = ROOT / "examples/many_ranks.py"
+    store = f"file://{tmp_path}/store"
+    command = launch.torchrun(2, tmp_path, example, "old", "new", f"--init-method={store}")
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=600)
+    assert len(list(tmp_path.glob("new/*.safetensors"))) == 2
+    python(
+        """
+        import torch, transformers
+        old, new = (transformers.GPT2Model.from_pretrained(name) for name in ("old", "new"))
+        torch.testing.assert_close(old.state_dict(), new.state_dict(), rtol=0, atol=0)
+        """,
+        cwd=tmp_path,
+    )
+
+
+@given(st.data(), st.lists(st.integers(1, 9), max_size=4), st.integers(1, 400))
+def test_any_slice_can_be_put_together_from_buckets(data, shape, size):
+    tensor = torch.arange(torch.Size(shape).numel()).view(shape)
+    index = tuple(data.draw(st.slices(length)) for length in shape)
+    box = tuple(range(length)[each] for length, each in zip(shape, index, strict=True))
+    result = torch.full(_boxes.shape_of(box), -1)
+    buckets = _boxes.deal([("a", _boxes.whole(shape), tensor.dtype)], size)
+    flat = []
+    for piece in (piece for pieces in buckets for piece in pieces):
+        part = tensor[tuple(slice(each.start, each.stop) for each in piece.box)]
+        flat += part.flatten().tolist()
+        if common := _boxes.overlap(box, piece.box):
+            _boxes.copy(result[common.in_box], part[common.in_piece], common.backwards)
+    assert flat == tensor.flatten().tolist()
+    assert result.tolist() == tensor.numpy()[index].tolist()
