@@ -117,6 +117,12 @@ def copy(target: torch.Tensor, source: torch.Tensor, backwards: Sequence[int] = 
     target.copy_(source)
 
 
+def is_plain(tensor: torch.Tensor, dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether its memory can be sent or received as it is."""
+    fits = (tensor.dtype, tensor.device) == (dtype, device)
+    return fits and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """For a contiguous one, whose dimensions of size 1 may still have any stride."""
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
@@ -131,6 +137,27 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(memory, dtype=torch.uint8).view(dtype).view(tuple(shape))
+
+
+class Room:
+    """Memory for one round's copies, which the next round uses again."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.memory, self.used = empty([size], torch.uint8, device), 0
+
+    def clear(self) -> None:
+        self.used = 0
+
+    def take(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        piece = Piece("", whole(shape), dtype, _aligned(self.used))
+        if piece.end > len(self.memory):
+            return empty(shape, dtype, self.memory.device)
+        self.used = piece.end
+        return piece.within(self.memory)
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % _ALIGNMENT
 
 
 class Piece(NamedTuple):
@@ -167,7 +194,7 @@ def deal(tensors: Iterable[tuple[str, Box, torch.dtype]], size: int) -> list[lis
             buckets.append([])
             room = size
         end = buckets[-1][-1].end if buckets[-1] else 0
-        buckets[-1].append(Piece(name, box, dtype, end + -end % _ALIGNMENT))
+        buckets[-1].append(Piece(name, box, dtype, _aligned(end)))
         room -= count(box) * dtype.itemsize
 
     for name, box, dtype in tensors:
@@ -180,6 +207,14 @@ def deal(tensors: Iterable[tuple[str, Box, torch.dtype]], size: int) -> list[lis
                 add(name, (*before, rows[:taken], *after), dtype)
                 rows = rows[taken:]
     return buckets
+
+
+def pack(pieces: Iterable[Piece]) -> list[Piece]:
+    """Make a bucket of some of another's pieces."""
+    packed: list[Piece] = []
+    for piece in pieces:
+        packed.append(piece._replace(offset=_aligned(packed[-1].end) if packed else 0))
+    return packed
 
 
 def capacity(buckets: Iterable[list[Piece]]) -> int:

@@ -1,73 +1,37 @@
 """Reading once what several ranks want.
 
 Where the ranks want different rows of a tensor, each reads its own and nothing is sent. The other
-tensors are dealt into buckets, and the buckets to the ranks in turn. In a round, each rank
-broadcasts one while the library reads its next, and every rank keeps what it wants of each.
+tensors are dealt into buckets, and the buckets to the ranks in turn. In a round, each rank passes one
+on while the library reads its next: it broadcasts what many want, and sends each other rank its part
+of what they divide among them.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.distributed import ReduceOp
 
 from . import _boxes, _native, _torch
-from ._boxes import BUCKET, Box, Piece
+from ._boxes import Box, Overlap, Piece
 from ._cuda import Destination
-from ._errors import error
-from ._index import FLATTENED
-from ._load import PLAINLY, Reading
-from ._team import Team
+from ._load import Reading
+from ._same_model import entries_of, require_same_model
+from ._team import Message, Team
 
 if TYPE_CHECKING:
     from ._native import _Entry, _Slices
 
 _CODES = tuple(_torch.DTYPES)
-_SAMPLES = 16
-_SAMPLE_ELEMENTS = 32
 _LEAST_BUCKET = 4096
 _NONE = 2**62
+_TargetFor = Callable[[str], torch.Tensor]
 
 
 class Want(NamedTuple):
     slices: "_Slices"
     code: str  # After any cast.
-
-
-def _entries(opened: _native.Model) -> "dict[str, _Entry]":
-    return {entry[0]: entry for entry in map(opened.find, opened.names()) if entry}
-
-
-def _sample(opened: _native.Model, entries: "Mapping[str, _Entry]") -> bytes:
-    """Two checkpoints of one model have the same headers, so this reads a few values too."""
-    large = [each for each in entries.values() if math.prod(each[2]) >= 128 * _SAMPLE_ELEMENTS]
-    chosen = {entry[3]: entry for entry in large}.values()
-    requests = tuple(
-        (name, ((FLATTENED, start, start + _SAMPLE_ELEMENTS, 1),))
-        for name, _, shape, *_ in [*_thin(large), *_thin(list(chosen))]
-        or _thin([*entries.values()])
-        for start in [math.prod(shape) // 16 * 8]
-    )
-    return b"".join(map(bytes, _native.load(opened, PLAINLY.options(requests))[0]))
-
-
-def _thin(entries: "list[_Entry]") -> "list[_Entry]":
-    return entries[:: len(entries) // _SAMPLES + 1]
-
-
-def _require_same_model(team: Team, opened: _native.Model, entries: "Mapping[str, _Entry]") -> None:
-    headers = repr((list(entries.values()), sorted((opened.metadata() or {}).items()))).encode()
-    values = _sample(opened, entries) if team.size > 1 else b""
-    seen = team.gather((opened.path(), *(hashlib.sha256(x).digest() for x in (headers, values))))
-    for rank, (path, *digests) in enumerate(seen):
-        if digests != list(seen[0][1:]):
-            what = "values" if digests[0] == seen[0][1] else "names, shapes, dtypes or metadata"
-            raise error(
-                f"the ranks do not see the same model: {path} on rank {rank} has other {what} "
-                f"than {seen[0][0]} on rank 0"
-            )
 
 
 def _shape_of(entry: "_Entry") -> tuple[int, ...]:
@@ -116,6 +80,20 @@ def _find_shared(
     return shared
 
 
+def _find_divided(
+    team: Team, shared: list[tuple[str, Box, torch.dtype]], boxes: Mapping[str, Box]
+) -> dict[str, dict[int, Box]]:
+    """Return each rank's box of the tensors whose parts add up to less than twice the whole."""
+    own = [_boxes.count(boxes[name]) if name in boxes else 0 for name, *_ in shared]
+    totals = zip(shared, team.reduce(own, ReduceOp.SUM), strict=True)
+    names = [name for (name, box, _), total in totals if total < 2 * _boxes.count(box)]
+    seen = team.gather([boxes.get(name) for name in names]) if names else []
+    return {
+        name: {rank: box for rank, theirs in enumerate(seen) if (box := theirs[at]) is not None}
+        for at, name in enumerate(names)
+    }
+
+
 class Exchange:
     """Every rank makes one, inside `Team.together`, and takes it to its end."""
 
@@ -128,8 +106,8 @@ class Exchange:
         prefers_gpu: bool,
         budget: int = _NONE,
     ) -> None:
-        self._team, self._entries = team, _entries(opened)
-        _require_same_model(team, opened, self._entries)
+        self._team, self._entries = team, entries_of(opened)
+        require_same_model(team, opened, self._entries)
         boxes = {
             name: box
             for name, entry in self._entries.items()
@@ -139,8 +117,9 @@ class Exchange:
         self.boxes = {name: boxes[name] for name, *_ in shared if name in boxes}
         """What this rank gets from the exchange. It reads the rest alone."""
 
+        self._divided = _find_divided(team, shared, boxes)
         budget = team.reduce([budget], ReduceOp.MIN)[0]
-        most = max(min(BUCKET, budget // 2 // team.size), _LEAST_BUCKET)
+        most = max(min(_boxes.BUCKET, budget // 2 // team.size), _LEAST_BUCKET)
         total = sum(_boxes.count(box) * dtype.itemsize for _, box, dtype in shared)
         turns = max(math.ceil(total / most / team.size), 1) * team.size
         self._buckets = _boxes.deal(shared, max(math.ceil(total / turns), _LEAST_BUCKET))
@@ -151,6 +130,7 @@ class Exchange:
         wire = team.choose_wire(prefers_gpu)
         size = _boxes.capacity(self._buckets)
         self._own, *self._others = (_boxes.empty([size], torch.uint8, wire) for _ in range(3))
+        self._room = _boxes.Room(3 * size, wire)
         gpu = Destination(wire.index) if wire.type == "cuda" else None
         self._receive = gpu or _torch.receive
         requests = tuple(
@@ -173,7 +153,7 @@ class Exchange:
         slices = _boxes.as_slices(piece.box, _shape_of(entry), code)
         return piece.name, slices, None if code == entry[1] else code
 
-    def take(self, name: str, target_for: Callable[[str], torch.Tensor]) -> torch.Tensor | None:
+    def take(self, name: str, target_for: _TargetFor) -> torch.Tensor | None:
         """Go on until this name is complete. Return its target, if it is one of `boxes`.
 
         A round falls between the same two names on every rank, whoever wants what of them.
@@ -182,42 +162,96 @@ class Exchange:
             self._run_round(target_for)
         return self._targets.pop(name, None)
 
-    def finish(self, target_for: Callable[[str], torch.Tensor]) -> None:
+    def finish(self, target_for: _TargetFor) -> None:
         while self._sent < len(self._buckets):
             self._run_round(target_for)
 
     def is_verified(self) -> bool:
         return self._pieces.verified() == self._piece_count
 
-    def _run_round(self, target_for: Callable[[str], torch.Tensor]) -> None:
+    def _run_round(self, target_for: _TargetFor) -> None:
         team = self._team
         buckets = self._buckets[self._sent : self._sent + team.size]
         self._sent += len(buckets)
-        for piece in buckets[team.rank] if team.rank < len(buckets) else ():
-            _boxes.copy(piece.within(self._own), self._receive(next(self._pieces)))
-
-        def memory_for(rank: int) -> torch.Tensor:
-            memory = self._own if rank == team.rank else self._others[rank % 2]
-            return memory[: buckets[rank][-1].end]
-
+        self._room.clear()
+        common = {
+            rank: _boxes.pack(piece for piece in pieces if piece.name not in self._divided)
+            for rank, pieces in enumerate(buckets)
+        }
+        sends = self._read(buckets, common.get(team.rank, []), target_for)
+        receives, strays = self._expect(buckets, target_for)
         with team.exchanging():
-            work = team.broadcast(memory_for(0), 0)
-            for rank, pieces in enumerate(buckets):
+            works = team.post(receives, sends)
+            self._broadcast([(rank, each) for rank, each in common.items() if each], target_for)
+            for work in works:
                 work.wait()
-                if rank + 1 < len(buckets):
-                    work = team.broadcast(memory_for(rank + 1), rank + 1)
-                with team.putting_off():
-                    self._keep(pieces, memory_for(rank), target_for)
+        for stray in strays:
+            _boxes.copy(*stray)
 
-    def _keep(
-        self, pieces: list[Piece], memory: torch.Tensor, target_for: Callable[[str], torch.Tensor]
-    ) -> None:
-        for piece in pieces:
-            box = self.boxes.get(piece.name)
-            if box is None or (common := _boxes.overlap(box, piece.box)) is None:
+    def _read(
+        self, buckets: list[list[Piece]], common: list[Piece], target_for: _TargetFor
+    ) -> list[Message]:
+        """Take this rank's bucket from the library. Return the parts of it that others are sent."""
+        own, places, sends = self._team.rank, iter(common), []
+        for piece in buckets[own] if own < len(buckets) else ():
+            tensor = self._receive(next(self._pieces))
+            if piece.name not in self._divided:
+                _boxes.copy(next(places).within(self._own), tensor)
                 continue
-            if piece.name not in self._targets:
-                self._targets[piece.name] = target_for(piece.name)
-            target = self._targets[piece.name].view(_boxes.shape_of(box))
-            source = piece.within(memory)[common.in_piece]
-            _boxes.copy(target[common.in_box], source, common.backwards)
+            self._keep(piece, tensor, target_for)
+            for rank, box in self._divided[piece.name].items():
+                if rank != own and (part := _boxes.overlap(box, piece.box)):
+                    source = tensor[part.in_piece]
+                    _boxes.copy(packed := self._room.take(source.shape, source.dtype), source)
+                    sends.append((_boxes.as_bytes(packed), rank))
+        return sends
+
+    def _expect(
+        self, buckets: list[list[Piece]], target_for: _TargetFor
+    ) -> tuple[list[Message], list[tuple[torch.Tensor, torch.Tensor, list[int]]]]:
+        """Return where the parts from the other ranks land, and the copies that then remain."""
+        receives, strays = [], []
+        for rank, pieces in enumerate(buckets):
+            for piece in pieces if rank != self._team.rank else ():
+                if piece.name not in self._divided or not (found := self._place(piece, target_for)):
+                    continue
+                place, part = found
+                if part.backwards or not _boxes.is_plain(place, piece.dtype, self._own.device):
+                    strays.append(
+                        (place, self._room.take(place.shape, piece.dtype), part.backwards)
+                    )
+                    place = strays[-1][1]
+                receives.append((_boxes.as_bytes(place), rank))
+        return receives, strays
+
+    def _broadcast(self, buckets: list[tuple[int, list[Piece]]], target_for: _TargetFor) -> None:
+        """Each bucket is on its way while the one before it is copied out."""
+        team = self._team
+
+        def start(at: int) -> tuple[torch.Tensor, Any]:
+            rank, pieces = buckets[at]
+            memory = (self._own if rank == team.rank else self._others[at % 2])[: pieces[-1].end]
+            return memory, team.broadcast(memory, rank)
+
+        coming = start(0) if buckets else None
+        for at, (_, pieces) in enumerate(buckets):
+            assert coming
+            memory, work = coming
+            work.wait()
+            coming = start(at + 1) if at + 1 < len(buckets) else None
+            with team.putting_off():
+                for piece in pieces:
+                    self._keep(piece, piece.within(memory), target_for)
+
+    def _place(self, piece: Piece, target_for: _TargetFor) -> tuple[torch.Tensor, Overlap] | None:
+        """Return where this rank's part of a piece belongs, if it has one."""
+        box = self.boxes.get(piece.name)
+        if box is None or (part := _boxes.overlap(box, piece.box)) is None:
+            return None
+        if piece.name not in self._targets:
+            self._targets[piece.name] = target_for(piece.name)
+        return self._targets[piece.name].view(_boxes.shape_of(box))[part.in_box], part
+
+    def _keep(self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor) -> None:
+        if found := self._place(piece, target_for):
+            _boxes.copy(found[0], tensor[found[1].in_piece], found[1].backwards)

@@ -91,7 +91,10 @@ class _Files:
 class _Round:
     """The messages of one round, and where the pieces that this rank writes will be."""
 
-    def __init__(self, save: "_Save", number: int, memory: torch.Tensor) -> None:
+    def __init__(self, save: "_Save", number: int, room: _boxes.Room) -> None:
+        room.clear()
+        self.room = room
+        memory = room.take([_boxes.capacity(save.buckets[save.team.rank])], torch.uint8)
         self.receives: list[Message] = []
         self.sends: list[Message] = []
         self.pieces: list[tuple[Piece, torch.Tensor]] = []
@@ -107,13 +110,8 @@ class _Round:
         if box is None or (common := _boxes.overlap(box, piece.box)) is None:
             return
         part = save.tensors[piece.name][common.in_box]
-        if (
-            part.device != memory.device
-            or not part.is_contiguous()
-            or part.is_conj()
-            or part.is_neg()
-        ):
-            _boxes.copy(packed := _boxes.empty(part.shape, part.dtype, memory.device), part)
+        if not _boxes.is_plain(part, part.dtype, memory.device):
+            _boxes.copy(packed := self.room.take(part.shape, part.dtype), part)
             part = packed
         self.sends.append((_boxes.as_bytes(part), entry.writer))
 
@@ -130,7 +128,7 @@ class _Round:
             elif place.is_contiguous():
                 self.receives.append((_boxes.as_bytes(place), sender))
             else:
-                self.strays.append((place, _boxes.empty(place.shape, place.dtype, place.device)))
+                self.strays.append((place, self.room.take(place.shape, place.dtype)))
                 self.receives.append((_boxes.as_bytes(self.strays[-1][1]), sender))
         self.pieces.append((piece, tensor))
 
@@ -191,7 +189,10 @@ class _Save:
     def _write(self, files: _Files) -> None:
         team, own = self.team, self.buckets[self.team.rank]
         wire = team.choose_wire(any(tensor.is_cuda for tensor in self.tensors.values()))
-        memories = [_boxes.empty([_boxes.capacity(own)], torch.uint8, wire) for _ in range(2)]
+        size = 3 * max(
+            map(_boxes.capacity, self.buckets)
+        )  # A bucket, its strays, and what is sent.
+        rooms = [_boxes.Room(size, wire) for _ in range(2)]
         done, total = 0, sum(piece.end - piece.offset for each in own for piece in each)
 
         def store(arrived: _Round) -> None:
@@ -206,7 +207,7 @@ class _Save:
 
         last = None
         for number in range(max(map(len, self.buckets))):
-            coming = _Round(self, number, memories[number % 2])
+            coming = _Round(self, number, rooms[number % 2])
             with team.exchanging():
                 works = team.post(coming.receives, coming.sends)
                 with team.putting_off():

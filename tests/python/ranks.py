@@ -110,6 +110,7 @@ def each_rank_gets_what_it_would_alone(group):
     slices = {"huge": columns(503), "experts": np.s_[RANK % 2, None, ::-3, 5::7], "line": RANK}
     slices |= {"few rows": np.s_[RANK : RANK + 1], "four": np.s_[RANK:, : 2 * RANK + 2]}
     cases += [{"slices": slices}, {"slices": {"huge": np.s_[600 - RANK : 99 : -1]}}]
+    cases += [{"slices": {"huge": np.s_[::-1, RANK::SIZE]}, "dtype": "float64"}]
     for model in (
         stored("one.safetensors", STATE, checksum=True),
         stored("shards", STATE, max_shard_size="100KB", checksum=True),
