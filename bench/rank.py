@@ -1,8 +1,7 @@
 """rank.py STORE PLAN: race ways to load and save, as one rank of several.
 
-Starting the ranks takes longer than a run, so all rounds share one launch. PLAN is JSON. Rank 0 prints
-each way's times, which are those of the slowest rank, and the most memory that any rank needed beyond
-its result.
+Starting the ranks takes longer than a run, so all rounds share one launch. PLAN is JSON. For each
+run, rank 0 prints the slowest rank's time, and the most memory that any needed beyond its result.
 """
 
 import json

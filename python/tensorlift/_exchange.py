@@ -1,9 +1,9 @@
 """Reading once what several ranks want.
 
 Where the ranks want different rows of a tensor, each reads its own and nothing is sent. The other
-tensors are dealt into buckets, and the buckets to the ranks in turn. In a round, each rank passes one
-on while the library reads its next: it broadcasts what many want, and sends each other rank its part
-of what they divide among them.
+tensors are dealt into buckets, and the buckets to the ranks in turn. In a round, each rank passes
+one on while the library reads its next: it broadcasts what many want, and sends each other rank
+its part of what they divide among them.
 """
 
 import math
@@ -136,7 +136,7 @@ class Exchange:
         requests = tuple(
             self._request(piece) for each in self._buckets[team.rank :: team.size] for piece in each
         )
-        options = reading.options(requests, budget=3 * most, place=gpu and gpu.place)
+        options = reading.options(requests, budget=3 * most, place=gpu.place if gpu else None)
         self._pieces = _native.open_stream(opened, options)
         self._piece_count = len(requests)
 

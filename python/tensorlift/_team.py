@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 
 from ._errors import SafetensorError, error
 
@@ -62,7 +63,7 @@ class Team:
         """
         with self.together():
             prefix = self.gather(f"tensorlift/{secrets.token_hex(8)}")[0]
-        store = dist.PrefixStore(prefix, self.group.get_group_store())
+        store = PrefixStore(prefix, self.group.get_group_store())
         options = getattr(self.group._get_backend(self.device), "options", None)
         timeout = getattr(options, "_timeout", dist.default_pg_timeout)
         return Team(dist.ProcessGroupGloo(store, self.rank, self.size, timeout), "cpu:gloo")

@@ -83,7 +83,7 @@ static tl_status name_shards(commit *commit, tl_error *error) {
             return tl_fail_system(error, -result, commit->folder, "name the shards");
         bool is_free = result < 0 && !tl_named_has(&commit->plan.old, name);
         named = is_free ? named + 1 : 0;
-        if (!is_free && keeps_names(commit))
+        if (!is_free && import && import->kept_names)
             import->kept_names = false;
         else
             generation += !is_free;

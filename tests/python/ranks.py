@@ -322,7 +322,7 @@ def a_rank_that_dies_leaves_the_old_checkpoint(group):
     victim = 0 if SIZE == 3 else LAST
 
     def die(done, total):
-        if RANK == victim:
+        if victim == RANK:
             report("a_rank_that_dies_leaves_the_old_checkpoint")
             os._exit(0)
 
