@@ -1,4 +1,4 @@
-"""torchrun --nproc-per-node 2 examples/many_ranks.py gpt2/ copy/
+"""torchrun --nproc-per-node 2 examples/many_ranks.py llama/ copy/
 
 Loads a transformers model into FSDP2 shards, and saves it in the background. No rank holds it all.
 """
@@ -32,11 +32,16 @@ with torch.device("meta"):
     module: Any = transformers.AutoModel.from_config(config)
 fully_shard(module, mesh=dist.device_mesh.init_device_mesh(device, (size,)))
 module.to_empty(device=device)
+for child in module.modules():  # No checkpoint has such buffers, as of rotary embeddings.
+    if child._non_persistent_buffers_set:
+        module._init_weights(child)
 
 missing, _ = tensorlift.load_into(module, arguments.model, strict=False, group=dist.group.WORLD)
 if missing:
     raise SystemExit(f"{arguments.model} lacks {missing}")
 future = tensorlift.save_async(module.state_dict(), arguments.out, group=dist.group.WORLD)
-# Training would go on here.
+output = module.eval()(torch.arange(8, device=device)[None]).last_hidden_state  # Meanwhile.
 future.result()
+if rank == 0:
+    print(output[0, -1, :4].tolist())
 dist.destroy_process_group()

@@ -119,7 +119,8 @@ class Exchange:
 
         self._divided = _find_divided(team, shared, boxes)
         budget = team.reduce([budget], ReduceOp.MIN)[0]
-        most = max(min(_boxes.BUCKET, budget // 2 // team.size), _LEAST_BUCKET)
+        # Half of it is for a round, three buffers, the room, and what is read ahead.
+        most = max(min(_boxes.BUCKET, budget // 2 // (team.size + 9)), _LEAST_BUCKET)
         total = sum(_boxes.count(box) * dtype.itemsize for _, box, dtype in shared)
         turns = max(math.ceil(total / most / team.size), 1) * team.size
         self._buckets = _boxes.deal(shared, max(math.ceil(total / turns), _LEAST_BUCKET))

@@ -1,5 +1,6 @@
 """`load` and `stream` for the ranks of a group."""
 
+import hashlib
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
@@ -86,8 +87,8 @@ def load(group: Any, make_job: "Callable[[], Job]") -> dict[str, Any]:
     with Team(group).together() as team:
         share = _Share(team, job := make_job())
         watch = job.watch
-        options = share.options(0, watch and (lambda done, _: watch(done, share.total)))
-        tensors, verified = _native.load(job.opened, options)
+        with team.keeping_in_touch(watch and (lambda done, _: watch(done, share.total))) as pulse:
+            tensors, verified = _native.load(job.opened, share.options(0, pulse))
         state = dict.fromkeys(share.wants) | dict(map(job.hand_over, tensors))
         share.done = sum(share.size_of(name) for name, _ in share.alone)
         for name in share.exchange.boxes:
@@ -103,11 +104,13 @@ def stream(
     with Team(group).together() as team:
         share = _Share(team, make_job(), size := size_in_bytes("budget", budget))
         alone = _native.open_stream(share.job.opened, share.options(max(size // 2, 1), None))
-    return _hand_over_all(team, share, alone)
+        names = hashlib.sha256(repr(list(share.wants)).encode()).digest()
+        is_in_step = len(set(team.gather(names))) == 1
+    return _hand_over_all(team, share, alone, is_in_step)
 
 
 def _hand_over_all(
-    team: Team, share: _Share, alone: _native.Stream
+    team: Team, share: _Share, alone: _native.Stream, is_in_step: bool
 ) -> Generator[tuple[str, Any], None, None]:
     with team.together():
         for name in share.wants:
@@ -115,6 +118,8 @@ def _hand_over_all(
             if name not in share.exchange.boxes:
                 tensor = share.job.hand_over(next(alone))[1]
             share.report(name)
+            if is_in_step:  # The caller may use the group before it asks for more.
+                team.agree()
             yield name, tensor
             del tensor
         share.finish(alone.verified())

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.distributed import ReduceOp
 
 from . import _boxes, _native, _pending, _torch
 from ._arguments import Path
@@ -139,10 +140,17 @@ class _Save:
     def __init__(
         self, team: Team, state: Mapping[str, Any], path: Path, options: "_SaveOptions"
     ) -> None:
-        self.team, self.path, self.watch = team, os.path.abspath(path), options[6]
+        self.team, self.watch = team, options[6]
+        if options[7] == "cufile":
+            raise ValueError("a group does not save through cuFile")
+        # The working folder may change before a background save starts. The library refuses a URL.
+        self.path = os.fsdecode(path)
+        is_url = "://" in self.path
+        self.path = self.path if is_url else os.path.join(os.getcwd(), self.path)
+        where = "a URL" if is_url else os.path.realpath(self.path)
         self.tensors, held = _take_stock(state)
         options = *options[:6], None, options[7]
-        seen = team.gather((self.path, options if team.rank == 0 else None, held))
+        seen = team.gather((where, options if team.rank == 0 else None, held))
         for rank, (theirs, *_) in enumerate(seen):
             if theirs != seen[0][0]:
                 raise ValueError(f"rank {rank} saves to {theirs}, and rank 0 to {seen[0][0]}")
@@ -233,9 +241,17 @@ def snapshot(group: Any, arguments: Arguments) -> Callable[[], None]:
     """Return the rest of the save, which talks on connections that training does not use."""
     team = Team(group)
     _pending.await_group(group)
-    if group not in _background:
-        _background[group] = team.beside()
-    with _background[group].together() as team:
-        prepared = _Save(team, *arguments())
+    # The connections are kept only after a success, since a timeout closes them for good.
+    kept = _background.pop(group, None)
+    if team.reduce([kept is None], ReduceOp.MAX)[0]:
+        kept = None
+    background = kept or team.beside()
+    with background.together():
+        prepared = _Save(background, *arguments())
         prepared.take_snapshot()
-    return prepared.run
+
+    def finish() -> None:
+        prepared.run()
+        _background[group] = background
+
+    return finish

@@ -55,7 +55,13 @@ class _Targets:
         """Tied names have the same."""
         tensor = self.tensors[name]
         if name in self.parts:
-            return id(self.parts[name][0])
+            whole = self.parts[name][0]  # An empty shard has a storage, though no address.
+            return (
+                tensor.untyped_storage()._cdata,
+                tensor.storage_offset(),
+                whole.shape,
+                whole.dtype,
+            )
         if not _is_plain(tensor) or not tensor.numel():
             return id(tensor)
         return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
@@ -189,6 +195,10 @@ def _share_of(watch: "_Progress", before: int, total: int) -> "_Progress":
     return watch and (lambda done, _: watch(before + done, total))
 
 
+def _standing_at(watch: "_Progress", total: int) -> "_Progress":
+    return watch and (lambda *_: watch(total, total))
+
+
 def _read_alone(
     targets: _Targets, opened: _native.Model, chosen: _Chosen, reading: Reading, watch: "_Progress"
 ) -> int:
@@ -209,7 +219,9 @@ def _read_alone(
         verified += _native.load(opened, options)[1]
         done += sum(direct[request[0]].nbytes for request in requests)
     others = tuple((name, chosen[name][1]) for name in chosen if name not in direct)
-    options = reading.options(others, budget=_BUDGET, watch=None if direct else watch)
+    if direct:  # The others do not count then, but the callback still hears that time passes.
+        watch = _standing_at(watch, total) if others else None
+    options = reading.options(others, budget=_BUDGET, watch=watch)
     rest = _native.open_stream(opened, options)
     for loaded in rest:
         targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))
@@ -244,7 +256,8 @@ def _read_together(
     sizes = {name: tensors[name].nbytes if name in in_place else 0 for name in chosen}
     total = sum(sizes.values())
     alone = {name: chosen[name] for name in chosen if name not in exchange.boxes}
-    unverified = _read_alone(targets, opened, alone, reading, _share_of(watch, 0, total))
+    with team.keeping_in_touch(_share_of(watch, 0, total)) as pulse:
+        unverified = _read_alone(targets, opened, alone, reading, pulse)
     done = sum(sizes[name] for name in alone)
 
     def target_for(name: str) -> "torch.Tensor":

@@ -32,7 +32,11 @@ def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
     names_file = os.fsdecode(path).lower().endswith(".safetensors")
     if size is None:
         is_folder = os.path.isdir(path) or os.fsdecode(path).endswith("/")
-        return _USUAL_SHARD_SIZE if is_folder or (is_for_group and not names_file) else 0
+        return (
+            _USUAL_SHARD_SIZE
+            if is_folder or (is_for_group and not (names_file or os.path.isfile(path)))
+            else 0
+        )
     if names_file:
         raise ValueError(f"max_shard_size needs a folder, not the file {path}")
     return size_in_bytes("max_shard_size", size)

@@ -7,7 +7,8 @@ is put off until the exchange is over.
 
 import pickle
 import secrets
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
@@ -19,6 +20,7 @@ from ._errors import SafetensorError, error
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
+_PULSE = 1.0  # Seconds
 Message = tuple[torch.Tensor, int]  # Contiguous bytes, and the other rank.
 
 
@@ -102,6 +104,28 @@ class Team:
             yield
         except BaseException as failure:
             self._failure = self._failure or failure
+
+    @contextmanager
+    def keeping_in_touch(
+        self, watch: Callable[[int, int], object] | None
+    ) -> Iterator[Callable[[int, int], None]]:
+        """For reads that take some ranks much longer than others. They report to what this gives.
+
+        So nobody waits for a whole read in one collective, and news of a failure stops the reads.
+        """
+        due = time.monotonic() + _PULSE
+
+        def pulse(done: int, total: int) -> None:
+            nonlocal due
+            if watch:
+                watch(done, total)
+            if time.monotonic() > due:
+                self.reduce([True], dist.ReduceOp.MAX)
+                due = time.monotonic() + _PULSE
+
+        yield pulse
+        while self.reduce([False], dist.ReduceOp.MAX)[0]:
+            pass
 
     def agree(self) -> None:
         failure, self._failure, self._is_in_step = self._failure, None, False

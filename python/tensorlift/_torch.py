@@ -63,7 +63,9 @@ def require_memory(name: str, tensor: torch.Tensor) -> None:
     start = storage_ptr(tensor)
     end = tensor.data_ptr() + tensor.nbytes if tensor.is_contiguous() else end_address(tensor)
     if tensor.numel() and not (start and end <= start + storage_size(tensor)):
-        raise RuntimeError(f"tensor {name!r} has no memory: it was freed, or wraps other tensors")
+        hint = "; tensorlift.save takes a DTensor with group=" * hasattr(tensor, "placements")
+        message = f"tensor {name!r} has no memory: it was freed, or wraps other tensors{hint}"
+        raise RuntimeError(message)
 
 
 def code_for(name: str, tensor: torch.Tensor) -> str:

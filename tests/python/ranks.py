@@ -17,7 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 import tensorlift
-from tensorlift import _boxes
+from tensorlift import _boxes, _team
 
 FOLDER, BACKEND = Path(sys.argv[1]), sys.argv[2]
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -180,7 +180,8 @@ def modules_load_and_save(group):
     )
 
     original, tokens = make_module(1).to(DEVICE), torch.arange(5, device=DEVICE)
-    model = stored("module.safetensors", original.state_dict())
+    once = {name: t for name, t in original.state_dict().items() if name != "4.weight"}
+    model = stored("module.safetensors", once)
     with torch.device("meta"):
         replicated = make_module(2)
     tensorlift.load_into(replicated, model, group=group)
@@ -194,6 +195,7 @@ def modules_load_and_save(group):
         fully_shard(sharded[1], mesh=mesh["dp"])
         fully_shard(sharded[2], mesh=mesh["dp"])
     fully_shard(sharded, mesh=mesh["dp"])
+    tensorlift.load_into(sharded.state_dict(), model, group=group)
     tensorlift.load_into(sharded, model, group=group)
     torch.testing.assert_close(sharded(tokens), original(tokens))
     tensorlift.save(sharded.state_dict(), FOLDER / "module", group=group)
@@ -240,6 +242,8 @@ def a_background_save_leaves_the_group_to_training(group):
         assert_holds(path / str(seed), make_state(seed))
     with pytest.raises(OSError, match="make the folder"):
         tensorlift.save_async(state, "/proc/nowhere", group=group).result()
+    tensorlift.save_async(STATE, path / "again", group=group).result()
+    assert_holds(path / "again", STATE)
 
 
 @scenario
@@ -281,8 +285,16 @@ def an_error_on_one_rank_is_raised_on_all(group):
         tensorlift.load_into({"huge": torch.ones(on_last(1, 701), 503)}, model, False, group=group)
     with fails(on_last(ZeroDivisionError, RuntimeError), "midway"):
         tensorlift.load(model, progress=fail_midway, group=group)
+
+    def stream_with_barriers():
+        for _ in tensorlift.stream(model, slices=own_rows, progress=fail_midway, group=group):
+            dist.barrier()
+
+    own_rows = {"huge": np.s_[RANK * 100 : RANK * 100 + 100]}
+    with fails(on_last(ZeroDivisionError, RuntimeError), "midway"):
+        stream_with_barriers()
     if SIZE > 1:
-        plain = [stored(f"{seed}.safetensors", make_state(seed)) for seed in (0, 1)]
+        plain = [stored(f"{i}.safetensors", STATE | {"line": STATE["line"] + i}) for i in (0, 1)]
         for pair, what in (((other, model), "metadata"), (plain, "values")):
             with pytest.raises(tensorlift.SafetensorError, match=f"same model.*{what}"):
                 tensorlift.load(on_last(*pair), group=group)
@@ -295,6 +307,8 @@ def an_error_on_one_rank_is_raised_on_all(group):
     path, state = stored("kept", STATE, max_shard_size="1MB"), spread(make_state(1), *layouts()[0])
     with fails(on_last(ZeroDivisionError, RuntimeError), "midway"):
         tensorlift.save(state, path, progress=fail_midway, group=group)
+    with pytest.raises(ValueError, match="not a URL"):
+        tensorlift.save(state, "s3://bucket/step/", group=group)
     with fails(TypeError, "PyTorch tensors"):
         tensorlift.save_async({"a": on_last([1], torch.ones(1))}, path, group=group)
     with fails(ValueError, "redistribute"):
@@ -339,6 +353,7 @@ def report(name):
 def main():
     warnings.filterwarnings("error", "(?s).*checksums")
     _boxes.BUCKET = 150_000  # So that these small tensors take many rounds.
+    _team._PULSE = 0.0002  # And so that ranks keep in touch during their short reads.
     if BACKEND == "nccl":
         torch.cuda.set_device(RANK)
     dist.init_process_group(

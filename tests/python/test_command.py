@@ -136,7 +136,10 @@ def test_doctor_counts_only_the_cpus_that_the_process_may_use():
         (["convert", "m", "o", "--set=k"], "KEY=VALUE, not 'k'"),
         (["convert", "m", "o.safetensors", "--max-shard-size=1GB"], "needs a folder as OUT"),
         (["diff", "a", "b", "--atol=-1"], "a number from 0 up"),
-        (["load", "m", "--engine=gpu"], "one of auto, threads, uring, map, cufile, not 'gpu'"),
+        (
+            ["load", "m", "--engine=gpu"],
+            "one of auto, threads, uring, map, cufile, http, not 'gpu'",
+        ),
         (["load", "m", "--engine=map", "--cache=bypass"], "cannot bypass"),
         (["load", "m", "--alignment=48"], "power of two"),
         *[(["load", "m", "--budget", size], "positive") for size in ("0", "-1", "inf", "1XB", "")],

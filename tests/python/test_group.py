@@ -54,8 +54,10 @@ def test_the_example_saves_what_transformers_opens(tmp_path):
     python(
         """
         import transformers
-        config = transformers.GPT2Config(n_layer=2, n_embd=16, n_head=2, vocab_size=99)
-        transformers.GPT2Model(config).save_pretrained("old")
+        sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+        sizes |= {"vocab_size": 99, "num_hidden_layers": 2}
+        config = transformers.LlamaConfig(**sizes, initializer_range=1.0)
+        transformers.LlamaModel(config).save_pretrained("old")
         config.save_pretrained("new")
         """,
         cwd=tmp_path,
@@ -63,13 +65,15 @@ def test_the_example_saves_what_transformers_opens(tmp_path):
     example = ROOT / "examples/many_ranks.py"
     store = f"file://{tmp_path}/store"
     command = launch.torchrun(2, tmp_path, example, "old", "new", f"--init-method={store}")
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=600)
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=600).strip()
     assert len(list(tmp_path.glob("new/*.safetensors"))) == 2
     python(
-        """
+        f"""
         import torch, transformers
-        old, new = (transformers.GPT2Model.from_pretrained(name) for name in ("old", "new"))
+        old, new = (transformers.LlamaModel.from_pretrained(name) for name in ("old", "new"))
         torch.testing.assert_close(old.state_dict(), new.state_dict(), rtol=0, atol=0)
+        output = old(torch.arange(8)[None]).last_hidden_state[0, -1, :4]
+        torch.testing.assert_close(output, torch.tensor({printed}), rtol=0, atol=1e-3)
         """,
         cwd=tmp_path,
     )
