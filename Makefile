@@ -20,7 +20,8 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	ctest -j $(JOBS) --output-on-failure && \
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
-.PHONY: all run install test-build test sanitize rdma-check fuzz lint format bench gpu-check clean
+.PHONY: all run install test-build test sanitize-build sanitize rdma-check \
+	fuzz lint format bench gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -59,11 +60,13 @@ test: test-build $(BUILD)/venv-tests/ready
 	@$(call install_package,venv-tests)
 	@TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest
 
-sanitize:
+sanitize-build:
 	@scripts/install-packages build test
 	@$(call compile,asan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=address$(comma)undefined)
-	@$(call c_tests,asan)
 	@$(call compile,tsan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=thread)
+
+sanitize: sanitize-build
+	@$(call c_tests,asan)
 	@$(call c_tests,tsan)
 
 rdma-check:

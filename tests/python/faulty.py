@@ -64,9 +64,9 @@ class Request(BaseHTTPRequestHandler):
         else:
             self.send_header("Content-Length", len(body) if length is None else length)
         self.end_headers()
-        self.wfile.write(body)
         with self.server.lock:
             self.server.sent += len(body)
+        self.wfile.write(body)
 
     def honest(self, whole=False):
         """Return the status, the body and the headers that a good server would send."""

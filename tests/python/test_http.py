@@ -422,7 +422,9 @@ def test_ctrl_c_ends_a_wait(while_opening):
         return request.serve()
 
     with Server({NAME: CONTENT}, behave) as server:
-        script = f"import tensorlift; tensorlift.load({json.dumps(server.url)}, 'numpy')"
+        script = f"""import signal, tensorlift
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+tensorlift.load({json.dumps(server.url)}, "numpy")"""
         with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
             assert is_waiting.wait(60)
             process.send_signal(signal.SIGINT)
