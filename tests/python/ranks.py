@@ -204,7 +204,7 @@ def modules_load_and_save(group):
 
 @scenario
 def each_tensor_is_saved_once_and_whole(group):
-    path = FOLDER / "saved"
+    path, fewer = FOLDER / "saved", dist.new_group(range(max(LAST, 1)))
     for seed, layout in enumerate(layouts()):
         whole = make_state(seed) | {f"stage {rank}": torch.ones(rank, 3).T for rank in range(SIZE)}
         own = {k: v for k, v in whole.items() if not k.startswith("stage") or k == f"stage {RANK}"}
@@ -215,6 +215,8 @@ def each_tensor_is_saved_once_and_whole(group):
         assert len(list(path.glob("*.safetensors"))) >= SIZE
         assert tensorlift.inspect(path)["__metadata__"]["by"] == "0"
         tensorlift.load(path, verify=True)
+        if RANK < LAST:
+            assert_same(tensorlift.load(path, group=fewer), tensorlift.load(path))
         dist.barrier()
     tensorlift.save(
         spread(STATE, *layouts()[1]), FOLDER / "a.safetensors", dtype="F16", group=group
@@ -340,8 +342,10 @@ def a_rank_that_dies_leaves_the_old_checkpoint(group):
             report("a_rank_that_dies_leaves_the_old_checkpoint")
             os._exit(0)
 
+    # A rank can die only once, so one of the world sizes has it die in a load instead.
+    call, what = (tensorlift.load, [path]) if SIZE == 2 else (tensorlift.save, [state, path])
     with pytest.raises(RuntimeError):
-        tensorlift.save(state, path, progress=die, group=group)
+        call(*what, progress=die, group=group)
     assert_holds(path, STATE)
 
 
