@@ -82,13 +82,13 @@ foreach(library tensorlift tensorlift_static)
 endforeach()
 set(exports ${PROJECT_SOURCE_DIR}/src/tensorlift.map)
 target_link_options(tensorlift PRIVATE "LINKER:--version-script=${exports}")
-set_target_properties(tensorlift PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+set_target_properties(tensorlift PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1
                                             LINK_DEPENDS ${exports})
 set_target_properties(tensorlift_static PROPERTIES OUTPUT_NAME tensorlift)
 
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(tensorlift_command ${command_sources})
-target_link_libraries(tensorlift_command PRIVATE tensorlift_static OpenSSL::Crypto)
+target_link_libraries(tensorlift_command PRIVATE tensorlift_static)
 set_target_properties(tensorlift_command PROPERTIES OUTPUT_NAME tensorlift)
 
 add_executable(example_load examples/load.c)

@@ -14,13 +14,13 @@ compile = cmake -S . -B $(BUILD)/$(1) --log-level=WARNING -DTENSORLIFT_WERROR=$(
 	-DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF $(2) >/dev/null && \
 	cmake --build $(BUILD)/$(1) -j $(JOBS)
 
-# $(call c_tests,FOLDER): CTest alone would not show what cmocka skipped. The sanitizers' runtimes
+# $(call c_tests,FOLDER,CTEST OPTIONS): CTest alone would not show what cmocka skipped. The sanitizers' runtimes
 # can fail under the wide address randomisation of newer kernels, so that is off where it can be.
 c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R) \
-	ctest -j $(JOBS) --output-on-failure && \
+	ctest -j $(JOBS) --output-on-failure $(2) && \
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
-.PHONY: all run install test-build test sanitize-build sanitize rdma-check \
+.PHONY: all run install test-build test sanitize-build sanitize rdma-check aarch64-check \
 	fuzz lint format bench gpu-check clean
 .NOTPARALLEL:
 
@@ -73,6 +73,14 @@ rdma-check:
 	@scripts/install-packages build test rdma
 	@$(call compile,asan,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_SANITIZE=address$(comma)undefined)
 	@SOFT_ROCE_CACHE=$(BUILD)/soft-roce tests/tools/with-soft-roce $(BUILD)/asan/tests/c/test_rdma
+
+# TESTS is a regular expression that picks some of them.
+aarch64-check:
+	@scripts/install-packages build aarch64
+	@scripts/install-sysroot $(BUILD)/aarch64-root
+	@$(call compile,aarch64,-DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/aarch64.cmake \
+		-DCMAKE_SYSROOT=$(abspath $(BUILD)/aarch64-root) -DTENSORLIFT_TESTS=ON)
+	@$(call c_tests,aarch64,-R '$(or $(TESTS),.)')
 
 fuzz:
 	@scripts/install-packages build ci

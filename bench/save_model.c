@@ -61,7 +61,7 @@ int main(int argc, char **argv) {
     size_t count = tl_model_tensor_count(model);
     tl_input *inputs = read_inputs(model);
     tl_save_options options = {.struct_size = sizeof options,
-                               .skip_sync = strcmp(argv[1], "quick") == 0};
+                               .no_durable = strcmp(argv[1], "quick") == 0};
     prepare(argv + 4);
 
     tl_saving *saving = NULL;

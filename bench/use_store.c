@@ -62,9 +62,9 @@ static bool stop_at_once(void *context, uint64_t done, uint64_t total) {
     return false;
 }
 
-static double time_start(const tl_model *model, bool skip_tuning) {
+static double time_start(const tl_model *model, bool no_tune) {
     tl_load_options options = {
-        .struct_size = sizeof options, .progress = stop_at_once, .skip_tuning = skip_tuning};
+        .struct_size = sizeof options, .progress = stop_at_once, .no_tune = no_tune};
     double start = seconds_now();
     require(tl_load(model, &options, NULL, NULL) == TL_ERROR_CANCELLED, "starting a load");
     return seconds_now() - start;

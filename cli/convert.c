@@ -6,7 +6,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "command.h"
+#include "flags.h"
 #include "output.h"
 #include "progress.h"
 
@@ -19,8 +19,8 @@ enum {
     CHECKSUM,
     SET,
     UNSET,
-    ALIGN,
-    NO_SYNC,
+    ALIGN_DATA,
+    NO_DURABLE,
     NO_VERIFY,
     LENIENT,
     JSON,
@@ -163,14 +163,14 @@ static int run(const arguments *arguments) {
                                   .only_count = arguments->flags[ONLY].count,
                                   .unset = unset,
                                   .unset_count = keys->count,
-                                  .skip_verify = has_flag(arguments, NO_VERIFY),
+                                  .no_verify = has_flag(arguments, NO_VERIFY),
                                   .on_hash = warn};
     tl_metadata *metadata = allocate(arguments->flags[SET].count, sizeof *metadata);
     tl_save_options saving = {.struct_size = sizeof saving,
                               .metadata = metadata,
                               .checksum = has_flag(arguments, CHECKSUM),
-                              .align_data = has_flag(arguments, ALIGN),
-                              .skip_sync = has_flag(arguments, NO_SYNC)};
+                              .align_data = has_flag(arguments, ALIGN_DATA),
+                              .no_durable = has_flag(arguments, NO_DURABLE)};
     bool is_valid = dtype_flag(arguments, DTYPE, &saving.dtype) &&
                     read_layout(arguments, &saving) &&
                     read_settings(arguments, metadata, &saving.metadata_count);
@@ -195,8 +195,9 @@ const command convert_command = {
             [CHECKSUM] = {"checksum", NULL, "store checksums; a model that has them keeps them"},
             [SET] = {"set", "KEY=VALUE", "add or change metadata; may be repeated"},
             [UNSET] = {"unset", "KEY", "remove metadata; may be repeated"},
-            [ALIGN] = {"align", NULL, "start the data on a 4 KiB boundary, for the fastest loads"},
-            [NO_SYNC] = {"no-sync", NULL, "do not wait for the storage"},
+            [ALIGN_DATA] = {"align-data", NULL,
+                            "start the data on a 4 KiB boundary, for the fastest loads"},
+            [NO_DURABLE] = {"no-durable", NULL, "do not wait for the storage"},
             [NO_VERIFY] = {"no-verify", NULL, "copy tensors that do not match their checksums too"},
             [LENIENT] = {"lenient", NULL, "repair NUL padding and trailing bytes"},
             [JSON] = JSON_FLAG,

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "command.h"
+#include "flags.h"
 #include "output.h"
 #include "progress.h"
 

@@ -45,10 +45,10 @@ static const tl_value *follow(const tl_value *value, const char *place) {
     for (char key[64]; value && *place; place += strspn(place, "/")) {
         size_t size = strcspn(place, "/");
         snprintf(key, sizeof key, "%.*s", (int)size, place);
-        value = tl_value_find(value->kind == TL_KIND_ARRAY ? value->items : value, key);
+        value = tl_value_find(value->kind == TL_VALUE_ARRAY ? value->items : value, key);
         place += size;
     }
-    bool is_silent = !value || value->kind == TL_KIND_NULL || value->text.size + value->count == 0;
+    bool is_silent = !value || value->kind == TL_VALUE_NULL || value->text.size + value->count == 0;
     return is_silent ? NULL : value;
 }
 
@@ -86,7 +86,7 @@ static const tl_value *next_in(const tl_value *container, const tl_value *item) 
          (item) = next_in(item##_holder, (item)))
 
 static double count_in(const tl_value *value) {
-    double number = value && value->kind != TL_KIND_NULL ? strtod(value->text.data, NULL) : 0;
+    double number = value && value->kind != TL_VALUE_NULL ? strtod(value->text.data, NULL) : 0;
     return isfinite(number) && number > 0 ? fmin(number, 1e15) : 0;
 }
 

@@ -2,16 +2,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include <openssl/evp.h>
-#include <openssl/sha.h>
-
-#include "command.h"
+#include "flags.h"
 #include "output.h"
 #include "progress.h"
 
 enum {
     DEVICE,
-    ENGINE_FLAG,
+    ENGINE,
     CACHE,
     ONLY,
     DTYPE,
@@ -22,14 +19,14 @@ enum {
     QUEUE_DEPTH,
     REQUEST_SIZE,
     NO_TUNE,
-    SHA256_FLAG,
+    SHA256,
     LENIENT,
     JSON,
 };
 
 typedef struct digest {
     tl_text name; /* The model's, which outlives a streamed tensor. */
-    unsigned char bytes[SHA256_DIGEST_LENGTH];
+    char sha256[65];
 } digest;
 
 typedef struct outcome {
@@ -58,9 +55,9 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
                                  .only = arguments->flags[ONLY].items,
                                  .only_count = arguments->flags[ONLY].count,
                                  .verify = has_flag(arguments, VERIFY),
-                                 .skip_tuning = has_flag(arguments, NO_TUNE)};
+                                 .no_tune = has_flag(arguments, NO_TUNE)};
     bool valid = device_flag(arguments, DEVICE, &options->device) &&
-                 choice_flag(arguments, ENGINE_FLAG, engine_name, &engine) &&
+                 choice_flag(arguments, ENGINE, engine_name, &engine) &&
                  choice_flag(arguments, CACHE, cache_name, &cache) &&
                  dtype_flag(arguments, DTYPE, &options->dtype) &&
                  size_flag(arguments, BUDGET, &options->budget) &&
@@ -73,32 +70,13 @@ static bool read_options(const arguments *arguments, tl_load_options *options) {
     return valid;
 }
 
-static tl_status digest_tensor(const tl_tensor *tensor, digest *digest, tl_error *error) {
-    static unsigned char part[4 << 20];
-    uint64_t size = tl_tensor_describe(tensor)->size;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool works = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
-    tl_status status = TL_OK;
-    for (uint64_t at = 0; works && status == TL_OK && at < size; at += sizeof part) {
-        size_t some = size - at < sizeof part ? size - at : sizeof part;
-        status = tl_tensor_copy(tensor, at, part, some, NULL, error);
-        works = EVP_DigestUpdate(context, part, some);
-    }
-    works = works && EVP_DigestFinal_ex(context, digest->bytes, NULL);
-    EVP_MD_CTX_free(context);
-    if (works || status != TL_OK)
-        return status;
-    *error = (tl_error){.status = TL_ERROR_UNSUPPORTED, .message = "OpenSSL refuses SHA-256"};
-    return error->status;
-}
-
 static tl_status note_tensor(outcome *outcome, const tl_tensor *tensor, tl_error *error) {
     size_t position = outcome->count++;
     if (!outcome->digests)
         return TL_OK;
     digest *digest = &outcome->digests[position];
     digest->name = tl_model_find(outcome->model, tl_tensor_describe(tensor)->name)->name;
-    return digest_tensor(tensor, digest, error);
+    return tl_hash_tensor(tensor, NULL, digest->sha256, error);
 }
 
 static void note_damage(void *context, const tl_tensor_info *tensor, const char *message) {
@@ -107,11 +85,6 @@ static void note_damage(void *context, const tl_tensor_info *tensor, const char 
     progress_bar_clear(&outcome->bar);
     fprintf(stderr, "tensorlift: %s\n", message);
     outcome->damaged++;
-}
-
-static void print_digest(const digest *digest) {
-    for (size_t i = 0; i < sizeof digest->bytes; i++)
-        printf("%02x", digest->bytes[i]);
 }
 
 static void print_json(const outcome *outcome, const tl_report *report) {
@@ -136,9 +109,7 @@ static void print_json(const outcome *outcome, const tl_report *report) {
         for (size_t i = 0; i < outcome->count; i++) {
             fputs(i ? ",\n  " : "\n  ", stdout);
             print_json_text(outcome->digests[i].name);
-            fputs(": \"", stdout);
-            print_digest(&outcome->digests[i]);
-            putchar('"');
+            printf(": \"%s\"", outcome->digests[i].sha256);
         }
         putchar('}');
     }
@@ -147,8 +118,7 @@ static void print_json(const outcome *outcome, const tl_report *report) {
 
 static void print_summary(const outcome *outcome, const tl_report *report) {
     for (size_t i = 0; outcome->digests && i < outcome->count; i++) {
-        print_digest(&outcome->digests[i]);
-        fputs("  ", stdout);
+        printf("%s  ", outcome->digests[i].sha256);
         print_text(stdout, outcome->digests[i].name);
         putchar('\n');
     }
@@ -225,7 +195,7 @@ static int run(const arguments *arguments) {
     /* Starting a GPU is no part of the load's time. */
     tl_error error;
     tl_buffer *nothing = NULL;
-    if (tl_buffer_wrap_on(options.device, NULL, 0, &nothing, &error) != TL_OK)
+    if (tl_buffer_wrap(options.device, NULL, 0, &nothing, &error) != TL_OK)
         return report_failure(&error);
     tl_buffer_release(nothing);
     outcome outcome = {.as_json = has_flag(arguments, JSON), .is_verifying = options.verify};
@@ -237,7 +207,7 @@ static int run(const arguments *arguments) {
     if (!model)
         return EXIT_FAILED;
     outcome.model = model;
-    if (has_flag(arguments, SHA256_FLAG))
+    if (has_flag(arguments, SHA256))
         outcome.digests = allocate(tl_model_tensor_count(model), sizeof *outcome.digests);
     tl_status status = (options.budget ? load_as_stream : load_at_once)(&options, &outcome, &error);
     free(outcome.digests);
@@ -257,8 +227,8 @@ const command load_command = {
     .flags =
         {
             [DEVICE] = DEVICE_FLAG,
-            [ENGINE_FLAG] = {"engine", "NAME",
-                             "auto (the default), threads, uring, map, cufile or http"},
+            [ENGINE] = {"engine", "NAME",
+                        "auto (the default), threads, uring, map, cufile or http"},
             [CACHE] = {"cache", "POLICY", "auto (the default); keep the file cached; or bypass"},
             [ONLY] = {"only", "GLOB", "load just the names that match; may be repeated"},
             [DTYPE] = DTYPE_FLAG,
@@ -269,7 +239,7 @@ const command load_command = {
             [QUEUE_DEPTH] = {"queue-depth", "N", "reads in flight on the uring or http engine"},
             [REQUEST_SIZE] = {"request-size", "SIZE", "the largest read; 2MiB, or 4MiB for a GPU"},
             [NO_TUNE] = {"no-tune", NULL, "neither use nor change stored tunings"},
-            [SHA256_FLAG] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},
+            [SHA256] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,
         },

@@ -20,7 +20,7 @@ typedef struct listing {
     size_t failed;
 } listing;
 
-static void print_json(listing *listing, const tl_catalog_entry *entry) {
+static void print_json(listing *listing, const tl_training_entry *entry) {
     if (!listing->is_one_file) {
         fputs(listing->shown ? ",\n  " : "{\n  ", stdout);
         print_json_string(entry->path);
@@ -43,7 +43,7 @@ static void notify(const char *path, const char *notice) {
     fprintf(stderr, ": %s\n", notice);
 }
 
-static bool print_entry(void *context, const tl_catalog_entry *entry) {
+static bool print_entry(void *context, const tl_training_entry *entry) {
     listing *listing = context;
     if (entry->error) {
         fflush(stdout);
@@ -75,14 +75,14 @@ static int run(const arguments *arguments) {
     struct stat kind;
     bool is_folder = stat(first, &kind) == 0 && S_ISDIR(kind.st_mode);
     listing listing = {arguments, .is_one_file = arguments->operand_count == 1 && !is_folder};
-    tl_catalog_options options = {.struct_size = sizeof options,
-                                  .lenient = has_flag(arguments, LENIENT),
-                                  .json = has_flag(arguments, JSON) && !listing.is_one_file,
-                                  .write = has_flag(arguments, WRITE)};
+    tl_training_options options = {.struct_size = sizeof options,
+                                   .lenient = has_flag(arguments, LENIENT),
+                                   .json = has_flag(arguments, JSON) && !listing.is_one_file,
+                                   .write = has_flag(arguments, WRITE)};
     tl_error error;
-    tl_status status =
-        tl_catalog((const char *const *)arguments->operands, arguments->operand_count, &options,
-                   print_entry, &listing, &error);
+    tl_status status = tl_training_metadata_visit((const char *const *)arguments->operands,
+                                                  arguments->operand_count, &options, print_entry,
+                                                  &listing, &error);
     if (options.json)
         puts(listing.shown ? "\n}" : "{}");
     if (status != TL_OK)

@@ -7,12 +7,15 @@
 
 #include "command.h"
 
+static _Noreturn void run_out_of_memory(void) {
+    fputs("tensorlift: out of memory\n", stderr);
+    exit(EXIT_FAILED);
+}
+
 void *allocate(size_t count, size_t item_size) {
     void *memory = calloc(count ? count : 1, item_size);
-    if (!memory) {
-        fputs("tensorlift: out of memory\n", stderr);
-        exit(EXIT_FAILED);
-    }
+    if (!memory)
+        run_out_of_memory();
     return memory;
 }
 
@@ -72,29 +75,12 @@ void print_column(tl_text text, int width) {
     printf("%*s", width + 2 - print_fitted(text, width), "");
 }
 
-/* JSON ends up on terminals too, so whatever the library would escape is escaped here as well. */
-static bool is_control(tl_text character) {
-    char escaped[8];
-    tl_text_escape(character, escaped, sizeof escaped);
-    return escaped[0] == '\\';
-}
-
 void print_json_text(tl_text text) {
-    putchar('"');
-    while (text.size > 0) {
-        wchar_t character = 0;
-        size_t length = decode(text, &character);
-        if (character == '"' || character == '\\')
-            printf("\\%c", (char)character);
-        else if (character >= ' ' && character <= '~')
-            putchar_unlocked((char)character);
-        else if (length == 0 || is_control((tl_text){text.data, length}))
-            printf("\\u%04x", length ? (unsigned)character : 0xFFFDU);
-        else
-            fwrite(text.data, 1, length, stdout);
-        text = after(text, length ? length : 1);
-    }
-    putchar('"');
+    char *json = NULL;
+    if (tl_value_json(&(tl_value){TL_VALUE_STRING, .text = text}, 0, &json, NULL) != TL_OK)
+        run_out_of_memory();
+    fputs(json, stdout);
+    free(json);
 }
 
 void print_json_string(const char *string) {

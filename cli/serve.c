@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "command.h"
+#include "flags.h"
 #include "output.h"
 #include "progress.h"
 
@@ -33,23 +33,23 @@ static void announce_and_wait(const tl_server *server) {
     puts(tl_server_url(server));
     if (fflush(stdout) != 0)
         return;
-    if (tl_server_rdma_refusal(server))
-        fprintf(stderr, "tensorlift: serving without RDMA: %s\n", tl_server_rdma_refusal(server));
+    if (tl_server_fallback(server))
+        fprintf(stderr, "tensorlift: serving without RDMA: %s\n", tl_server_fallback(server));
     sigwait(&endings, &(int){0});
     pthread_sigmask(SIG_UNBLOCK, &endings, NULL); /* A second one need not wait for a clean end. */
 }
 
 static int run(const arguments *arguments) {
     progress_bar bar;
-    tl_server_options options = {.struct_size = sizeof options,
-                                 .listen = flag_value(arguments, LISTEN),
-                                 .allow_anonymous = has_flag(arguments, ALLOW_ANONYMOUS),
-                                 .resident = has_flag(arguments, RESIDENT),
-                                 .rdma = has_flag(arguments, RDMA),
-                                 .tls_certificate = flag_value(arguments, TLS_CERTIFICATE),
-                                 .tls_key = flag_value(arguments, TLS_KEY),
-                                 .progress = progress_bar_start(&bar),
-                                 .progress_context = &bar};
+    tl_serve_options options = {.struct_size = sizeof options,
+                                .listen = flag_value(arguments, LISTEN),
+                                .allow_anonymous = has_flag(arguments, ALLOW_ANONYMOUS),
+                                .resident = has_flag(arguments, RESIDENT),
+                                .rdma = has_flag(arguments, RDMA),
+                                .tls_certificate = flag_value(arguments, TLS_CERTIFICATE),
+                                .tls_key = flag_value(arguments, TLS_KEY),
+                                .progress = progress_bar_start(&bar),
+                                .progress_context = &bar};
     if (!count_flag(arguments, MAX_CONNECTIONS, &options.max_connections) ||
         !count_flag(arguments, IDLE_SECONDS, &options.idle_seconds))
         return EXIT_USAGE;
@@ -64,13 +64,13 @@ static int run(const arguments *arguments) {
         report_failure(&error);
         return EXIT_FAILED;
     }
-    tl_status status = tl_server_start(model, &options, &server, &error);
+    tl_status status = tl_serve(model, &options, &server, &error);
     tl_model_close(model);
     progress_bar_clear(&bar);
     if (status != TL_OK)
         return report_failure(&error);
     announce_and_wait(server);
-    tl_server_stop(server);
+    tl_server_close(server);
     return EXIT_FINE;
 }
 

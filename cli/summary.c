@@ -43,7 +43,7 @@ static void add_part(line *line, const char *string) {
 
 static void add_value(line *line, const tl_value *value) {
     char *json = NULL;
-    if (value && value->kind < TL_KIND_ARRAY)
+    if (value && value->kind < TL_VALUE_ARRAY)
         add_text(line, value->text);
     else if (value && tl_value_json(value, 0, &json, NULL) == TL_OK)
         add(line, json);
@@ -120,7 +120,7 @@ static size_t print_network(const tl_model *model, const tl_value *metadata) {
     lines += put("Rank", &line);
 
     const tl_value *stated = find_fact(metadata, TARGETS);
-    if (stated && stated->kind == TL_KIND_ARRAY) {
+    if (stated && stated->kind == TL_VALUE_ARRAY) {
         modules.count = 0;
         for (size_t i = 0; i < stated->count; i++) {
             tl_text name = stated->items[i].text;
@@ -246,7 +246,7 @@ static void print_keys(const tl_value *metadata, size_t most) {
         printf("and %zu more; --all lists them\n", metadata->count - most);
 }
 
-void print_training_screen(const tl_catalog_entry *entry, bool with_keys) {
+void print_training_screen(const tl_training_entry *entry, bool with_keys) {
     const tl_value *metadata = entry->metadata;
     size_t tensors = tl_model_tensor_count(entry->model);
     print_text(stdout, tl_text_of(entry->path));
@@ -287,7 +287,7 @@ static void add_either(line *line, const tl_value *metadata, fact first, fact se
     add_value(line, value ? value : find_fact(metadata, second));
 }
 
-void print_training_row(const tl_catalog_entry *entry) {
+void print_training_row(const tl_training_entry *entry) {
     const tl_value *metadata = entry->metadata;
     adapter adapter = examine_adapter(entry->model, NULL);
     line cells[sizeof columns / sizeof *columns] = {[1] = network_of(metadata, adapter)};

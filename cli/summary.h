@@ -5,9 +5,9 @@
 #include <tensorlift/tensorlift.h>
 
 /* `with_keys` adds a line for each key of the metadata. */
-void print_training_screen(const tl_catalog_entry *entry, bool with_keys);
+void print_training_screen(const tl_training_entry *entry, bool with_keys);
 
 void print_training_heading(void);
-void print_training_row(const tl_catalog_entry *entry);
+void print_training_row(const tl_training_entry *entry);
 
 #endif

@@ -1,7 +1,7 @@
 /* tensorlift tune */
 #include <unistd.h>
 
-#include "command.h"
+#include "flags.h"
 #include "output.h"
 
 enum {
@@ -94,7 +94,7 @@ static void print_verdict(const table *table) {
 static int search(const arguments *arguments) {
     table table = {.as_json = has_flag(arguments, JSON), .has_all = has_flag(arguments, ALL)};
     tl_tune_options options = {
-        .struct_size = sizeof options, .on_result = print_candidate, .result_context = &table};
+        .struct_size = sizeof options, .on_tuning = print_candidate, .tuning_context = &table};
     if (!number_flag(arguments, SECONDS, &options.seconds) ||
         !device_flag(arguments, DEVICE, &options.device))
         return EXIT_USAGE;
@@ -150,7 +150,7 @@ static void show(const tl_store *store, bool as_json) {
 
 static tl_status transfer(const arguments *arguments, tl_store *store, tl_error *error) {
     bool exports = has_flag(arguments, EXPORT);
-    tl_transfer counts;
+    tl_bundle_counts counts;
     tl_status status = exports
                            ? tl_store_export(store, flag_value(arguments, EXPORT), &counts, error)
                            : tl_store_import(store, flag_value(arguments, IMPORT), &counts, error);
@@ -198,7 +198,7 @@ static int run(const arguments *arguments) {
         return complain(arguments->command, "--device, --seconds and --all go with a PATH", NULL);
     tl_store *store = NULL;
     tl_error error;
-    tl_status status = tl_store_open(TL_TUNING_SPACE, NULL, &store, &error);
+    tl_status status = tl_store_open(TL_TUNING_NAMESPACE, NULL, &store, &error);
     if (status == TL_OK && has_flag(arguments, SHOW))
         show(store, has_flag(arguments, JSON));
     else if (status == TL_OK && has_flag(arguments, PURGE))

@@ -96,9 +96,10 @@ static int run(const arguments *arguments) {
     tl_verify_options options = {.struct_size = sizeof options,
                                  .on_damage = print_damage,
                                  .damage_context = &outcome,
+                                 .on_hash = note_hash,
+                                 .hash_context = &outcome,
                                  .progress = progress_bar_start(&outcome.bar),
-                                 .progress_context = &outcome.bar,
-                                 .on_hash = note_hash};
+                                 .progress_context = &outcome.bar};
     tl_error error;
     tl_status status = tl_verify(model, &options, &outcome.verified, &error);
     progress_bar_clear(&outcome.bar);

@@ -16,7 +16,7 @@ typedef struct tl_convert_options {
     size_t only_count;
     const tl_text *unset; /* Metadata keys to leave out, if the model has them. */
     size_t unset_count;
-    bool skip_verify; /* Copy tensors even if they do not match the model's checksums. */
+    bool no_verify; /* Copy tensors even if they do not match the model's checksums. */
     /* Hears of a stored hash that had to change although the payload did not. */
     tl_hash_callback on_hash;
     void *hash_context;

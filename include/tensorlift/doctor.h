@@ -2,8 +2,6 @@
 #ifndef TENSORLIFT_DOCTOR_H
 #define TENSORLIFT_DOCTOR_H
 
-#include <stdint.h>
-
 #include <tensorlift/error.h>
 
 #ifdef __cplusplus
@@ -30,10 +28,6 @@ typedef void (*tl_finding_callback)(void *context, const tl_finding *finding);
 /* Examines the machine and `path`, which is a model or any file or folder, with small real
  * reads. It changes no file. The callback runs on the calling thread. */
 tl_status tl_doctor(const char *path, tl_finding_callback callback, void *context, tl_error *error);
-
-/* The bytes that the process could take now without swapping, page cache included: what the kernel
- * calls available, or a cgroup's limit if that is lower. */
-uint64_t tl_available_memory(void);
 
 #ifdef __cplusplus
 }

@@ -15,8 +15,8 @@ extern "C" {
 typedef struct tl_draft tl_draft;
 typedef struct tl_shard_writer tl_shard_writer;
 
-/* Of the options it takes `skip_sync`, and whether `max_shard_size` is set: without that, `path` is
- * a file and there is one shard. What could not be committed is refused now. */
+/* Of the options it takes `no_durable`, and whether `max_shard_size` is set: without that, `path`
+ * is a file and there is one shard. What could not be committed is refused now. */
 tl_status tl_draft_open(const char *path, size_t shard_count, const tl_save_options *options,
                         tl_draft **draft, tl_error *error);
 
@@ -24,12 +24,11 @@ tl_status tl_draft_open(const char *path, size_t shard_count, const tl_save_opti
  * draft. NULL if there is no such shard. */
 const char *tl_draft_path(const tl_draft *draft, size_t shard);
 
-/* Checks that the shards are whole and share no name, and replaces the checkpoint as tl_save()
- * does. Whatever the outcome, only closing is left. */
+/* One of these two ends a draft, whatever the outcome. A commit checks that the shards are whole
+ * and share no name, and replaces the checkpoint as tl_save() does. Discarding removes the shards.
+ */
 tl_status tl_draft_commit(tl_draft *draft, tl_error *error);
-
-/* Removes what was not committed. */
-void tl_draft_close(tl_draft *draft);
+void tl_draft_discard(tl_draft *draft);
 
 /* Starts a file in place, for tensors whose elements come later: their `data` is not read. It has
  * the bytes that tl_save() would write. `max_shard_size` and `progress` do not apply. */
@@ -39,16 +38,15 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
 
 /* Writes all elements of `piece`, in row-major order, into the tensor of its name and dtype from
  * its element number `first` on. Pieces may come in any order, and must not overlap. After a
- * failure, only closing is left. */
+ * failure, only discarding is left. */
 tl_status tl_shard_writer_put(tl_shard_writer *writer, const tl_input *piece, uint64_t first,
                               tl_error *error);
 
-/* Fails unless every element has come. Writes the header, and waits for the storage unless the
- * options skip that. Whatever the outcome, only closing is left. */
-tl_status tl_shard_writer_finish(tl_shard_writer *writer, tl_error *error);
-
-/* A file that was not finished stays, with no header. */
-void tl_shard_writer_close(tl_shard_writer *writer);
+/* One of these two ends a writer, whatever the outcome. Closing fails unless every element has
+ * come; it writes the header, and waits for the storage unless the options say `no_durable`. After
+ * discarding, the file stays, with no header. */
+tl_status tl_shard_writer_close(tl_shard_writer *writer, tl_error *error);
+void tl_shard_writer_discard(tl_shard_writer *writer);
 
 #ifdef __cplusplus
 }

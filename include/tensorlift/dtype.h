@@ -45,6 +45,10 @@ unsigned tl_dtype_bits(tl_dtype dtype);
 /* Looks a name up, case-sensitively. Returns false, leaving `dtype` alone, if there is none. */
 bool tl_dtype_find(tl_text name, tl_dtype *dtype);
 
+/* Returns the dtype that a tensor has after a cast to `target`, which is its own if casts leave it
+ * alone or `target` is 0. Returns 0 for a target other than F64, F32, F16 and BF16. */
+tl_dtype tl_dtype_cast(tl_dtype dtype, tl_dtype target);
+
 #ifdef __cplusplus
 }
 #endif

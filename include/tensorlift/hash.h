@@ -1,9 +1,10 @@
-/* The hashes by which trainers and model sites know a file. */
+/* The hashes by which trainers and model sites know a file, and that of a loaded tensor. */
 #ifndef TENSORLIFT_HASH_H
 #define TENSORLIFT_HASH_H
 
 #include <tensorlift/model.h>
 #include <tensorlift/progress.h>
+#include <tensorlift/tensor.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -27,6 +28,10 @@ typedef struct tl_hash_options {
 /* Reads a model of one file once, in bounded memory. */
 tl_status tl_hash(const tl_model *model, const tl_hash_options *options, tl_hashes *hashes,
                   tl_error *error);
+
+/* Writes the SHA-256 of a loaded tensor's memory, on any device, as a C string in lower case. */
+tl_status tl_hash_tensor(const tl_tensor *tensor, void *cuda_stream, char sha256[65],
+                         tl_error *error);
 
 #ifdef __cplusplus
 }

@@ -99,7 +99,7 @@ typedef struct tl_load_options {
     void *damage_context;
     /* Neither use nor change stored tunings. That also holds for a load that names its engine,
      * threads, queue depth or request size, and wherever TENSORLIFT_TUNE is 0. */
-    bool skip_tuning;
+    bool no_tune;
     tl_store *store;  /* Of tunings. The default is the one in the default storage. */
     tl_device device; /* Of the tensors that have no buffer. */
     void *cuda_stream;

@@ -39,7 +39,7 @@ typedef struct tl_save_options {
     bool align_data; /* Pad the header so that the data starts on a 4 KiB boundary. */
     /* Do not wait for the storage. The save stays atomic if the process is killed, but if the
      * machine goes down, both the old checkpoint and the new one may be lost. */
-    bool skip_sync;
+    bool no_durable;
     /* If set, the path is a folder, and the tensors fill shards of this many bytes in the order
      * given. A larger tensor gets a shard of its own. */
     uint64_t max_shard_size;
@@ -90,12 +90,12 @@ tl_status tl_saving_wait(tl_saving *saving, tl_error *error);
  * memory. One thread at a time may use it, in the process that opened it. */
 typedef struct tl_recorder tl_recorder;
 
-/* The file replaces `path` when the recorder is finished, as with tl_save(). */
+/* The file replaces `path` when the recorder is closed, as with tl_save(). */
 tl_status tl_recorder_open(const char *path, const tl_save_options *options, tl_recorder **recorder,
                            tl_error *error);
 
-/* The file starts right after the bytes used. Nothing else may use the sink until the recorder is
- * closed, and the sink stays open. One that only appends is TL_ERROR_UNSUPPORTED. */
+/* The file starts right after the bytes used. Nothing else may use the sink until the recorder has
+ * ended, and the sink stays open. One that only appends is TL_ERROR_UNSUPPORTED. */
 tl_status tl_recorder_open_sink(tl_sink *sink, const tl_save_options *options,
                                 tl_recorder **recorder, tl_error *error);
 
@@ -103,11 +103,10 @@ tl_status tl_recorder_open_sink(tl_sink *sink, const tl_save_options *options,
  * unless a callback sink has failed a write. */
 tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_error *error);
 
-/* Writes the header and commits the file. Whatever the outcome, only closing is left. */
-tl_status tl_recorder_finish(tl_recorder *recorder, tl_error *error);
-
-/* Frees the recorder. If it was not finished, nothing appears at its path. */
-void tl_recorder_close(tl_recorder *recorder);
+/* One of these two ends a recorder, whatever the outcome. Closing writes the header and commits the
+ * file. Discarding leaves the path as it was. */
+tl_status tl_recorder_close(tl_recorder *recorder, tl_error *error);
+void tl_recorder_discard(tl_recorder *recorder);
 
 #ifdef __cplusplus
 }

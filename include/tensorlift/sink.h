@@ -55,7 +55,7 @@ typedef struct tl_file_sink_options {
     size_t struct_size;
     uint64_t expected_size; /* Preallocate this much. Closing gives back what was not used. */
     bool direct;            /* Write whole blocks around the page cache, if the mount can. */
-    bool sync;              /* Closing waits until the file and its name are on the storage. */
+    bool durable;           /* Closing waits until the file and its name are on the storage. */
 } tl_file_sink_options;
 
 /* Creates a regular file, or empties one, and writes to it in place. To replace a checkpoint

@@ -48,21 +48,21 @@ tl_status tl_store_purge_key(tl_store *store, tl_bytes key, tl_error *error);
 tl_status tl_store_sync(tl_store *store, tl_error *error);
 
 /* What became of the entries in an export or an import. */
-typedef struct tl_transfer {
+typedef struct tl_bundle_counts {
     size_t taken;
     size_t skipped; /* Their keys had entries already. */
     size_t failed;  /* They were malformed or past a limit, or the storage did not take them. */
-} tl_transfer;
+} tl_bundle_counts;
 
 /* Writes the entries to a bundle, which replaces the file at `path` atomically. A bundle may have
- * 256 MiB. In both calls `transfer` may be NULL, and is filled after a failure too. */
-tl_status tl_store_export(const tl_store *store, const char *path, tl_transfer *transfer,
+ * 256 MiB. In both calls `counts` may be NULL, and is filled after a failure too. */
+tl_status tl_store_export(const tl_store *store, const char *path, tl_bundle_counts *counts,
                           tl_error *error);
 
 /* Adds a bundle's entries as imported ones, which displace nothing. A file that is not a whole
  * bundle of this namespace adds none. If single entries fail, the others are still taken and the
  * first failure is returned. */
-tl_status tl_store_import(tl_store *store, const char *path, tl_transfer *transfer,
+tl_status tl_store_import(tl_store *store, const char *path, tl_bundle_counts *counts,
                           tl_error *error);
 
 #ifdef __cplusplus

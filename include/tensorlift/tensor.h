@@ -18,10 +18,6 @@ const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor);
 void *tl_tensor_data(const tl_tensor *tensor);
 tl_device tl_tensor_device(const tl_tensor *tensor);
 
-/* Copies some of its bytes to host memory, from any device. */
-tl_status tl_tensor_copy(const tl_tensor *tensor, uint64_t offset, void *bytes, size_t size,
-                         void *cuda_stream, tl_error *error);
-
 /* Returns what the load's allocator gave as the owner of its memory, or else NULL. */
 void *tl_tensor_owner(const tl_tensor *tensor);
 

@@ -5,8 +5,11 @@
  *    which may be NULL. On failure its output handles are NULL and there is nothing to free.
  *  - An options struct starts with `struct_size`, which the caller sets to its sizeof. Zero means
  *    the default for every other field, and a NULL options pointer means all the defaults.
- *  - A struct that the library returns by pointer belongs to the library and may grow at its end.
- *  - Functions that close, free or release a handle accept NULL.
+ *  - What is on by default is switched off by `no_NAME`: `--no-NAME` in the command, and
+ *    `NAME=False` in Python.
+ *  - A struct that the library hands out singly, by pointer, may grow at its end. Any other that
+ *    has no `struct_size` never grows.
+ *  - Functions that close, discard, free or release a handle accept NULL.
  *  - The library never prints, exits, aborts or installs a signal handler. */
 #ifndef TENSORLIFT_TENSORLIFT_H
 #define TENSORLIFT_TENSORLIFT_H
@@ -29,7 +32,7 @@
 #include <tensorlift/rdma.h>
 #include <tensorlift/reader.h>
 #include <tensorlift/save.h>
-#include <tensorlift/server.h>
+#include <tensorlift/serve.h>
 #include <tensorlift/sink.h>
 #include <tensorlift/storage.h>
 #include <tensorlift/store.h>

@@ -8,18 +8,18 @@
 extern "C" {
 #endif
 
-typedef enum tl_kind {
-    TL_KIND_NULL = 0,
-    TL_KIND_BOOLEAN = 1,
-    TL_KIND_NUMBER = 2,
-    TL_KIND_STRING = 3,
-    TL_KIND_ARRAY = 4,
-    TL_KIND_OBJECT = 5,
-} tl_kind;
+typedef enum tl_value_kind {
+    TL_VALUE_NULL = 0,
+    TL_VALUE_BOOLEAN = 1,
+    TL_VALUE_NUMBER = 2,
+    TL_VALUE_STRING = 3,
+    TL_VALUE_ARRAY = 4,
+    TL_VALUE_OBJECT = 5,
+} tl_value_kind;
 
 /* A JSON value. It never changes, so threads may share it. This struct will not grow. */
 typedef struct tl_value {
-    tl_kind kind;
+    tl_value_kind kind;
     tl_text key;  /* As a member of an object, where it is unique; else empty. */
     tl_text text; /* A string's own; the JSON spelling of a number, a boolean or null. */
     size_t count;
@@ -38,8 +38,8 @@ const tl_value *tl_value_find(const tl_value *object, const char *key);
  * level takes. `*json` is a C string, which the caller releases with free(). */
 tl_status tl_value_json(const tl_value *value, size_t indent, char **json, tl_error *error);
 
-/* One file of a catalogue. It lives only as long as the callback runs. */
-typedef struct tl_catalog_entry {
+/* One file of many. It lives only as long as the callback runs. */
+typedef struct tl_training_entry {
     const char *path;
     const tl_error *error; /* NULL, or what is wrong with the file or folder; the rest is NULL. */
     const tl_model *model;
@@ -47,25 +47,26 @@ typedef struct tl_catalog_entry {
     const char *json;    /* On one line, if that was asked for. */
     const char *written; /* The path of the JSON file, if that was. */
     bool replaced;       /* A file of that name had other contents. */
-} tl_catalog_entry;
+} tl_training_entry;
 
 /* Returns false to cancel. It runs on any thread, but for one entry at a time, in their order. */
-typedef bool (*tl_catalog_callback)(void *context, const tl_catalog_entry *entry);
+typedef bool (*tl_training_callback)(void *context, const tl_training_entry *entry);
 
-typedef struct tl_catalog_options {
+typedef struct tl_training_options {
     size_t struct_size;
     bool lenient;
     bool json;
     bool write; /* Put indented JSON into NAME.metadata.json, beside NAME.safetensors. */
-} tl_catalog_options;
+} tl_training_options;
 
 /* Decodes the metadata of many files in parallel, from their headers alone. A path that is a folder
  * stands for the *.safetensors files anywhere below it, in any letter case, sorted by their paths'
  * bytes. Hidden names are left out. Links are followed, but no folder is entered twice.
  *
  * A bad file is an entry with an error, and does not fail the call. */
-tl_status tl_catalog(const char *const *paths, size_t count, const tl_catalog_options *options,
-                     tl_catalog_callback callback, void *context, tl_error *error);
+tl_status tl_training_metadata_visit(const char *const *paths, size_t count,
+                                     const tl_training_options *options,
+                                     tl_training_callback callback, void *context, tl_error *error);
 
 #ifdef __cplusplus
 }

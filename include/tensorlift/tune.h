@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /* The namespace of a store that holds tunings. */
-#define TL_TUNING_SPACE "tensorlift.tuning.v1"
+#define TL_TUNING_NAMESPACE "tensorlift.tuning.v1"
 
 /* Settings, and how they did. It lives only as long as the callback runs. */
 typedef struct tl_tuning {
@@ -31,11 +31,11 @@ typedef void (*tl_tuning_callback)(void *context, const tl_tuning *tuning);
 typedef struct tl_tune_options {
     size_t struct_size;
     double seconds;       /* To search for, up to an hour. The default is 18. */
-    tl_store *store;      /* The default is TL_TUNING_SPACE in the default storage. */
+    tl_store *store;      /* The default is TL_TUNING_NAMESPACE in the default storage. */
     tl_progress progress; /* It counts milliseconds. */
     void *progress_context;
-    tl_tuning_callback on_result; /* Hears of the winner, the other finalists, and the rest. */
-    void *result_context;
+    tl_tuning_callback on_tuning; /* Hears of the winner, the other finalists, and the rest. */
+    void *tuning_context;
     tl_device device; /* To load to. For a GPU, cuFile is among the engines. */
 } tl_tune_options;
 

@@ -23,10 +23,10 @@ typedef struct tl_verify_options {
     size_t struct_size;
     tl_damage_callback on_damage; /* Runs once for each damaged tensor. */
     void *damage_context;
+    tl_hash_callback on_hash; /* Runs once for each hash, up to four in a file. */
+    void *hash_context;
     tl_progress progress;
     void *progress_context;
-    tl_hash_callback
-        on_hash; /* Runs once for each hash, up to four in a file, with `damage_context`. */
 } tl_verify_options;
 
 /* Reads every byte, from the storage and not the page cache where the mount allows, in bounded

@@ -26,27 +26,27 @@ static PyObject *paths(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyObject *commit(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_draft *draft = take_pointer(self);
     tl_error error;
     tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_draft_commit(pointer_of(self), &error));
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+    WITHOUT_GIL(status = tl_draft_commit(draft, &error));
+    return none_or_fail(status, &error);
 }
 
-static PyObject *close_draft(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_draft *draft = pointer_of(self);
-    ((handle *)self)->pointer = NULL;
-    WITHOUT_GIL(tl_draft_close(draft));
+static PyObject *discard(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_draft *draft = take_pointer(self);
+    WITHOUT_GIL(tl_draft_discard(draft));
     Py_RETURN_NONE;
 }
 
 static void free_draft(PyObject *self) {
-    tl_draft_close(pointer_of(self));
+    tl_draft_discard(pointer_of(self));
     free_handle(self);
 }
 
 static PyMethodDef draft_methods[] = {{"paths", paths, METH_NOARGS, NULL},
                                       {"commit", commit, METH_NOARGS, NULL},
-                                      {"close", close_draft, METH_NOARGS, NULL},
+                                      {"discard", discard, METH_NOARGS, NULL},
                                       {0}};
 static PyType_Slot draft_slots[] = {
     SLOT(Py_tp_dealloc, free_draft), {Py_tp_methods, draft_methods}, {0}};
@@ -75,23 +75,24 @@ static PyObject *put(PyObject *self, PyObject *arguments) {
     if (PyArg_ParseTuple(arguments, "Ok", &tuple, &first) && read_input(tuple, &piece, &arena))
         WITHOUT_GIL(status = tl_shard_writer_put(pointer_of(self), &piece, first, &error));
     free_arena(arena);
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+    return none_or_fail(status, &error);
 }
 
-static PyObject *finish(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+static PyObject *close_writer(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_shard_writer *writer = take_pointer(self);
     tl_error error;
     tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_shard_writer_finish(pointer_of(self), &error));
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+    WITHOUT_GIL(status = tl_shard_writer_close(writer, &error));
+    return none_or_fail(status, &error);
 }
 
 static void free_writer(PyObject *self) {
-    tl_shard_writer_close(pointer_of(self));
+    tl_shard_writer_discard(pointer_of(self));
     free_handle(self);
 }
 
 static PyMethodDef writer_methods[] = {
-    {"put", put, METH_VARARGS, NULL}, {"finish", finish, METH_NOARGS, NULL}, {0}};
+    {"put", put, METH_VARARGS, NULL}, {"close", close_writer, METH_NOARGS, NULL}, {0}};
 static PyType_Slot writer_slots[] = {
     SLOT(Py_tp_dealloc, free_writer), {Py_tp_methods, writer_methods}, {0}};
 PyType_Spec shard_writer_spec = {"tensorlift._native.ShardWriter", sizeof(handle), 0, PRIVATE_TYPE,

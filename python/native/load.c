@@ -32,8 +32,7 @@ static bool read_request(PyObject *tuple, void *item, arena **arena) {
         return request->slices != NULL;
     tl_error error;
     device = device.number < 0 ? (tl_device){0} : (tl_device){TL_DEVICE_CUDA, device.number};
-    return tl_buffer_wrap_on(device, address, size, &request->buffer, &error) == TL_OK ||
-           fail(&error);
+    return tl_buffer_wrap(device, address, size, &request->buffer, &error) == TL_OK || fail(&error);
 }
 
 static bool read_pattern(PyObject *string, void *item, arena **Py_UNUSED(arena)) {
@@ -77,7 +76,7 @@ static bool begin(job *job, PyObject *arguments) {
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
-    options->skip_tuning = !tune;
+    options->no_tune = !tune;
     options->only =
         read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
     if (!options->only || requests == Py_None)
@@ -93,6 +92,27 @@ static void end(job *job) {
     free_arena(job->arena);
 }
 
+static bool is_logging(void) {
+    const char *setting = getenv("TENSORLIFT_LOG");
+    return setting && setting[0] != '\0' && strcmp(setting, "0") != 0;
+}
+
+static PyObject *ask_logging(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(is_logging());
+}
+
+/* `arguments` are those of the call, which start with the model. */
+static void log_report(PyObject *arguments, const tl_report *report) {
+    if (report->bytes == 0 || !is_logging())
+        return;
+    char path[1024];
+    tl_text_escape(tl_text_of(tl_model_path(pointer_of(PyTuple_GetItem(arguments, 0)))), path,
+                   sizeof path);
+    PySys_FormatStderr("tensorlift: loaded %llu bytes of %s: engine %s (%s)\n",
+                       (unsigned long long)report->bytes, path, tl_engine_name(report->engine),
+                       report->reason);
+}
+
 static PyObject *take(void *tensors, size_t index) {
     return adopt_tensor(tl_tensors_take(tensors, index));
 }
@@ -105,6 +125,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     end(&job);
     if (!tensors)
         return fail(&job.error);
+    log_report(arguments, tl_tensors_report(tensors));
     PyObject *result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
                                      tl_tensors_report(tensors)->verified);
     tl_tensors_free(tensors);
@@ -113,8 +134,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     job job;
-    handle *self =
-        begin(&job, arguments) ? create_handle(STREAM_TYPE, PyTuple_GetItem(arguments, 1)) : NULL;
+    handle *self = begin(&job, arguments) ? create_handle(STREAM_TYPE, arguments) : NULL;
     tl_stream *stream = NULL;
     if (self) {
         WITHOUT_GIL(tl_stream_open(job.model, &job.options, &stream, &job.error));
@@ -137,6 +157,8 @@ static PyObject *next_in_stream(PyObject *self) {
     tl_error error;
     tl_status status = TL_OK;
     WITHOUT_GIL(status = tl_stream_next(pointer_of(self), &tensor, &error));
+    if (status == TL_OK && !tensor)
+        log_report(((handle *)self)->kept, tl_stream_report(pointer_of(self)));
     return status != TL_OK ? fail(&error) : tensor ? adopt_tensor(tensor) : NULL;
 }
 
@@ -199,4 +221,5 @@ PyType_Spec reader_spec = {"tensorlift._native.Reader", sizeof(handle), 0, PRIVA
 PyMethodDef load_functions[] = {{"load", load, METH_VARARGS, NULL},
                                 {"open_stream", open_stream, METH_VARARGS, NULL},
                                 {"open_reader", open_reader, METH_VARARGS, NULL},
+                                {"is_logging", ask_logging, METH_NOARGS, NULL},
                                 {0}};

@@ -88,9 +88,9 @@ static bool fill(PyObject *module) {
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {model_functions,  tensor_functions, load_functions,
-                             save_functions,   diff_functions,   training_functions,
-                             remote_functions, draft_functions,  NULL};
+    PyMethodDef *tables[] = {
+        model_functions, unpack_functions,   value_functions,  load_functions,  save_functions,
+        diff_functions,  training_functions, remote_functions, draft_functions, NULL};
     for (PyMethodDef **table = tables; *table; table++) {
         if (PyModule_AddFunctions(module, *table) < 0)
             return false;

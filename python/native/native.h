@@ -39,8 +39,8 @@ typedef enum type {
 extern PyTypeObject *types[TYPE_COUNT];
 extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec,
     server_spec, draft_spec, shard_writer_spec;
-extern PyMethodDef model_functions[], tensor_functions[], load_functions[], save_functions[],
-    diff_functions[], training_functions[], remote_functions[], draft_functions[];
+extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
+    save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -57,11 +57,25 @@ static inline void *pointer_of(PyObject *self) {
     return ((handle *)self)->pointer;
 }
 
+/* For a call that ends the library's handle. */
+static inline void *take_pointer(PyObject *self) {
+    void *pointer = pointer_of(self);
+    ((handle *)self)->pointer = NULL;
+    return pointer;
+}
+
+/* Returns a tensor that has a copy of these bytes. */
+PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes);
+
 /* Takes the tensor over, after a failure too. */
 PyObject *adopt_tensor(tl_tensor *tensor);
 
 /* Raises the library's failure, unless an exception from a callback caused it. Returns NULL. */
 PyObject *fail(const tl_error *error);
+
+static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
+    return status == TL_OK ? Py_NewRef(Py_None) : fail(error);
+}
 
 /* A tl_progress that lets Ctrl-C cancel. Its context is a callable for the user, or None. */
 bool watch(void *callable, uint64_t done, uint64_t total);

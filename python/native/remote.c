@@ -11,7 +11,7 @@ static PyObject *pull(PyObject *Py_UNUSED(module), PyObject *arguments) {
     tl_status status = TL_OK;
     tl_error error;
     WITHOUT_GIL(status = tl_pull(pointer_of(model), folder, &options, &error));
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+    return none_or_fail(status, &error);
 }
 
 static int read_path(PyObject *bytes_or_none, void *path) {
@@ -21,7 +21,7 @@ static int read_path(PyObject *bytes_or_none, void *path) {
 static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model = NULL;
     int flags[3] = {0};
-    tl_server_options options = {.struct_size = sizeof options, .progress = watch};
+    tl_serve_options options = {.struct_size = sizeof options, .progress = watch};
     if (!PyArg_ParseTuple(arguments, "O!zzpppO&O&nnO", types[MODEL_TYPE], &model, &options.listen,
                           &options.token, &flags[0], &flags[1], &flags[2], read_path,
                           &options.tls_certificate, read_path, &options.tls_key,
@@ -36,27 +36,26 @@ static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     tl_server *server = NULL;
     tl_error error;
-    WITHOUT_GIL(tl_server_start(pointer_of(model), &options, &server, &error));
+    WITHOUT_GIL(tl_serve(pointer_of(model), &options, &server, &error));
     self->pointer = server;
     if (server)
-        return Py_BuildValue("Nsz", self, tl_server_url(server), tl_server_rdma_refusal(server));
+        return Py_BuildValue("Nsz", self, tl_server_url(server), tl_server_fallback(server));
     Py_DECREF(self);
     return fail(&error);
 }
 
-static PyObject *stop(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_server *server = pointer_of(self);
-    ((handle *)self)->pointer = NULL;
-    WITHOUT_GIL(tl_server_stop(server));
+static PyObject *close_server(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_server *server = take_pointer(self);
+    WITHOUT_GIL(tl_server_close(server));
     Py_RETURN_NONE;
 }
 
 static void free_server(PyObject *self) {
-    Py_DECREF(stop(self, NULL));
+    Py_DECREF(close_server(self, NULL));
     free_handle(self);
 }
 
-static PyMethodDef methods[] = {{"stop", stop, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {{"close", close_server, METH_NOARGS, NULL}, {0}};
 static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_server), {Py_tp_methods, methods}, {0}};
 PyType_Spec server_spec = {"tensorlift._native.Server", sizeof(handle), 0, PRIVATE_TYPE, slots};
 

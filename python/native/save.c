@@ -41,15 +41,14 @@ bool begin_save(save_job *job, PyObject *arguments) {
     PyObject *metadata = NULL;
     int checksum = 0;
     int durable = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&KOO&)|k", PyUnicode_FSConverter, &job->path_bytes,
+    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&OO&)|k", PyUnicode_FSConverter, &job->path_bytes,
                           &inputs, &metadata, &options->max_shard_size, &checksum, &durable,
-                          read_dtype, &options->dtype, &options->header_room,
-                          &options->progress_context, read_engine, &options->engine,
-                          &job->shard_count))
+                          read_dtype, &options->dtype, &options->progress_context, read_engine,
+                          &options->engine, &job->shard_count))
         return false;
     job->path = PyBytes_AsString(job->path_bytes);
     options->checksum = checksum;
-    options->skip_sync = !durable;
+    options->no_durable = !durable;
     job->inputs = read_array(inputs, sizeof(tl_input), read_input, &job->count, &job->arena);
     if (!job->inputs || metadata == Py_None)
         return job->inputs != NULL;
@@ -119,8 +118,7 @@ static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static tl_status finish_saving(PyObject *self, tl_error *error) {
-    tl_saving *saving = pointer_of(self);
-    ((handle *)self)->pointer = NULL;
+    tl_saving *saving = take_pointer(self);
     tl_status status = TL_OK;
     if (saving)
         WITHOUT_GIL(status = tl_saving_wait(saving, error));
@@ -164,31 +162,31 @@ static PyObject *add(PyObject *self, PyObject *tuple) {
     if (read_input(tuple, &input, &arena))
         WITHOUT_GIL(status = tl_recorder_add(pointer_of(self), &input, &error));
     free_arena(arena);
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
-}
-
-static PyObject *finish(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_error error;
-    tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_recorder_finish(pointer_of(self), &error));
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(&error);
+    return none_or_fail(status, &error);
 }
 
 static PyObject *close_recorder(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_recorder *recorder = pointer_of(self);
-    ((handle *)self)->pointer = NULL;
-    WITHOUT_GIL(tl_recorder_close(recorder));
-    return Py_NewRef(Py_None);
+    tl_recorder *recorder = take_pointer(self);
+    tl_error error;
+    tl_status status = TL_OK;
+    WITHOUT_GIL(status = tl_recorder_close(recorder, &error));
+    return none_or_fail(status, &error);
+}
+
+static PyObject *discard(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    tl_recorder *recorder = take_pointer(self);
+    WITHOUT_GIL(tl_recorder_discard(recorder));
+    Py_RETURN_NONE;
 }
 
 static void free_recorder(PyObject *self) {
-    tl_recorder_close(pointer_of(self));
+    tl_recorder_discard(pointer_of(self));
     free_handle(self);
 }
 
 static PyMethodDef recorder_methods[] = {{"add", add, METH_O, NULL},
-                                         {"finish", finish, METH_NOARGS, NULL},
                                          {"close", close_recorder, METH_NOARGS, NULL},
+                                         {"discard", discard, METH_NOARGS, NULL},
                                          {0}};
 static PyType_Slot recorder_slots[] = {
     SLOT(Py_tp_dealloc, free_recorder), {Py_tp_methods, recorder_methods}, {0}};

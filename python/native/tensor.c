@@ -143,74 +143,22 @@ static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_tensor),
                               {0}};
 PyType_Spec tensor_spec = {"tensorlift._native.Tensor", sizeof(handle), 0, PRIVATE_TYPE, slots};
 
-/* A whole file in the caller's memory. */
-typedef struct image {
-    const tl_header *header;
-    const char *data;
-} image;
-
-static PyObject *copy_to_tensor(void *source, size_t index) {
-    const image *image = source;
-    const tl_tensor_info *info = tl_header_tensor(image->header, index);
+PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes) {
     bool is_large = info->size >= WORTH_HUGE_PAGES;
     block *block = create_block(info, is_large ? 0 : ALIGNMENT + info->size);
     if (!block)
         return NULL;
     if (is_large) {
-        if (tl_buffer_allocate(info->size, &block->buffer, NULL) != TL_OK) {
+        if (tl_buffer_allocate((tl_device){0}, info->size, &block->buffer, NULL) != TL_OK) {
             release(&block->exported);
             return PyErr_NoMemory();
         }
         block->exported.data = tl_buffer_data(block->buffer);
-        WITHOUT_GIL(memcpy(block->exported.data, image->data + info->offset, info->size));
+        WITHOUT_GIL(memcpy(block->exported.data, bytes, info->size));
     } else {
         char *room = (char *)(block->shape + info->rank);
         block->exported.data = room + -(uintptr_t)room % ALIGNMENT;
-        memcpy(block->exported.data, image->data + info->offset, info->size);
+        memcpy(block->exported.data, bytes, info->size);
     }
     return adopt_block(block, info->name);
 }
-
-static PyObject *copy_to_record(void *source, size_t index) {
-    const image *image = source;
-    const tl_tensor_info *info = tl_header_tensor(image->header, index);
-    return Py_BuildValue(
-        "N{sNsssN}", make_text(info->name), "shape", make_shape(info->rank, info->shape), "dtype",
-        tl_dtype_name(info->dtype), "data",
-        PyByteArray_FromStringAndSize(image->data + info->offset, (Py_ssize_t)info->size));
-}
-
-static PyObject *copy_all(PyObject *bytes, PyObject *(*copy)(void *image, size_t index)) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(bytes, &view, PyBUF_SIMPLE) < 0)
-        return NULL;
-    tl_header *header = NULL;
-    tl_error error;
-    PyObject *list = NULL;
-    if (tl_header_parse(view.buf, (size_t)view.len, NULL, &header, &error) == TL_OK)
-        list = make_list(tl_header_tensor_count(header), copy,
-                         &(image){header, (const char *)view.buf + tl_header_data_offset(header)});
-    else
-        fail(&error);
-    tl_header_free(header);
-    PyBuffer_Release(&view);
-    return list;
-}
-
-static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *bytes) {
-    return copy_all(bytes, copy_to_tensor);
-}
-
-static PyObject *deserialize(PyObject *Py_UNUSED(module), PyObject *bytes) {
-    return copy_all(bytes, copy_to_record);
-}
-
-static PyObject *dtype_bits(PyObject *Py_UNUSED(module), PyObject *name) {
-    tl_dtype dtype;
-    return read_dtype(name, &dtype) ? PyLong_FromUnsignedLong(tl_dtype_bits(dtype)) : NULL;
-}
-
-PyMethodDef tensor_functions[] = {{"unpack", unpack, METH_O, NULL},
-                                  {"deserialize", deserialize, METH_O, NULL},
-                                  {"dtype_bits", dtype_bits, METH_O, NULL},
-                                  {0}};

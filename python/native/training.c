@@ -10,7 +10,7 @@ typedef struct notes {
     pthread_t caller;
 } notes;
 
-static bool note(void *context, const tl_catalog_entry *entry) {
+static bool note(void *context, const tl_training_entry *entry) {
     notes *notes = context;
     fprintf(notes->text, "%s%c", entry->path, '\0');
     fputs(entry->error ? "!" : "", notes->text);
@@ -29,10 +29,10 @@ static PyObject *catalog(PyObject *Py_UNUSED(module), PyObject *arguments) {
     notes notes = {open_memstream(&text, &size), pthread_self()};
     if (!notes.text)
         return PyErr_NoMemory();
-    tl_catalog_options options = {sizeof options, .lenient = lenient, .json = true};
+    tl_training_options options = {sizeof options, .lenient = lenient, .json = true};
     tl_error error;
     tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_catalog(&path, 1, &options, note, &notes, &error));
+    WITHOUT_GIL(status = tl_training_metadata_visit(&path, 1, &options, note, &notes, &error));
     bool is_whole = !ferror(notes.text);
     is_whole &= fclose(notes.text) == 0;
     PyObject *result = status != TL_OK ? fail(&error)

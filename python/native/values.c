@@ -88,6 +88,34 @@ int read_engine(PyObject *name, void *result) {
         if (PyUnicode_CompareWithASCIIString(name, tl_engine_name(*engine)) == 0)
             return true;
     }
-    PyErr_Format(PyExc_ValueError, "engine is auto, threads, uring, map or cufile, not %R", name);
+    PyErr_Format(PyExc_ValueError, "engine is auto, threads, uring, map, cufile or http, not %R",
+                 name);
     return false;
 }
+
+static PyObject *dtype_bits(PyObject *Py_UNUSED(module), PyObject *name) {
+    tl_dtype dtype;
+    return read_dtype(name, &dtype) ? PyLong_FromUnsignedLong(tl_dtype_bits(dtype)) : NULL;
+}
+
+static PyObject *dtype_cast(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    tl_dtype dtype;
+    tl_dtype target;
+    if (!PyArg_ParseTuple(arguments, "O&O&", read_dtype, &dtype, read_dtype, &target))
+        return NULL;
+    return Py_BuildValue("z", tl_dtype_name(tl_dtype_cast(dtype, target)));
+}
+
+static PyObject *to_size(PyObject *Py_UNUSED(module), PyObject *string) {
+    tl_text text;
+    uint64_t size = 0;
+    if (!read_text(string, &text))
+        return NULL;
+    tl_text_to_size(text, &size);
+    return PyLong_FromUnsignedLongLong(size);
+}
+
+PyMethodDef value_functions[] = {{"dtype_bits", dtype_bits, METH_O, NULL},
+                                 {"dtype_cast", dtype_cast, METH_VARARGS, NULL},
+                                 {"to_size", to_size, METH_O, NULL},
+                                 {0}};

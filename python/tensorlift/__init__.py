@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from ._load import load, stream
     from ._open import safe_open
     from ._patch import patch, unpatch
+    from ._recorder import Recorder
     from ._remote import Server, pull, serve
-    from ._save import Recorder, save, save_async
+    from ._save import save, save_async
     from ._serialize import TensorSpec, deserialize, serialize, serialize_file
     from ._training import training_metadata
 
@@ -47,8 +48,9 @@ _HOMES = {
     "_load": ["load", "stream"],
     "_open": ["safe_open", "_safe_open_handle"],
     "_patch": ["patch", "unpatch"],
+    "_recorder": ["Recorder"],
     "_remote": ["Server", "pull", "serve"],
-    "_save": ["Recorder", "save", "save_async"],
+    "_save": ["save", "save_async"],
     "_serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
     "_training": ["training_metadata"],
 }

@@ -1,11 +1,10 @@
-"""Arguments that several calls take: models, sizes, progress and metadata."""
+"""Arguments that several calls take: models, sizes, progress, and the options of a save."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from . import _native
 from ._errors import not_found
@@ -25,12 +24,8 @@ def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _
 
 
 def size_in_bytes(what: str, size: int | str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([KMGT])(iB|B)?|B?)", str(size), re.IGNORECASE)
-    if match:
-        base = 1024 if len(match[3] or "") == 2 else 1000
-        count: int = round(float(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
-        if 0 < count < 2**63:
-            return count
+    if count := _native.to_size(str(size)):
+        return count
     raise ValueError(f"{what} is a positive size, such as 4096, '64MiB' or '1.5GB', not {size!r}")
 
 
@@ -62,3 +57,15 @@ def metadata_pairs(metadata: Mapping[str, str] | None) -> tuple[tuple[str, str],
     if not isinstance(metadata, Mapping):
         raise TypeError(f"metadata maps text to text, and is no {type(metadata).__name__}")
     return tuple(metadata.items())
+
+
+class SaveOptions(NamedTuple):
+    """In the order in which the extension reads them."""
+
+    metadata: tuple[tuple[str, str], ...] | None
+    max_shard_size: int = 0
+    checksum: bool = False
+    durable: bool = False
+    dtype: str | None = None
+    watch: "_Progress" = None
+    engine: str = "auto"

@@ -1,6 +1,7 @@
 """What the frameworks call the dtypes of a header. They agree, where they have one at all."""
 
 from ._errors import error
+from ._native import dtype_cast
 
 NAMES = {
     "BOOL": "bool",
@@ -25,7 +26,6 @@ NAMES = {
     "F4": "float4_e2m1fn_x2",  # One of these is two elements of the header's last dimension.
 }
 CODES = {name: code for code, name in NAMES.items()}
-CAST_TARGETS = ("F64", "F32", "F16", "BF16")
 
 
 def code_of(name: str) -> str:
@@ -40,11 +40,11 @@ def cast_target(dtype: object) -> str | None:
         return None
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.").lower()
     code = CODES.get(name.replace("fp", "float"), name.upper())
-    if code not in CAST_TARGETS:
+    if code not in NAMES or not dtype_cast(code, code):
         raise ValueError(f"dtype is float64, float32, float16 or bfloat16, not {dtype!r}")
     return code
 
 
 def cast_result(code: str, target: str | None) -> str:
-    is_cast = target in CAST_TARGETS and code.startswith(("F8", *CAST_TARGETS))
-    return target if target and is_cast else code
+    """A target that nothing can be cast to leaves it as it is."""
+    return dtype_cast(code, target) or code

@@ -14,14 +14,14 @@ import torch
 from torch.distributed import ReduceOp
 
 from . import _boxes, _native, _pending, _torch
-from ._arguments import Path
+from ._arguments import Path, SaveOptions
 from ._boxes import Piece
 from ._errors import error
 from ._group_plan import Entry, Holding, Plan
 from ._team import CPU, Message, Team
 
 if TYPE_CHECKING:
-    from ._native import _Input, _SaveOptions
+    from ._native import _Input
 
 _background: "weakref.WeakKeyDictionary[Any, Team]" = weakref.WeakKeyDictionary()
 
@@ -51,7 +51,7 @@ def _declare(entry: Entry) -> "_Input":
 class _Files:
     """One rank's shards, of which one is open at a time."""
 
-    def __init__(self, paths: list[bytes], entries: list[Entry], options: "_SaveOptions") -> None:
+    def __init__(self, paths: list[bytes], entries: list[Entry], options: SaveOptions) -> None:
         self.paths, self.options = paths, options
         self.waiting: dict[int, list[Entry]] = {}
         for entry in entries:
@@ -60,7 +60,7 @@ class _Files:
 
     def _open(self, shard: int) -> None:
         if self.writer:
-            self.writer.finish()
+            self.writer.close()
         inputs = tuple(map(_declare, self.waiting.pop(shard)))
         try:
             self.writer = _native.open_shard_writer(self.paths[shard], inputs, self.options)
@@ -83,7 +83,7 @@ class _Files:
         for shard in list(self.waiting):  # Those with nothing but empty tensors.
             self._open(shard)
         if self.writer:
-            self.writer.finish()
+            self.writer.close()
 
     def close(self) -> None:
         self.writer = None
@@ -138,10 +138,10 @@ class _Save:
     """Every rank makes one inside `Team.together`. Rank 0's options count."""
 
     def __init__(
-        self, team: Team, state: Mapping[str, Any], path: Path, options: "_SaveOptions"
+        self, team: Team, state: Mapping[str, Any], path: Path, options: SaveOptions
     ) -> None:
-        self.team, self.watch = team, options[6]
-        if options[7] == "cufile":
+        self.team, self.watch = team, options.watch
+        if options.engine == "cufile":
             raise ValueError("a group does not save through cuFile")
         # The working folder may change before a background save starts. The library refuses a URL.
         self.path = os.fsdecode(path)
@@ -149,13 +149,15 @@ class _Save:
         self.path = self.path if is_url else os.path.join(os.getcwd(), self.path)
         where = "a URL" if is_url else os.path.realpath(self.path)
         self.tensors, held = _take_stock(state)
-        options = *options[:6], None, options[7]
+        options = options._replace(watch=None)
         seen = team.gather((where, options if team.rank == 0 else None, held))
         for rank, (theirs, *_) in enumerate(seen):
             if theirs != seen[0][0]:
                 raise ValueError(f"rank {rank} saves to {theirs}, and rank 0 to {seen[0][0]}")
-        self.options: _SaveOptions = seen[0][1] or options
-        self.plan = Plan([each[2] for each in seen], self.options[4], self.options[1])
+        self.options: SaveOptions = seen[0][1] or options
+        self.plan = Plan(
+            [each[2] for each in seen], self.options.dtype, self.options.max_shard_size
+        )
         self.buckets = [
             _boxes.deal(
                 ((e.name, _boxes.whole(e.shape), _torch.DTYPES[e.code]) for e in entries),
@@ -188,18 +190,16 @@ class _Save:
                 team.agree()
                 if draft:
                     draft.commit()
-                    draft.close()  # Before any rank returns, and looks at the folder.
         finally:
             self.tensors = {}
             if draft:
-                draft.close()
+                draft.discard()
 
     def _write(self, files: _Files) -> None:
         team, own = self.team, self.buckets[self.team.rank]
         wire = team.choose_wire(any(tensor.is_cuda for tensor in self.tensors.values()))
-        size = 3 * max(
-            map(_boxes.capacity, self.buckets)
-        )  # A bucket, its strays, and what is sent.
+        # A bucket, its strays, and what is sent.
+        size = 3 * max(map(_boxes.capacity, self.buckets))
         rooms = [_boxes.Room(size, wire) for _ in range(2)]
         done, total = 0, sum(piece.end - piece.offset for each in own for piece in each)
 
@@ -228,7 +228,7 @@ class _Save:
             store(last)
 
 
-Arguments = Callable[[], tuple[Mapping[str, Any], Path, "_SaveOptions"]]
+Arguments = Callable[[], tuple[Mapping[str, Any], Path, SaveOptions]]
 
 
 def save(group: Any, arguments: Arguments) -> None:

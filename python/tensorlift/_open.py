@@ -51,7 +51,7 @@ class _File:
         self.is_mapped &= not on_network
         fits = self.is_mapped or size <= _SURELY_FITS or 2 * size <= _native.available_memory()
         engine, cache = "map" if self.is_mapped else "auto", "keep" if fits else "auto"
-        if "TENSORLIFT_LOG" in os.environ:
+        if _native.is_logging():
             print(
                 f"tensorlift: reading {self.path!r}: engine {engine}, cache {cache}",
                 file=sys.stderr,

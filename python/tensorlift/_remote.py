@@ -17,6 +17,8 @@ def pull(url: str, folder: Path, *, lenient: bool = False, progress: Progress = 
 class Server:
     """What `serve` returns. It runs on threads of its own until it is closed or Python exits."""
 
+    __module__ = "tensorlift"
+
     url: str
     """It opens as the model."""
 
@@ -27,7 +29,7 @@ class Server:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        self._running.stop()
+        self._running.close()
 
     def __enter__(self) -> Self:
         return self
@@ -46,8 +48,8 @@ def serve(
     allow_anonymous: bool = False,
     tls_certificate: Path | None = None,
     tls_key: Path | None = None,
-    max_connections: int = 0,
-    idle_seconds: int = 0,
+    max_connections: int | None = None,
+    idle_seconds: int | None = None,
     lenient: bool = False,
     progress: Progress = False,
 ) -> Server:
@@ -64,8 +66,8 @@ def serve(
         rdma,
         None if tls_certificate is None else os.fsencode(tls_certificate),
         None if tls_key is None else os.fsencode(tls_key),
-        max_connections,
-        idle_seconds,
+        max_connections or 0,
+        idle_seconds or 0,
         watcher(progress),
     )
     if refusal:

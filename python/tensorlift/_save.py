@@ -1,17 +1,17 @@
-"""Saving: at once, in the background, or one tensor at a time."""
+"""Saving: at once, or in the background."""
 
 import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _dtypes, _frameworks, _native, _pending
-from ._arguments import Path, Progress, metadata_pairs, size_in_bytes, watcher
+from ._arguments import Path, Progress, SaveOptions, metadata_pairs, size_in_bytes, watcher
 
 if TYPE_CHECKING:
-    from ._native import _Input, _SaveOptions
+    from ._native import _Input
 
 _USUAL_SHARD_SIZE = 5_000_000_000
 
@@ -56,11 +56,13 @@ class _Call(NamedTuple):
     engine: str
     group: Any
 
-    def begin(self) -> "tuple[Mapping[str, Any], Path, _SaveOptions]":
+    def begin(self) -> tuple[Mapping[str, Any], Path, SaveOptions]:
         """Check them, and wait for earlier saves to the path."""
         size = _shard_size(self.path, self.max_shard_size, self.group is not None)
         layout = metadata_pairs(self.metadata), size, self.checksum, self.durable
-        options = *layout, _dtypes.cast_target(self.dtype), 0, watcher(self.progress), self.engine
+        options = SaveOptions(
+            *layout, _dtypes.cast_target(self.dtype), watcher(self.progress), self.engine
+        )
         _pending.await_earlier(self.path)
         return _require_mapping(self.state), self.path, options
 
@@ -168,70 +170,3 @@ def save_async(
     except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
         _settle(*work)
     return outcome
-
-
-class Recorder:
-    """Write tensors to one file as they come, in bounded memory. Threads may share it.
-
-    The file appears when it is closed, or its `with` block ends without an exception.
-    """
-
-    __module__ = "tensorlift"
-
-    def __init__(
-        self,
-        path: Path,
-        metadata: Mapping[str, str] | None = None,
-        checksum: bool = False,
-        durable: bool = True,
-        *,
-        dtype: Any = None,
-    ) -> None:
-        options = (
-            metadata_pairs(metadata),
-            0,
-            checksum,
-            durable,
-            _dtypes.cast_target(dtype),
-            0,
-            None,
-            "auto",
-        )
-        _pending.await_earlier(path)
-        self._recorder: _native.Recorder | None = _native.open_recorder(path, (), options)
-        self._lock = threading.RLock()  # A signal handler may close it.
-
-    def add(self, name: str, tensor: Any) -> None:
-        """The tensor is written when this returns. After a failure, the recorder goes on."""
-        kept: list[object] = []
-        described = _frameworks.describe(name, tensor, kept)
-        with self._lock:
-            recorder = self._recorder
-            if recorder is None:
-                raise ValueError("the recorder is closed")
-            recorder.add(described)
-
-    def close(self) -> None:
-        """Finish the file, and put it in place."""
-        self._end(finish=True)
-
-    def discard(self) -> None:
-        """Leave the path as it was."""
-        self._end(finish=False)
-
-    def _end(self, finish: bool) -> None:
-        with self._lock:
-            recorder, self._recorder = self._recorder, None
-        if recorder is None:
-            return
-        try:
-            if finish:
-                recorder.finish()
-        finally:
-            recorder.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, value: object, traceback: object) -> None:
-        self._end(finish=kind is None)

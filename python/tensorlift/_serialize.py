@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _dtypes, _native, _pending
-from ._arguments import Path, metadata_pairs
+from ._arguments import Path, SaveOptions, metadata_pairs
 from ._errors import error
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _describe(name: str, spec: TensorSpec) -> "_Input":
 
 
 def to_bytes(inputs: Iterable["_Input"], metadata: Mapping[str, str] | None) -> bytes:
-    options = metadata_pairs(metadata), 0, False, False, None, 0, None, "auto"
+    options = SaveOptions(metadata_pairs(metadata))
     return _native.serialize("", tuple(inputs), options)
 
 
@@ -48,7 +48,7 @@ def to_file(
     inputs: Iterable["_Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
 ) -> None:
     _pending.await_earlier(path)
-    options = metadata_pairs(metadata), 0, False, durable, None, 0, None, "auto"
+    options = SaveOptions(metadata_pairs(metadata), durable=durable)
     _native.save(path, tuple(inputs), options)
 
 

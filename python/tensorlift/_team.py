@@ -77,10 +77,8 @@ class Team:
         try:
             yield self
             self.agree()
-        except (
-            GeneratorExit
-        ):  # A stream may be dropped at any time, which is none for a collective.
-            raise
+        except GeneratorExit:
+            raise  # A stream may be dropped at any time, which is none for a collective.
         except BaseException as failure:
             if self._is_in_step:
                 self._failure = failure

@@ -12,7 +12,7 @@ from types import ModuleType
 from ._patch import patch
 
 
-def find_script(path: str) -> ModuleType | None:
+def _find_script(path: str) -> ModuleType | None:
     if not os.path.isfile(path):
         return None
     if not sys.flags.safe_path:
@@ -23,7 +23,7 @@ def find_script(path: str) -> ModuleType | None:
     return program
 
 
-def find_module(name: str) -> ModuleType | None:
+def _find_module(name: str) -> ModuleType | None:
     spec = importlib.util.find_spec(name)
     if spec and spec.submodule_search_locations is not None:
         spec = importlib.util.find_spec(f"{name}.__main__")
@@ -35,7 +35,7 @@ def find_module(name: str) -> ModuleType | None:
     return program
 
 
-def main() -> None:
+def _main() -> None:
     words = sys.argv[1:]
     if words[:1] in (["-h"], ["--help"]):
         print(__doc__)
@@ -43,7 +43,7 @@ def main() -> None:
     is_module = words[:1] == ["-m"]
     sys.argv = words[is_module:]
     patch()
-    program = (find_module if is_module else find_script)(sys.argv[0]) if sys.argv else None
+    program = (_find_module if is_module else _find_script)(sys.argv[0]) if sys.argv else None
     if not program or not program.__file__:
         print(
             f"tensorlift.run: cannot find {words[is_module]!r}" if sys.argv else __doc__,
@@ -58,4 +58,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _main()

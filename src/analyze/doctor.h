@@ -5,6 +5,7 @@
 #include <tensorlift/doctor.h>
 
 #include "base/error.h"
+#include "base/mount.h"
 
 typedef struct tl_patient {
     tl_finding_callback callback;
@@ -13,6 +14,13 @@ typedef struct tl_patient {
 
 void tl_tell(const tl_patient *patient, const char *topic, tl_verdict verdict, const char *advice,
              const char *format, ...) TL_PRINTF(5);
+
+tl_status tl_examine_file(const tl_patient *patient, const char *path, const tl_mount *mount,
+                          tl_error *error);
+
+/* For a path that is no model. It takes any file that it finds there. */
+tl_status tl_examine_other(const tl_patient *patient, const char *path, const tl_mount *mount,
+                           tl_error *error);
 
 /* `path` is a file or a folder on the mount in question. */
 void tl_examine_gpus(const tl_patient *patient, const char *path);

@@ -3,12 +3,12 @@
 
 #include "base/arithmetic.h"
 #include "base/file.h"
+#include "base/mount.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "driver/cuda.h"
 #include "driver/cufile.h"
 #include "driver/traps.h"
-#include "engine/mount.h"
 
 /* Returns how many there are. No context is made, since that takes memory on the GPU. */
 static int examine_driver(const tl_patient *patient) {

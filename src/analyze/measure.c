@@ -47,7 +47,7 @@ static numbers numbers_of(const tl_tensor *tensor) {
 }
 
 static bool is_integer(tl_dtype dtype) {
-    return dtype != TL_DTYPE_F4 && tl_cast_result(dtype, TL_DTYPE_F64) != TL_DTYPE_F64;
+    return dtype != TL_DTYPE_F4 && tl_dtype_cast(dtype, TL_DTYPE_F64) != TL_DTYPE_F64;
 }
 
 static inline wide integer_at(const numbers *from, uint64_t at) {

@@ -4,14 +4,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include <tensorlift/doctor.h>
+#include <tensorlift/buffer.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/path.h"
-#include "base/storage.h"
 #include "base/system.h"
 #include "base/url.h"
+#include "base/writing.h"
 #include "format/header.h"
 #include "load/folder.h"
 #include "load/model.h"

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-#include <tensorlift/doctor.h>
+#include <tensorlift/buffer.h>
 
 #include "analyze/specimen.h"
 #include "base/error.h"
@@ -60,7 +60,7 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
         .threads = setting.engine == TL_ENGINE_URING ? 0 : setting.depth,
         .queue_depth = setting.depth,
         .request_size = setting.request_size,
-        .skip_tuning = true,
+        .no_tune = true,
         .device = search->options.device,
         .progress = search->options.progress ? report_progress : NULL,
         .progress_context = search,
@@ -90,7 +90,7 @@ static tl_status survey(search *search, tl_error *error) {
     const tl_model *model = search->specimen.model;
     tl_pipeline *pipeline = NULL;
     tl_status status = tl_pipeline_open(
-        model, &(tl_load_options){.skip_tuning = true, .device = search->options.device},
+        model, &(tl_load_options){.no_tune = true, .device = search->options.device},
         (tl_manner){0}, &pipeline, error);
     if (status != TL_OK)
         return status;
@@ -193,8 +193,8 @@ static void tell(const search *search, const tl_runner *runner) {
                         .runs = runner->runs,
                         .is_finalist = !runner->is_out,
                         .is_default = tl_setting_equal(setting, search->course.defaults)};
-    if (search->options.on_result && runner->runs > 0)
-        search->options.on_result(search->options.result_context, &tuning);
+    if (search->options.on_tuning && runner->runs > 0)
+        search->options.on_tuning(search->options.tuning_context, &tuning);
 }
 
 static tl_status conclude(search *search, tl_error *error) {

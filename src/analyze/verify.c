@@ -105,7 +105,7 @@ static void judge(verifier *verifier, const tl_shard *shard, const tl_claim *cla
         verifier->mismatch = verdict;
     if (verifier->options.on_hash)
         verifier->options.on_hash(
-            verifier->options.damage_context,
+            verifier->options.hash_context,
             &(tl_hash_verdict){&shard->info, claim->key, matches, verdict.message});
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/sysinfo.h>
 
-#include <tensorlift/doctor.h>
+#include <tensorlift/buffer.h>
 
 #include "base/arithmetic.h"
 #include "base/file.h"

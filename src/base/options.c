@@ -1,6 +1,8 @@
 #include "base/options.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -22,4 +24,10 @@ tl_status tl_options_copy(void *ours, size_t our_size, const void *theirs, const
     }
     memcpy(ours, theirs, tl_min(our_size, their_size));
     return TL_OK;
+}
+
+bool tl_is_switched_off(const char *variable) {
+    const char *value = getenv(variable);
+    return value && (strcmp(value, "0") == 0 || strcasecmp(value, "off") == 0 ||
+                     strcasecmp(value, "no") == 0 || strcasecmp(value, "false") == 0);
 }

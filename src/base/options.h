@@ -1,7 +1,8 @@
-/* Reading the callers' structs, which may come from older or newer headers than ours. */
+/* Reading the callers' options. Their structs may come from older or newer headers than ours. */
 #ifndef TL_BASE_OPTIONS_H
 #define TL_BASE_OPTIONS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include <tensorlift/error.h>
@@ -15,5 +16,8 @@ tl_status tl_options_copy(void *ours, size_t our_size, const void *theirs, const
 static inline const void *tl_options_at(const void *array, size_t index) {
     return (const char *)array + index * *(const size_t *)array;
 }
+
+/* Whether a variable of the environment is 0, off, no or false. */
+bool tl_is_switched_off(const char *variable);
 
 #endif

@@ -23,6 +23,10 @@ static inline int tl_compare_strings(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
+static inline bool tl_is_space(char byte) {
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
 /* Without the white space at its ends. */
 tl_text tl_trim(tl_text text);
 
@@ -32,6 +36,10 @@ bool tl_take_number(tl_text *text, uint64_t *number);
 
 /* Trims a token, and returns whether the rest can stand in an HTTP header as one word. */
 bool tl_read_secret(const char *secret, tl_text *trimmed);
+
+static inline bool tl_is_continuation(char byte) {
+    return ((unsigned char)byte & 0xC0) == 0x80;
+}
 
 /* Returns the length of the character that starts `text`, or 0 if that is not strict UTF-8. */
 size_t tl_utf8_decode(tl_text text, uint32_t *code);

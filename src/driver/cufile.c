@@ -144,3 +144,16 @@ ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t o
                : cufile.read_range(handle, (void *)base, size, (off_t)file_offset, (off_t)offset);
     return result != -1 ? result : errno ? -abs(errno) : -EIO;
 }
+
+int tl_cufile_transfer_fully(void *handle, bool writes, const void *base, size_t offset,
+                             size_t size, uint64_t file_offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t result = tl_cufile_transfer(handle, writes, base, offset + done, size - done,
+                                            file_offset + done);
+        if (result > 0)
+            done += (size_t)result;
+        else if (result != -EINTR)
+            return result == 0 ? ENODATA : (int)-result;
+    }
+    return 0;
+}

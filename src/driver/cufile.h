@@ -72,6 +72,10 @@ void tl_cufile_drop_buffer(const void *base);
 ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t offset, size_t size,
                            uint64_t file_offset);
 
+/* Resumes after short and interrupted ones. Returns 0, an errno or a code of cuFile's. */
+int tl_cufile_transfer_fully(void *handle, bool writes, const void *base, size_t offset,
+                             size_t size, uint64_t file_offset);
+
 /* Returns a static text if the code says that cuFile will not do it, and NULL for an errno that any
  * other way would meet too. */
 const char *tl_cufile_refusal(int code);

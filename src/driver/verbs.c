@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "base/heap.h"
+#include "base/options.h"
 #include "base/system.h"
 #include "driver/verbs.h"
 
@@ -94,7 +95,7 @@ static const char *find_device(tl_card *card, const char *name) {
 const char *tl_card_open(tl_card **card) {
     *card = NULL;
     const char *name = getenv("TENSORLIFT_RDMA");
-    if (name && (strcmp(name, "0") == 0 || strcmp(name, "off") == 0))
+    if (tl_is_switched_off("TENSORLIFT_RDMA"))
         return "TENSORLIFT_RDMA switches it off";
     tl_card *found = tl_allocate_zeroed(1, sizeof *found);
     if (!found)

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/file.h"
-#include "engine/mount.h"
+#include "base/mount.h"
 
 /* The ways to ask, best first. */
 typedef enum tl_probe {

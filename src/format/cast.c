@@ -24,9 +24,11 @@ bool tl_is_cast_target(tl_dtype dtype) {
            dtype == TL_DTYPE_BF16;
 }
 
-tl_dtype tl_cast_result(tl_dtype dtype, tl_dtype wanted) {
+tl_dtype tl_dtype_cast(tl_dtype dtype, tl_dtype target) {
     bool is_fp8 = dtype >= TL_DTYPE_F8_E5M2FNUZ && dtype <= TL_DTYPE_F8_E5M2;
-    return wanted && (is_fp8 || tl_is_cast_target(dtype)) ? wanted : dtype;
+    if (target && !tl_is_cast_target(target))
+        return (tl_dtype)0;
+    return target && (is_fp8 || tl_is_cast_target(dtype)) ? target : dtype;
 }
 
 INLINE uint32_t bits_of(float value) {

@@ -8,9 +8,6 @@
 
 bool tl_is_cast_target(tl_dtype dtype);
 
-/* Returns what `dtype` becomes when `wanted`, a target or 0, is asked for. */
-tl_dtype tl_cast_result(tl_dtype dtype, tl_dtype wanted);
-
 /* Converts `count` elements to another dtype, at any alignment. The ranges must not overlap. */
 void tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count);
 

@@ -89,7 +89,7 @@ static void close_container(decoder *decoder, size_t floor, tl_value *container)
     size_t count = decoder->height - floor;
     decoder->height = floor;
     tl_names keys = {0};
-    if (container->kind == TL_KIND_OBJECT && count > 1)
+    if (container->kind == TL_VALUE_OBJECT && count > 1)
         decoder->lacks_memory |= !tl_names_init_last_wins(&keys, decoder->stack + floor, &count,
                                                           sizeof(tl_value), key_at);
     tl_names_free(&keys);
@@ -115,7 +115,7 @@ static bool is_enclosed(tl_text text) {
                               (text.data[0] == '[' && text.data[text.size - 1] == ']'));
 }
 
-static tl_value plain(tl_kind kind, tl_text text) {
+static tl_value plain(tl_value_kind kind, tl_text text) {
     return (tl_value){.kind = kind, .key = TL_LITERAL(""), .text = text};
 }
 
@@ -127,23 +127,23 @@ static bool read_value(decoder *decoder, tl_json *json, tl_value *value);
 static tl_value decode_string(decoder *decoder, tl_text text, unsigned depth) {
     tl_text trimmed = trim(text);
     if (tl_text_equal(trimmed, TL_LITERAL("None")))
-        return plain(TL_KIND_NULL, TL_LITERAL("null"));
+        return plain(TL_VALUE_NULL, TL_LITERAL("null"));
     if (!is_enclosed(trimmed) || !afford(decoder, trimmed.size + TL_JSON_PADDING))
-        return plain(TL_KIND_STRING, text);
+        return plain(TL_VALUE_STRING, text);
     tl_text copy = copy_text(decoder, trimmed, TL_JSON_PADDING);
     if (decoder->lacks_memory)
-        return plain(TL_KIND_STRING, text);
+        return plain(TL_VALUE_STRING, text);
     tl_json json;
     tl_json_init(&json, (char *)copy.data, copy.size);
     json.depth = depth;
     tl_value value;
     return read_value(decoder, &json, &value) && tl_json_finish(&json)
                ? value
-               : plain(TL_KIND_STRING, text);
+               : plain(TL_VALUE_STRING, text);
 }
 
 static bool read_container(decoder *decoder, tl_json *json, tl_value *container) {
-    bool is_object = container->kind == TL_KIND_OBJECT;
+    bool is_object = container->kind == TL_VALUE_OBJECT;
     size_t floor = decoder->height;
     tl_text key = TL_LITERAL("");
     if (is_object ? tl_json_enter_object(json) : tl_json_enter_array(json)) {
@@ -166,15 +166,15 @@ static bool read_value(decoder *decoder, tl_json *json, tl_value *value) {
     tl_json_kind kind = tl_json_peek(json);
     tl_text text = TL_LITERAL("");
     if (kind == TL_JSON_OBJECT || kind == TL_JSON_ARRAY) {
-        *value = plain(kind == TL_JSON_OBJECT ? TL_KIND_OBJECT : TL_KIND_ARRAY, text);
+        *value = plain(kind == TL_JSON_OBJECT ? TL_VALUE_OBJECT : TL_VALUE_ARRAY, text);
         return read_container(decoder, json, value);
     }
     if (kind == TL_JSON_STRING && tl_json_string(json, &text))
         *value = decode_string(decoder, text, json->depth);
     else if ((kind = tl_json_python_literal(json, &text)) == TL_JSON_NUMBER)
-        *value = plain(TL_KIND_NUMBER, copy_text(decoder, text, 1));
+        *value = plain(TL_VALUE_NUMBER, copy_text(decoder, text, 1));
     else
-        *value = plain(kind == TL_JSON_BOOLEAN ? TL_KIND_BOOLEAN : TL_KIND_NULL, text);
+        *value = plain(kind == TL_JSON_BOOLEAN ? TL_VALUE_BOOLEAN : TL_VALUE_NULL, text);
     return !json->problem;
 }
 
@@ -185,7 +185,7 @@ static bool read_value(decoder *decoder, tl_json *json, tl_value *value) {
 static void hoist(decoder *decoder, tl_value *root) {
     const tl_value *holder = tl_value_find(root, "metadata");
     tl_names names;
-    if (!holder || holder->kind != TL_KIND_OBJECT)
+    if (!holder || holder->kind != TL_VALUE_OBJECT)
         return;
     decoder->lacks_memory |= !tl_names_init(&names, root->count, key_at, root->items);
     if (decoder->lacks_memory) {
@@ -223,13 +223,13 @@ tl_status tl_decode_metadata(const tl_metadata *metadata, size_t count, tl_value
         return tl_fail_memory(error);
     for (size_t i = 0; i < count && !decoder.lacks_memory; i++) {
         tl_value value = decode_string(&decoder, metadata[i].value, 1);
-        if (value.kind == TL_KIND_STRING)
+        if (value.kind == TL_VALUE_STRING)
             value.text = copy_text(&decoder, value.text, 1);
         value.key = copy_text(&decoder, metadata[i].key, 1);
         push(&decoder, &value);
     }
     tl_value *root = &decoder.document->root;
-    *root = plain(TL_KIND_OBJECT, TL_LITERAL(""));
+    *root = plain(TL_VALUE_OBJECT, TL_LITERAL(""));
     close_container(&decoder, 0, root);
     hoist(&decoder, root);
     free(decoder.stack);

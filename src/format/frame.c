@@ -31,13 +31,9 @@ tl_text tl_without_byte_order_mark(tl_text text) {
     return text;
 }
 
-static bool is_space(char character) {
-    return character == ' ' || character == '\t' || character == '\r' || character == '\n';
-}
-
 static tl_text visible_text(tl_text start) {
     tl_text text = tl_without_byte_order_mark(start);
-    while (text.size > 0 && is_space(text.data[0]))
+    while (text.size > 0 && tl_is_space(text.data[0]))
         text = (tl_text){text.data + 1, text.size - 1};
     return text;
 }
@@ -73,7 +69,7 @@ static bool is_disguised(tl_text start) {
     if (start.size <= TL_PREFIX_SIZE)
         return false;
     char first = start.data[TL_PREFIX_SIZE];
-    return first != '{' && !is_space(first) && recognise(start);
+    return first != '{' && !tl_is_space(first) && recognise(start);
 }
 
 /* Returns the start of the first line, or nothing if the file does not start as plain text. */
@@ -82,7 +78,7 @@ static tl_text first_words(tl_text start) {
     size_t size = 0;
     while (size < text.size && size < 80 && text.data[size] >= ' ' && text.data[size] <= '~')
         size++;
-    bool is_line = size == text.size || size == 80 || is_space(text.data[size]);
+    bool is_line = size == text.size || size == 80 || tl_is_space(text.data[size]);
     return (tl_text){text.data, is_line && is_text(start) ? size : 0};
 }
 

@@ -1,14 +1,12 @@
 /* Looking into a decoded value, and writing it as JSON. */
 #include <tensorlift/training.h>
 
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "format/quote.h"
 
 const tl_value *tl_value_find(const tl_value *object, const char *key) {
     tl_text wanted = tl_text_of(key);
-    for (size_t i = 0; object && object->kind == TL_KIND_OBJECT && i < object->count; i++) {
+    for (size_t i = 0; object && object->kind == TL_VALUE_OBJECT && i < object->count; i++) {
         if (tl_text_equal(object->items[i].key, wanted))
             return &object->items[i];
     }
@@ -24,9 +22,9 @@ static void break_line(tl_builder *builder, size_t indent, size_t depth) {
 
 /* NOLINTNEXTLINE(misc-no-recursion): decoding bounds the depth. */
 static void build_value(tl_builder *builder, const tl_value *value, size_t indent, size_t depth) {
-    bool is_object = value->kind == TL_KIND_OBJECT;
-    if (!is_object && value->kind != TL_KIND_ARRAY) {
-        (value->kind == TL_KIND_STRING ? tl_quote_printable : tl_build)(builder, value->text);
+    bool is_object = value->kind == TL_VALUE_OBJECT;
+    if (!is_object && value->kind != TL_VALUE_ARRAY) {
+        (value->kind == TL_VALUE_STRING ? tl_quote_printable : tl_build)(builder, value->text);
         return;
     }
     tl_build_string(builder, is_object ? "{" : "[");
@@ -53,11 +51,6 @@ tl_status tl_value_json(const tl_value *value, size_t indent, char **json, tl_er
                        "tl_value_json needs a value, an indent of 16 at most, and an output");
     tl_builder builder = {0};
     build_value(&builder, value, indent, 0);
-    tl_build(&builder, (tl_text){"", 1});
-    if (builder.has_failed) {
-        free(builder.data);
-        return tl_fail_memory(error);
-    }
-    *json = builder.data;
-    return TL_OK;
+    *json = tl_build_finish(&builder);
+    return *json ? TL_OK : tl_fail_memory(error);
 }

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
-#include "base/storage.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "base/writing.h"
 #include "driver/cufile.h"
 #include "memory/lane.h"
 #include "memory/staging.h"
@@ -47,17 +47,14 @@ static bool move_with_cufile(const transfer *transfer, size_t begin, size_t end)
     tl_channel *channel = transfer->channel;
     const tl_buffer *buffer = transfer->buffer;
     tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
-    ssize_t result = entered ? 0 : 1;
-    while (begin < end && (result > 0 || result == -EINTR)) {
-        result = tl_cufile_transfer(channel->cufile, transfer->writes, buffer->data,
-                                    transfer->buffer_offset + begin, end - begin,
-                                    transfer->file_offset + begin);
-        begin += result > 0 ? (size_t)result : 0;
-    }
+    int code = entered ? EIO
+                       : tl_cufile_transfer_fully(channel->cufile, transfer->writes, buffer->data,
+                                                  transfer->buffer_offset + begin, end - begin,
+                                                  transfer->file_offset + begin);
     tl_gpu_leave(buffer->gpu, entered);
-    if (result < 0 && tl_cufile_refusal((int)-result))
-        channel->fallback = tl_cufile_refusal((int)-result);
-    return begin == end;
+    if (tl_cufile_refusal(code))
+        channel->fallback = tl_cufile_refusal(code);
+    return code == 0;
 }
 
 static tl_status move_on_host(const transfer *transfer, unsigned char *bytes, size_t begin,

@@ -2,50 +2,12 @@
 #ifndef TL_LOAD_FOLDER_H
 #define TL_LOAD_FOLDER_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
-#include <tensorlift/error.h>
+#include "base/listing.h"
 
 #define TL_SUFFIX ".safetensors"
 #define TL_INDEX_SUFFIX TL_SUFFIX ".index.json"
 #define TL_SINGLE_NAME "model" TL_SUFFIX
 #define TL_USUAL_INDEX "model" TL_INDEX_SUFFIX
-
-/* In any letter case. */
-bool tl_has_suffix(const char *name, const char *suffix);
-
-typedef struct tl_listing {
-    char **names; /* Sorted. */
-    size_t count;
-    size_t capacity;
-} tl_listing;
-
-/* Lists the names in a folder that end with `suffix`, in any letter case. Hidden names and folders
- * are left out. Free the listing after a failure too. */
-tl_status tl_folder_list(const char *folder, const char *suffix, tl_listing *listing,
-                         tl_error *error);
-void tl_listing_free(tl_listing *listing);
-
-/* Appends a name from the heap, or frees it. Returns false if it is NULL or memory runs out. */
-bool tl_listing_adopt(tl_listing *listing, char *name);
-
-typedef struct tl_contents {
-    tl_listing files;
-    tl_listing folders;
-    tl_listing linked_folders;
-} tl_contents;
-
-/* As tl_folder_list(), with the folders too, whatever their names end with. */
-tl_status tl_folder_sort_out(const char *folder, const char *suffix, tl_contents *contents,
-                             tl_error *error);
-void tl_contents_free(tl_contents *contents);
-
-/* It follows links. */
-bool tl_is_folder(const char *path);
-
-/* Adds " a, b, c" to a message, or the first few of many. */
-void tl_error_append_listing(tl_error *error, const tl_listing *listing);
 
 /* Lists model.safetensors; else the one index; else all the safetensors files. */
 tl_status tl_folder_choose(const char *folder, tl_listing *listing, tl_error *error);

@@ -112,7 +112,7 @@ static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer 
             ? tl_buffer_create_on(plan->gpu, group->size, tl_max(plan->alignment, 1), buffer, error)
         : group->size < TL_SMALL_BUFFER || plan->manner.is_alone
             ? tl_buffer_create(group->size, tl_max(plan->alignment, 64), buffer, error)
-            : tl_buffer_allocate(group->size, buffer, error);
+            : tl_buffer_allocate_host(group->size, buffer, error);
     if (status != TL_OK)
         tl_error_blame(error, plan->model->path);
     return status;
@@ -157,7 +157,7 @@ static tl_status ask_allocator(const tl_placer *placer, tl_tensor *tensor, tl_er
     tl_buffer *buffer = NULL;
     tl_status status = TL_ERROR_MEMORY;
     if (data)
-        status = tl_buffer_wrap_on(tl_tensor_device(tensor), data, info->size, &buffer, error);
+        status = tl_buffer_wrap(tl_tensor_device(tensor), data, info->size, &buffer, error);
     else
         tl_error_set(error, status, "tensor \"%s\": the allocator has no memory for it",
                      tl_show(info->name).text);

@@ -76,7 +76,7 @@ static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
 
 static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
                      tl_error *error) {
-    tl_dtype dtype = tl_cast_result(tensor->stored->dtype, wanted);
+    tl_dtype dtype = tl_dtype_cast(tensor->stored->dtype, wanted);
     if (request->slice_count == 0 && dtype == tensor->stored->dtype)
         return TL_OK;
     tl_status status =

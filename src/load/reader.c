@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
-#include "load/strategy.h"
+#include "load/options.h"
 #include "load/stream.h"
 #include "load/trail.h"
 

@@ -5,7 +5,7 @@
 #include <tensorlift/model.h>
 
 #include "base/file.h"
-#include "engine/mount.h"
+#include "base/mount.h"
 #include "format/checksum.h"
 #include "format/index.h"
 #include "memory/buffer.h"

@@ -4,8 +4,14 @@
 
 #include "engine/engine.h"
 #include "engine/source.h"
+#include "load/options.h"
 #include "load/plan.h"
 #include "tune/setting.h"
+
+enum {
+    TL_MOST_THREADS = 64, /* Enough to saturate the memory of a two-socket machine. */
+    TL_NETWORK_DEPTH = 32,
+};
 
 typedef struct tl_strategy {
     tl_engine engine;
@@ -22,13 +28,14 @@ typedef struct tl_strategy {
     char reason[256];
 } tl_strategy;
 
-/* Copies the caller's options and checks their ranges. */
-tl_status tl_load_options_read(tl_load_options *options, const tl_load_options *given,
-                               tl_error *error);
-
 /* `first` is the open source of the plan's first shard, or NULL if the plan is empty. */
 tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
                              const tl_load_options *options, tl_source *first, tl_error *error);
+
+/* Two steps of that. `threads` is 0 to follow the CPUs, and `reads` is how many the plan makes. */
+void tl_strategy_for_url(tl_strategy *strategy, const tl_plan *plan,
+                         const tl_load_options *options);
+void tl_strategy_set(tl_strategy *strategy, tl_setting setting, size_t threads, uint64_t reads);
 
 /* Changes a strategy that has threads. */
 void tl_strategy_follow(tl_strategy *strategy, const tl_plan *plan, tl_setting setting);
@@ -36,11 +43,6 @@ void tl_strategy_follow(tl_strategy *strategy, const tl_plan *plan, tl_setting s
 /* Samples what the plan wants of its first shard, whose source this is. A wrong guess costs some
  * speed and nothing else. */
 bool tl_plan_looks_cached(const tl_plan *plan, tl_source *first);
-
-/* What the options amount to, defaults included. */
-tl_cache tl_cache_policy(const tl_load_options *options);
-size_t tl_request_size(const tl_load_options *options);
-uint64_t tl_stream_budget(const tl_load_options *options);
 
 /* Returns 0 if io_uring works, or a negative errno. */
 int tl_try_uring(void);

@@ -1,7 +1,6 @@
 /* Who owns a tensor and its memory, from the plan to the caller. */
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "load/plan.h"
 
 const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor) {
@@ -20,20 +19,6 @@ tl_device tl_tensor_device(const tl_tensor *tensor) {
 
 void *tl_tensor_owner(const tl_tensor *tensor) {
     return tensor->lease.buffer ? tensor->lease.buffer->owner : NULL;
-}
-
-tl_status tl_tensor_copy(const tl_tensor *tensor, uint64_t offset, void *bytes, size_t size,
-                         void *cuda_stream, tl_error *error) {
-    if (!tensor || (!bytes && size > 0) || offset > tensor->info->size ||
-        size > tensor->info->size - offset)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "tl_tensor_copy needs a range within a tensor, and memory for it");
-    if (size > 0 && tensor->is_on_gpu)
-        return tl_copy_to_host(tensor->plan->gpu, bytes, tensor->data + offset, size, cuda_stream,
-                               error);
-    if (size > 0)
-        memcpy(bytes, tensor->data + offset, size);
-    return TL_OK;
 }
 
 tl_tensor *tl_plan_take(tl_tensor *tensor) {

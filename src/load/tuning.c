@@ -1,16 +1,9 @@
 #include "load/tuning.h"
 
-#include <strings.h>
-
 #include "base/heap.h"
+#include "base/options.h"
 #include "driver/cufile.h"
 #include "driver/traps.h"
-
-bool tl_tuning_is_off(void) {
-    const char *value = getenv("TENSORLIFT_TUNE");
-    return value && (strcmp(value, "0") == 0 || strcasecmp(value, "off") == 0 ||
-                     strcasecmp(value, "no") == 0 || strcasecmp(value, "false") == 0);
-}
 
 static bool is_on_one_device(const tl_model *model) {
     for (size_t i = 1; i < model->shard_count; i++) {
@@ -44,7 +37,7 @@ static const char *objection(const tl_plan *plan, const tl_load_options *options
         return "";
     if (options->threads || options->queue_depth || options->request_size)
         return "the caller chose the settings";
-    if (options->skip_tuning || tl_tuning_is_off())
+    if (options->no_tune || tl_is_switched_off("TENSORLIFT_TUNE"))
         return "tuning is switched off";
     if (!is_on_one_device(plan->model))
         return "its shards are on several devices, so no tuning applies";

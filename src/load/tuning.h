@@ -5,9 +5,6 @@
 #include "load/strategy.h"
 #include "tune/tuner.h"
 
-/* Whether TENSORLIFT_TUNE says so. */
-bool tl_tuning_is_off(void);
-
 /* `strategy` is the default one, and `first` the source that it was chosen for. */
 tl_course tl_course_of(const tl_plan *plan, const tl_strategy *strategy, const tl_source *first);
 

@@ -142,7 +142,7 @@ static tl_status borrow_staging(worker *worker, job *job, tl_landing *landing) {
     job->room = (struct iovec){job->staging->data, room};
     landing->staging = job->staging->data + room;
     if (job->uses_cufile && job->staging->pinned_by && !job->staging->was_refused)
-        tl_buffer_register(job->staging, NULL);
+        tl_buffer_register_cufile(job->staging, NULL);
     return TL_OK;
 }
 

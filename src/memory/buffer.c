@@ -40,9 +40,7 @@ static int map_anonymous(size_t size, unsigned char **data) {
     return 0;
 }
 
-tl_status tl_buffer_allocate(size_t size, tl_buffer **buffer, tl_error *error) {
-    if (!buffer)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_allocate needs an output");
+tl_status tl_buffer_allocate_host(size_t size, tl_buffer **buffer, tl_error *error) {
     *buffer = NULL;
     unsigned char *data = NULL;
     if (size > PTRDIFF_MAX || map_anonymous(mapped_size(size), &data) < 0)
@@ -52,7 +50,7 @@ tl_status tl_buffer_allocate(size_t size, tl_buffer **buffer, tl_error *error) {
 
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **result, tl_error *error) {
     if (size >= TL_HUGE_PAGE)
-        return tl_buffer_allocate(size, result, error);
+        return tl_buffer_allocate_host(size, result, error);
     tl_buffer *buffer = tl_allocate(sizeof *buffer + alignment + size, 1);
     if (!buffer)
         return tl_fail_memory(error);
@@ -62,11 +60,7 @@ tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **result, tl
     return TL_OK;
 }
 
-tl_status tl_buffer_wrap(void *data, size_t size, tl_buffer **buffer, tl_error *error) {
-    if (buffer)
-        *buffer = NULL;
-    if (!buffer || (!data && size > 0))
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_wrap needs memory and an output");
+tl_status tl_buffer_wrap_host(void *data, size_t size, tl_buffer **buffer, tl_error *error) {
     return describe(data, size, false, buffer, error);
 }
 

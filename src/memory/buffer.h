@@ -37,9 +37,12 @@ struct tl_buffer {
 /* Below this size, a buffer is not worth a mapping of its own. */
 #define TL_SMALL_BUFFER (64 * (size_t)1024)
 
-/* As tl_buffer_allocate(), but one that is too small for a huge page comes from the heap, whose
- * pages are often there already. That one is neither zeroed nor more aligned than is asked, and
- * its leases give nothing back until the last. */
+tl_status tl_buffer_allocate_host(size_t size, tl_buffer **buffer, tl_error *error);
+tl_status tl_buffer_wrap_host(void *data, size_t size, tl_buffer **buffer, tl_error *error);
+
+/* As tl_buffer_allocate_host(), but one that is too small for a huge page comes from the heap,
+ * whose pages are often there already. That one is neither zeroed nor more aligned than is asked,
+ * and its leases give nothing back until the last. */
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **buffer, tl_error *error);
 
 /* The same on a GPU. It is not zeroed, and its leases give nothing back until the last. */

@@ -13,7 +13,7 @@ tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, 
     tl_status status = tl_gpu_allocate(gpu, size + slack, &data, error);
     if (status != TL_OK)
         return status;
-    status = tl_buffer_wrap(tl_address_up(data, alignment), size, buffer, error);
+    status = tl_buffer_wrap_host(tl_address_up(data, alignment), size, buffer, error);
     if (status != TL_OK) {
         tl_gpu_free(gpu, data);
         return status;
@@ -35,15 +35,14 @@ static tl_status clear(const tl_buffer *buffer, tl_error *error) {
     return status;
 }
 
-tl_status tl_buffer_allocate_on(tl_device device, size_t size, tl_buffer **buffer,
-                                tl_error *error) {
+tl_status tl_buffer_allocate(tl_device device, size_t size, tl_buffer **buffer, tl_error *error) {
     if (!buffer)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_allocate_on needs an output");
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_allocate needs an output");
     *buffer = NULL;
     const tl_gpu *gpu = NULL;
     tl_status status = tl_gpu_find(device, &gpu, error);
     if (status != TL_OK || !gpu)
-        return status == TL_OK ? tl_buffer_allocate(size, buffer, error) : status;
+        return status == TL_OK ? tl_buffer_allocate_host(size, buffer, error) : status;
     status = tl_buffer_create_on(gpu, size, TL_GPU_ALIGNMENT, buffer, error);
     if (status == TL_OK && (status = clear(*buffer, error)) != TL_OK) {
         tl_buffer_release(*buffer);
@@ -52,17 +51,19 @@ tl_status tl_buffer_allocate_on(tl_device device, size_t size, tl_buffer **buffe
     return status;
 }
 
-tl_status tl_buffer_wrap_on(tl_device device, void *data, size_t size, tl_buffer **buffer,
-                            tl_error *error) {
+tl_status tl_buffer_wrap(tl_device device, void *data, size_t size, tl_buffer **buffer,
+                         tl_error *error) {
     if (buffer)
         *buffer = NULL;
+    if (!buffer || (!data && size > 0))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_wrap needs memory and an output");
     const tl_gpu *gpu = NULL;
     tl_status status = tl_gpu_find(device, &gpu, error);
     if (gpu)
         status = tl_gpu_check_range(gpu, data, size, error);
     if (status == TL_OK)
-        status = tl_buffer_wrap(data, size, buffer, error);
-    if (status == TL_OK && buffer && *buffer)
+        status = tl_buffer_wrap_host(data, size, buffer, error);
+    if (status == TL_OK)
         (*buffer)->gpu = gpu;
     return status;
 }
@@ -71,9 +72,9 @@ tl_device tl_buffer_device(const tl_buffer *buffer) {
     return tl_device_of(buffer->gpu);
 }
 
-tl_status tl_buffer_register(tl_buffer *buffer, tl_error *error) {
+tl_status tl_buffer_register_cufile(tl_buffer *buffer, tl_error *error) {
     if (!buffer)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_register needs a buffer");
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_buffer_register_cufile needs a buffer");
     if (buffer->is_registered || buffer->size == 0)
         return TL_OK;
     tl_status status = tl_cufile_start(error);

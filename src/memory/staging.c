@@ -40,7 +40,7 @@ void tl_staging_free(tl_staging *staging) {
  * first, so that they do not run under the driver's lock. */
 static tl_status create_pinned(const tl_gpu *gpu, size_t size, tl_buffer **buffer,
                                tl_error *error) {
-    tl_status status = tl_buffer_allocate(size, buffer, error);
+    tl_status status = tl_buffer_allocate_host(size, buffer, error);
     if (status != TL_OK)
         return status;
     tl_prefault((*buffer)->data, size);

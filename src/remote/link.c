@@ -52,7 +52,7 @@ static const char *prepare_place(tl_link *link, size_t number, tl_rdma_keys *key
         return "the queue is too deep for RDMA";
     tl_buffer **place = &link->places[number];
     if (!*place) {
-        if (tl_buffer_allocate(TL_PLACE_SIZE, place, NULL) != TL_OK)
+        if (tl_buffer_allocate_host(TL_PLACE_SIZE, place, NULL) != TL_OK)
             return "out of memory";
         /* Before Linux 5.12, a fork could leave the device writing to the child's copy. */
         tl_sys_madvise((*place)->data, TL_PLACE_SIZE, MADV_DONTFORK);

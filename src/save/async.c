@@ -35,7 +35,7 @@ static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
         return TL_FAIL(error, TL_ERROR_MEMORY,
                        "a snapshot of %" PRIu64 " MB does not fit in memory; use a plain save",
                        size / 1000000);
-    return tl_buffer_allocate(size, &saving->snapshot, error);
+    return tl_buffer_allocate_host(size, &saving->snapshot, error);
 }
 
 static tl_status take_snapshot(tl_saving *saving, tl_error *error) {

@@ -140,15 +140,11 @@ tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_p
 
 static tl_status write_index(const commit *commit, tl_error *error) {
     tl_builder text = {0};
-    tl_sink *sink = NULL;
     tl_status status = print_index(commit, &text, error);
     if (status == TL_OK)
-        status = tl_target_create(commit->target, TL_SCRATCH_INDEX, TL_WRITING_SMALL, &sink, error);
-    if (status == TL_OK)
-        status = tl_sink_write(sink, text.data, text.size, NULL, error);
-    tl_status closed = tl_sink_close(sink, status == TL_OK ? error : NULL);
+        status = tl_target_write(commit->target, TL_SCRATCH_INDEX, text.data, text.size, error);
     free(text.data);
-    return status == TL_OK ? closed : status;
+    return status;
 }
 
 static tl_status note_new(commit *commit, uint64_t role, const char *name, size_t number,

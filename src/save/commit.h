@@ -5,7 +5,7 @@
 #include <tensorlift/model.h>
 
 #include "save/manifest.h"
-#include "save/target.h"
+#include "sink/target.h"
 
 /* Shards and an index that came from elsewhere, and keep their names if those are free. */
 typedef struct tl_import {

@@ -133,7 +133,7 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
     /* A hash is of the bytes as they will be stored, so then the stream casts, not the writer. */
     tl_load_options reading = {.budget = READ_AHEAD,
                                .dtype = converter->claims.count > 0 ? saving->dtype : 0,
-                               .verify = !converter->options.skip_verify};
+                               .verify = !converter->options.no_verify};
     status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
                               &converter->stream, error);
     free(tensors);

@@ -15,7 +15,6 @@ struct tl_draft {
     tl_target target;
     pid_t process;
     bool is_folder;
-    bool is_over;
     size_t count;
     char *paths[];
 };
@@ -23,7 +22,8 @@ struct tl_draft {
 static tl_status prepare(tl_draft *draft, const char *path, const tl_save_options *options,
                          size_t count, tl_error *error) {
     tl_target *target = &draft->target;
-    tl_status status = tl_target_open(target, path, draft->is_folder, !options->skip_sync, error);
+    tl_status status = tl_target_open(target, path, draft->is_folder ? TL_AT_FOLDER : TL_AT_FILE,
+                                      !options->no_durable, error);
     if (status == TL_OK && draft->is_folder)
         status = tl_commit_prepare(target, &(tl_manifest){.part_count = count}, (tl_provenance){0},
                                    error);
@@ -56,7 +56,7 @@ tl_status tl_draft_open(const char *path, size_t count, const tl_save_options *g
     if (status == TL_OK)
         *result = draft;
     else
-        tl_draft_close(draft);
+        tl_draft_discard(draft);
     return status;
 }
 
@@ -86,10 +86,8 @@ static tl_status commit_folder(const tl_draft *draft, const tl_model *model, tl_
 }
 
 tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
-    if (!draft || draft->is_over || draft->process != getpid())
-        return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "this needs a draft that this process opened, and has not committed");
-    draft->is_over = true;
+    if (!draft || draft->process != getpid())
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a draft that this process opened");
     const tl_target *target = &draft->target;
     tl_model *model = NULL;
     tl_status status = open_shards(draft, &model, error);
@@ -100,10 +98,11 @@ tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
                      ? commit_folder(draft, model, error)
                      : tl_target_replace(target, 0, tl_path_name(target->path.text), error);
     tl_model_close(model);
+    tl_draft_discard(draft);
     return status;
 }
 
-void tl_draft_close(tl_draft *draft) {
+void tl_draft_discard(tl_draft *draft) {
     if (!draft || draft->process != getpid())
         return;
     tl_target_close(&draft->target);

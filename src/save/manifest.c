@@ -137,7 +137,7 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
     if (!make_room(manifest))
         return tl_fail_memory(error);
     tl_tensor_info info = {.name = input.name,
-                           .dtype = tl_cast_result(input.dtype, manifest->options.dtype),
+                           .dtype = tl_dtype_cast(input.dtype, manifest->options.dtype),
                            .rank = input.rank,
                            .shape = input.shape,
                            .offset = manifest->bytes};

@@ -7,12 +7,12 @@
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/listing.h"
 #include "base/sha256.h"
 #include "base/system.h"
-#include "load/folder.h"
 #include "load/pieces.h"
-#include "save/lock.h"
 #include "sink/file.h"
+#include "sink/lock.h"
 
 #define PIECE_SIZE TL_PIECE_ELEMENTS
 

@@ -68,7 +68,7 @@ static tl_provenance provenance(puller *puller) {
 
 static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     tl_target *target = &puller->target;
-    tl_status status = tl_target_open(target, folder, true, true, error);
+    tl_status status = tl_target_open(target, folder, TL_AT_FOLDER, true, error);
     if (status == TL_OK)
         status = name_files(puller, error);
     if (status == TL_OK)

@@ -81,7 +81,7 @@ static tl_status open_recorder(const char *path, tl_sink *sink, const tl_save_op
     if (status == TL_OK)
         *result = recorder;
     else
-        tl_recorder_close(recorder);
+        tl_recorder_discard(recorder);
     return status;
 }
 
@@ -182,11 +182,10 @@ static tl_status write_header(tl_recorder *recorder, tl_error *error) {
                : status;
 }
 
-tl_status tl_recorder_finish(tl_recorder *recorder, tl_error *error) {
+static tl_status finish(tl_recorder *recorder, tl_error *error) {
     tl_status status = check_usable(recorder, error);
     if (status != TL_OK)
         return status;
-    tl_error_set(&recorder->failure, TL_ERROR_ARGUMENT, "the recorder is finished already");
     status = write_header(recorder, error);
     if (status != TL_OK || !recorder->has_path)
         return status;
@@ -197,7 +196,13 @@ tl_status tl_recorder_finish(tl_recorder *recorder, tl_error *error) {
                            : status;
 }
 
-void tl_recorder_close(tl_recorder *recorder) {
+tl_status tl_recorder_close(tl_recorder *recorder, tl_error *error) {
+    tl_status status = recorder ? finish(recorder, error) : TL_OK;
+    tl_recorder_discard(recorder);
+    return status;
+}
+
+void tl_recorder_discard(tl_recorder *recorder) {
     /* A forked child must not remove the file that its parent is still writing. */
     if (!recorder || recorder->process != getpid())
         return;

@@ -29,7 +29,8 @@ tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
     if (job->manifest.options.engine == TL_ENGINE_CUFILE && tl_cufile_require(path, error) != TL_OK)
         return TL_ERROR_UNSUPPORTED;
     tl_status status =
-        tl_target_open(&job->target, path, is_folder(job), !job->manifest.options.skip_sync, error);
+        tl_target_open(&job->target, path, is_folder(job) ? TL_AT_FOLDER : TL_AT_FILE,
+                       !job->manifest.options.no_durable, error);
     if (status == TL_OK && is_folder(job))
         status = tl_commit_prepare(&job->target, &job->manifest,
                                    (tl_provenance){.source = job->source}, error);

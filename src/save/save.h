@@ -5,7 +5,7 @@
 #include <tensorlift/model.h>
 
 #include "save/part.h"
-#include "save/target.h"
+#include "sink/target.h"
 
 /* Below this, going around the page cache gains nothing. */
 #define TL_SHORTEST_DIRECT (8 * TL_MIB)

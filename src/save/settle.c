@@ -5,10 +5,10 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/storage.h"
 #include "base/system.h"
-#include "save/lock.h"
+#include "base/writing.h"
 #include "save/survey.h"
+#include "sink/lock.h"
 
 /* Drops the entries whose files are gone, or have been replaced by others. */
 static tl_status keep_present(tl_turn *turn, tl_error *error) {
@@ -105,11 +105,9 @@ static void leave(tl_turn *turn, bool is_settled) {
  */
 static void share(const tl_turn *turn) {
     struct statx folder;
-    if (tl_sys_stat(AT_FDCWD, turn->folder, 0, &folder) < 0 || folder.stx_mode & S_ISVTX)
-        return;
-    if (tl_sys_set_owner(turn->file.descriptor, folder.stx_uid, folder.stx_gid) < 0)
-        tl_sys_set_owner(turn->file.descriptor, (uid_t)-1, folder.stx_gid);
-    tl_sys_set_mode(turn->file.descriptor, (folder.stx_mode & 0666) | 0600);
+    if (tl_sys_stat(AT_FDCWD, turn->folder, 0, &folder) == 0 && !(folder.stx_mode & S_ISVTX))
+        tl_set_access(turn->file.descriptor, folder.stx_uid, folder.stx_gid,
+                      (folder.stx_mode & 0666) | 0600);
 }
 
 tl_status tl_turn_begin(tl_turn *turn, const char *folder, tl_error *error) {

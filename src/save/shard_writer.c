@@ -59,7 +59,7 @@ static tl_status list(tl_shard_writer *writer, const tl_input *tensors, size_t c
 
 static tl_status create(tl_shard_writer *writer, tl_error *error) {
     const tl_part *part = writer->manifest.parts;
-    bool sync = !writer->manifest.options.skip_sync;
+    bool sync = !writer->manifest.options.no_durable;
     tl_file_setup setup = {.path = writer->path.text,
                            .shown_path = writer->path.text,
                            .alignment = 1,
@@ -95,16 +95,15 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
     if (status == TL_OK)
         *result = writer;
     else
-        tl_shard_writer_close(writer);
+        tl_shard_writer_discard(writer);
     return status;
 }
 
 static tl_status check_usable(const tl_shard_writer *writer, tl_error *error) {
     if (writer && writer->sink && writer->process == getpid())
         return TL_OK;
-    return TL_FAIL(
-        error, TL_ERROR_ARGUMENT,
-        "this needs a shard writer of this process that has neither failed nor finished");
+    return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                   "this needs a shard writer of this process that has not failed");
 }
 
 static tl_status send_piece(tl_shard_writer *writer, const tl_item *given, uint64_t first,
@@ -149,7 +148,7 @@ tl_status tl_shard_writer_put(tl_shard_writer *writer, const tl_input *piece, ui
     return status;
 }
 
-tl_status tl_shard_writer_finish(tl_shard_writer *writer, tl_error *error) {
+static tl_status finish(tl_shard_writer *writer, tl_error *error) {
     tl_status status = check_usable(writer, error);
     if (status != TL_OK)
         return status;
@@ -167,11 +166,16 @@ tl_status tl_shard_writer_finish(tl_shard_writer *writer, tl_error *error) {
         status = tl_sink_close(writer->sink, error);
         writer->sink = NULL;
     }
-    abandon(writer);
     return status;
 }
 
-void tl_shard_writer_close(tl_shard_writer *writer) {
+tl_status tl_shard_writer_close(tl_shard_writer *writer, tl_error *error) {
+    tl_status status = writer ? finish(writer, error) : TL_OK;
+    tl_shard_writer_discard(writer);
+    return status;
+}
+
+void tl_shard_writer_discard(tl_shard_writer *writer) {
     if (!writer || writer->process != getpid())
         return;
     abandon(writer);

@@ -21,9 +21,9 @@ enum {
     FILES_PER_CONNECTION = 3, /* Its socket, the file that it sends, and a pair's channel. */
 };
 
-static tl_status read_options(tl_server_options *options, const tl_server_options *given,
+static tl_status read_options(tl_serve_options *options, const tl_serve_options *given,
                               tl_error *error) {
-    tl_status status = tl_options_copy(options, sizeof *options, given, "tl_server_options", error);
+    tl_status status = tl_options_copy(options, sizeof *options, given, "tl_serve_options", error);
     if (status != TL_OK)
         return status;
     if (!options->tls_certificate != !options->tls_key)
@@ -64,7 +64,7 @@ static tl_status read_pem(const char *path, char **text, tl_error *error) {
     return status;
 }
 
-static tl_status prepare_tls(tl_server *server, const tl_server_options *options, tl_error *error) {
+static tl_status prepare_tls(tl_server *server, const tl_serve_options *options, tl_error *error) {
     if (server->mhd->has_feature(TL_MHD_FEATURE_TLS) != TL_MHD_YES)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "this libmicrohttpd was built without TLS");
     tl_status status = read_pem(options->tls_certificate, &server->certificate, error);
@@ -72,7 +72,7 @@ static tl_status prepare_tls(tl_server *server, const tl_server_options *options
 }
 
 /* Its threads inherit a mask that blocks all signals, so that those reach the program's own. */
-static tl_mhd_daemon *start_daemon(tl_server *server, const tl_server_options *options) {
+static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *options) {
     unsigned flags = TL_MHD_USE_THREAD_PER_CONNECTION | TL_MHD_USE_POLL_INTERNAL_THREAD |
                      TL_MHD_USE_ITC | TL_MHD_USE_NO_LISTEN_SOCKET |
                      (server->key ? TL_MHD_USE_TLS : 0);
@@ -95,7 +95,7 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_server_options *o
     return daemon;
 }
 
-static tl_status open_doors(tl_server *server, const tl_server_options *options, tl_error *error) {
+static tl_status open_doors(tl_server *server, const tl_serve_options *options, tl_error *error) {
     tl_gate *gate = &server->gate;
     if (listen(server->listener.descriptor, SOMAXCONN) < 0)
         return tl_fail_system(error, errno, options->listen, "listen");
@@ -115,7 +115,7 @@ static tl_status open_doors(tl_server *server, const tl_server_options *options,
 }
 
 /* Whatever can be refused is refused before a large model is read. */
-static tl_status start(tl_server *server, const tl_model *model, const tl_server_options *options,
+static tl_status start(tl_server *server, const tl_model *model, const tl_serve_options *options,
                        tl_error *error) {
     tl_status status = tl_mhd_start(&server->mhd, error);
     if (status == TL_OK)
@@ -132,13 +132,13 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_server
     return status == TL_OK ? open_doors(server, options, error) : status;
 }
 
-tl_status tl_server_start(const tl_model *model, const tl_server_options *given, tl_server **result,
-                          tl_error *error) {
+tl_status tl_serve(const tl_model *model, const tl_serve_options *given, tl_server **result,
+                   tl_error *error) {
     if (result)
         *result = NULL;
     if (!model || !result)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_server_start needs a model and an output");
-    tl_server_options options;
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_serve needs a model and an output");
+    tl_serve_options options;
     tl_status status = read_options(&options, given, error);
     if (status != TL_OK)
         return status;
@@ -154,7 +154,7 @@ tl_status tl_server_start(const tl_model *model, const tl_server_options *given,
     if (status == TL_OK)
         *result = server;
     else
-        tl_server_stop(server);
+        tl_server_close(server);
     return status;
 }
 
@@ -162,11 +162,11 @@ const char *tl_server_url(const tl_server *server) {
     return server->url;
 }
 
-const char *tl_server_rdma_refusal(const tl_server *server) {
+const char *tl_server_fallback(const tl_server *server) {
     return server->courier.refusal;
 }
 
-void tl_server_stop(tl_server *server) {
+void tl_server_close(tl_server *server) {
     /* A forked child has none of the threads, and would shut its parent's sockets down. */
     if (!server || server->process != getpid())
         return;

@@ -96,7 +96,7 @@ static tl_status make_memory(tl_shelf *shelf, uint64_t size, tl_error *error) {
     if (result < 0)
         return tl_fail_system(error, -result, shelf->model->path, "hold it in memory");
     tl_sys_madvise(data, size, MADV_HUGEPAGE);
-    tl_status status = tl_buffer_wrap(data, size, &shelf->memory, error);
+    tl_status status = tl_buffer_wrap_host(data, size, &shelf->memory, error);
     if (status == TL_OK)
         shelf->memory->is_ours = true;
     else
@@ -104,7 +104,7 @@ static tl_status make_memory(tl_shelf *shelf, uint64_t size, tl_error *error) {
     return status;
 }
 
-static tl_status read_in(tl_shelf *shelf, const tl_server_options *options, tl_error *error) {
+static tl_status read_in(tl_shelf *shelf, const tl_serve_options *options, tl_error *error) {
     size_t count = shelf->model->shard_count;
     uint64_t size = 0;
     for (size_t i = 0; i < count; i++) {
@@ -126,7 +126,7 @@ static tl_status read_in(tl_shelf *shelf, const tl_server_options *options, tl_e
                                count,
                                .progress = options->progress,
                                .progress_context = options->progress_context,
-                               .skip_tuning = true};
+                               .no_tune = true};
     if (status == TL_OK)
         status = tl_load(whole, &loading, NULL, error);
     tl_model_close(whole);
@@ -134,7 +134,7 @@ static tl_status read_in(tl_shelf *shelf, const tl_server_options *options, tl_e
     return status;
 }
 
-tl_status tl_shelf_fill(tl_shelf *shelf, const tl_model *model, const tl_server_options *options,
+tl_status tl_shelf_fill(tl_shelf *shelf, const tl_model *model, const tl_serve_options *options,
                         tl_error *error) {
     size_t capacity = model->shard_count + 2;
     *shelf = (tl_shelf){tl_model_use(model), tl_allocate(capacity, sizeof(tl_ware)), .entry = "",

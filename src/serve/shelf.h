@@ -2,7 +2,7 @@
 #ifndef TL_SERVE_SHELF_H
 #define TL_SERVE_SHELF_H
 
-#include <tensorlift/server.h>
+#include <tensorlift/serve.h>
 
 #include "base/builder.h"
 #include "load/model.h"
@@ -29,7 +29,7 @@ typedef struct tl_shelf {
 } tl_shelf;
 
 /* Free the shelf after a failure too. */
-tl_status tl_shelf_fill(tl_shelf *shelf, const tl_model *model, const tl_server_options *options,
+tl_status tl_shelf_fill(tl_shelf *shelf, const tl_model *model, const tl_serve_options *options,
                         tl_error *error);
 void tl_shelf_free(tl_shelf *shelf);
 

@@ -8,8 +8,8 @@
 #include "base/heap.h"
 #include "base/options.h"
 #include "base/path.h"
-#include "base/storage.h"
 #include "base/system.h"
+#include "base/writing.h"
 #include "driver/cufile.h"
 #include "memory/staging.h"
 
@@ -58,19 +58,15 @@ static tl_status write_buffered(file_sink *file, uint64_t offset, const void *by
 /* After a failure the ordinary way takes over, and names the cause if it meets it too. */
 static bool write_with_cufile(tl_sink *sink, uint64_t offset, const void *bytes, size_t size) {
     file_sink *file = (file_sink *)sink;
-    size_t done = 0;
+    if (file->cufile_refusal)
+        return false;
     pthread_rwlock_rdlock(&file->cache_lock);
-    while (done < size && !file->cufile_refusal) {
-        ssize_t result =
-            tl_cufile_transfer(file->cufile, true, bytes, done, size - done, offset + done);
-        const char *refusal = result < 0 ? tl_cufile_refusal((int)-result) : NULL;
-        if (result > 0)
-            done += (size_t)result;
-        else if (result != -EINTR)
-            file->cufile_refusal = refusal ? refusal : "a write through cuFile failed";
-    }
+    int code = tl_cufile_transfer_fully(file->cufile, true, bytes, 0, size, offset);
     pthread_rwlock_unlock(&file->cache_lock);
-    return done == size;
+    if (code != 0)
+        file->cufile_refusal =
+            tl_cufile_refusal(code) ? tl_cufile_refusal(code) : "a write through cuFile failed";
+    return code == 0;
 }
 
 static tl_status write_direct(file_sink *file, uint64_t offset, const void *bytes, size_t size,
@@ -218,14 +214,10 @@ static tl_status close_sink(tl_sink *sink, tl_error *error) {
     return status;
 }
 
-/* Only root may give a file away, and some mounts have no modes. Neither is worth a lost save. */
 static tl_status imitate(const file_sink *file, const struct statx *like, tl_error *error) {
-    int descriptor = file->file.descriptor;
-    if (tl_sys_set_owner(descriptor, like->stx_uid, like->stx_gid) < 0)
-        tl_sys_set_owner(descriptor, (uid_t)-1, like->stx_gid);
-    int result = tl_sys_set_mode(descriptor, like->stx_mode & 0777);
-    bool has_no_modes = result == -EPERM || result == -EOPNOTSUPP || result == -ENOSYS;
-    return outcome(file, has_no_modes ? 0 : result, "keep the file's mode", error);
+    int result =
+        tl_set_access(file->file.descriptor, like->stx_uid, like->stx_gid, like->stx_mode & 0777);
+    return outcome(file, result, "keep the file's mode", error);
 }
 
 static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_error *error) {
@@ -294,8 +286,8 @@ tl_status tl_file_sink_open(const char *path, size_t alignment, const tl_file_si
                            .alignment = alignment,
                            .direct = options.direct,
                            .empties = true,
-                           .sync = options.sync,
-                           .sync_name = options.sync};
+                           .sync = options.durable,
+                           .sync_name = options.durable};
     status = tl_file_sink_create(&setup, sink, error);
     if (status == TL_OK)
         status = reserve(*sink, options.expected_size, error);

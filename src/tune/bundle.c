@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/heap.h"
-#include "base/storage.h"
 #include "format/json.h"
 #include "format/quote.h"
+#include "sink/target.h"
 #include "tune/store.h"
 
 #define VERSION_NAME "tensorlift_bundle"
@@ -88,10 +88,10 @@ static tl_status fail_size(const char *path, tl_error *error) {
                    tl_show_string(path).text);
 }
 
-tl_status tl_store_export(const tl_store *store, const char *path, tl_transfer *transfer,
+tl_status tl_store_export(const tl_store *store, const char *path, tl_bundle_counts *counts,
                           tl_error *error) {
-    if (transfer)
-        *transfer = (tl_transfer){0};
+    if (counts)
+        *counts = (tl_bundle_counts){0};
     if (!store || !path)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_store_export needs a store and a path");
     tl_identity home;
@@ -109,9 +109,9 @@ tl_status tl_store_export(const tl_store *store, const char *path, tl_transfer *
     tl_status status = list.lacks_memory || text.has_failed ? tl_fail_memory(error)
                        : text.size > LARGEST_BUNDLE
                            ? fail_size(path, error)
-                           : tl_replace_file(path, true, text.data, text.size, error);
-    if (transfer)
-        *(status == TL_OK ? &transfer->taken : &transfer->failed) = list.count;
+                           : tl_replace_file(path, TL_AT_FILE, true, text.data, text.size, error);
+    if (counts)
+        *(status == TL_OK ? &counts->taken : &counts->failed) = list.count;
     free(text.data);
     free(list.items);
     return status;
@@ -182,7 +182,7 @@ static tl_status read_bundle(tl_json *json, const char *space, entries *list, tl
 }
 
 /* A storage that has failed is not asked again, since each time could be a wait for a lock. */
-static tl_status take(tl_store *store, const entries *list, tl_transfer *transfer,
+static tl_status take(tl_store *store, const entries *list, tl_bundle_counts *counts,
                       tl_error *error) {
     tl_status first = list->malformed == 0
                           ? TL_OK
@@ -193,7 +193,7 @@ static tl_status take(tl_store *store, const entries *list, tl_transfer *transfe
         tl_error cause;
         tl_status status = tl_store_offer(store, &list->items[i], &kept, &is_new, &cause);
         if (status == TL_OK || status == TL_ERROR_CONFLICT) {
-            ++*(is_new ? &transfer->taken : &transfer->skipped);
+            ++*(is_new ? &counts->taken : &counts->skipped);
             continue;
         }
         if (first == TL_OK)
@@ -201,7 +201,7 @@ static tl_status take(tl_store *store, const entries *list, tl_transfer *transfe
         if (status != TL_ERROR_ARGUMENT)
             break;
     }
-    transfer->failed = list->malformed + list->count - transfer->taken - transfer->skipped;
+    counts->failed = list->malformed + list->count - counts->taken - counts->skipped;
     return first;
 }
 
@@ -219,11 +219,11 @@ static tl_status read_text(const char *path, char **text, size_t *size, tl_error
     return status;
 }
 
-tl_status tl_store_import(tl_store *store, const char *path, tl_transfer *transfer,
+tl_status tl_store_import(tl_store *store, const char *path, tl_bundle_counts *counts,
                           tl_error *error) {
-    tl_transfer unwanted;
-    transfer = transfer ? transfer : &unwanted;
-    *transfer = (tl_transfer){0};
+    tl_bundle_counts unwanted;
+    counts = counts ? counts : &unwanted;
+    *counts = (tl_bundle_counts){0};
     if (!store || !path)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_store_import needs a store and a path");
     char *text = NULL;
@@ -235,7 +235,7 @@ tl_status tl_store_import(tl_store *store, const char *path, tl_transfer *transf
         tl_json_init(&json, text, size);
         status = read_bundle(&json, store->space, &list, error);
         if (status == TL_OK)
-            status = take(store, &list, transfer, error);
+            status = take(store, &list, counts, error);
         if (status != TL_OK)
             tl_error_blame(error, path);
     }

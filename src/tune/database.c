@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/storage.h"
+#include "base/mount.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "engine/mount.h"
+#include "base/writing.h"
 
 #define FILE_NAME "store.sqlite"
 #define LEAST_ROOM (128 * TL_KIB) /* For a new file, its log and the log's index. */

@@ -3,8 +3,8 @@
 #define TL_TUNE_KEY_H
 
 #include "base/file.h"
+#include "base/mount.h"
 #include "base/text.h"
-#include "engine/mount.h"
 
 typedef struct tl_key {
     char text[3 * sizeof(tl_shown) + 64];

@@ -12,7 +12,7 @@ tl_status tl_memo_open(uint64_t patience, tl_store **store, tl_error *error) {
     tl_storage *storage = NULL;
     tl_status status = tl_sqlite_storage_create(NULL, patience, &storage, error);
     if (status == TL_OK)
-        status = tl_store_open(TL_TUNING_SPACE, storage, store, error);
+        status = tl_store_open(TL_TUNING_NAMESPACE, storage, store, error);
     if (status == TL_OK)
         (*store)->own_storage = storage;
     else

@@ -40,7 +40,7 @@ static void the_vector_code_agrees_with_the_portable_code(void **state) {
         memcpy(from + 1 + 4 * i, &(uint32_t){(uint32_t)(i % 65536) << 16 | lows[i / 65536]}, 4);
     for (tl_dtype dtype = TL_DTYPE_U64; tl_dtype_name(dtype); dtype++) {
         for (size_t i = 0; i < TL_COUNT_OF(targets); i++) {
-            if (tl_cast_result(dtype, targets[i]) == dtype)
+            if (tl_dtype_cast(dtype, targets[i]) == dtype)
                 continue;
             size_t count = width_of(dtype) == 1 ? 1029 : 4 * words / width_of(dtype) - 3;
             tl_cast(results[0] + 3, targets[i], from + 1, dtype, count);
@@ -94,8 +94,7 @@ static void record_with_checksums(void) {
                           tensors[i].shape, .data = tl_tensor_data(tl_tensors_find(loaded, name))};
         assert_ok(tl_recorder_add(recorder, &input, &error));
     }
-    assert_ok(tl_recorder_finish(recorder, &error));
-    tl_recorder_close(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
     tl_tensors_free(loaded);
 }
 

@@ -50,7 +50,7 @@ static void set_scene(const change *change) {
     write_text("f/keep", "someone's");
     if (change->from != NOTHING)
         assert_ok(save_checkpoint(path_of(change), OLD, SIZE,
-                                  SAVING(.max_shard_size = change->from, .skip_sync = true)));
+                                  SAVING(.max_shard_size = change->from, .no_durable = true)));
 }
 
 static size_t count_files(void) {
@@ -63,7 +63,7 @@ static size_t count_files(void) {
 /* Whatever came before, one save that succeeds leaves just its own files and the stranger's. */
 static void assert_next_save_clears_up(const change *change) {
     assert_ok(save_checkpoint(path_of(change), 3, SIZE,
-                              SAVING(.max_shard_size = change->to, .skip_sync = true)));
+                              SAVING(.max_shard_size = change->to, .no_durable = true)));
     assert_int_equal(version_at(path_of(change)), 3);
     assert_contains(list_folder("f"), "keep m");
     if (count_files() != (change->to == SHARDS ? 4 : 2))
@@ -78,7 +78,7 @@ static tl_status save_and_look(const void *context, bool *right) {
     resume_faults(paused);
     tl_status status = tl_save(
         path_of(change), source->inputs, CHECKPOINT_TENSORS,
-        SAVING(.max_shard_size = change->to, .checksum = true, .skip_sync = change->is_quick),
+        SAVING(.max_shard_size = change->to, .checksum = true, .no_durable = change->is_quick),
         &error);
     pause_faults();
     free(source);
@@ -101,7 +101,7 @@ static bool kill_save_at(const change *change, long call) {
     if (child == 0) {
         seam = (seam_state){.failing_call = call, .kills = true};
         _exit((int)tl_save(path_of(change), source->inputs, CHECKPOINT_TENSORS,
-                           SAVING(.max_shard_size = change->to, .skip_sync = change->is_quick),
+                           SAVING(.max_shard_size = change->to, .no_durable = change->is_quick),
                            NULL));
     }
     free(source);
@@ -148,7 +148,7 @@ static void a_full_disk_is_a_clear_error_and_the_old_checkpoint_stays(void **sta
         seam.full_at = 300;
         assert_fails(
             save_checkpoint(path_of(change), NEW, TL_MIB / 4,
-                            SAVING(.max_shard_size = change->to, .skip_sync = change->is_quick)),
+                            SAVING(.max_shard_size = change->to, .no_durable = change->is_quick)),
             TL_ERROR_FULL, "No space left on device");
         assert_int_equal(version_at(path_of(change)), old_version(change));
         assert_string_equal(list_folder("f"), before);
@@ -178,13 +178,13 @@ static int note_change(const char *call, const char *path, const char *to) {
     return 0;
 }
 
-static const char *trace_save(const change *change, bool skip_sync) {
+static const char *trace_save(const change *change, bool no_durable) {
     seam.before_change = NULL;
     set_scene(change);
     memset(trace, 0, sizeof trace);
     seam.before_change = note_change;
     assert_ok(save_checkpoint(path_of(change), NEW, SIZE,
-                              SAVING(.max_shard_size = change->to, .skip_sync = skip_sync)));
+                              SAVING(.max_shard_size = change->to, .no_durable = no_durable)));
     return trace;
 }
 
@@ -224,7 +224,7 @@ static tl_status convert_in_place(const void *context, bool *right) {
     long paused = pause_faults();
     remove_tree("f");
     assert_ok(save_checkpoint(
-        "f", OLD, SIZE, SAVING(.max_shard_size = SINGLE, .checksum = true, .skip_sync = true)));
+        "f", OLD, SIZE, SAVING(.max_shard_size = SINGLE, .checksum = true, .no_durable = true)));
     tl_model *model = open_model("f");
     resume_faults(paused);
     tl_status status = tl_convert(model, "f", NULL, SAVING(.max_shard_size = SHARDS), &error);

@@ -4,7 +4,7 @@
 #include "checkpoint.h"
 #include "faults.h"
 
-#define IN_SHARDS SAVING(.max_shard_size = 1, .checksum = true, .skip_sync = true)
+#define IN_SHARDS SAVING(.max_shard_size = 1, .checksum = true, .no_durable = true)
 
 /* Each tensor goes in two pieces, the later one first. */
 static tl_status write_shard(const char *path, const tl_input *tensors, size_t count,
@@ -21,8 +21,8 @@ static tl_status write_shard(const char *path, const tl_input *tensors, size_t c
         status = tl_shard_writer_put(writer, &piece, first, &error);
     }
     if (status == TL_OK)
-        status = tl_shard_writer_finish(writer, &error);
-    tl_shard_writer_close(writer);
+        return tl_shard_writer_close(writer, &error);
+    tl_shard_writer_discard(writer);
     return status;
 }
 
@@ -32,8 +32,8 @@ static tl_status save_in_two(const checkpoint *checkpoint) {
     for (size_t i = 0; status == TL_OK && i < 2; i++)
         status = write_shard(tl_draft_path(draft, i), checkpoint->inputs + 3 * i, 3, IN_SHARDS);
     if (status == TL_OK)
-        status = tl_draft_commit(draft, &error);
-    tl_draft_close(draft);
+        return tl_draft_commit(draft, &error);
+    tl_draft_discard(draft);
     return status;
 }
 
@@ -49,8 +49,6 @@ static void pieces_make_the_file_that_a_save_makes(void **state) {
     assert_ok(
         write_shard(tl_draft_path(draft, 0), checkpoint->inputs, CHECKPOINT_TENSORS, options));
     assert_ok(tl_draft_commit(draft, &error));
-    assert_fails(tl_draft_commit(draft, &error), TL_ERROR_ARGUMENT, "has not committed");
-    tl_draft_close(draft);
     assert_ok(tl_save("theirs", checkpoint->inputs, CHECKPOINT_TENSORS, options, &error));
     assert_same_files("ours", "theirs");
     assert_string_equal(list_folder("."), "ours theirs");
@@ -74,14 +72,12 @@ static void what_is_not_whole_is_not_committed(void **state) {
             assert_ok(tl_shard_writer_open(tl_draft_path(draft, 1), inputs + 3, 3, NULL, &writer,
                                            &error));
             assert_ok(tl_shard_writer_put(writer, &inputs[3], 0, &error));
-            assert_fails(tl_shard_writer_finish(writer, &error), TL_ERROR_ARGUMENT, "has not come");
-            tl_shard_writer_close(writer);
+            assert_fails(tl_shard_writer_close(writer, &error), TL_ERROR_ARGUMENT, "has not come");
         } else if (fault == 2) {
             assert_ok(write_shard(tl_draft_path(draft, 1), inputs + 2, 4, NULL));
         }
         assert_fails(tl_draft_commit(draft, &error), fault ? TL_ERROR_FORMAT : TL_ERROR_NOT_FOUND,
                      causes[fault]);
-        tl_draft_close(draft);
         assert_int_equal(version_at("out"), 1);
     }
     for (uint64_t first = 0; first < 2; first++) {
@@ -89,8 +85,7 @@ static void what_is_not_whole_is_not_committed(void **state) {
         assert_ok(tl_shard_writer_open("file", inputs, 1, NULL, &writer, &error));
         assert_fails(tl_shard_writer_put(writer, &inputs[1 - first], first, &error),
                      TL_ERROR_ARGUMENT, "has room");
-        assert_fails(tl_shard_writer_finish(writer, &error), TL_ERROR_ARGUMENT, "neither failed");
-        tl_shard_writer_close(writer);
+        assert_fails(tl_shard_writer_close(writer, &error), TL_ERROR_ARGUMENT, "not failed");
     }
     free(checkpoint);
 }

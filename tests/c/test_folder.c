@@ -162,7 +162,7 @@ static void *save_again_and_again(void *argument) {
     rival *rival = argument;
     for (int i = 0; i < 40; i++)
         tl_save("f", rival->source->inputs, CHECKPOINT_TENSORS,
-                SAVING(.max_shard_size = rival->shard_size, .skip_sync = true), &rival->failure);
+                SAVING(.max_shard_size = rival->shard_size, .no_durable = true), &rival->failure);
     return NULL;
 }
 
@@ -209,7 +209,7 @@ static void rival_saves_take_turns(void **state) {
 static void *save_one_file_again_and_again(void *argument) {
     rival *rival = argument;
     for (int i = 0; i < 300; i++)
-        tl_save("m", rival->source->inputs, CHECKPOINT_TENSORS, SAVING(.skip_sync = i % 50 != 0),
+        tl_save("m", rival->source->inputs, CHECKPOINT_TENSORS, SAVING(.no_durable = i % 50 != 0),
                 &rival->failure);
     return NULL;
 }

@@ -108,7 +108,7 @@ static void checksums_find_damage_and_streams_keep_their_budget(void **state) {
     tl_load_options options = gpu_options(state);
     write_many("plain", "t", 20, 4 * TL_MIB, 8);
     tl_model *model = open_model("plain");
-    tl_save_options saving = {.struct_size = sizeof saving, .checksum = true, .skip_sync = true};
+    tl_save_options saving = {.struct_size = sizeof saving, .checksum = true, .no_durable = true};
     assert_ok(tl_convert(model, "m", NULL, &saving, &error));
     tl_model_close(model);
     options.verify = true;
@@ -146,7 +146,7 @@ static void copies_follow_the_callers_stream_and_leave_its_context(void **state)
     tl_buffer *buffers[2] = {NULL};
     assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_lane_follow(&caller, gpu, NULL, &error));
     for (size_t i = 0; i < 2; i++)
-        assert_ok(tl_buffer_allocate_on(GPU, 3 * TL_MIB, &buffers[i], &error));
+        assert_ok(tl_buffer_allocate(GPU, 3 * TL_MIB, &buffers[i], &error));
     tl_request requests[] = {{sizeof *requests, tl_text_of("a"), .buffer = buffers[0]},
                              {sizeof *requests, tl_text_of("b"), .buffer = buffers[1]},
                              {sizeof *requests, .name = tl_text_of("c")}};
@@ -224,7 +224,7 @@ static void a_small_tensor_keeps_no_large_one_alive(void **state) {
 
 static void *allocate(void *left, const tl_tensor_info *tensor, void **owner) {
     tl_buffer *buffer = NULL;
-    if (--*(int *)left < 0 || tl_buffer_allocate_on(GPU, tensor->size, &buffer, NULL) != TL_OK)
+    if (--*(int *)left < 0 || tl_buffer_allocate(GPU, tensor->size, &buffer, NULL) != TL_OK)
         return NULL;
     *owner = buffer;
     return tl_buffer_data(buffer);
@@ -264,17 +264,15 @@ static void wrong_devices_and_too_little_memory_are_explained(void **state) {
     tl_buffer *buffer = NULL;
     assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_NOT_FOUND,
                  "m: cuda:99: there is no");
-    assert_fails(tl_buffer_wrap_on(GPU, &options, 8, &buffer, &error), TL_ERROR_ARGUMENT,
-                 "not its");
-    assert_fails(tl_buffer_allocate_on(GPU, (size_t)1 << 44, &buffer, &error), TL_ERROR_MEMORY,
+    assert_fails(tl_buffer_wrap(GPU, &options, 8, &buffer, &error), TL_ERROR_ARGUMENT, "not its");
+    assert_fails(tl_buffer_allocate(GPU, (size_t)1 << 44, &buffer, &error), TL_ERROR_MEMORY,
                  "free");
     options.device = GPU;
     if (fake) {
         fake->memory = 9 * TL_MIB;
         assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_MEMORY, "17 MB are needed");
         assert_int_equal(seam.reads, 0);
-        assert_ok(
-            tl_buffer_allocate_on((tl_device){TL_DEVICE_CUDA, 1}, 4 * TL_MIB, &buffer, &error));
+        assert_ok(tl_buffer_allocate((tl_device){TL_DEVICE_CUDA, 1}, 4 * TL_MIB, &buffer, &error));
         options.requests = &(tl_request){sizeof(tl_request), tl_text_of("t0"), .buffer = buffer};
         options.request_count = 1;
         assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "one GPU at most");
@@ -335,8 +333,8 @@ static void cufile_is_used_once_it_has_won_a_search(void **state) {
     tl_load_options options = {.struct_size = sizeof options, .device = GPU};
     assert_int_equal(compare_with_host("m", options).cufile_bytes, 0);
     unsigned engines = 0;
-    tl_tune_options search = {sizeof search, 3, .on_result = note_engine,
-                              .result_context = &engines, .device = GPU};
+    tl_tune_options search = {sizeof search, 3, .on_tuning = note_engine,
+                              .tuning_context = &engines, .device = GPU};
     assert_ok(tl_tune(".", &search, &error));
     assert_true(engines >> TL_ENGINE_CUFILE & engines >> TL_ENGINE_THREADS & 1U);
 

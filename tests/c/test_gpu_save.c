@@ -75,7 +75,7 @@ static void a_save_from_a_gpu_writes_the_same_file(void **state) {
     tl_engine engine = gpu_options(state).engine;
     source source = open_source();
     tl_save_options variants[] = {{0},
-                                  {.checksum = true, .dtype = TL_DTYPE_BF16, .skip_sync = true},
+                                  {.checksum = true, .dtype = TL_DTYPE_BF16, .no_durable = true},
                                   {.dtype = TL_DTYPE_F64}};
     const char *fallback = NULL;
     for (size_t i = 0; i < TL_COUNT_OF(variants); i++) {
@@ -124,7 +124,7 @@ static void a_save_sees_what_the_caller_has_queued(void **state) {
 }
 
 static void a_failure_of_the_drivers_loses_no_checkpoint(void **state) {
-    tl_save_options options = {sizeof options, .skip_sync = true,
+    tl_save_options options = {sizeof options, .no_durable = true,
                                .engine = gpu_options(state).engine};
     need_standin();
     source source = open_source();
@@ -156,10 +156,9 @@ static void round_trip(tl_engine engine, tl_device device, bool registers) {
     write_many("m", "t", 1, size, 8);
     assert_ok(tl_channel_open("m", &options, &channel, &error));
     for (size_t i = 0; i < 3; i++)
-        assert_ok(
-            tl_buffer_allocate_on(i ? (tl_device){0} : device, size + 7, &buffers[i], &error));
+        assert_ok(tl_buffer_allocate(i ? (tl_device){0} : device, size + 7, &buffers[i], &error));
     if (registers)
-        tl_buffer_register(buffers[0], &error);
+        tl_buffer_register_cufile(buffers[0], &error);
     assert_ok(tl_channel_read(channel, 3, buffers[0], 7, size, NULL, &error));
     assert_ok(tl_channel_write(channel, 3 * size, buffers[0], 0, size + 7, NULL, &error));
     assert_ok(tl_channel_read(channel, 3, buffers[1], 7, size, NULL, &error));

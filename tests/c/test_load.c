@@ -115,7 +115,7 @@ static void fills_the_callers_memory_and_not_a_byte_more(void **state) {
     const size_t room = size + 4 * 4096;
     unsigned char *memory = aligned_alloc(4096, room);
     tl_request request = {.struct_size = sizeof request, .name = tl_text_of("large")};
-    assert_ok(tl_buffer_wrap(memory, room, &request.buffer, &error));
+    assert_ok(tl_buffer_wrap(HOST, memory, room, &request.buffer, &error));
     options.requests = &request;
     options.request_count = 1;
     static const size_t offsets[] = {4096, 4097, 8191, 512};
@@ -137,7 +137,7 @@ static void an_allocated_buffer_lives_as_long_as_its_tensors(void **state) {
     tl_request request = {.struct_size = sizeof request, .name = tl_text_of("a[0]"), .offset = 10};
     tl_load_options options = {
         .struct_size = sizeof options, .requests = &request, .request_count = 1};
-    assert_ok(tl_buffer_allocate(70011, &request.buffer, &error));
+    assert_ok(tl_buffer_allocate(HOST, 70011, &request.buffer, &error));
     tl_tensors *tensors = load("m", &options);
     assert_ptr_equal(tl_tensor_data(tl_tensors_get(tensors, 0)),
                      (char *)tl_buffer_data(request.buffer) + 10);
@@ -227,7 +227,7 @@ static void a_cancelled_load_stops_writing_before_it_returns(void **state) {
     write_many("m", "t", 1, size, 8);
     tl_model *model = open_model("m");
     tl_request request = {.struct_size = sizeof request, .name = tl_text_of("t0")};
-    assert_ok(tl_buffer_allocate(size, &request.buffer, &error));
+    assert_ok(tl_buffer_allocate(HOST, size, &request.buffer, &error));
     listener listener = {.thread = pthread_self(), .cancel_at = 2};
     options = (tl_load_options){options.struct_size,
                                 &request,

@@ -32,7 +32,7 @@ static bool can_write(const tl_card *card, unsigned char *target, uint32_t key) 
     tl_endpoint ends[2];
     tl_buffer *source = NULL;
     tl_rdma_keys keys;
-    assert_ok(tl_buffer_wrap(&(char){42}, 1, &source, &error));
+    assert_ok(tl_buffer_wrap(HOST, &(char){42}, 1, &source, &error));
     assert_ok(
         tl_buffer_register_rdma(source, tl_card_domain(card), TL_RDMA_LOCAL_READ, &keys, &error));
     for (int i = 0; i < 2; i++)
@@ -57,7 +57,7 @@ static void a_buffer_has_just_its_access_until_it_is_released(void **state) {
     tl_buffer *buffer = NULL;
     tl_rdma_keys reading;
     tl_rdma_keys writing[2];
-    assert_ok(tl_buffer_wrap(memory + 1, 4000, &buffer, &error));
+    assert_ok(tl_buffer_wrap(HOST, memory + 1, 4000, &buffer, &error));
     assert_fails(tl_buffer_register_rdma(buffer, domain, 8, &reading, &error), TL_ERROR_ARGUMENT,
                  "flags");
     assert_ok(tl_buffer_register_rdma(buffer, domain, TL_RDMA_REMOTE_READ, &reading, &error));
@@ -83,7 +83,7 @@ static void gpu_memory_registers_or_says_what_it_needs(void **state) {
     tl_card *card = need_card();
     tl_buffer *buffer = NULL;
     tl_rdma_keys keys;
-    assert_ok(tl_buffer_allocate_on(GPU, TL_MIB, &buffer, &error));
+    assert_ok(tl_buffer_allocate(GPU, TL_MIB, &buffer, &error));
     tl_status status =
         tl_buffer_register_rdma(buffer, tl_card_domain(card), TL_RDMA_REMOTE_WRITE, &keys, &error);
     if (fake || status != TL_OK)
@@ -98,12 +98,12 @@ static void every_byte_comes_by_rdma(void **state) {
     write_shards(3 * TL_MIB + 5);
     for (int resident = 0; resident <= 1; resident++) {
         tl_server *server = start_server("model", SERVING(.rdma = true, .resident = resident));
-        assert_null(tl_server_rdma_refusal(server));
+        assert_null(tl_server_fallback(server));
         tl_report report = load_and_check(
             tl_server_url(server), LOADING(.request_size = resident ? 4 * TL_MIB : 256 * TL_KIB));
         assert_string_equal(report.transport, "rdma");
         assert_int_equal(report.rdma_bytes, report.read_bytes);
-        tl_server_stop(server);
+        tl_server_close(server);
     }
 }
 
@@ -126,7 +126,7 @@ static void a_pair_that_expired_is_made_anew(void **state) {
         tl_tensors_free(tensors);
     }
     tl_model_close(model);
-    tl_server_stop(server);
+    tl_server_close(server);
 }
 
 static void a_wrong_request_for_a_write_is_refused(void **state) {
@@ -155,7 +155,7 @@ static void a_wrong_request_for_a_write_is_refused(void **state) {
     tl_courier_leave(courier, &visit);
     assert_string_equal(load_and_check(tl_server_url(server), NULL).transport, "rdma");
     tl_pair_destroy(pair);
-    tl_server_stop(server);
+    tl_server_close(server);
     tl_card_close(card);
 }
 
@@ -267,7 +267,7 @@ static void a_killed_client_leaves_nothing_behind(void **state) {
     assert_string_equal(
         load_and_check(tl_server_url(server), LOADING(.only = &only, .only_count = 1)).transport,
         "rdma");
-    tl_server_stop(server);
+    tl_server_close(server);
     close(ends[0]);
     close(ends[1]);
 }

@@ -16,12 +16,6 @@ static tl_status record(tl_recorder *recorder, int version, size_t size) {
     return status;
 }
 
-static void finish(tl_recorder *recorder) {
-    assert_ok(tl_recorder_finish(recorder, &error));
-    assert_fails(tl_recorder_finish(recorder, &error), TL_ERROR_ARGUMENT, "finished already");
-    tl_recorder_close(recorder);
-}
-
 static tl_recorder *open_recorder(const tl_save_options *options) {
     tl_recorder *recorder = NULL;
     assert_ok(tl_recorder_open("m", options, &recorder, &error));
@@ -41,7 +35,7 @@ static void a_recording_appears_when_it_is_finished_with_its_room_padded(void **
     tl_recorder *recorder = open_recorder(SAVING(.header_room = 1000));
     assert_ok(record(recorder, 2, 5000));
     assert_int_equal(version_at("m"), 1);
-    finish(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
     assert_int_equal(version_at("m"), 2);
     assert_int_equal(data_offset_of("m"), 1000);
     size_t size = 0;
@@ -51,14 +45,14 @@ static void a_recording_appears_when_it_is_finished_with_its_room_padded(void **
 
     recorder = open_recorder(NULL);
     assert_ok(record(recorder, 3, 10));
-    tl_recorder_close(recorder);
+    tl_recorder_discard(recorder);
     assert_int_equal(version_at("m"), 2);
     assert_string_equal(list_folder("."), "m");
 }
 
 static void an_empty_recording_is_a_valid_file(void **state) {
     (void)state;
-    finish(open_recorder(NULL));
+    assert_ok(tl_recorder_close(open_recorder(NULL), &error));
     assert_int_equal(load_and_check("m", NULL).bytes, 0);
 }
 
@@ -75,7 +69,7 @@ static void the_data_moves_when_the_header_outgrows_its_room(void **state) {
             open_recorder(SAVING(.header_room = i < 2 ? 1 : 4096, .checksum = true,
                                  .metadata = &metadata, .metadata_count = 1));
         assert_ok(record(recorder, (int)i, TL_MIB));
-        finish(recorder);
+        assert_ok(tl_recorder_close(recorder, &error));
         assert_int_equal(version_at("m"), i);
         assert_int_equal(data_offset_of("m") % 8, 0);
     }
@@ -94,7 +88,7 @@ static void a_recorder_writes_to_any_sink_that_can_go_back(void **state) {
     sink = open_tape(&tape, READS_BACK);
     assert_ok(tl_recorder_open_sink(sink, SAVING(.header_room = 8), &recorder, &error));
     assert_ok(record(recorder, 4, 1000));
-    finish(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
     write_file("m", tape.bytes + 3, tl_sink_used(sink) - 3);
     assert_int_equal(version_at("m"), 4);
     assert_ok(tl_sink_close(sink, &error));
@@ -106,7 +100,7 @@ static void record_until_full(tl_sink *sink, const char *words) {
     tl_recorder *recorder = NULL;
     assert_ok(tl_recorder_open_sink(sink, SAVING(.header_room = 128), &recorder, &error));
     assert_fails(record(recorder, 0, 100), TL_ERROR_FULL, words);
-    finish(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
 }
 
 static void a_sink_that_runs_out_of_room_still_ends_in_a_valid_file(void **state) {
@@ -137,7 +131,7 @@ static void a_recorder_goes_on_after_a_tensor_that_it_could_not_take(void **stat
     assert_ok(record(recorder, 5, 100));
     assert_fails(tl_recorder_add(recorder, wrong->inputs, &error), TL_ERROR_ARGUMENT,
                  "/m: cannot save tensor \"f\": another tensor has that name");
-    finish(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
     assert_int_equal(version_at("m"), 5);
     free(wrong);
 }
@@ -158,9 +152,8 @@ static void a_recording_that_fills_its_disk_can_be_finished(void **state) {
         input.name.size = (size_t)snprintf(name, sizeof name, "step.%zu", count);
         status = tl_recorder_add(recorder, &input, &error);
     }
-    tl_status finished = tl_recorder_finish(recorder, NULL);
+    tl_status finished = tl_recorder_close(recorder, NULL);
     setrlimit(RLIMIT_FSIZE, &before);
-    tl_recorder_close(recorder);
     assert_fails(status, TL_ERROR_FULL, "File too large");
     assert_int_equal(finished, TL_OK);
     tl_model *model = open_model("m");
@@ -173,15 +166,14 @@ static void a_forked_child_cannot_harm_its_parents_recording(void **state) {
     tl_recorder *recorder = open_recorder(NULL);
     pid_t child = fork();
     if (child == 0) {
-        tl_status status = tl_recorder_finish(recorder, NULL);
-        tl_recorder_close(recorder);
+        tl_status status = tl_recorder_close(recorder, NULL);
         _exit(status != TL_ERROR_ARGUMENT);
     }
     int status = -1;
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
     assert_ok(record(recorder, 6, 10));
-    finish(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
     assert_int_equal(version_at("m"), 6);
 }
 
@@ -195,7 +187,7 @@ static void a_long_recording_needs_little_memory(void **state) {
     (void)state;
     need_plain_build();
     long before = peak_kib();
-    tl_recorder *recorder = open_recorder(SAVING(.skip_sync = true, .checksum = true));
+    tl_recorder *recorder = open_recorder(SAVING(.no_durable = true, .checksum = true));
     char name[32];
     tl_input input = {sizeof input,
                       {name, 0},
@@ -208,7 +200,7 @@ static void a_long_recording_needs_little_memory(void **state) {
         input.name.size = (size_t)snprintf(name, sizeof name, "step.%d", i);
         assert_ok(tl_recorder_add(recorder, &input, &error));
     }
-    finish(recorder);
+    assert_ok(tl_recorder_close(recorder, &error));
     assert_true(peak_kib() - before < 32 * (long)TL_KIB);
     tl_model *model = open_model("m");
     size_t verified = 0;
@@ -222,11 +214,13 @@ static tl_status record_and_look(const void *context, bool *right) {
     tl_recorder *recorder = NULL;
     tl_status status = tl_recorder_open("m", SAVING(.header_room = 8), &recorder, &error);
     status = status == TL_OK ? record(recorder, 2, 100) : status;
-    status = status == TL_OK ? tl_recorder_finish(recorder, &error) : status;
-    tl_recorder_close(recorder);
+    if (status == TL_OK)
+        status = tl_recorder_close(recorder, &error);
+    else
+        tl_recorder_discard(recorder);
     pause_faults();
     *right = version_at("m") == (status == TL_OK || strstr(error.message, "is in place") ? 2 : 1);
-    assert_ok(save_checkpoint("m", 1, 10, SAVING(.skip_sync = true)));
+    assert_ok(save_checkpoint("m", 1, 10, SAVING(.no_durable = true)));
     return status;
 }
 

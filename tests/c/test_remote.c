@@ -28,7 +28,7 @@ static void a_served_model_loads_and_nothing_stays_open(void **state) {
         tl_report report = load_and_check(tl_server_url(server), NULL);
         assert_int_equal(report.engine, TL_ENGINE_HTTP);
         assert_string_equal(report.transport, "http");
-        tl_server_stop(server);
+        tl_server_close(server);
         assert_int_equal(count_descriptors(), descriptors);
     }
     assert_null(load_and_check("model", NULL).transport);
@@ -52,7 +52,7 @@ static void threads_share_a_remote_model(void **state) {
         assert_non_null(result);
     }
     tl_model_close(model);
-    tl_server_stop(server);
+    tl_server_close(server);
 }
 
 static void a_forked_child_makes_its_own_connections(void **state) {
@@ -85,7 +85,7 @@ static void a_remote_model_loads_to_a_gpu(void **state) {
     assert_int_equal(right, 5 * TL_MIB + 4);
     free(bytes);
     tl_tensors_free(tensors);
-    tl_server_stop(server);
+    tl_server_close(server);
 }
 
 static tl_status open_and_load(const void *url, bool *right) {
@@ -126,9 +126,9 @@ static tl_status start_and_stop(const void *path, bool *right) {
     tl_server *server = NULL;
     tl_status status = tl_model_open(path, NULL, &model, &error);
     if (status == TL_OK)
-        status = tl_server_start(model, SERVING(.resident = true), &server, &error);
+        status = tl_serve(model, SERVING(.resident = true), &server, &error);
     *right = (status == TL_OK) == (server != NULL);
-    tl_server_stop(server);
+    tl_server_close(server);
     tl_model_close(model);
     return status;
 }

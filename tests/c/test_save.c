@@ -206,7 +206,7 @@ static void tensors_may_be_views_of_the_file_that_they_replace(void **state) {
 static void a_large_durable_save_goes_around_the_cache_and_a_quick_one_does_not(void **state) {
     (void)state;
     need_disk();
-    assert_ok(save_checkpoint("m", 1, LARGE, SAVING(.skip_sync = true)));
+    assert_ok(save_checkpoint("m", 1, LARGE, SAVING(.no_durable = true)));
     assert_int_equal(seam.direct_bytes_written, 0);
     assert_ok(save_checkpoint("m", 2, LARGE, NULL));
     assert_true(seam.direct_bytes_written > 5 * (long)LARGE);

@@ -91,7 +91,7 @@ static void an_alignment_is_a_power_of_two(void **state) {
 static void a_file_keeps_the_same_contract(void **state) {
     (void)state;
     write_text("f", "an older and longer text");
-    tl_sink *sink = open_file(8, (tl_file_sink_options){.expected_size = TL_MIB, .sync = true});
+    tl_sink *sink = open_file(8, (tl_file_sink_options){.expected_size = TL_MIB, .durable = true});
     assert_int_equal(put(sink, "abc"), 0);
     assert_int_equal(put(sink, ""), 3);
     assert_int_equal(put(sink, "de"), 8);

@@ -169,7 +169,7 @@ static void any_bytes_survive_a_bundle_and_an_import_displaces_nothing(void **st
     assert_ok(tl_store_insert(source, (tl_bytes){0}, odd, NULL, &error));
     assert_ok(insert(source, "held", "theirs") || insert(source, "unseen", "theirs") ||
               insert(source, "néw\n", "theirs"));
-    tl_transfer counts;
+    tl_bundle_counts counts;
     assert_ok(tl_store_export(source, "bundle", &counts, &error));
     assert_true(counts.taken == 5 && counts.skipped == 0 && counts.failed == 0);
     tl_store_close(source);
@@ -207,7 +207,7 @@ static void a_bad_bundle_adds_nothing_and_a_bad_entry_is_counted(void **state) {
         {"{\"tensorlift_bundle\": 1, \"entries\": [" GOOD "], \"namespace\": \"t\"}", "\"t\""},
     };
     tl_store *store = open_store("s", NULL);
-    tl_transfer counts;
+    tl_bundle_counts counts;
     for (size_t i = 0; i < TL_COUNT_OF(refused); i++) {
         write_text("b", refused[i][0]);
         assert_int_not_equal(tl_store_import(store, "b", &counts, &error), TL_OK);
@@ -216,7 +216,7 @@ static void a_bad_bundle_adds_nothing_and_a_bad_entry_is_counted(void **state) {
     }
     assert_int_equal(truncate("b", 1L << 30), 0);
     assert_fails(tl_store_import(store, "b", NULL, &error), TL_ERROR_FORMAT, "256 MiB");
-    assert_fails(tl_store_export(store, ".", NULL, &error), TL_ERROR_IO, "not a regular file");
+    assert_fails(tl_store_export(store, ".", NULL, &error), TL_ERROR_IO, "this is a folder");
 
     write_text("b",
                OPENING "7, {\"key\": \"x\"}, {\"key_hex\": \"zz\", \"value\": \"\"}," GOOD "]}");

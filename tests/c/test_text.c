@@ -30,11 +30,46 @@ static void a_long_path_leaves_room_for_the_cause(void **state) {
     assert_int_equal(error.system_code, ENOENT);
 }
 
+static void reads_sizes_with_their_units(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        uint64_t size; /* 0 if it is refused. */
+    } cases[] = {{"512", 512},
+                 {"4KiB", 4096},
+                 {"1.5 gb", 1500000000},
+                 {".5k", 500},
+                 {"2.", 2},
+                 {"7B", 7},
+                 {"3TiB", 3ULL << 40},
+                 {"0.1MiB", 104858},
+                 {"9223372036854775807", INT64_MAX},
+                 {"9223372036854775808", 0},
+                 {"9000000TiB", 0},
+                 {"0", 0},
+                 {"0.2", 0},
+                 {"", 0},
+                 {".", 0},
+                 {"GB", 0},
+                 {"-1", 0},
+                 {"1e3", 0},
+                 {"1XB", 0},
+                 {"1iB", 0},
+                 {"1KBB", 0},
+                 {"1.2.3", 0}};
+    for (size_t i = 0; i < TL_COUNT_OF(cases); i++) {
+        uint64_t size = 0;
+        assert_int_equal(tl_text_to_size(tl_text_of(cases[i].text), &size), cases[i].size > 0);
+        assert_int_equal(size, cases[i].size);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(escapes_what_could_drive_a_terminal),
         cmocka_unit_test(stops_between_characters),
         cmocka_unit_test(a_long_path_leaves_room_for_the_cause),
+        cmocka_unit_test(reads_sizes_with_their_units),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,7 +9,7 @@ static void write_lora(const char *path) {
     tl_input tensors[] = {
         {sizeof(tl_input), tl_text_of("a"), TL_DTYPE_U8, 1, (uint64_t[]){3}, .data = "abc"},
         {sizeof(tl_input), tl_text_of("b"), TL_DTYPE_F32, 0, NULL, .data = "defg"}};
-    tl_save_options options = {sizeof options, metadata, 2, .skip_sync = true};
+    tl_save_options options = {sizeof options, metadata, 2, .no_durable = true};
     write_text(path, "");
     assert_ok(tl_save(path, tensors, 2, &options, &error));
 }
@@ -22,7 +22,7 @@ static void values_outlive_their_model(void **state) {
     assert_ok(tl_training_metadata(model, &metadata, &error));
     tl_model_close(model);
     const tl_value *sky = tl_value_find(tl_value_find(metadata, "tags"), "sky");
-    assert_true(sky->kind == TL_KIND_NUMBER && strcmp(sky->text.data, "3") == 0);
+    assert_true(sky->kind == TL_VALUE_NUMBER && strcmp(sky->text.data, "3") == 0);
     assert_null(tl_value_find(tl_value_find(sky, "absent"), "deeper"));
     char *json = NULL;
     assert_ok(tl_value_json(tl_value_find(metadata, "tags"), 1, &json, &error));
@@ -39,7 +39,7 @@ typedef struct listener {
     tl_status status;
 } listener;
 
-static bool listen(void *context, const tl_catalog_entry *entry) {
+static bool listen(void *context, const tl_training_entry *entry) {
     listener *listener = context;
     listener->is_wrong |= strcmp(listener->last, entry->path) >= 0;
     listener->is_wrong |= !entry->error && !strstr(entry->json, "{\"tags\": {\"sky\": 3,");
@@ -50,8 +50,9 @@ static bool listen(void *context, const tl_catalog_entry *entry) {
 }
 
 static tl_status list_folder(listener *listener, bool write) {
-    tl_catalog_options options = {sizeof options, .json = true, .write = write};
-    return tl_catalog((const char *[]){"f/"}, 1, &options, listen, listener, &error);
+    tl_training_options options = {sizeof options, .json = true, .write = write};
+    return tl_training_metadata_visit((const char *[]){"f/"}, 1, &options, listen, listener,
+                                      &error);
 }
 
 static void a_catalogue_keeps_its_order_and_stops_when_told(void **state) {
@@ -86,7 +87,7 @@ static tl_status list_and_write(const void *context, bool *right) {
 static tl_status renew_and_check(const void *model, bool *right) {
     tl_hashes hashes;
     tl_model *copy = NULL;
-    tl_save_options quick = {.struct_size = sizeof quick, .skip_sync = true};
+    tl_save_options quick = {.struct_size = sizeof quick, .no_durable = true};
     tl_status status = tl_verify(model, NULL, NULL, &error);
     *right = status != TL_OK;
     if (status == TL_ERROR_DAMAGED)

@@ -69,7 +69,7 @@ static void noise_wins_nothing_and_losers_cost_little(void **state) {
     (void)state;
     tl_storage *memory = NULL;
     assert_ok(tl_memory_storage_open(&memory, &error));
-    tl_store *store = open_store(TL_TUNING_SPACE, memory);
+    tl_store *store = open_store(TL_TUNING_NAMESPACE, memory);
     tl_tuner tuner;
     for (int i = 0; i < 200; i++) {
         play(&tuner, store, indifferent);
@@ -127,7 +127,7 @@ static void the_key_names_the_kind_of_device_or_the_server(void **state) {
 }
 
 static void store_tuning(const char *value) {
-    tl_store *store = open_store(TL_TUNING_SPACE, NULL);
+    tl_store *store = open_store(TL_TUNING_NAMESPACE, NULL);
     assert_ok(tl_store_replace(store, bytes(key_of("m", 1).text), bytes(value), &error));
     tl_store_close(store);
 }
@@ -169,9 +169,12 @@ static void a_stored_tuning_is_used_unless_something_speaks_against_it(void **st
     assert_true(report.queue_depth == 3 && report.request_size == TL_MIB);
 
     const char *one = "t1";
-    tl_load_options objections[] = {{.skip_tuning = true},         {.threads = 2},
-                                    {.engine = TL_ENGINE_THREADS}, {.only = &one, .only_count = 1},
-                                    {.cache = TL_CACHE_KEEP},      {.cache = TL_CACHE_AUTO}};
+    tl_load_options objections[] = {{.no_tune = true},
+                                    {.threads = 2},
+                                    {.engine = TL_ENGINE_THREADS},
+                                    {.only = &one, .only_count = 1},
+                                    {.cache = TL_CACHE_KEEP},
+                                    {.cache = TL_CACHE_AUTO}};
     for (size_t i = 0; i < TL_COUNT_OF(objections); i++) { /* The last finds the file cached. */
         objections[i].struct_size = sizeof *objections;
         assert_false(load_and_check("m", &objections[i]).tuned);
@@ -248,8 +251,8 @@ static void a_search_works_where_direct_reads_are_refused(void **state) {
     unsigned engines = 0;
     tl_tune_options options = {.struct_size = sizeof options,
                                .seconds = 1,
-                               .on_result = note_result,
-                               .result_context = &engines};
+                               .on_tuning = note_result,
+                               .tuning_context = &engines};
     assert_ok(tl_tune(".", &options, &error));
     assert_int_equal(engines, 1U << TL_ENGINE_THREADS);
 }

@@ -142,6 +142,9 @@ def test_doctor_counts_only_the_cpus_that_the_process_may_use():
         ),
         (["load", "m", "--engine=map", "--cache=bypass"], "cannot bypass"),
         (["load", "m", "--alignment=48"], "power of two"),
+        *[(["load", "m", *words], "unknown option") for words in (["--ver"], ["--thr", "2"])],
+        (["load", "m", "--dty=F16"], "unknown option"),
+        (["load", "m", "--dtype", "I32"], "one of F64"),
         *[(["load", "m", "--budget", size], "positive") for size in ("0", "-1", "inf", "1XB", "")],
     ],
 )

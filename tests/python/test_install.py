@@ -47,7 +47,7 @@ def test_the_example_builds_with_find_package(prefix, model, target):
     (model / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.18)
         project(user C)
-        find_package(tensorlift 0.1 REQUIRED)
+        find_package(tensorlift 1.0 REQUIRED)
         add_executable(load "{EXAMPLE}")
         target_link_libraries(load tensorlift::{target})
     """)

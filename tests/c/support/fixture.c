@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/mount.h"
 #include "base/path.h"
 #include "driver/cufile.h"
 #include "engine/engine.h"
-#include "engine/mount.h"
 #include "gpus.h"
 
 #define WAY(engine_name, cache_name)                                                               \

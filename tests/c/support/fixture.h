@@ -40,6 +40,8 @@ void need_uring(void);
 void need_disk(void);
 void need_plain_build(void); /* Sanitizers distort the use of memory. */
 
+#define HOST ((tl_device){TL_DEVICE_CPU, 0})
+
 typedef struct spec {
     const char *name; /* NULL ends a list. */
     tl_dtype dtype;

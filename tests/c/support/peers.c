@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-peer start_peer(const char *path, const tl_server_options *options, void (*prepare)(void)) {
+peer start_peer(const char *path, const tl_serve_options *options, void (*prepare)(void)) {
     int ends[2];
     assert_int_equal(pipe(ends), 0);
     peer peer = {.process = fork()};
@@ -17,7 +17,7 @@ peer start_peer(const char *path, const tl_server_options *options, void (*prepa
         tl_model *model = NULL;
         tl_server *server = NULL;
         if (tl_model_open(path, NULL, &model, NULL) == TL_OK &&
-            tl_server_start(model, options, &server, NULL) == TL_OK &&
+            tl_serve(model, options, &server, NULL) == TL_OK &&
             write(ends[1], tl_server_url(server), strlen(tl_server_url(server))) > 0)
             pause();
         _exit(1);
@@ -32,10 +32,10 @@ void kill_process(pid_t process) {
     assert_true(process > 0 && kill(process, SIGKILL) == 0 && waitpid(process, NULL, 0) == process);
 }
 
-tl_server *start_server(const char *path, const tl_server_options *options) {
+tl_server *start_server(const char *path, const tl_serve_options *options) {
     tl_model *model = open_model(path);
     tl_server *server = NULL;
-    assert_ok(tl_server_start(model, options, &server, &error));
+    assert_ok(tl_serve(model, options, &server, &error));
     tl_model_close(model);
     return server;
 }

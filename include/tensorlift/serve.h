@@ -1,6 +1,6 @@
 /* Serving a model's files over HTTP, and to clients that can take it over RDMA. */
-#ifndef TENSORLIFT_SERVER_H
-#define TENSORLIFT_SERVER_H
+#ifndef TENSORLIFT_SERVE_H
+#define TENSORLIFT_SERVE_H
 
 #include <tensorlift/model.h>
 
@@ -11,8 +11,8 @@ extern "C" {
 /* It has threads of its own, which a forked child does not get. */
 typedef struct tl_server tl_server;
 
-/* Nothing that these point to is needed once tl_server_start() returns. */
-typedef struct tl_server_options {
+/* Nothing that these point to is needed once tl_serve() returns. */
+typedef struct tl_serve_options {
     size_t struct_size;
     /* "HOST:PORT" or "[IPv6]:PORT". Port 0 picks a free one. The default is "127.0.0.1:0". */
     const char *listen;
@@ -28,20 +28,20 @@ typedef struct tl_server_options {
     size_t idle_seconds;    /* After which a connection is closed. The default is 30. */
     tl_progress progress;   /* Of reading the files into memory. */
     void *progress_context;
-} tl_server_options;
+} tl_serve_options;
 
 /* Returns once it listens. The model may be closed afterwards. */
-tl_status tl_server_start(const tl_model *model, const tl_server_options *options,
-                          tl_server **server, tl_error *error);
+tl_status tl_serve(const tl_model *model, const tl_serve_options *options, tl_server **server,
+                   tl_error *error);
 
 /* A URL that opens as the model. It lives as long as the server. */
 const char *tl_server_url(const tl_server *server);
 
 /* Returns why a server that was asked for RDMA serves HTTP alone, or NULL. The text is static. */
-const char *tl_server_rdma_refusal(const tl_server *server);
+const char *tl_server_fallback(const tl_server *server);
 
 /* Cuts the connections, and returns when the threads have gone. */
-void tl_server_stop(tl_server *server);
+void tl_server_close(tl_server *server);
 
 #ifdef __cplusplus
 }

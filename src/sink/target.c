@@ -1,8 +1,8 @@
-#include "save/target.h"
+#include "sink/target.h"
 
 #include "base/error.h"
-#include "base/storage.h"
 #include "base/text.h"
+#include "base/writing.h"
 #include "sink/file.h"
 
 tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error) {
@@ -17,29 +17,30 @@ tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error
                    S_ISDIR(target->like.stx_mode) ? "a folder" : "a pipe or a device");
 }
 
-static tl_status aim(tl_target *target, bool is_folder, tl_error *error) {
-    if (is_folder) {
+static tl_status locate(tl_target *target, tl_aim aim, tl_error *error) {
+    if (aim == TL_AT_FOLDER) {
         target->folder = target->path;
         int result = tl_make_folders(target->path.text, target->sync);
         target->made_folder = result > 0;
         return result >= 0 ? TL_OK
                            : tl_fail_system(error, -result, target->path.text, "make the folder");
     }
-    tl_status status = tl_path_follow(&target->path, error);
+    tl_status status = aim == TL_AT_FILE ? tl_path_follow(&target->path, error) : TL_OK;
     target->folder = tl_path_folder(target->path.text);
     return status == TL_OK ? tl_target_imitate(target, target->path.text, error) : status;
 }
 
-tl_status tl_target_open(tl_target *target, const char *path, bool is_folder, bool sync,
+tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim, bool sync,
                          tl_error *error) {
     *target = (tl_target){.sync = sync, .scratch.lock.descriptor = -1};
     if (!path || path[0] == '\0')
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the path to save to is empty");
     tl_status status = tl_path_absolute(path, &target->path, error);
     if (status == TL_OK)
-        status = aim(target, is_folder, error);
+        status = locate(target, aim, error);
     if (status != TL_OK)
         return status;
+    bool is_folder = aim == TL_AT_FOLDER;
     /* A durable commit also keeps the old file, so that it can be undone. */
     int result = tl_scratch_open(&target->scratch, target->folder.text, !is_folder && !sync);
     return result == 0
@@ -72,6 +73,16 @@ tl_status tl_target_create(const tl_target *target, size_t number, tl_writing wr
                                (writing == TL_WRITING_CACHED && !target->sync && target->has_like),
                            .like = target->has_like ? &target->like : NULL};
     return tl_file_sink_create(&setup, sink, error);
+}
+
+tl_status tl_target_write(const tl_target *target, size_t number, const void *bytes, size_t size,
+                          tl_error *error) {
+    tl_sink *sink = NULL;
+    tl_status status = tl_target_create(target, number, TL_WRITING_SMALL, &sink, error);
+    if (status == TL_OK)
+        status = tl_sink_write(sink, bytes, size, NULL, error);
+    tl_status closed = tl_sink_close(sink, status == TL_OK ? error : NULL);
+    return status == TL_OK ? closed : status;
 }
 
 tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *error) {
@@ -118,4 +129,16 @@ tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error
     if (result < 0)
         return tl_fail_system(error, -result, live.text, "rename the old file out of the way");
     return confirm(target, previous.text, live.text, error);
+}
+
+tl_status tl_replace_file(const char *path, tl_aim aim, bool sync, const void *bytes, size_t size,
+                          tl_error *error) {
+    tl_target target;
+    tl_status status = tl_target_open(&target, path, aim, sync, error);
+    if (status == TL_OK)
+        status = tl_target_write(&target, 0, bytes, size, error);
+    if (status == TL_OK)
+        status = tl_target_replace(&target, 0, tl_path_name(target.path.text), error);
+    tl_target_close(&target);
+    return status;
 }

@@ -1,4 +1,4 @@
-#include "engine/mount.h"
+#include "base/mount.h"
 
 #include "base/arithmetic.h"
 #include "base/system.h"

@@ -1,4 +1,4 @@
-#include "save/lock.h"
+#include "sink/lock.h"
 
 #include "base/error.h"
 #include "base/system.h"

@@ -5,8 +5,8 @@
  *
  * Making and removing a folder takes longer than a whole small save. So a save that needs just one
  * file has a bare slot: a file of that name, which is its own lock. */
-#ifndef TL_SAVE_SCRATCH_H
-#define TL_SAVE_SCRATCH_H
+#ifndef TL_SINK_SCRATCH_H
+#define TL_SINK_SCRATCH_H
 
 #include "base/file.h"
 #include "base/path.h"

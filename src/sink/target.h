@@ -1,9 +1,9 @@
 /* Where a save goes, and the one step that puts it there. */
-#ifndef TL_SAVE_TARGET_H
-#define TL_SAVE_TARGET_H
+#ifndef TL_SINK_TARGET_H
+#define TL_SINK_TARGET_H
 
 #include "base/system.h"
-#include "save/scratch.h"
+#include "sink/scratch.h"
 #include "sink/sink.h"
 
 typedef struct tl_target {
@@ -16,8 +16,14 @@ typedef struct tl_target {
     tl_scratch scratch;
 } tl_target;
 
+typedef enum tl_aim {
+    TL_AT_FILE, /* At the end of any links. */
+    TL_AT_NAME, /* A file too, but a link is replaced itself. */
+    TL_AT_FOLDER,
+} tl_aim;
+
 /* A folder is made if it is missing. Close the target after a failure too. */
-tl_status tl_target_open(tl_target *target, const char *path, bool is_folder, bool sync,
+tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim, bool sync,
                          tl_error *error);
 
 /* Removes what was not committed. */
@@ -38,6 +44,10 @@ typedef enum tl_writing {
 tl_status tl_target_create(const tl_target *target, size_t number, tl_writing writing,
                            tl_sink **sink, tl_error *error);
 
+/* Creates and closes one whose contents are at hand. */
+tl_status tl_target_write(const tl_target *target, size_t number, const void *bytes, size_t size,
+                          tl_error *error);
+
 /* Gives a numbered file that was written some other way the mode and owner that a new one gets. */
 tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *error);
 
@@ -49,5 +59,9 @@ tl_status tl_target_sync(const tl_target *target, tl_error *error);
 tl_status tl_target_replace(const tl_target *target, size_t number, const char *name,
                             tl_error *error);
 tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error *error);
+
+/* All the steps, for a small file whose contents are at hand. */
+tl_status tl_replace_file(const char *path, tl_aim aim, bool sync, const void *bytes, size_t size,
+                          tl_error *error);
 
 #endif

@@ -1,12 +1,11 @@
 /* Writing to files, and making that last. An int is a negative errno after a failure. */
-#ifndef TL_BASE_STORAGE_H
-#define TL_BASE_STORAGE_H
+#ifndef TL_BASE_WRITING_H
+#define TL_BASE_WRITING_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#include <tensorlift/error.h>
+#include <sys/types.h>
 
 /* Resumes after short and interrupted writes. */
 int tl_write_fully(int descriptor, const void *bytes, size_t size, uint64_t offset);
@@ -17,9 +16,7 @@ int tl_sync_folder(const char *path);
 /* Makes each folder on an absolute path that is missing. Returns how many that was. */
 int tl_make_folders(const char *path, bool sync);
 
-/* Gives a small file its whole contents in one step. It keeps the mode. A link is replaced itself,
- * unless it is to be followed. */
-tl_status tl_replace_file(const char *path, bool follows_links, const void *bytes, size_t size,
-                          tl_error *error);
+/* Sets the owner, the group and the mode, as far as this user and the mount allow. */
+int tl_set_access(int descriptor, uid_t user, gid_t group, mode_t mode);
 
 #endif

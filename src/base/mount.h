@@ -1,6 +1,6 @@
 /* What kind of storage a file is on. */
-#ifndef TL_ENGINE_MOUNT_H
-#define TL_ENGINE_MOUNT_H
+#ifndef TL_BASE_MOUNT_H
+#define TL_BASE_MOUNT_H
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* Lock files, which tell a save that is running from one that was killed. */
-#ifndef TL_SAVE_LOCK_H
-#define TL_SAVE_LOCK_H
+#ifndef TL_SINK_LOCK_H
+#define TL_SINK_LOCK_H
 
 #include <stdbool.h>
 

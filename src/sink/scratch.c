@@ -1,4 +1,4 @@
-#include "save/scratch.h"
+#include "sink/scratch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/storage.h"
+#include "base/listing.h"
+#include "base/mount.h"
 #include "base/system.h"
-#include "engine/mount.h"
-#include "load/folder.h"
-#include "save/lock.h"
+#include "base/writing.h"
+#include "sink/lock.h"
 
 #define LOCK_NAME "lock"
 

@@ -1,14 +1,13 @@
 /* The training metadata of one model, and of many files at once. */
 #include <tensorlift/training.h>
 
+#include "analyze/sidecar.h"
 #include "analyze/walk.h"
 #include "base/crew.h"
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/machine.h"
 #include "base/options.h"
-#include "base/path.h"
-#include "base/storage.h"
 #include "base/url.h"
 #include "format/decode.h"
 #include "load/model.h"
@@ -31,8 +30,8 @@ tl_status tl_training_metadata(const tl_model *model, tl_value **metadata, tl_er
 }
 
 typedef struct catalog {
-    tl_catalog_options options;
-    tl_catalog_callback callback;
+    tl_training_options options;
+    tl_training_callback callback;
     void *context;
     tl_listing paths;
     /* A thread holds its entry until it is due, so no more wait than there are threads. */
@@ -46,56 +45,8 @@ typedef struct card {
     tl_model *model;
     tl_value *metadata;
     char *json;
-    char *written;
-    bool replaced;
+    tl_sidecar sidecar;
 } card;
-
-/* NAME.SafeTensors yields to NAME.safetensors, where a folder has both. */
-static tl_status check_twin(const char *path, tl_error *error) {
-    tl_path twin = tl_path_join("", path);
-    memcpy(twin.text + strlen(twin.text) - strlen(TL_SUFFIX), TL_SUFFIX, sizeof TL_SUFFIX);
-    tl_identity ours;
-    tl_identity theirs;
-    if (strcmp(path, twin.text) == 0 || tl_identify(twin.text, &theirs) < 0 ||
-        tl_identify(path, &ours) < 0 || ours.inode == theirs.inode)
-        return TL_OK;
-    return TL_FAIL(error, TL_ERROR_FORMAT, "%s: its JSON file would be that of %s too",
-                   tl_show_string(path).text, tl_show_string(twin.text).text);
-}
-
-static bool has_other_text(const char *path, const char *text, size_t size) {
-    tl_file file;
-    char *old = NULL;
-    tl_status status = tl_file_open(&file, path, 0, NULL, NULL);
-    bool is_same = status == TL_OK && file.identity.size == size && (old = tl_allocate(size, 1)) &&
-                   tl_file_read(&file, old, size, 0, NULL) == TL_OK && memcmp(old, text, size) == 0;
-    free(old);
-    tl_file_close(&file);
-    return status != TL_ERROR_NOT_FOUND && !is_same;
-}
-
-static tl_status write_beside(const char *path, card *card, tl_error *error) {
-    static const char suffix[] = ".metadata.json";
-    card->written = tl_concatenate(path, suffix, "");
-    if (!card->written)
-        return tl_fail_memory(error);
-    tl_status status = TL_OK;
-    if (tl_has_suffix(path, TL_SUFFIX)) {
-        memcpy(card->written + strlen(path) - strlen(TL_SUFFIX), suffix, sizeof suffix);
-        status = check_twin(path, error);
-    }
-    char *json = NULL;
-    if (status == TL_OK)
-        status = tl_value_json(card->metadata, 2, &json, error);
-    if (status == TL_OK) {
-        size_t size = strlen(json);
-        json[size] = '\n';
-        card->replaced = has_other_text(card->written, json, size + 1);
-        status = tl_replace_file(card->written, false, json, size + 1, error);
-    }
-    free(json);
-    return status;
-}
 
 static tl_status fill(const catalog *catalog, const char *path, card *card, tl_error *error) {
     if (tl_is_url(path) && catalog->options.write)
@@ -114,11 +65,13 @@ static tl_status fill(const catalog *catalog, const char *path, card *card, tl_e
         status = tl_training_metadata(card->model, &card->metadata, error);
     if (status == TL_OK && catalog->options.json)
         status = tl_value_json(card->metadata, 0, &card->json, error);
-    return status == TL_OK && catalog->options.write ? write_beside(path, card, error) : status;
+    return status == TL_OK && catalog->options.write
+               ? tl_sidecar_write(&card->sidecar, path, card->metadata, error)
+               : status;
 }
 
 /* Returns false once the catalogue is cancelled. */
-static bool deliver(catalog *catalog, size_t index, const tl_catalog_entry *entry) {
+static bool deliver(catalog *catalog, size_t index, const tl_training_entry *entry) {
     pthread_mutex_lock(&catalog->lock);
     while (catalog->due != index && !catalog->is_cancelled)
         pthread_cond_wait(&catalog->turns[index % MOST_THREADS], &catalog->lock);
@@ -136,18 +89,24 @@ static tl_status take_file(void *context, size_t index, tl_error *error) {
     const char *path = catalog->paths.names[index];
     card card = {0};
     tl_shown url = tl_show_location(path);
-    tl_catalog_entry entry = {path, .error = error};
+    tl_training_entry entry = {path, .error = error};
     if (fill(catalog, path, &card, error) == TL_OK)
-        entry = (tl_catalog_entry){path,      NULL,         card.model,   card.metadata,
-                                   card.json, card.written, card.replaced};
+        entry = (tl_training_entry){path,
+                                    NULL,
+                                    card.model,
+                                    card.metadata,
+                                    card.json,
+                                    card.sidecar.path,
+                                    card.sidecar.replaced};
     if (tl_is_url(path))
         entry.path = card.model ? tl_model_path(card.model) : url.text;
     bool goes_on = deliver(catalog, index, &entry);
-    free(card.written);
+    free(card.sidecar.path);
     free(card.json);
     tl_training_metadata_free(card.metadata);
     tl_model_close(card.model);
-    return goes_on ? TL_OK : TL_FAIL(error, TL_ERROR_CANCELLED, "the catalogue was cancelled");
+    return goes_on ? TL_OK
+                   : TL_FAIL(error, TL_ERROR_CANCELLED, "reading the metadata was cancelled");
 }
 
 static tl_text path_at(const void *paths, size_t position) {
@@ -171,19 +130,22 @@ static tl_status drop_repeats(tl_listing *paths, tl_error *error) {
     return TL_OK;
 }
 
-tl_status tl_catalog(const char *const *paths, size_t count, const tl_catalog_options *options,
-                     tl_catalog_callback callback, void *context, tl_error *error) {
+tl_status tl_training_metadata_visit(const char *const *paths, size_t count,
+                                     const tl_training_options *options,
+                                     tl_training_callback callback, void *context,
+                                     tl_error *error) {
     catalog catalog = {.callback = callback, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (size_t i = 0; i < MOST_THREADS; i++)
         catalog.turns[i] = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     tl_status status = tl_options_copy(&catalog.options, sizeof catalog.options, options,
-                                       "tl_catalog_options", error);
+                                       "tl_training_options", error);
     size_t threads = tl_clamp(tl_usable_cpus(), LEAST_THREADS, MOST_THREADS);
     for (size_t i = 0; i < count && status == TL_OK; i++) {
         if (paths && paths[i] && callback)
             status = tl_walk(paths[i], threads, &catalog.paths, error);
         else
-            status = TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_catalog needs paths and a callback");
+            status = TL_FAIL(error, TL_ERROR_ARGUMENT,
+                             "tl_training_metadata_visit needs paths and a callback");
     }
     if (status == TL_OK)
         status = drop_repeats(&catalog.paths, error);
