@@ -58,6 +58,7 @@ static void a_cold_file_is_read_directly_and_a_cached_one_copied(void **state) {
 
 static void each_way_of_asking_the_cache_decides_range_by_range(void **state) {
     (void)state;
+    need_real_kernel();
     for (int refused = 0; refused <= 2; refused++) {
         write_half_cached_model();
         seam.cachestat = refused >= 1 ? ENOSYS : 0;
@@ -91,6 +92,7 @@ static uint64_t direct_bytes_as_nobody(void) {
 
 static void another_users_file_is_judged_truly(void **state) {
     (void)state;
+    need_real_kernel();
     write_half_cached_model();
     assert_true(is_about_half(direct_bytes_as_nobody()));
     write_many("m", "t", 4, SIZE / 4, 8);
@@ -239,6 +241,7 @@ static void without_mmap_only_the_map_engine_fails(void **state) {
 
 static void views_are_populated_with_or_without_the_kernels_help(void **state) {
     (void)state;
+    need_real_kernel();
     for (int old_kernel = 0; old_kernel <= 1; old_kernel++) {
         write_cold_model();
         seam.populate = old_kernel ? EINVAL : 0;

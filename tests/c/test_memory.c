@@ -73,6 +73,7 @@ static void a_shared_page_goes_with_its_last_tensor_on_any_thread(void **state) 
 
 static void uses_huge_pages_and_works_without_them(void **state) {
     (void)state;
+    need_real_kernel();
     need_plain_build();
     char setting[128] = "[never]";
     FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "r");

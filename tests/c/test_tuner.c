@@ -160,6 +160,7 @@ static void a_first_load_explores_and_reads_nothing_twice(void **state) {
 
 static void a_stored_tuning_is_used_unless_something_speaks_against_it(void **state) {
     (void)state;
+    need_real_kernel();
     write_cold(64);
     assert_contains(load_and_check("m", NULL).reason, "not tuned yet");
     assert_int_not_equal(access(".cache", F_OK), 0);

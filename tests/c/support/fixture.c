@@ -87,6 +87,11 @@ void need_disk(void) {
                 "the scratch folder is not directly on a disk with O_DIRECT; set TMPDIR");
 }
 
+void need_real_kernel(void) {
+    skip_unless(!getenv("TENSORLIFT_EMULATED"),
+                "the emulator does not pass on what this asks the kernel about pages");
+}
+
 void need_plain_build(void) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     skip_unless(false, "it measures memory, and this build has a sanitizer");

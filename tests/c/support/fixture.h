@@ -38,6 +38,7 @@ extern tl_load_options ways[7];
 tl_load_options options_for(void **state);
 void need_uring(void);
 void need_disk(void);
+void need_real_kernel(void);
 void need_plain_build(void); /* Sanitizers distort the use of memory. */
 
 #define HOST ((tl_device){TL_DEVICE_CPU, 0})
