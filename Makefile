@@ -21,7 +21,7 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
 .PHONY: all run install test-build test sanitize-build sanitize rdma-check aarch64-check \
-	fuzz lint format bench gpu-check clean
+	fuzz lint interface format bench gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -92,10 +92,14 @@ lint: test-build $(BUILD)/venv-tests/ready
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
-	shellcheck .ci/run scripts/* tests/fuzz/run tests/tools/with-soft-roce
+	shellcheck .ci/run scripts/* cli/completion.bash tests/fuzz/run tests/tools/with-soft-roce
 	$(BUILD)/venv-tests/bin/ruff check
 	$(BUILD)/venv-tests/bin/ruff format --check
 	$(BUILD)/venv-tests/bin/mypy
+
+interface: test-build $(BUILD)/venv-tests/ready
+	@$(call install_package,venv-tests)
+	@$(BUILD)/venv-tests/bin/python tests/tools/interface.py $(BUILD)/release
 
 format: $(BUILD)/venv-tests/ready
 	@clang-format -i $(C_FILES)
@@ -123,7 +127,7 @@ gpu-check:
 	@for folder in $${TMPDIR:-/var/tmp} /dev/shm; do for suite in gpu gpu_save; do \
 		TMPDIR=$$folder $(BUILD)/release/tests/c/test_$$suite || exit; done; done
 	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/test_gpu.py \
-		tests/python/test_group.py::test_on_nccl
+		tests/python/test_group.py::test_on_nccl tests/python/test_manual.py::test_python_on_a_gpu
 	@python3 bench/run.py --build $(BUILD)/release --models "$(or $(BENCH_FOLDER),$(BUILD)/models)" \
 		--rounds $(or $(ROUNDS),5) $(or $(CASES),gpu_cold gpu_cached gpu_save)
 

@@ -21,6 +21,7 @@ typedef enum tl_origin {
     TL_ORIGIN_IMPORTED = 1,
 } tl_origin;
 
+/* It will not grow. */
 typedef struct tl_entry {
     tl_bytes key;
     tl_bytes value;
