@@ -1,5 +1,8 @@
 # One extension serves Python 3.11 and later: it uses the limited API and links to no libpython.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "The package needs Python 3.11 or later and its headers: install python3-dev")
+endif()
 
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(_native MODULE ${native_sources})

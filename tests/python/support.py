@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -41,6 +42,11 @@ def python(script, cwd=None, log=False):
     )
     assert result.returncode == 0, result.stderr
     return result
+
+
+def examples(page, language):
+    text = (ROOT / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
 
 
 def hub_model(name):
