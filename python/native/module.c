@@ -30,19 +30,35 @@ static const char *kind_of(tl_status status) {
                                             : "";
 }
 
-PyObject *fail(const tl_error *error) {
-    if (!PyErr_Occurred() && error->status == TL_ERROR_MEMORY)
-        raise_refusal();
-    PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._errors");
+/* Takes the message over, which is NULL if an exception is set already. */
+static PyObject *raise_as(const char *kind, int system_code, PyObject *message) {
+    PyObject *errors = message ? PyImport_ImportModule("tensorlift._errors") : NULL;
     PyObject *exception =
-        errors ? PyObject_CallMethod(errors, "from_library", "sis", kind_of(error->status),
-                                     error->system_code, error->message)
+        errors ? PyObject_CallMethod(errors, "from_library", "siO", kind, system_code, message)
                : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
     Py_XDECREF(errors);
+    Py_XDECREF(message);
     return NULL;
+}
+
+PyObject *fail(const tl_error *error) {
+    if (!PyErr_Occurred() && error->status == TL_ERROR_MEMORY)
+        raise_refusal();
+    if (PyErr_Occurred())
+        return NULL;
+    return raise_as(kind_of(error->status), error->system_code,
+                    PyUnicode_FromString(error->message));
+}
+
+PyObject *fail_index(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    PyObject *message = PyErr_Occurred() ? NULL : PyUnicode_FromFormatV(format, values);
+    va_end(values);
+    return raise_as("index", 0, message);
 }
 
 static bool is_due(void) {
@@ -88,9 +104,17 @@ static bool fill(PyObject *module) {
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {
-        model_functions, unpack_functions,   value_functions,  load_functions,  save_functions,
-        diff_functions,  training_functions, remote_functions, draft_functions, NULL};
+    PyMethodDef *tables[] = {model_functions,
+                             unpack_functions,
+                             value_functions,
+                             load_functions,
+                             save_functions,
+                             diff_functions,
+                             training_functions,
+                             remote_functions,
+                             draft_functions,
+                             index_functions,
+                             NULL};
     for (PyMethodDef **table = tables; *table; table++) {
         if (PyModule_AddFunctions(module, *table) < 0)
             return false;

@@ -40,7 +40,8 @@ extern PyTypeObject *types[TYPE_COUNT];
 extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec,
     server_spec, draft_spec, shard_writer_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
-    save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[];
+    save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
+    index_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -72,6 +73,9 @@ PyObject *adopt_tensor(tl_tensor *tensor);
 
 /* Raises the library's failure, unless an exception from a callback caused it. Returns NULL. */
 PyObject *fail(const tl_error *error);
+
+/* Raises our error as an IndexError too, in the format of PyErr_Format(). Returns NULL. */
+PyObject *fail_index(const char *format, ...);
 
 static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
     return status == TL_OK ? Py_NewRef(Py_None) : fail(error);

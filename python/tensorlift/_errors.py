@@ -43,8 +43,8 @@ def from_library(kind: str, code: int, message: str) -> Exception:
         return error(message, MemoryError)
     if code:
         return error(message, type(OSError(code, "")), code=code)
-    builtin = {"argument": ValueError, "unsupported": NotImplementedError}.get(kind)
-    return error(message, builtin) if builtin else error(message)
+    builtins = {"argument": ValueError, "index": IndexError, "unsupported": NotImplementedError}
+    return error(message, builtins[kind]) if kind else error(message)
 
 
 def not_found(message: str) -> FileNotFoundError:

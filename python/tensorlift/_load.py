@@ -18,10 +18,10 @@ def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> di
         entry = model.find(name)
         if entry is None:
             raise error(f"slices names the tensor {name!r}, which the model does not have")
-        cut = _index.resolve(name, index, entry[2])
+        cut = _native.resolve_index(name, index, entry[2])
         if cut is None:
             raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
-        cuts[name] = cut
+        cuts[name] = _index.Cut(*cut)
     return cuts
 
 

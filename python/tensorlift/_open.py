@@ -5,7 +5,7 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _frameworks, _index, _native
+from . import _frameworks, _native
 from ._arguments import Path
 from ._errors import error, not_found
 
@@ -101,18 +101,19 @@ class PySafeSlice:
         if index is Ellipsis:
             return file.receive(file.read(name))
         is_empty_list = isinstance(index, list) and not index
-        cut = _index.resolve(name, slice(0) if is_empty_list else index, self._shape)
+        cut = _native.resolve_index(name, slice(0) if is_empty_list else index, self._shape)
         if cut is None:
             return file.receive(file.read(name))[index]
-        shape = None if len(cut.shape) == len(self._shape) and not _adds_axes(index) else cut.shape
-        inner = [part for part in cut.slices if part[0] > 0]
-        if not (inner and file.is_mapped) or self._dtype == "F4" or min(p[3] for p in inner) < 0:
-            return file.receive(file.read(name, cut.slices), shape)
+        slices, sizes = cut
+        shape = None if len(sizes) == len(self._shape) and not _adds_axes(index) else sizes
+        inner = file.is_mapped and [part for part in slices if part[0] > 0]
+        if not inner or self._dtype == "F4" or min(part[3] for part in inner) < 0:
+            return file.receive(file.read(name, slices), shape)
         # A strided view of the rows costs no copy.
         columns = [slice(None)] * len(self._shape)
         for dimension, *bounds in inner:
             columns[dimension] = slice(*bounds)
-        view = file.receive(file.read(name, cut.slices[: -len(inner)]))[tuple(columns)]
+        view = file.receive(file.read(name, slices[: -len(inner)]))[tuple(columns)]
         return view if shape is None else view.reshape(shape)
 
 
