@@ -10,8 +10,6 @@
 #include "output.h"
 #include "progress.h"
 
-#define USUAL_SHARD_SIZE 5000000000U
-
 enum {
     DTYPE,
     ONLY,
@@ -28,7 +26,7 @@ enum {
 
 typedef struct watcher {
     progress_bar bar;
-    tl_progress draw;
+    tl_progress_callback draw;
     uint64_t bytes;
 } watcher;
 
@@ -85,7 +83,7 @@ static bool read_layout(const arguments *arguments, tl_save_options *options) {
             complain(arguments->command, "--max-shard-size needs a folder as OUT, not", *out);
         return !has_flag(arguments, MAX_SHARD_SIZE);
     }
-    options->max_shard_size = USUAL_SHARD_SIZE;
+    options->max_shard_size = TL_USUAL_SHARD_SIZE;
     return *out && size_flag(arguments, MAX_SHARD_SIZE, &options->max_shard_size);
 }
 
@@ -148,7 +146,7 @@ static int convert(const arguments *arguments, const tl_convert_options *options
     return exit_status;
 }
 
-static void warn(void *context, const tl_hash_verdict *verdict) {
+static void warn(void *context, const tl_stored_hash *verdict) {
     (void)context;
     fprintf(stderr, "tensorlift: %s\n", verdict->message);
 }

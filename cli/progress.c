@@ -26,7 +26,7 @@ static bool draw(void *context, uint64_t done, uint64_t total) {
     return true;
 }
 
-tl_progress progress_bar_start(progress_bar *bar) {
+tl_progress_callback progress_bar_start(progress_bar *bar) {
     bar->started = bar->drawn = seconds_now();
     return isatty(STDERR_FILENO) ? draw : NULL;
 }

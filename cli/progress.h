@@ -12,7 +12,7 @@ typedef struct progress_bar {
 double seconds_now(void);
 
 /* Returns the callback whose context is the bar, or NULL if nobody would see it. */
-tl_progress progress_bar_start(progress_bar *bar);
+tl_progress_callback progress_bar_start(progress_bar *bar);
 void progress_bar_clear(const progress_bar *bar);
 
 #endif

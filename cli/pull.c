@@ -12,7 +12,7 @@ enum {
 
 typedef struct outcome {
     progress_bar bar;
-    tl_progress draw;
+    tl_progress_callback draw;
     bool has_started;
     uint64_t resumed; /* The bytes that an earlier pull left. */
     uint64_t bytes;

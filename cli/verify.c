@@ -17,7 +17,7 @@ typedef struct outcome {
     size_t tensors;
     size_t verified;
     size_t damaged;
-    tl_hash_verdict *hashes; /* Without their messages. */
+    tl_stored_hash *hashes; /* Without their messages. */
     size_t hash_count;
 } outcome;
 
@@ -36,7 +36,7 @@ static void print_damage(void *context, const tl_tensor_info *tensor, const char
     outcome->damaged++;
 }
 
-static void note_hash(void *context, const tl_hash_verdict *verdict) {
+static void note_hash(void *context, const tl_stored_hash *verdict) {
     outcome *outcome = context;
     outcome->hashes[outcome->hash_count++] = *verdict;
     progress_bar_clear(&outcome->bar);
@@ -53,7 +53,7 @@ static void print_json(const outcome *outcome) {
            outcome->damaged > 0 ? "" : "{\"damaged\": {", outcome->tensors, outcome->verified,
            count_unchecked(outcome));
     for (size_t i = 0; i < outcome->hash_count; i++) {
-        const tl_hash_verdict *hash = &outcome->hashes[i];
+        const tl_stored_hash *hash = &outcome->hashes[i];
         fputs(i ? ",\n  {\"file\": " : "\n  {\"file\": ", stdout);
         print_json_string(hash->shard->name);
         printf(", \"key\": \"%s\", \"matches\": %s}", hash->key, hash->matches ? "true" : "false");
@@ -91,8 +91,7 @@ static int run(const arguments *arguments) {
         return EXIT_FAILED;
     outcome outcome = {.as_json = has_flag(arguments, JSON),
                        .tensors = tl_model_tensor_count(model),
-                       .hashes =
-                           allocate(4 * tl_model_shard_count(model), sizeof(tl_hash_verdict))};
+                       .hashes = allocate(4 * tl_model_shard_count(model), sizeof(tl_stored_hash))};
     tl_verify_options options = {.struct_size = sizeof options,
                                  .on_damage = print_damage,
                                  .damage_context = &outcome,

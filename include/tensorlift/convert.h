@@ -18,7 +18,7 @@ typedef struct tl_convert_options {
     size_t unset_count;
     bool no_verify; /* Copy tensors even if they do not match the model's checksums. */
     /* Hears of a stored hash that had to change although the payload did not. */
-    tl_hash_callback on_hash;
+    tl_stored_hash_callback on_hash;
     void *hash_context;
 } tl_convert_options;
 

@@ -15,7 +15,7 @@ typedef struct tl_diff_options {
      * different dtypes can match too. */
     double atol;
     double rtol;
-    tl_progress progress; /* Counts the bytes of the first model. */
+    tl_progress_callback progress; /* Counts the bytes of the first model. */
     void *progress_context;
 } tl_diff_options;
 

@@ -21,7 +21,7 @@ typedef struct tl_hashes {
 
 typedef struct tl_hash_options {
     size_t struct_size;
-    tl_progress progress;
+    tl_progress_callback progress;
     void *progress_context;
 } tl_hash_options;
 

@@ -58,7 +58,7 @@ typedef struct tl_request {
      * GPUs in one load. No byte outside them is written; what they hold after a failure is
      * unspecified. */
     tl_buffer *buffer;
-    size_t offset;
+    size_t buffer_offset;
     tl_dtype dtype; /* Overrides that of the options. */
 } tl_request;
 
@@ -84,7 +84,7 @@ typedef struct tl_load_options {
     uint64_t budget; /* For a stream: the bytes it may hold. The default is 1 GiB. */
     /* Runs at the start, at the end, and at least ten times a second in between, even if nothing
      * arrives. A load that is too small for threads reports only its start and end. */
-    tl_progress progress;
+    tl_progress_callback progress;
     void *progress_context;
     size_t threads;      /* Up to 1024. The default follows the usable CPUs and the mount. */
     size_t queue_depth;  /* Reads in flight on the uring or http engine, up to 1024. */

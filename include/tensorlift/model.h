@@ -21,7 +21,7 @@ typedef struct tl_model_options {
      * stops where it would take the upper half of the descriptors that the process may have. */
     bool hold_files;
     /* Runs with zeros while a server keeps the call waiting, so that it can be cancelled. */
-    tl_progress progress;
+    tl_progress_callback progress;
     void *progress_context;
 } tl_model_options;
 

@@ -11,7 +11,7 @@ extern "C" {
 
 /* Hears how many of the tensors' bytes are done, and returns false to cancel. It runs on the
  * thread that called the library. */
-typedef bool (*tl_progress)(void *context, uint64_t done, uint64_t total);
+typedef bool (*tl_progress_callback)(void *context, uint64_t done, uint64_t total);
 
 #ifdef __cplusplus
 }

@@ -10,7 +10,8 @@ extern "C" {
 
 typedef struct tl_pull_options {
     size_t struct_size;
-    tl_progress progress; /* It counts the files' bytes, with those that an earlier pull left. */
+    tl_progress_callback
+        progress; /* It counts the files' bytes, with those that an earlier pull left. */
     void *progress_context;
 } tl_pull_options;
 

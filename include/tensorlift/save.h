@@ -14,6 +14,9 @@ extern "C" {
 /* The metadata key that holds checksums. A save recomputes it or drops it, and never copies it. */
 #define TL_CHECKSUM_KEY "tensorlift.crc32c.v1"
 
+/* The `max_shard_size` that the command and Python give a folder by default. */
+#define TL_USUAL_SHARD_SIZE 5000000000ULL
+
 /* One tensor to save, at any alignment. Several may share their memory. */
 typedef struct tl_input {
     size_t struct_size;
@@ -41,10 +44,10 @@ typedef struct tl_save_options {
      * machine goes down, both the old checkpoint and the new one may be lost. */
     bool no_durable;
     /* If set, the path is a folder, and the tensors fill shards of this many bytes in the order
-     * given. A larger tensor gets a shard of its own. */
+     * given. A larger tensor gets a shard of its own. A new folder cannot end in .safetensors. */
     uint64_t max_shard_size;
     uint64_t header_room; /* For a recorder: the bytes it reserves. The default is 64 KiB. */
-    tl_progress progress; /* Runs at the start, between writes and before the commit. */
+    tl_progress_callback progress; /* Runs at the start, between writes and before the commit. */
     void *progress_context;
     size_t threads; /* Up to 1024. The default follows the usable CPUs and the sink. */
     /* TL_ENGINE_CUFILE has tl_save(), tl_save_async() and tl_convert() write whole blocks through

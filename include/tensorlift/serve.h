@@ -24,9 +24,9 @@ typedef struct tl_serve_options {
     bool rdma;
     const char *tls_certificate; /* Paths of PEM files. Both or neither. */
     const char *tls_key;
-    size_t max_connections; /* More wait. The default is 2048, or what descriptors allow. */
-    size_t idle_seconds;    /* After which a connection is closed. The default is 30. */
-    tl_progress progress;   /* Of reading the files into memory. */
+    size_t max_connections;        /* More wait. The default is 2048, or what descriptors allow. */
+    size_t idle_seconds;           /* After which a connection is closed. The default is 30. */
+    tl_progress_callback progress; /* Of reading the files into memory. */
     void *progress_context;
 } tl_serve_options;
 

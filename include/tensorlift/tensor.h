@@ -21,9 +21,9 @@ tl_device tl_tensor_device(const tl_tensor *tensor);
 /* Returns what the load's allocator gave as the owner of its memory, or else NULL. */
 void *tl_tensor_owner(const tl_tensor *tensor);
 
-/* Frees a tensor that came from tl_tensors_take() or tl_stream_next(), on any thread. Its pages
- * go back to the system at once, except one that a living tensor shares. On a GPU,
- * neighbours may share an allocation, which goes with the last of them. */
+/* Frees a tensor that came from tl_tensors_take(), tl_stream_next() or tl_reader_get(), on any
+ * thread. Its pages go back to the system at once, except one that a living tensor shares. On a
+ * GPU, neighbours may share an allocation, which goes with the last of them. */
 void tl_tensor_free(tl_tensor *tensor);
 
 /* The result of a load, in the order of its requests, or else of the model. Threads may share a

@@ -30,9 +30,9 @@ typedef void (*tl_tuning_callback)(void *context, const tl_tuning *tuning);
 
 typedef struct tl_tune_options {
     size_t struct_size;
-    double seconds;       /* To search for, up to an hour. The default is 18. */
-    tl_store *store;      /* The default is TL_TUNING_NAMESPACE in the default storage. */
-    tl_progress progress; /* It counts milliseconds. */
+    double seconds;                /* To search for, up to an hour. The default is 18. */
+    tl_store *store;               /* The default is TL_TUNING_NAMESPACE in the default storage. */
+    tl_progress_callback progress; /* It counts milliseconds. */
     void *progress_context;
     tl_tuning_callback on_tuning; /* Hears of the winner, the other finalists, and the rest. */
     void *tuning_context;

@@ -8,24 +8,24 @@
 extern "C" {
 #endif
 
-/* On a file's sshs_model_hash or modelspec.hash_sha256. Its message lives while the callback runs,
- * and the rest as long as the model. */
-typedef struct tl_hash_verdict {
+/* A file's sshs_model_hash or modelspec.hash_sha256, held against its payload. It and its message
+ * live while the callback runs. What `shard` and `key` point to lives as long as the model. */
+typedef struct tl_stored_hash {
     const tl_shard_info *shard;
     const char *key;
     bool matches;
     const char *message; /* It names the file and the key, and is safe to print. */
-} tl_hash_verdict;
+} tl_stored_hash;
 
-typedef void (*tl_hash_callback)(void *context, const tl_hash_verdict *verdict);
+typedef void (*tl_stored_hash_callback)(void *context, const tl_stored_hash *hash);
 
 typedef struct tl_verify_options {
     size_t struct_size;
     tl_damage_callback on_damage; /* Runs once for each damaged tensor. */
     void *damage_context;
-    tl_hash_callback on_hash; /* Runs once for each hash, up to four in a file. */
+    tl_stored_hash_callback on_hash; /* Runs once for each hash, up to four in a file. */
     void *hash_context;
-    tl_progress progress;
+    tl_progress_callback progress;
     void *progress_context;
 } tl_verify_options;
 

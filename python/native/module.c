@@ -119,7 +119,8 @@ static bool fill(PyObject *module) {
         if (PyModule_AddFunctions(module, *table) < 0)
             return false;
     }
-    return PyModule_AddStringConstant(module, "version", tl_version()) == 0;
+    return PyModule_AddStringConstant(module, "version", tl_version()) == 0 &&
+           PyModule_AddIntConstant(module, "usual_shard_size", TL_USUAL_SHARD_SIZE) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void);

@@ -81,7 +81,8 @@ static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
     return status == TL_OK ? Py_NewRef(Py_None) : fail(error);
 }
 
-/* A tl_progress that lets Ctrl-C cancel. Its context is a callable for the user, or None. */
+/* A tl_progress_callback that lets Ctrl-C cancel. Its context is a callable for the user, or None.
+ */
 bool watch(void *callable, uint64_t done, uint64_t total);
 
 /* A load's allocator, whose context is a callable. */

@@ -40,6 +40,7 @@ _LoadOptions: TypeAlias = tuple[
 ]
 
 version: str
+usual_shard_size: int
 
 @final
 class Tensor:

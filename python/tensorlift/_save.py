@@ -13,8 +13,6 @@ from ._arguments import Path, Progress, SaveOptions, metadata_pairs, size_in_byt
 if TYPE_CHECKING:
     from ._native import _Input
 
-_USUAL_SHARD_SIZE = 5_000_000_000
-
 
 def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(state, Mapping):
@@ -29,17 +27,13 @@ def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ..
 
 
 def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
-    names_file = os.fsdecode(path).lower().endswith(".safetensors")
-    if size is None:
-        is_folder = os.path.isdir(path) or os.fsdecode(path).endswith("/")
-        return (
-            _USUAL_SHARD_SIZE
-            if is_folder or (is_for_group and not (names_file or os.path.isfile(path)))
-            else 0
-        )
-    if names_file:
-        raise ValueError(f"max_shard_size needs a folder, not the file {path}")
-    return size_in_bytes("max_shard_size", size)
+    """Return 0 for one file. A group prefers a folder, as one rank must write all of a file."""
+    if size is not None:
+        return size_in_bytes("max_shard_size", size)
+    name = os.fsdecode(path).lower()
+    is_folder = name.endswith("/") or os.path.isdir(path)
+    may_be_one = not (name.endswith(".safetensors") or os.path.isfile(path))
+    return _native.usual_shard_size if is_folder or (is_for_group and may_be_one) else 0
 
 
 class _Call(NamedTuple):

@@ -17,6 +17,10 @@ class TensorSpec:
     """A tensor in memory that the caller keeps alive. `dtype` is a name such as "float32"."""
 
     __module__ = "tensorlift"
+    dtype: str
+    shape: list[int]
+    data_ptr: int
+    data_len: int
 
     def __init__(self, *, dtype: str, shape: Sequence[int], data_ptr: int, data_len: int) -> None:
         self.dtype = _dtypes.code_of(dtype)

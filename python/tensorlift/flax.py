@@ -9,7 +9,7 @@ from . import _jax, _native, numpy
 from ._arguments import Path
 from ._open import safe_open
 
-__all__ = ["load", "load_file", "save", "save_file"]
+__all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
 def save(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> bytes:

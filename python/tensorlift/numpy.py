@@ -11,7 +11,7 @@ from ._frameworks import describe
 from ._numpy import receive
 from ._open import safe_open
 
-__all__ = ["load", "load_file", "save", "save_file"]
+__all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
 def save(

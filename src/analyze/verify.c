@@ -106,7 +106,7 @@ static void judge(verifier *verifier, const tl_shard *shard, const tl_claim *cla
     if (verifier->options.on_hash)
         verifier->options.on_hash(
             verifier->options.hash_context,
-            &(tl_hash_verdict){&shard->info, claim->key, matches, verdict.message});
+            &(tl_stored_hash){&shard->info, claim->key, matches, verdict.message});
 }
 
 /* An index may leave some of a file's tensors out, and then its hashes cannot be checked. */

@@ -43,7 +43,7 @@ typedef struct tl_pipeline {
     tl_placer placer;
     tl_crew crew;
     size_t threads;
-    tl_progress progress;
+    tl_progress_callback progress;
     void *progress_context;
     uint64_t reported_at;
     bool reported_end;

@@ -44,11 +44,13 @@ static bool is_wanted(planner *planner, tl_text name) {
 
 static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, tl_error *error) {
     tl_buffer *buffer = request->buffer;
-    if (request->offset > buffer->size || tensor->info->size > buffer->size - request->offset)
-        return TL_FAIL(
-            error, TL_ERROR_ARGUMENT,
-            "tensor \"%s\": its %" PRIu64 " bytes do not fit at offset %zu in a buffer of %zu",
-            tl_show(tensor->info->name).text, tensor->info->size, request->offset, buffer->size);
+    if (request->buffer_offset > buffer->size ||
+        tensor->info->size > buffer->size - request->buffer_offset)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "tensor \"%s\": its %" PRIu64
+                       " bytes do not fit at offset %zu in a buffer of %zu",
+                       tl_show(tensor->info->name).text, tensor->info->size, request->buffer_offset,
+                       buffer->size);
     if (buffer->gpu && tensor->plan->gpu && buffer->gpu != tensor->plan->gpu)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensor \"%s\": a load goes to one GPU at most",
                        tl_show(tensor->info->name).text);
@@ -56,8 +58,8 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
         tensor->plan->gpu = buffer->gpu;
     tensor->is_on_gpu = buffer->gpu;
     tensor->home = TL_HOME_CALLER;
-    tensor->lease = tl_lease_take(buffer, request->offset, tensor->info->size);
-    tensor->data = buffer->data ? buffer->data + request->offset : NULL;
+    tensor->lease = tl_lease_take(buffer, request->buffer_offset, tensor->info->size);
+    tensor->data = buffer->data ? buffer->data + request->buffer_offset : NULL;
     return TL_OK;
 }
 

@@ -94,7 +94,7 @@ static tl_status renew_claims(converter *converter, const tl_part *part, tl_erro
         if (converter->options.on_hash && keeps_payload(converter, part))
             converter->options.on_hash(
                 converter->options.hash_context,
-                &(tl_hash_verdict){&shard->info, claim->key, false, notice.message});
+                &(tl_stored_hash){&shard->info, claim->key, false, notice.message});
         memcpy((char *)claim->digits, hex, TL_SHA256_DIGITS);
     }
     return status;

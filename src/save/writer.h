@@ -20,7 +20,7 @@ typedef struct tl_piece {
 
 typedef struct tl_writer {
     const tl_manifest *manifest;
-    tl_progress progress;
+    tl_progress_callback progress;
     uint64_t done;
     size_t cpus;
     tl_staging staging;

@@ -118,8 +118,9 @@ static tl_status read_in(tl_shelf *shelf, const tl_serve_options *options, tl_er
         status = tl_model_of_whole_files(shelf->model, &whole, error);
     for (size_t i = 0; status == TL_OK && i < count; i++) {
         shelf->wares[i].bytes = shelf->memory->data + shelf->wares[i].offset;
-        requests[i] = (tl_request){sizeof *requests, whole->tensors[i]->name,
-                                   .buffer = shelf->memory, .offset = shelf->wares[i].offset};
+        requests[i] =
+            (tl_request){sizeof *requests, whole->tensors[i]->name, .buffer = shelf->memory,
+                         .buffer_offset = shelf->wares[i].offset};
     }
     tl_load_options loading = {sizeof loading,
                                requests,

@@ -130,8 +130,8 @@ static void choose_requests(trial *trial, const tl_model *plain) {
         }
         trial->expected[i] =
             read_reference(plain, request, request->dtype ? request->dtype : trial->options.dtype);
-        request->offset = end + GUARD + below(64);
-        end = request->offset + trial->expected[i].size;
+        request->buffer_offset = end + GUARD + below(64);
+        end = request->buffer_offset + trial->expected[i].size;
     }
     if (trial->destination != BUFFER && trial->destination != GPU_BUFFER)
         return;
@@ -261,7 +261,7 @@ static void check_guards(const trial *trial) {
     size_t at = 0;
     for (size_t i = 0; i <= trial->options.request_count; i++) {
         bool is_last = i == trial->options.request_count;
-        for (; at < (is_last ? buffer->size : trial->requests[i].offset); at++)
+        for (; at < (is_last ? buffer->size : trial->requests[i].buffer_offset); at++)
             assert_int_equal(bytes[at], 0);
         at += is_last ? 0 : trial->expected[i].size;
     }

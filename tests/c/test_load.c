@@ -121,11 +121,11 @@ static void fills_the_callers_memory_and_not_a_byte_more(void **state) {
     static const size_t offsets[] = {4096, 4097, 8191, 512};
     for (size_t i = 0; i < TL_COUNT_OF(offsets); i++) {
         memset(memory, 0xAA, room);
-        request.offset = offsets[i];
+        request.buffer_offset = offsets[i];
         load_and_check("m", &options);
-        assert_int_equal(memory[request.offset + 5], byte_of(request.name, 5));
+        assert_int_equal(memory[request.buffer_offset + 5], byte_of(request.name, 5));
         for (size_t at = 0; at < room - size; at++)
-            assert_int_equal(memory[at < request.offset ? at : at + size], 0xAA);
+            assert_int_equal(memory[at < request.buffer_offset ? at : at + size], 0xAA);
     }
     tl_buffer_release(request.buffer);
     free(memory);
@@ -134,7 +134,8 @@ static void fills_the_callers_memory_and_not_a_byte_more(void **state) {
 static void an_allocated_buffer_lives_as_long_as_its_tensors(void **state) {
     (void)state;
     write_model("m", mixed, 8);
-    tl_request request = {.struct_size = sizeof request, .name = tl_text_of("a[0]"), .offset = 10};
+    tl_request request = {
+        .struct_size = sizeof request, .name = tl_text_of("a[0]"), .buffer_offset = 10};
     tl_load_options options = {
         .struct_size = sizeof options, .requests = &request, .request_count = 1};
     assert_ok(tl_buffer_allocate(HOST, 70011, &request.buffer, &error));
@@ -143,13 +144,13 @@ static void an_allocated_buffer_lives_as_long_as_its_tensors(void **state) {
                      (char *)tl_buffer_data(request.buffer) + 10);
 
     tl_model *model = open_model("m");
-    request.offset = 11;
+    request.buffer_offset = 11;
     assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "do not fit");
-    request.offset = SIZE_MAX;
+    request.buffer_offset = SIZE_MAX;
     assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "do not fit");
     tl_request pair[] = {
         {sizeof request, tl_text_of("a[0]"), .buffer = request.buffer},
-        {sizeof request, tl_text_of("a[0]"), .buffer = request.buffer, .offset = 9}};
+        {sizeof request, tl_text_of("a[0]"), .buffer = request.buffer, .buffer_offset = 9}};
     options.requests = pair;
     options.request_count = 2;
     assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "overlap");

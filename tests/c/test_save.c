@@ -177,6 +177,8 @@ static void a_place_that_can_hold_no_checkpoint_is_a_clear_error(void **state) {
     assert_fails(save_checkpoint("", 1, 10, NULL), TL_ERROR_ARGUMENT, "empty");
     assert_fails(save_checkpoint("pipe", 1, 10, SAVING(.max_shard_size = 9)), TL_ERROR_NOT_FOUND,
                  "/pipe: cannot make the folder");
+    assert_fails(save_checkpoint("m.safetensors", 1, 10, SAVING(.max_shard_size = 9)),
+                 TL_ERROR_ARGUMENT, "m.safetensors: shards need a folder");
     assert_string_equal(list_folder("."), "pipe");
 
     char longest[NAME_MAX + 1] = "";

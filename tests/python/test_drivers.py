@@ -200,7 +200,7 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
             return tensor.name, tensor.dtype, tuple(tensor.shape), tensor.owner.value, None, 1, 0
 
         inputs = map(describe, load(allocate))
-        _native.save("copy", tuple(inputs), (None, 0, False, False, None, 0, None, "auto"))
+        _native.save("copy", tuple(inputs), (None, 0, False, False, None, None, "auto"))
         del inputs
         assert not living
         with pytest.raises(ZeroDivisionError):

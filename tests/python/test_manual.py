@@ -41,7 +41,7 @@ def files(tmp_path_factory):
     transformers = pytest.importorskip("transformers")
     folder = tmp_path_factory.mktemp("manual")
     config = transformers.GPT2Config(vocab_size=100, n_embd=32, n_layer=2, n_head=2, n_positions=16)
-    config.save_pretrained(folder / "gpt2")
+    config.to_json_file(folder / "config.json")
     state = transformers.GPT2Model(config).state_dict()
     tensorlift.save(state, folder / "gpt2/")
     tensorlift.save(state, folder / "llama", max_shard_size="60KB")

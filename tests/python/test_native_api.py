@@ -337,3 +337,29 @@ def test_threads_load_at_once_and_share_nothing(tmp_path):
     for thread in threads:
         thread.join()
     assert len({result["w"].ctypes.data for result in results}) == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "is_folder"), [("m.safetensors", False), ("m", False), ("m/", True), ("there", True)]
+)
+def test_the_path_says_whether_a_save_makes_a_folder(tmp_path, name, is_folder):
+    (tmp_path / "there").mkdir()
+    tensorlift.save({"a": np.ones(2)}, f"{tmp_path}/{name}")
+    assert (tmp_path / name).is_dir() == is_folder
+    assert list(tensorlift.load(tmp_path / name, "numpy")) == ["a"]
+
+
+def test_shards_do_not_make_a_folder_with_the_name_of_a_file(tmp_path):
+    with pytest.raises(ValueError, match="shards need a folder"):
+        tensorlift.save({"a": np.ones(2)}, tmp_path / "m.SafeTensors", max_shard_size=8)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("call", ["load", "stream"])
+def test_the_log_names_the_engine_of_a_load(tmp_path, monkeypatch, capsys, call):
+    tensorlift.save({"a": np.ones(2)}, tmp_path / "m")
+    for setting in ("0", "1"):
+        monkeypatch.setenv("TENSORLIFT_LOG", setting)
+        list(getattr(tensorlift, call)(tmp_path / "m", "numpy", engine="threads"))
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"tensorlift: loaded 16 bytes of {tmp_path}/m: engine threads")

@@ -21,7 +21,9 @@ def built(tmp_path_factory):
     """The wheel is built from the source distribution, and as if there were no liburing."""
     folder = tmp_path_factory.mktemp("dist")
     setting = "--config-setting=cmake.define.TENSORLIFT_URING=OFF"
-    run(sys.executable, "-m", "build", "--no-isolation", setting, "-o", folder, ROOT, cwd=folder)
+    # The check would ask for Ninja, although make will do.
+    build = sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"
+    run(*build, setting, "-o", folder, ROOT, cwd=folder)
     return {path.suffix: path for path in folder.iterdir()}
 
 

@@ -75,11 +75,19 @@ def test_the_check_tells_growth_from_a_break(tmp_path, options, pair, call, comp
         (lambda a, b=5, *, c=2: None, True),
         (lambda a, b=1, *, c=2, d: None, True),
         (lambda z, b=1, *, c=2: None, True),
+        (lambda *, a, b=1, c=2: None, True),
+        (lambda a, b=1, /, *, c=2: None, True),
     ],
 )
 def test_the_check_tells_a_new_argument_from_a_break(later, is_broken):
     before = set(interface.python_facts("f", lambda a, b=1, *, c=2: None))
     assert bool(interface.breaks(before, set(interface.python_facts("f", later)))) == is_broken
+
+
+def test_a_new_symbol_needs_a_new_version_node():
+    old = {"function tl_f@TENSORLIFT_1.0: void ()"}
+    assert interface.breaks(old, old | {"function tl_g@TENSORLIFT_1.1: void ()"}) == []
+    assert interface.breaks(old, old | {"function tl_g@TENSORLIFT_1.0: void ()"}) != []
 
 
 def test_checksums_of_version_1_verify_and_find_damage(tmp_path):

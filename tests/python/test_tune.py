@@ -79,7 +79,7 @@ def test_a_bundle_tunes_another_machine_until_it_is_purged(model, tmp_path, monk
         ([__file__], 1, "test_tune.py"),
         (["/proc"], 1, "name a model"),
         (["--import", __file__], 1, "not a Tensorlift bundle"),
-        (["--export", "/absent/bundle"], 1, "/absent/bundle: cannot write"),
+        (["--export", "/absent/bundle"], 1, "/absent/bundle: cannot create a file"),
     ],
 )
 def test_wrong_input_is_explained(words, status, message):

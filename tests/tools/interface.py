@@ -22,13 +22,15 @@ MODULES = ("tensorlift", "tensorlift.flax", "tensorlift.numpy", "tensorlift.torc
 RESULTS = ("tensorlift._into.Mismatches", "tensorlift._open.PySafeSlice")
 NOT_MADE = ("PySafeSlice", "tensorlift.Server")  # By the caller.
 PROTOCOLS = ("__enter__", "__exit__", "__getitem__")
+# A symbol in one of these would let a new program start on an old library that lacks it.
+CLOSED_NODES = ("TENSORLIFT_1.0",)
 # The library hands these out singly, so they may grow as those with a struct_size do.
 HANDED_OUT = (
     "tl_difference",
     "tl_finding",
-    "tl_hash_verdict",
     "tl_report",
     "tl_shard_info",
+    "tl_stored_hash",
     "tl_tensor_info",
     "tl_training_entry",
     "tl_tuning",
@@ -92,9 +94,22 @@ class Library:
                 yield f"struct {name}: at {offset:3}, {declaration}"
 
 
+def constant_voids(source: str) -> Iterator[str]:
+    """These are what abidw may lose."""
+    for statement in re.split("[;{]", re.sub(r"(?s)/\*.*?\*/", "", source)):
+        name = re.search(r"(\w+)\)?(\(|$)", statement)
+        for position, part in enumerate(statement.split(",")):
+            if name and "const void" in part:
+                yield f"{name[1]} has a const void in place {position}"
+
+
 def header_facts() -> Iterator[str]:
     headers = sorted((ROOT / "include/tensorlift").glob("*.h"))
-    yield from (f"header {header.name}" for header in headers)
+    umbrella = (ROOT / "include/tensorlift/tensorlift.h").read_text()
+    yield from (f"header tensorlift.h: {each}" for each in re.findall("#include .*", umbrella))
+    for header in headers:
+        yield f"header {header.name}"
+        yield from (f"header {header.name}: {each}" for each in constant_voids(header.read_text()))
     macros = output_of("cc", "-dM", "-E", "-I", ROOT / "include", *headers)
     for name, value in re.findall(r"^#define (TL_\w+) (.*)", macros, re.MULTILINE):
         yield f"macro {name}" + f" = {value}" * (name != "TL_VERSION")
@@ -117,11 +132,27 @@ def command_facts(program: Path) -> Iterator[str]:
         usage = output_of(program, command, "--help").splitlines()[0]
         yield f"command {usage.removeprefix('usage: tensorlift ').removesuffix(' [options]')}"
         yield from (f"command {command} {flag}" + " VALUE" * has for flag, has in flags.items())
+        source = (ROOT / f"cli/{command}.c").read_text()
+        for key in re.findall(r'\\"(\w+)\\":|print_json_figure\(\w+, "(\w+)"', source):
+            yield f"command {command} --json: key {''.join(key)}"
+    for flag in ("--engine", "--cache", "--dtype"):
+        refusal = subprocess.run([program, "load", "m", flag, "?"], capture_output=True, text=True)
+        choices = re.findall("one of (.*), not", refusal.stderr)[0].split(", ")
+        yield from (f"command load {flag} {choice}" for choice in choices)
+    yield from (f"command {flag}" for flag in ("-h", "--version") if output_of(program, flag))
+
+
+def setting_facts() -> Iterator[str]:
+    for source in (*ROOT.glob("src/*/*.c"), *ROOT.glob("python/native/*.c")):
+        names = re.findall(r'\("(TENSORLIFT_\w+)"', source.read_text())
+        yield from (f"setting {name}" for name in names)
 
 
 def python_facts(name: str, thing: Any) -> Iterator[str]:
     if inspect.isclass(thing):
         yield f"python {name}: a class"
+        bases = (base for base in thing.__mro__ if base.__module__ == "builtins")
+        yield from (f"python {name}: is a {each.__name__}" for each in bases if each is not object)
         members = {**dict.fromkeys(inspect.get_annotations(thing)), **vars(thing)}
         for member, value in members.items():
             if member in PROTOCOLS:
@@ -133,16 +164,18 @@ def python_facts(name: str, thing: Any) -> Iterator[str]:
         needed = [each.name for each in parameters if each.default is each.empty]
         yield f"python {name}: needs ({', '.join(needed)})"
         for position, each in enumerate(parameters):
-            place = "keyword" if each.kind is each.KEYWORD_ONLY else f"argument {position}"
-            if each.default is not each.empty:
-                yield f"python {name}: {place}, {each.name} = {each.default!r}"
+            default = f" = {each.default!r}" * (each.default is not each.empty)
+            place = "" if each.kind is each.KEYWORD_ONLY else f" {position}"
+            kind = each.kind.description.replace("positional or keyword", "argument")
+            yield f"python {name}: {kind}{place}, {each.name}{default}"
     else:
         yield f"python {name}"
 
 
 def current_facts(build: Path) -> set[str]:
     facts = {*Library(build / "libtensorlift.so").facts(), *header_facts()}
-    facts.update(command_facts(build / "tensorlift"))
+    facts.update(command_facts(build / "tensorlift"), setting_facts())
+    facts.add(f"python -m {importlib.import_module('tensorlift.run').__name__}")
     names = [f"{each}.{name}" for each in MODULES for name in importlib.import_module(each).__all__]
     for name in (*names, *RESULTS):
         module, _, member = name.rpartition(".")
@@ -168,6 +201,9 @@ def breaks(recorded: set[str], current: set[str]) -> list[str]:
     for name, offset, fact in _numbers("at", current - recorded):
         if any(offset < size for struct, size, _ in sizes if struct == name):
             found.append(f"inside the struct as it was released: {fact}")
+    for fact in current - recorded if recorded else ():
+        if any(f"@{node}:" in fact for node in CLOSED_NODES):
+            found.append(f"in the version node of an earlier release: {fact}")
     return sorted(found)
 
 
