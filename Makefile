@@ -41,6 +41,7 @@ $(SAMPLE):
 install: all
 	@cmake --install $(BUILD)/release \
 		--prefix "$(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))"
+	@if [ "$$(id -u)" = 0 ] && [ -z "$(DESTDIR)" ]; then /sbin/ldconfig || true; fi
 
 $(BUILD)/venv-%/ready: %/requirements.txt
 	@echo "Installing $< into $(@D)"

@@ -286,10 +286,9 @@ static bool try_out(trial *trial, const tl_model *plain, tl_engine engine) {
         evict(tl_model_shard(trial->model, 0)->path, 0, 0);
     tl_status status = trial->manner == AT_ONCE ? load_at_once(trial) : load_one_by_one(trial);
     tl_status expected = refusal_of(trial);
-    if (expected == TL_OK && status == TL_ERROR_CANCELLED && trial->reports_left == 0)
-        expected = status;
-    else if (expected == TL_OK && status == TL_ERROR_DAMAGED && trial->source == DAMAGED &&
-             trial->damaged > 0)
+    bool is_cancelled = status == TL_ERROR_CANCELLED && trial->reports_left == 0;
+    bool is_damaged = status == TL_ERROR_DAMAGED && trial->source == DAMAGED && trial->damaged > 0;
+    if (expected == TL_OK && (is_cancelled || is_damaged))
         expected = status;
     assert_fails(status, expected, "");
     if (trial->buffer)

@@ -43,7 +43,7 @@ def files(tmp_path_factory):
     config = transformers.GPT2Config(vocab_size=100, n_embd=32, n_layer=2, n_head=2, n_positions=16)
     config.to_json_file(folder / "config.json")
     state = transformers.GPT2Model(config).state_dict()
-    tensorlift.save(state, folder / "gpt2/")
+    tensorlift.save(state, f"{folder}/gpt2/")
     tensorlift.save(state, folder / "llama", max_shard_size="60KB")
     (folder / "loras").mkdir()
     for name in ("model", "lora", "style", "loras/one"):
