@@ -8,6 +8,8 @@
 #include "driver/cufile.h"
 #include "load/chunk.h"
 
+#define MAPPED_PER_THREAD (16 * TL_MIB)
+
 enum {
     DISK_DEPTH = 32,
     BLOCKING_DISK_DEPTH = 16,
@@ -112,11 +114,22 @@ bool tl_plan_looks_cached(const tl_plan *plan, tl_source *first) {
     return true;
 }
 
-/* Mapping cached pages is so quick that a thread must have many of them to be worth starting. */
-static void trim_for_views(tl_strategy *strategy, const tl_plan *plan) {
-    strategy->threads = tl_min(strategy->threads, plan->bytes / (16 * TL_MIB));
-    if (plan->bytes < 32 * TL_MIB)
-        strategy->threads = 0;
+/* Mapping cached pages is so quick that a thread must have many of them to be worth starting. For
+ * few, even counting the CPUs takes longer. */
+static void size_for_files(tl_strategy *strategy, const tl_plan *plan,
+                           const tl_load_options *options, bool is_cached, uint64_t reads) {
+    bool is_only_mapping = is_cached && plan->owned_bytes < TL_MIB &&
+                           strategy->engine == TL_ENGINE_MAP && !options->threads;
+    uint64_t worthwhile = is_only_mapping ? plan->bytes / MAPPED_PER_THREAD : TL_MOST_THREADS;
+    if (worthwhile < 2)
+        return;
+    strategy->cpus = options->threads ? options->threads : tl_usable_cpus();
+    size_t depth = choose_depth(strategy, options,
+                                is_cached ? TL_MOUNT_MEMORY : slowest_mount(plan->model)->kind);
+    tl_strategy_set(strategy, (tl_setting){strategy->engine, depth, strategy->request_size},
+                    options->threads, reads);
+    if (is_only_mapping)
+        strategy->threads = tl_min(strategy->threads, worthwhile);
 }
 
 static tl_status check_engine(const tl_model *model, tl_engine engine, tl_error *error) {
@@ -151,18 +164,12 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
     if (plan->model->site) {
         tl_strategy_for_url(strategy, plan, options);
     } else if (reads > FEW_READS) {
-        const tl_mount *mount = slowest_mount(plan->model);
         if (!is_named)
-            strategy->engine = choose_engine(strategy, mount, first->refuses_direct);
+            strategy->engine =
+                choose_engine(strategy, slowest_mount(plan->model), first->refuses_direct);
         bool is_cached = strategy->cache == TL_CACHE_KEEP && plan->model->shard_count == 1 &&
                          tl_plan_looks_cached(plan, first);
-        strategy->cpus = options->threads ? options->threads : tl_usable_cpus();
-        size_t depth = choose_depth(strategy, options, is_cached ? TL_MOUNT_MEMORY : mount->kind);
-        tl_strategy_set(strategy, (tl_setting){strategy->engine, depth, strategy->request_size},
-                        options->threads, reads);
-        if (is_cached && plan->owned_bytes < TL_MIB && strategy->engine == TL_ENGINE_MAP &&
-            !options->threads)
-            trim_for_views(strategy, plan);
+        size_for_files(strategy, plan, options, is_cached, reads);
     }
     strategy->ops = engines[strategy->engine];
     return TL_OK;
