@@ -10,8 +10,9 @@
 
 #define TL_LITERAL(string) ((tl_text){(string), sizeof(string) - 1})
 
+/* With a literal as `b`, this compiles to no call. */
 static inline bool tl_text_equal(tl_text a, tl_text b) {
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+    return a.size == b.size && (b.size == 0 || memcmp(a.data, b.data, b.size) == 0);
 }
 
 static inline bool tl_text_starts_with(tl_text text, tl_text prefix) {

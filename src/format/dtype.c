@@ -25,11 +25,17 @@ unsigned tl_dtype_bits(tl_dtype dtype) {
     return (size_t)dtype < TL_COUNT_OF(dtypes) ? dtypes[dtype].bits : 0;
 }
 
+/* For a few letters, a call of memcmp() takes longer than this. */
+static bool is_spelt(tl_text name, tl_text known) {
+    size_t same = 0;
+    while (name.size == known.size && same < known.size && name.data[same] == known.data[same])
+        same++;
+    return same == known.size;
+}
+
 bool tl_dtype_find(tl_text name, tl_dtype *dtype) {
     for (size_t i = 1; i < TL_COUNT_OF(dtypes); i++) {
-        /* The first letter settles most comparisons without a call. */
-        if (name.size == dtypes[i].name.size && name.data[0] == dtypes[i].name.data[0] &&
-            tl_text_equal(name, dtypes[i].name)) {
+        if (is_spelt(name, dtypes[i].name)) {
             *dtype = (tl_dtype)i;
             return true;
         }
