@@ -1,8 +1,7 @@
 #include "sink/target.h"
 
-#include <strings.h>
-
 #include "base/error.h"
+#include "base/listing.h"
 #include "base/text.h"
 #include "base/writing.h"
 #include "sink/file.h"
@@ -17,14 +16,6 @@ tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error
     return TL_FAIL(error, TL_ERROR_IO, "%s: cannot save a file there: this is %s",
                    tl_show_string(path).text,
                    S_ISDIR(target->like.stx_mode) ? "a folder" : "a pipe or a device");
-}
-
-/* Other programs would take such a folder for a file. */
-static bool is_meant_as_file(const char *path) {
-    const char *suffix = strrchr(path, '.');
-    struct statx found;
-    return suffix && strcasecmp(suffix, ".safetensors") == 0 &&
-           !(tl_sys_stat(AT_FDCWD, path, 0, &found) == 0 && S_ISDIR(found.stx_mode));
 }
 
 static tl_status locate(tl_target *target, tl_aim aim, tl_error *error) {
@@ -45,7 +36,8 @@ tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim, bool s
     *target = (tl_target){.sync = sync, .scratch.lock.descriptor = -1};
     if (!path || path[0] == '\0')
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the path to save to is empty");
-    if (aim == TL_AT_FOLDER && is_meant_as_file(path))
+    /* Other programs would take such a folder for a file. */
+    if (aim == TL_AT_FOLDER && tl_has_suffix(path, ".safetensors") && !tl_is_folder(path))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: shards need a folder, and this names a file",
                        tl_show_string(path).text);
     tl_status status = tl_path_absolute(path, &target->path, error);
