@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "output.h"
+#include "warnings.h"
 
 enum {
     FIRST_FLAG = 256, /* Above what getopt returns for a letter. */
@@ -30,7 +31,8 @@ int report_failure(const tl_error *error) {
 }
 
 tl_model *open_model(const char *path, bool lenient) {
-    tl_model_options options = {.struct_size = sizeof options, .lenient = lenient};
+    tl_model_options options = {
+        .struct_size = sizeof options, .lenient = lenient, .on_warning = print_warning};
     tl_model *model = NULL;
     tl_error error;
     if (tl_model_open(path, &options, &model, &error) != TL_OK)

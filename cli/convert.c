@@ -9,6 +9,7 @@
 #include "flags.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     DTYPE,
@@ -20,6 +21,7 @@ enum {
     ALIGN_DATA,
     NO_DURABLE,
     NO_VERIFY,
+    FORCE,
     LENIENT,
     JSON,
 };
@@ -67,7 +69,7 @@ static bool is_same_file(const char *a, const char *b) {
     struct stat first;
     struct stat second;
     return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+           (strcmp(a, b) == 0 || (first.st_dev == second.st_dev && first.st_ino == second.st_ino));
 }
 
 /* An input that is its own output stays what it is: a file, or an index and so a folder. */
@@ -112,7 +114,9 @@ static void print_outcome(const arguments *arguments, const watcher *watcher) {
     if (has_flag(arguments, JSON)) {
         fputs("{\"path\": ", stdout);
         print_json_string(out);
-        printf(", \"bytes\": %ju, \"seconds\": %.6f}\n", (uintmax_t)watcher->bytes, seconds);
+        printf(", \"bytes\": %ju, \"seconds\": %.6f", (uintmax_t)watcher->bytes, seconds);
+        print_json_warnings();
+        puts("}");
         return;
     }
     printf("Wrote %s to ", format_bytes(watcher->bytes).text);
@@ -126,6 +130,8 @@ static int convert(const arguments *arguments, const tl_convert_options *options
     watcher.draw = progress_bar_start(&watcher.bar);
     saving.progress = watch;
     saving.progress_context = &watcher;
+    saving.on_warning = print_warning;
+    saving.warning_context = &watcher.bar;
     tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
     if (!model)
         return EXIT_FAILED;
@@ -147,8 +153,7 @@ static int convert(const arguments *arguments, const tl_convert_options *options
 }
 
 static void warn(void *context, const tl_stored_hash *verdict) {
-    (void)context;
-    fprintf(stderr, "tensorlift: %s\n", verdict->message);
+    print_warning(context, verdict->message);
 }
 
 static int run(const arguments *arguments) {
@@ -162,7 +167,8 @@ static int run(const arguments *arguments) {
                                   .unset = unset,
                                   .unset_count = keys->count,
                                   .no_verify = has_flag(arguments, NO_VERIFY),
-                                  .on_hash = warn};
+                                  .on_hash = warn,
+                                  .force = has_flag(arguments, FORCE)};
     tl_metadata *metadata = allocate(arguments->flags[SET].count, sizeof *metadata);
     tl_save_options saving = {.struct_size = sizeof saving,
                               .metadata = metadata,
@@ -197,6 +203,7 @@ const command convert_command = {
                             "start the data on a 4 KiB boundary, for the fastest loads"},
             [NO_DURABLE] = {"no-durable", NULL, "do not wait for the storage"},
             [NO_VERIFY] = {"no-verify", NULL, "copy tensors that do not match their checksums too"},
+            [FORCE] = {"force", NULL, "replace MODEL itself even with a cast that is warned of"},
             [LENIENT] = {"lenient", NULL, "repair NUL padding and trailing bytes"},
             [JSON] = JSON_FLAG,
         },

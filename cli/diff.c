@@ -5,6 +5,7 @@
 #include "flags.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     ATOL,
@@ -91,7 +92,9 @@ static void print_json(const tl_differences *differences, bool is_same) {
         print_json_entry(entry);
         separator = ",\n  ";
     }
-    puts("}}");
+    putchar('}');
+    print_json_warnings();
+    puts("}");
 }
 
 static void print_type(const tl_tensor_info *tensor, const char *where) {

@@ -2,6 +2,7 @@
 #include "command.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     LENIENT,
@@ -15,7 +16,9 @@ static void print_json(const tl_hashes *hashes) {
         print_json_string(hashes->autov1);
     else
         fputs("null", stdout);
-    printf(", \"autov2\": \"%s\", \"autov3\": \"%s\"}\n", hashes->autov2, hashes->autov3);
+    printf(", \"autov2\": \"%s\", \"autov3\": \"%s\"", hashes->autov2, hashes->autov3);
+    print_json_warnings();
+    puts("}");
 }
 
 static void print_table(const tl_hashes *hashes) {

@@ -5,6 +5,7 @@
 #include "flags.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     DEVICE,
@@ -113,6 +114,7 @@ static void print_json(const outcome *outcome, const tl_report *report) {
         }
         putchar('}');
     }
+    print_json_warnings();
     puts("}");
 }
 
@@ -146,11 +148,14 @@ static void stop_clock(outcome *outcome) {
 }
 
 static void print_outcome(const outcome *outcome, const tl_report *report) {
-    (outcome->as_json ? print_json : print_summary)(outcome, report);
     size_t unchecked = outcome->count - report->verified;
-    if (outcome->is_verifying && unchecked > 0)
-        fprintf(stderr, "tensorlift: there are no checksums to verify for %s tensor%s\n",
-                format_count(unchecked).text, plural(unchecked));
+    if (outcome->is_verifying && unchecked > 0) {
+        char message[96];
+        snprintf(message, sizeof message, "there are no checksums to verify for %s tensor%s",
+                 format_count(unchecked).text, plural(unchecked));
+        print_warning(NULL, message);
+    }
+    (outcome->as_json ? print_json : print_summary)(outcome, report);
 }
 
 static tl_status load_at_once(const tl_load_options *options, outcome *outcome, tl_error *error) {
@@ -202,7 +207,8 @@ static int run(const arguments *arguments) {
     options.on_damage = note_damage;
     options.damage_context = &outcome;
     options.progress = progress_bar_start(&outcome.bar);
-    options.progress_context = &outcome.bar;
+    options.progress_context = options.warning_context = &outcome.bar;
+    options.on_warning = print_warning;
     tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
     if (!model)
         return EXIT_FAILED;

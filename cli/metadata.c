@@ -5,6 +5,7 @@
 #include "command.h"
 #include "output.h"
 #include "summary.h"
+#include "warnings.h"
 
 enum {
     WRITE,
@@ -51,6 +52,10 @@ static bool print_entry(void *context, const tl_training_entry *entry) {
         listing->failed++;
         return true;
     }
+    if (entry->warning)
+        print_warning(NULL, entry->warning);
+    if (entry->kept)
+        notify(entry->kept, "this is the file that was replaced");
     if (entry->written && entry->metadata->count == 0)
         notify(entry->path, "it has no metadata, so {} was written");
     if (has_flag(listing->arguments, JSON)) {
@@ -101,9 +106,10 @@ const command metadata_command = {
     .example = "loras/",
     .flags =
         {
-            [WRITE] = {"write", NULL, "write or replace NAME.metadata.json beside each file"},
+            [WRITE] = {"write", NULL,
+                       "write NAME.metadata.json beside each file; an old one is kept"},
             [ALL] = {"all", NULL, "for one file, list every key too; --json cuts nothing"},
-            [LENIENT] = LENIENT_FLAG,
+            [LENIENT] = {"lenient", NULL, "read the metadata even of a file that cannot be loaded"},
             [JSON] = JSON_FLAG,
         },
     .run = run,

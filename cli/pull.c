@@ -4,6 +4,7 @@
 #include "command.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     LENIENT,
@@ -31,8 +32,10 @@ static void print_outcome(const arguments *arguments, const outcome *outcome, si
     double seconds = seconds_now() - outcome->bar.started;
     if (has_flag(arguments, JSON)) {
         printf("{\"shards\": %zu, \"bytes\": %" PRIu64 ", \"resumed_bytes\": %" PRIu64
-               ", \"seconds\": %.6f}\n",
+               ", \"seconds\": %.6f",
                shards, outcome->bytes, outcome->resumed, seconds);
+        print_json_warnings();
+        puts("}");
         return;
     }
     printf("Pulled %s file%s, %s, into ", format_count(shards).text, plural(shards),
@@ -50,7 +53,8 @@ static int run(const arguments *arguments) {
     tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
     if (!model)
         return EXIT_FAILED;
-    tl_pull_options options = {sizeof options, note_progress, &outcome};
+    tl_pull_options options = {sizeof options, note_progress, &outcome, print_warning,
+                               &outcome.bar};
     tl_error error;
     tl_status status = tl_pull(model, arguments->operands[1], &options, &error);
     progress_bar_clear(&outcome.bar);

@@ -4,6 +4,7 @@
 #include "command.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     REQUIRE_CHECKSUMS,
@@ -58,7 +59,9 @@ static void print_json(const outcome *outcome) {
         print_json_string(hash->shard->name);
         printf(", \"key\": \"%s\", \"matches\": %s}", hash->key, hash->matches ? "true" : "false");
     }
-    puts("]}");
+    putchar(']');
+    print_json_warnings();
+    puts("}");
 }
 
 static void print_summary(const outcome *outcome, const char *path) {

@@ -20,6 +20,9 @@ typedef struct tl_convert_options {
     /* Hears of a stored hash that had to change although the payload did not. */
     tl_stored_hash_callback on_hash;
     void *hash_context;
+    /* Replace the model itself even with a cast that changes a quantised weight or its scale, makes
+     * finite values infinite or makes scales zero. Otherwise that is TL_ERROR_FORMAT. */
+    bool force;
 } tl_convert_options;
 
 /* Streams a model into tl_save(), in bounded memory. `path` may be the model's own.

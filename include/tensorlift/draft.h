@@ -15,8 +15,8 @@ extern "C" {
 typedef struct tl_draft tl_draft;
 typedef struct tl_shard_writer tl_shard_writer;
 
-/* Of the options it takes `no_durable`, and whether `max_shard_size` is set: without that, `path`
- * is a file and there is one shard. What could not be committed is refused now. */
+/* Of the options it takes `no_durable`, the callbacks, and whether `max_shard_size` is set: without
+ * that, `path` is a file and there is one shard. What could not be committed is refused now. */
 tl_status tl_draft_open(const char *path, size_t shard_count, const tl_save_options *options,
                         tl_draft **draft, tl_error *error);
 
@@ -37,8 +37,8 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
                                tl_error *error);
 
 /* Writes all elements of `piece`, in row-major order, into the tensor of its name and dtype from
- * its element number `first` on. Pieces may come in any order, and must not overlap. After a
- * failure, only discarding is left. */
+ * its element number `first` on. Pieces may come in any order, and one that overlaps another is
+ * refused. After a failure, only discarding is left. */
 tl_status tl_shard_writer_put(tl_shard_writer *writer, const tl_input *piece, uint64_t first,
                               tl_error *error);
 

@@ -1,4 +1,4 @@
-/* How calls report failure. */
+/* How calls report failure, and how they warn. */
 #ifndef TENSORLIFT_ERROR_H
 #define TENSORLIFT_ERROR_H
 
@@ -27,6 +27,11 @@ typedef struct tl_error {
     int system_code;    /* The errno behind the failure, or 0. */
     char message[2040]; /* One line of UTF-8 that is safe to print on a terminal. */
 } tl_error;
+
+/* Hears that a call goes on, but that its result may not be what the user meant: tensors left out,
+ * a cast that overflows, a choice between two files. It runs on the thread that called the library.
+ * `message` is as that of a tl_error, and lives while the callback runs. */
+typedef void (*tl_warning_callback)(void *context, const char *message);
 
 #ifdef __cplusplus
 }

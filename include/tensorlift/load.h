@@ -59,7 +59,7 @@ typedef struct tl_request {
      * unspecified. */
     tl_buffer *buffer;
     size_t buffer_offset;
-    tl_dtype dtype; /* Overrides that of the options. */
+    tl_dtype dtype; /* Overrides that of the options, and applies to packed codes too. */
 } tl_request;
 
 /* Hears of a tensor that does not match its checksums, on the thread that called the library.
@@ -81,7 +81,9 @@ typedef struct tl_load_options {
      * view the element's size, which is also the least. Less lets more direct reads land in place.
      */
     size_t alignment;
-    uint64_t budget; /* For a stream: the bytes it may hold. The default is 1 GiB. */
+    /* For a stream: the bytes it may hold. The default is 1 GiB. It holds fewer where the process
+     * has little memory left. */
+    uint64_t budget;
     /* Runs at the start, at the end, and at least ten times a second in between, even if nothing
      * arrives. A load that is too small for threads reports only its start and end. */
     tl_progress_callback progress;
@@ -90,7 +92,8 @@ typedef struct tl_load_options {
     size_t queue_depth;  /* Reads in flight on the uring or http engine, up to 1024. */
     size_t request_size; /* The largest read: a power of two from 4 KiB to 16 MiB. */
     /* Cast to F64, F32, F16 or BF16, with PyTorch's rounding. That applies to tensors of those
-     * dtypes and of the FP8 ones; the others are left alone. */
+     * dtypes and of the FP8 ones. The others are left alone, and so are packed codes that a
+     * quantised model stores under a float dtype. */
     tl_dtype dtype;
     /* Hold the stored bytes against the file's checksums, if it has any. A slice reads the blocks
      * that it touches, whole. Damage is TL_ERROR_DAMAGED, once everything has been read. */
@@ -109,6 +112,11 @@ typedef struct tl_load_options {
     void *(*allocate)(void *context, const tl_tensor_info *tensor, void **owner);
     void (*release)(void *owner);
     void *allocator_context;
+    tl_warning_callback on_warning; /* Hears what a cast loses. */
+    void *warning_context;
+    /* With the map engine: hand out a view even of a tensor that the file does not align to its
+     * element's size, as safetensors does. Otherwise that one is copied. */
+    bool unaligned_views;
 } tl_load_options;
 
 typedef struct tl_report {

@@ -20,9 +20,11 @@ typedef struct tl_model_options {
     /* Keep the files open, so that loads get the old bytes after one is replaced or removed. That
      * stops where it would take the upper half of the descriptors that the process may have. */
     bool hold_files;
-    /* Runs with zeros while a server keeps the call waiting, so that it can be cancelled. */
+    /* Runs with zeros while the call is kept waiting, so that it can be cancelled. */
     tl_progress_callback progress;
     void *progress_context;
+    tl_warning_callback on_warning; /* Hears of files in a folder that are passed over or merged. */
+    void *warning_context;
 } tl_model_options;
 
 typedef struct tl_shard_info {
@@ -34,7 +36,8 @@ typedef struct tl_shard_info {
 } tl_shard_info;
 
 /* Reads and checks every header, and no tensor. `path` is a file, an index or a folder, or
- * the http, https, s3 or hf URL of one. A URL takes its credentials from the environment. */
+ * the http, https, s3 or hf URL of one. A URL takes its credentials from the environment.
+ * If a save replaces the model meanwhile, this starts again. */
 tl_status tl_model_open(const char *path, const tl_model_options *options, tl_model **model,
                         tl_error *error);
 

@@ -13,6 +13,8 @@ typedef struct tl_pull_options {
     tl_progress_callback
         progress; /* It counts the files' bytes, with those that an earlier pull left. */
     void *progress_context;
+    tl_warning_callback on_warning;
+    void *warning_context;
 } tl_pull_options;
 
 /* Copies the shards and the index of a model that was opened from a URL, byte for byte. The folder

@@ -22,7 +22,8 @@ tl_status tl_reader_open(const tl_model *model, const tl_load_options *options, 
                          tl_error *error);
 
 /* Makes the caller the owner of a tensor, which shares its memory with no other, however often it
- * is asked for. A failure leaves the reader usable. */
+ * is asked for. Only with the map engine, and thousands of overlapping views alive, do further ones
+ * share theirs. A failure leaves the reader usable. */
 tl_status tl_reader_get(tl_reader *reader, const tl_request *request, tl_tensor **tensor,
                         tl_error *error);
 

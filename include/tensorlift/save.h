@@ -30,6 +30,7 @@ typedef struct tl_input {
     const int64_t *strides;
     tl_device device;
     void *cuda_stream;
+    bool no_cast; /* Store it in its own dtype, whatever the options say. */
 } tl_input;
 
 /* Nothing that these point to is needed once the call returns, except the callbacks' contexts. */
@@ -47,7 +48,8 @@ typedef struct tl_save_options {
      * given. A larger tensor gets a shard of its own. A new folder cannot end in .safetensors. */
     uint64_t max_shard_size;
     uint64_t header_room; /* For a recorder: the bytes it reserves. The default is 64 KiB. */
-    tl_progress_callback progress; /* Runs at the start, between writes and before the commit. */
+    /* Runs at the start, between writes, before the commit, and while that waits for another. */
+    tl_progress_callback progress;
     void *progress_context;
     size_t threads; /* Up to 1024. The default follows the usable CPUs and the sink. */
     /* TL_ENGINE_CUFILE has tl_save(), tl_save_async() and tl_convert() write whole blocks through
@@ -57,6 +59,9 @@ typedef struct tl_save_options {
      * where `progress` does. */
     void (*on_fallback)(void *context, const char *reason);
     void *fallback_context;
+    /* Hears what a cast loses, and of a name that other programs would not look for. */
+    tl_warning_callback on_warning;
+    void *warning_context;
 } tl_save_options;
 
 /* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless
@@ -68,6 +73,11 @@ tl_status tl_write(tl_sink *sink, const tl_input *tensors, size_t count,
 /* Finds how many bytes tl_write() would send. */
 tl_status tl_write_size(const tl_input *tensors, size_t count, const tl_save_options *options,
                         uint64_t *size, tl_error *error);
+
+/* Finds the dtype in which tl_save() would store each tensor, and gives the warnings that follow
+ * from names and dtypes, which are all that it looks at. `dtypes` has room for `count`. */
+tl_status tl_stored_dtypes(const tl_input *tensors, size_t count, const tl_save_options *options,
+                           tl_dtype *dtypes, tl_error *error);
 
 /* Replaces the checkpoint at `path` atomically: after a failure or a crash, a reader finds the
  * whole old one or the whole new one. The tensors may be views of the old one. */

@@ -47,6 +47,9 @@ typedef struct tl_training_entry {
     const char *json;    /* On one line, if that was asked for. */
     const char *written; /* The path of the JSON file, if that was. */
     bool replaced;       /* A file of that name had other contents. */
+    const char *kept;    /* Where those are now, or NULL. */
+    const char
+        *warning; /* Why only the metadata could be read, or NULL. The model is empty then. */
 } tl_training_entry;
 
 /* Returns false to cancel. It runs on any thread, but for one entry at a time, in their order. */
@@ -54,7 +57,7 @@ typedef bool (*tl_training_callback)(void *context, const tl_training_entry *ent
 
 typedef struct tl_training_options {
     size_t struct_size;
-    bool lenient;
+    bool lenient; /* As for a model; and read the metadata even of a file that cannot be loaded. */
     bool json;
     bool write; /* Put indented JSON into NAME.metadata.json, beside NAME.safetensors. */
 } tl_training_options;

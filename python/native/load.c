@@ -60,7 +60,8 @@ static bool read_place(PyObject *place, tl_load_options *options) {
 /* End the job after a failure too. */
 static bool begin(job *job, PyObject *arguments) {
     job->arena = NULL;
-    job->options = (tl_load_options){.struct_size = sizeof job->options, .progress = watch};
+    job->options = (tl_load_options){
+        .struct_size = sizeof job->options, .progress = watch, .on_warning = warn};
     tl_load_options *options = &job->options;
     PyObject *model = NULL;
     PyObject *requests = NULL;
@@ -69,14 +70,17 @@ static bool begin(job *job, PyObject *arguments) {
     const char *cache = NULL;
     int verify = 0;
     int tune = 0;
-    if (!PyArg_ParseTuple(arguments, "O!(O&sOOO&pKOpO)", types[MODEL_TYPE], &model, read_engine,
+    int unaligned_views = 0;
+    if (!PyArg_ParseTuple(arguments, "O!(O&sOOO&pKOpO)|p", types[MODEL_TYPE], &model, read_engine,
                           &options->engine, &cache, &requests, &only, read_dtype, &options->dtype,
-                          &verify, &options->budget, &options->progress_context, &tune, &place) ||
+                          &verify, &options->budget, &options->progress_context, &tune, &place,
+                          &unaligned_views) ||
         !read_cache(cache, options) || !read_place(place, options))
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
     options->no_tune = !tune;
+    options->unaligned_views = unaligned_views;
     options->only =
         read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
     if (!options->only || requests == Py_None)
@@ -123,8 +127,10 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (begin(&job, arguments))
         WITHOUT_GIL(tl_load(job.model, &job.options, &tensors, &job.error));
     end(&job);
-    if (!tensors)
+    if (!tensors || PyErr_Occurred()) {
+        tl_tensors_free(tensors);
         return fail(&job.error);
+    }
     log_report(arguments, tl_tensors_report(tensors));
     PyObject *result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
                                      tl_tensors_report(tensors)->verified);
@@ -143,7 +149,7 @@ static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     end(&job);
     if (!stream)
         Py_XDECREF((PyObject *)self);
-    return stream ? (PyObject *)self : fail(&job.error);
+    return stream ? unless_raised((PyObject *)self) : fail(&job.error);
 }
 
 static void free_stream(PyObject *self) {
@@ -159,7 +165,10 @@ static PyObject *next_in_stream(PyObject *self) {
     WITHOUT_GIL(status = tl_stream_next(pointer_of(self), &tensor, &error));
     if (status == TL_OK && !tensor)
         log_report(((handle *)self)->kept, tl_stream_report(pointer_of(self)));
-    return status != TL_OK ? fail(&error) : tensor ? adopt_tensor(tensor) : NULL;
+    if (status == TL_OK && !PyErr_Occurred())
+        return tensor ? adopt_tensor(tensor) : NULL;
+    tl_tensor_free(tensor);
+    return fail(&error);
 }
 
 static PyObject *count_verified(PyObject *self, PyObject *Py_UNUSED(nothing)) {

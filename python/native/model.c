@@ -7,7 +7,8 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int hold_files = 0;
     if (!PyArg_ParseTuple(arguments, "O&pp", PyUnicode_FSConverter, &path, &lenient, &hold_files))
         return NULL;
-    tl_model_options options = {sizeof options, lenient, hold_files, watch, Py_None};
+    tl_model_options options = {sizeof options, lenient, hold_files,
+                                watch,          Py_None, .on_warning = warn};
     const char *text = PyBytes_AsString(path);
     tl_model *model = NULL;
     tl_error error;
@@ -18,7 +19,7 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
         self->pointer = model;
     else
         tl_model_close(model);
-    return (PyObject *)self;
+    return unless_raised((PyObject *)self);
 }
 
 static void free_model(PyObject *self) {

@@ -61,14 +61,25 @@ PyObject *fail_index(const char *format, ...) {
     return raise_as("index", 0, message);
 }
 
+/* When this thread last looked for signals and exceptions. */
+static _Thread_local double watched_at;
+
+void warn(void *Py_UNUSED(nothing), const char *message) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._warnings");
+    Py_XDECREF(module ? PyObject_CallMethod(module, "warn", "s", message) : NULL);
+    Py_XDECREF(module);
+    watched_at = 0;
+    PyGILState_Release(state);
+}
+
 static bool is_due(void) {
-    static _Thread_local double last;
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     double now = (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-    if (now - last < WATCH_INTERVAL)
+    if (now - watched_at < WATCH_INTERVAL)
         return false;
-    last = now;
+    watched_at = now;
     return true;
 }
 

@@ -78,12 +78,23 @@ PyObject *fail(const tl_error *error);
 PyObject *fail_index(const char *format, ...);
 
 static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
-    return status == TL_OK ? Py_NewRef(Py_None) : fail(error);
+    return status == TL_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : fail(error);
 }
 
 /* A tl_progress_callback that lets Ctrl-C cancel. Its context is a callable for the user, or None.
  */
 bool watch(void *callable, uint64_t done, uint64_t total);
+
+/* A tl_warning_callback. If a filter turns the warning into an exception, that waits for fail(),
+ * and cancels at the next watch(). */
+void warn(void *nothing, const char *message);
+
+/* Returns the result of a call that succeeded, which it takes over, unless a warning was raised. */
+static inline PyObject *unless_raised(PyObject *result) {
+    if (PyErr_Occurred())
+        Py_CLEAR(result);
+    return result;
+}
 
 /* A load's allocator, whose context is a callable. */
 void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);

@@ -4,7 +4,8 @@
 static PyObject *pull(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model = NULL;
     const char *folder = NULL;
-    tl_pull_options options = {.struct_size = sizeof options, .progress = watch};
+    tl_pull_options options = {
+        .struct_size = sizeof options, .progress = watch, .on_warning = warn};
     if (!PyArg_ParseTuple(arguments, "O!yO", types[MODEL_TYPE], &model, &folder,
                           &options.progress_context))
         return NULL;

@@ -12,11 +12,13 @@ bool read_input(PyObject *tuple, void *item, arena **arena) {
     PyObject *shape = NULL;
     PyObject *strides = NULL;
     int gpu = -1;
+    int no_cast = 0;
     input->struct_size = sizeof *input;
-    if (!PyArg_ParseTuple(tuple, "O&O&OO&O|iO&", read_text, &input->name, read_dtype, &input->dtype,
-                          &shape, read_address, &input->data, &strides, &gpu, read_address,
-                          &input->cuda_stream))
+    if (!PyArg_ParseTuple(tuple, "O&O&OO&O|iO&p", read_text, &input->name, read_dtype,
+                          &input->dtype, &shape, read_address, &input->data, &strides, &gpu,
+                          read_address, &input->cuda_stream, &no_cast))
         return false;
+    input->no_cast = no_cast;
     if (gpu >= 0)
         input->device = (tl_device){TL_DEVICE_CUDA, gpu};
     input->shape = read_array(shape, sizeof(uint64_t), read_number, &input->rank, arena);
@@ -35,7 +37,8 @@ static bool read_metadata(PyObject *pair, void *item, arena **Py_UNUSED(arena)) 
 bool begin_save(save_job *job, PyObject *arguments) {
     job->path_bytes = NULL;
     job->arena = NULL;
-    job->options = (tl_save_options){.struct_size = sizeof job->options, .progress = watch};
+    job->options = (tl_save_options){
+        .struct_size = sizeof job->options, .progress = watch, .on_warning = warn};
     tl_save_options *options = &job->options;
     PyObject *inputs = NULL;
     PyObject *metadata = NULL;
@@ -61,9 +64,25 @@ PyObject *end_save(save_job *job, tl_status status, PyObject *result) {
     Py_XDECREF(job->path_bytes);
     free_arena(job->arena);
     if (status == TL_OK)
-        return result;
+        return unless_raised(result);
     Py_XDECREF(result);
     return fail(&job->error);
+}
+
+static PyObject *dtype_at(void *dtypes, size_t index) {
+    return PyUnicode_FromString(tl_dtype_name(((const tl_dtype *)dtypes)[index]));
+}
+
+static PyObject *stored_dtypes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    save_job job;
+    tl_dtype *dtypes = NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (begin_save(&job, arguments) &&
+        ((dtypes = calloc(job.count + 1, sizeof *dtypes)) || PyErr_NoMemory()))
+        status = tl_stored_dtypes(job.inputs, job.count, &job.options, dtypes, &job.error);
+    PyObject *result = status == TL_OK ? make_list(job.count, dtype_at, dtypes) : NULL;
+    free(dtypes);
+    return end_save(&job, status, result);
 }
 
 static void note_fallback(void *kept, const char *reason) {
@@ -195,6 +214,7 @@ PyType_Spec recorder_spec = {"tensorlift._native.Recorder", sizeof(handle), 0, P
 
 PyMethodDef save_functions[] = {{"save", save, METH_VARARGS, NULL},
                                 {"serialize", serialize, METH_VARARGS, NULL},
+                                {"stored_dtypes", stored_dtypes, METH_VARARGS, NULL},
                                 {"save_async", save_async, METH_VARARGS, NULL},
                                 {"open_recorder", open_recorder, METH_VARARGS, NULL},
                                 {0}};

@@ -12,10 +12,9 @@ typedef struct notes {
 
 static bool note(void *context, const tl_training_entry *entry) {
     notes *notes = context;
-    fprintf(notes->text, "%s%c", entry->path, '\0');
-    fputs(entry->error ? "!" : "", notes->text);
-    fputs(entry->error ? entry->error->message : entry->json, notes->text);
-    fputc('\0', notes->text);
+    const char *problem = entry->error ? entry->error->message : entry->warning;
+    fprintf(notes->text, "%s%c%s%c%s%c", entry->path, '\0', problem ? problem : "", '\0',
+            entry->json ? entry->json : "", '\0');
     return !pthread_equal(pthread_self(), notes->caller) || watch(Py_None, 0, 1);
 }
 

@@ -1,12 +1,12 @@
 """Loading a model at once, or as a stream."""
 
-import warnings
 from collections.abc import Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _dtypes, _frameworks, _index, _native
 from ._arguments import Path, Progress, open_model, size_in_bytes, watcher
 from ._errors import error
+from ._warnings import warn
 
 if TYPE_CHECKING:
     from ._native import _LoadOptions, _Place, _Progress, _Request
@@ -28,7 +28,7 @@ def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> di
 def warn_if_unverified(model: _native.Model, count: int | str) -> None:
     if count:
         message = f"{model.path()}: there are no checksums to verify for {count} tensors"
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
 
 class Reading(NamedTuple):

@@ -2,11 +2,11 @@
 
 import atexit
 import os
-import warnings
 from typing import Self
 
 from . import _native
 from ._arguments import Path, Progress, open_model, watcher
+from ._warnings import warn
 
 
 def pull(url: str, folder: Path, *, lenient: bool = False, progress: Progress = False) -> None:
@@ -71,5 +71,5 @@ def serve(
         watcher(progress),
     )
     if refusal:
-        warnings.warn(f"serving without RDMA: {refusal}", stacklevel=2)
+        warn(f"serving without RDMA: {refusal}")
     return Server(running, url)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _dtypes, _frameworks, _native, _pending
 from ._arguments import Path, Progress, SaveOptions, metadata_pairs, size_in_bytes, watcher
+from ._warnings import warn
 
 if TYPE_CHECKING:
     from ._native import _Input
@@ -92,7 +93,7 @@ def save(
     kept: list[object] = []
     options = call.begin()[2]
     if fallback := _native.save(path, _describe(state, kept), options):
-        warnings.warn(f"{path} was saved without cuFile: {fallback}", stacklevel=2)
+        warn(f"{path} was saved without cuFile: {fallback}")
 
 
 class _Outcome(Future[None]):

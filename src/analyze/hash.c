@@ -5,6 +5,7 @@
 #include "base/crew.h"
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/machine.h"
 #include "base/options.h"
 #include "base/sha256.h"
 #include "load/model.h"
@@ -66,6 +67,7 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
     tl_load_options reading = {.budget = BATCH_BYTES + 16 * TL_MIB,
                                .progress = options->progress,
                                .progress_context = options->progress_context};
+    uint64_t batch_bytes = tl_fit_memory(BATCH_BYTES);
     tl_stream *stream = NULL;
     tl_status status =
         tl_stream_pieces(model, model->tensors, model->tensor_count, reading, &stream, error);
@@ -77,7 +79,7 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
             hasher->tensors[hasher->count++] = tensor;
             hasher->bytes += tl_tensor_describe(tensor)->size;
         }
-        if (is_over || hasher->bytes >= BATCH_BYTES || hasher->count == BATCH_PIECES) {
+        if (is_over || hasher->bytes >= batch_bytes || hasher->count == BATCH_PIECES) {
             tl_run_tasks(absorb_batch, hasher, DIGEST_COUNT, hasher->bytes > TL_MIB ? 2 : 1, NULL);
             drop_batch(hasher);
         }

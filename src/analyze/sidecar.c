@@ -1,10 +1,17 @@
 #include "analyze/sidecar.h"
 
+#include <stdio.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/text.h"
-#include "load/folder.h"
+#include "base/writing.h"
+#include "format/filename.h"
 #include "sink/target.h"
+
+enum {
+    MOST_BACKUPS = 1000
+};
 
 /* NAME.SafeTensors yields to NAME.safetensors, where a folder has both. */
 static tl_status check_twin(const char *path, tl_error *error) {
@@ -30,6 +37,34 @@ static bool has_other_text(const char *path, const char *text, size_t size) {
     return status != TL_ERROR_NOT_FOUND && !is_same;
 }
 
+/* Other tools keep their users' notes under this name, and nothing tells their files from ours. */
+static tl_status keep_old(tl_sidecar *sidecar, tl_error *error) {
+    int result = -EEXIST;
+    for (int number = 1; result == -EEXIST && number <= MOST_BACKUPS; number++) {
+        char suffix[16] = ".bak";
+        if (number > 1)
+            snprintf(suffix, sizeof suffix, ".%d.bak", number);
+        free(sidecar->kept);
+        sidecar->kept = tl_concatenate(sidecar->path, suffix, "");
+        result = sidecar->kept ? tl_move_exclusively(sidecar->path, sidecar->kept) : -ENOMEM;
+    }
+    return result == 0 ? TL_OK : tl_fail_system(error, -result, sidecar->path, "keep a copy");
+}
+
+static tl_status replace(tl_sidecar *sidecar, const char *text, size_t size, tl_error *error) {
+    tl_target target;
+    tl_status status = tl_target_open(&target, sidecar->path, TL_AT_NAME,
+                                      &(tl_save_options){.no_durable = true}, 0, error);
+    if (status == TL_OK)
+        status = tl_target_write(&target, 0, text, size, error);
+    if (status == TL_OK && has_other_text(sidecar->path, text, size))
+        status = keep_old(sidecar, error);
+    if (status == TL_OK)
+        status = tl_target_replace(&target, 0, tl_path_name(target.path.text), error);
+    tl_target_close(&target);
+    return status;
+}
+
 tl_status tl_sidecar_write(tl_sidecar *sidecar, const char *path, const tl_value *metadata,
                            tl_error *error) {
     static const char suffix[] = ".metadata.json";
@@ -47,8 +82,7 @@ tl_status tl_sidecar_write(tl_sidecar *sidecar, const char *path, const tl_value
     if (status == TL_OK) {
         size_t size = strlen(json);
         json[size] = '\n';
-        sidecar->replaced = has_other_text(sidecar->path, json, size + 1);
-        status = tl_replace_file(sidecar->path, TL_AT_NAME, false, json, size + 1, error);
+        status = replace(sidecar, json, size + 1, error);
     }
     free(json);
     return status;

@@ -5,8 +5,9 @@
 #include <tensorlift/training.h>
 
 typedef struct tl_sidecar {
-    char *path;    /* The caller frees it, after a failure too. */
-    bool replaced; /* A file of that name had other contents. */
+    char *path; /* The caller frees it, after a failure too. */
+    char
+        *kept; /* Where a file of that name with other contents went, or NULL. The user frees it. */
 } tl_sidecar;
 
 /* It does not wait for the storage, since the model has all that it says. */

@@ -46,7 +46,19 @@ typedef struct card {
     tl_value *metadata;
     char *json;
     tl_sidecar sidecar;
+    tl_error warning;
 } card;
+
+static tl_status open_model(const char *path, bool lenient, card *card, tl_error *error) {
+    tl_model_options options = {sizeof options, .lenient = lenient};
+    tl_status status = tl_model_open(path, &options, &card->model, error);
+    if (status != TL_ERROR_FORMAT || !lenient ||
+        tl_model_open_metadata(path, &card->model, NULL) != TL_OK)
+        return status;
+    card->warning = *error;
+    tl_error_append(&card->warning, "; only its metadata was read");
+    return TL_OK;
+}
 
 static tl_status fill(const catalog *catalog, const char *path, card *card, tl_error *error) {
     if (tl_is_url(path) && catalog->options.write)
@@ -59,8 +71,7 @@ static tl_status fill(const catalog *catalog, const char *path, card *card, tl_e
         tl_listing_free(&listing);
         return status == TL_OK ? tl_fail_system(error, EAGAIN, path, "list the folder") : status;
     }
-    tl_model_options options = {sizeof options, .lenient = catalog->options.lenient};
-    tl_status status = tl_model_open(path, &options, &card->model, error);
+    tl_status status = open_model(path, catalog->options.lenient, card, error);
     if (status == TL_OK)
         status = tl_training_metadata(card->model, &card->metadata, error);
     if (status == TL_OK && catalog->options.json)
@@ -97,10 +108,13 @@ static tl_status take_file(void *context, size_t index, tl_error *error) {
                                     card.metadata,
                                     card.json,
                                     card.sidecar.path,
-                                    card.sidecar.replaced};
+                                    card.sidecar.kept != NULL,
+                                    card.sidecar.kept,
+                                    card.warning.status ? card.warning.message : NULL};
     if (tl_is_url(path))
         entry.path = card.model ? tl_model_path(card.model) : url.text;
     bool goes_on = deliver(catalog, index, &entry);
+    free(card.sidecar.kept);
     free(card.sidecar.path);
     free(card.json);
     tl_training_metadata_free(card.metadata);

@@ -53,14 +53,32 @@ static void *work_through(void *argument) {
     return NULL;
 }
 
-tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error) {
+static void await_helpers(tl_crew *helpers, tl_canceller *canceller) {
+    while (canceller && helpers->count > 0 && tl_goes_on(canceller)) {
+        struct timespec due = tl_sys_deadline(TL_PROGRESS_INTERVAL);
+        if (pthread_timedjoin_np(helpers->threads[helpers->count - 1], NULL, &due) == 0)
+            helpers->count--;
+    }
+    tl_crew_join(helpers);
+}
+
+tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
+                                   tl_canceller *canceller, tl_error *error) {
     task_list list = {
         .task = task, .context = context, .end = count, .lock = PTHREAD_MUTEX_INITIALIZER};
     tl_crew helpers = {0};
     if (tl_min(threads, count) > 1)
         tl_crew_start(&helpers, tl_min(threads, count) - 1, work_through, &list, NULL);
     work_through(&list);
-    tl_crew_join(&helpers);
+    await_helpers(&helpers, canceller);
     pthread_mutex_destroy(&list.lock);
-    return list.end == count ? TL_OK : tl_fail_as(error, &list.failure);
+    if (list.end < count)
+        return tl_fail_as(error, &list.failure);
+    return canceller && canceller->is_cancelled
+               ? TL_FAIL(error, TL_ERROR_CANCELLED, "reading was cancelled")
+               : TL_OK;
+}
+
+tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error) {
+    return tl_run_cancellable_tasks(task, context, count, threads, NULL, error);
 }

@@ -7,6 +7,8 @@
 
 #include <tensorlift/error.h>
 
+#include "base/cancel.h"
+
 typedef struct tl_crew {
     pthread_t *threads;
     size_t count;
@@ -24,5 +26,9 @@ typedef tl_status (*tl_task)(void *context, size_t index, tl_error *error);
 /* Runs the task for each index below `count`, on up to `threads` threads, the caller's among
  * them. If any fails, the lowest index that does supplies the error. */
 tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error);
+
+/* The same for tasks that ask a canceller. The caller goes on asking while it waits for them. */
+tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
+                                   tl_canceller *canceller, tl_error *error);
 
 #endif

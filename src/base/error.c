@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "base/warning.h"
 
 __attribute__((format(printf, 2, 0))) static void append(tl_error *error, const char *format,
                                                          va_list arguments) {
@@ -33,6 +34,17 @@ void tl_error_append(tl_error *error, const char *format, ...) {
     va_start(arguments, format);
     append(error, format, arguments);
     va_end(arguments);
+}
+
+void tl_warn(tl_warner warner, const char *format, ...) {
+    if (!warner.callback)
+        return;
+    tl_error warning = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    append(&warning, format, arguments);
+    va_end(arguments);
+    warner.callback(warner.context, warning.message);
 }
 
 void tl_error_blame(tl_error *error, const char *path) {

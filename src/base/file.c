@@ -1,9 +1,13 @@
 #include "base/file.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/mount.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -18,21 +22,48 @@ static tl_identity identity_of(const struct statx *status) {
         .size = status->stx_size,
         .born = status->stx_mask & STATX_BTIME ? nanoseconds(status->stx_btime) : 0,
         .modified = nanoseconds(status->stx_mtime),
+        .changed = nanoseconds(status->stx_ctime),
     };
 }
 
 int tl_identify(const char *path, tl_identity *identity) {
     struct statx status;
-    int result = tl_sys_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &status);
+    int result = tl_sys_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, &status);
     if (result == 0)
         *identity = identity_of(&status);
     return result;
 }
 
-static tl_status compare(const char *path, const tl_identity *then, const tl_identity *now,
+bool tl_is_same_file(const char *a, const char *b) {
+    char real[2][PATH_MAX];
+    tl_identity found[2];
+    if (!realpath(a, real[0]) || !realpath(b, real[1]))
+        return false;
+    return strcmp(real[0], real[1]) == 0 ||
+           (tl_identify(real[0], &found[0]) == 0 && tl_identify(real[1], &found[1]) == 0 &&
+            found[0].device == found[1].device && found[0].inode == found[1].inode);
+}
+
+static bool is_replaced(int descriptor, const tl_identity *then, const tl_identity *now) {
+    if (then->device != now->device || (then->born && now->born && then->born != now->born))
+        return true;
+    return then->inode != now->inode &&
+           (then->changed != now->changed || !tl_mount_of(descriptor)->is_emulated);
+}
+
+/* On a network mount, an open file does not outlive its removal by another machine. */
+static tl_status fail_open_file(const tl_file *file, int code, const char *action,
+                                tl_error *error) {
+    if (code != ENOENT && code != ESTALE)
+        return tl_fail_system(error, code, file->path, action);
+    return TL_FAIL(error, TL_ERROR_CHANGED, "%s: the file was removed after it was opened",
+                   tl_show_string(file->path).text);
+}
+
+static tl_status compare(const tl_file *file, const tl_identity *then, const tl_identity *now,
                          tl_error *error) {
-    bool replaced = then->device != now->device || then->inode != now->inode ||
-                    (then->born && now->born && then->born != now->born);
+    const char *path = file->path;
+    bool replaced = is_replaced(file->descriptor, then, now);
     if (!replaced && now->size < then->size)
         return TL_FAIL(error, TL_ERROR_CHANGED,
                        "%s: the file was cut short after it was opened, from %" PRIu64
@@ -65,7 +96,7 @@ static tl_status examine(tl_file *file, int flags, const tl_identity *expected, 
     struct statx status;
     int result = tl_sys_stat(file->descriptor, "", AT_EMPTY_PATH, &status);
     if (result < 0)
-        return tl_fail_system(error, -result, file->path, "examine the file");
+        return fail_open_file(file, -result, "examine the file", error);
     if (!S_ISREG(status.stx_mode))
         return TL_FAIL(error, TL_ERROR_FORMAT, "%s: this is %s, not a regular file",
                        tl_show_string(file->path).text,
@@ -77,15 +108,14 @@ static tl_status examine(tl_file *file, int flags, const tl_identity *expected, 
     file->identity = identity_of(&status);
     file->owner = status.stx_uid;
     learn_alignment(file, &status);
-    return expected ? compare(file->path, expected, &file->identity, error) : TL_OK;
+    return expected ? compare(file, expected, &file->identity, error) : TL_OK;
 }
 
 tl_status tl_file_open(tl_file *file, const char *path, int flags, const tl_identity *expected,
                        tl_error *error) {
     *file = (tl_file){.path = path, .descriptor = tl_sys_open(path, O_NONBLOCK | flags)};
-    if (file->descriptor == -ENOENT && expected)
-        return TL_FAIL(error, TL_ERROR_CHANGED, "%s: the file was removed after it was opened",
-                       tl_show_string(path).text);
+    if (file->descriptor < 0 && (expected || file->descriptor == -ESTALE))
+        return fail_open_file(file, -file->descriptor, "open", error);
     if (file->descriptor < 0)
         return tl_fail_system(error, -file->descriptor, path, "open");
     tl_status status = examine(file, flags, expected, error);
@@ -94,34 +124,49 @@ tl_status tl_file_open(tl_file *file, const char *path, int flags, const tl_iden
     return status;
 }
 
+tl_status tl_file_reopen(tl_file *copy, const tl_file *file, int flags, tl_error *error) {
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file->descriptor);
+    tl_status status = tl_file_open(copy, link, flags, &file->identity, NULL);
+    copy->path = file->path;
+    /* A sandbox may have no /proc. */
+    return status == TL_OK ? TL_OK : tl_file_open(copy, file->path, flags, &file->identity, error);
+}
+
 void tl_file_close(tl_file *file) {
     if (file->descriptor >= 0 && !file->is_borrowed)
         tl_sys_close(file->descriptor);
     file->descriptor = -1;
 }
 
-static tl_status check(const tl_file *file, int freshness, tl_error *error) {
+/* Compares the file with the one at `path`, or with its own descriptor if that is empty. */
+static tl_status check(const tl_file *file, const char *path, int freshness, tl_error *error) {
     struct statx status;
-    int result = tl_sys_stat(file->descriptor, "", AT_EMPTY_PATH | freshness, &status);
+    int result = tl_sys_stat(path[0] ? AT_FDCWD : file->descriptor, path, AT_EMPTY_PATH | freshness,
+                             &status);
     if (result < 0)
-        return tl_fail_system(error, -result, file->path, "examine the file");
+        return fail_open_file(file, -result, "examine the file", error);
     tl_identity now = identity_of(&status);
-    return compare(file->path, &file->identity, &now, error);
+    return compare(file, &file->identity, &now, error);
 }
 
 tl_status tl_file_check(const tl_file *file, tl_error *error) {
     /* This follows every read, so it must not cost a network mount a round trip. */
-    return check(file, AT_STATX_DONT_SYNC, error);
+    return check(file, "", AT_STATX_DONT_SYNC, error);
+}
+
+tl_status tl_file_check_path(const tl_file *file, tl_error *error) {
+    return check(file, file->path, AT_STATX_FORCE_SYNC, error);
 }
 
 tl_status tl_file_fail_read(const tl_file *file, int code, tl_error *error) {
-    if (check(file, AT_STATX_FORCE_SYNC, error) == TL_ERROR_CHANGED)
+    if (check(file, "", AT_STATX_FORCE_SYNC, error) == TL_ERROR_CHANGED)
         return TL_ERROR_CHANGED;
     if (code == ENODATA)
         return TL_FAIL(error, TL_ERROR_IO,
                        "%s: the file gives fewer than the %" PRIu64 " bytes that it claims",
                        tl_show_string(file->path).text, file->identity.size);
-    return tl_fail_system(error, code, file->path, "read");
+    return fail_open_file(file, code, "read", error);
 }
 
 tl_status tl_file_read(const tl_file *file, void *bytes, size_t size, uint64_t offset,

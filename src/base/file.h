@@ -8,14 +8,16 @@
 
 #include <tensorlift/error.h>
 
-/* What a file was when it was first opened. Its ctime is left out, since a new hard link or mode
- * changes that and none of the bytes; the birth time tells a reused inode number apart. */
+/* What a file was when it was first opened. The birth time tells a reused inode number apart. A
+ * new hard link or mode changes the ctime and none of the bytes, so that counts only where inode
+ * numbers do not last. */
 typedef struct tl_identity {
     uint64_t device;
     uint64_t inode;
     uint64_t size;
     uint64_t born;
     uint64_t modified;
+    uint64_t changed;
 } tl_identity;
 
 typedef struct tl_file {
@@ -45,8 +47,18 @@ tl_status tl_file_read(const tl_file *file, void *bytes, size_t size, uint64_t o
 /* Explains a read that failed with `code`; ENODATA stands for an early end of the file. */
 tl_status tl_file_fail_read(const tl_file *file, int code, tl_error *error);
 
-/* Finds what is at `path` without following a last link. Returns 0 or a negative errno. */
+/* Fails with TL_ERROR_CHANGED unless the file's path still leads to the file, as it was. */
+tl_status tl_file_check_path(const tl_file *file, tl_error *error);
+
+/* Opens the very file again, wherever its path leads by now. */
+tl_status tl_file_reopen(tl_file *copy, const tl_file *file, int flags, tl_error *error);
+
+/* Finds what is at `path` without following a last link, and past a network mount's cache. Returns
+ * 0 or a negative errno. */
 int tl_identify(const char *path, tl_identity *identity);
+
+/* Whether both paths lead to one file or folder. */
+bool tl_is_same_file(const char *a, const char *b);
 
 /* Reads the start of a file in /proc or /sys as a C string. Returns false if it cannot. */
 bool tl_read_setting(const char *path, char *text, size_t capacity);

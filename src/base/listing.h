@@ -7,8 +7,7 @@
 
 #include <tensorlift/error.h>
 
-/* In any letter case. */
-bool tl_has_suffix(const char *name, const char *suffix);
+#include "base/text.h"
 
 typedef struct tl_listing {
     char **names; /* Sorted. */
@@ -22,8 +21,16 @@ tl_status tl_folder_list(const char *folder, const char *suffix, tl_listing *lis
                          tl_error *error);
 void tl_listing_free(tl_listing *listing);
 
+/* The same for the files that a function chooses, which is asked about hidden names too. */
+tl_status tl_folder_filter(const char *folder, bool (*is_wanted)(const char *name),
+                           tl_listing *listing, tl_error *error);
+
+bool tl_listing_equal(const tl_listing *a, const tl_listing *b);
+
 /* Appends a name from the heap, or frees it. Returns false if it is NULL or memory runs out. */
 bool tl_listing_adopt(tl_listing *listing, char *name);
+
+void tl_listing_sort(tl_listing *listing);
 
 /* For a listing that is sorted. Finding returns NULL for a name that it does not have. */
 char **tl_listing_find(const tl_listing *listing, const char *name);

@@ -10,6 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/system.h"
 
 #define UNLIMITED UINT64_MAX
@@ -44,6 +45,29 @@ static uint64_t read_cpu_limit(const char *folder) {
 static uint64_t read_memory_limit(const char *folder) {
     return tl_min(read_number(folder, "memory.max", 0),
                   read_number(folder, "memory.limit_in_bytes", 0));
+}
+
+/* Returns 0 unless memory.stat has the line. */
+static uint64_t read_statistic(const char *statistics, const char *label) {
+    const char *line = strstr(statistics, label);
+    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+/* The group's use counts its page cache, which the kernel gives up before it kills anyone. */
+static uint64_t read_memory_left(const char *folder) {
+    uint64_t limit = read_memory_limit(folder);
+    if (limit >= INT64_MAX / 2)
+        return UNLIMITED;
+    uint64_t used = tl_min(read_number(folder, "memory.current", 0),
+                           read_number(folder, "memory.usage_in_bytes", 0));
+    char statistics[4096] = "";
+    tl_read_setting(tl_path_join(folder, "memory.stat").text, statistics, sizeof statistics);
+    uint64_t cached = tl_max(read_statistic(statistics, "\nactive_file ") +
+                                 read_statistic(statistics, "\ninactive_file "),
+                             read_statistic(statistics, "\ntotal_active_file ") +
+                                 read_statistic(statistics, "\ntotal_inactive_file "));
+    used = used == UNLIMITED ? 0 : used - tl_min(used, cached);
+    return limit - tl_min(limit, used);
 }
 
 /* Any ancestor may set the limit. In a container the group's own folder often does not exist,
@@ -98,6 +122,12 @@ uint64_t tl_usable_memory(void) {
     uint64_t memory = (uint64_t)machine.totalram * machine.mem_unit;
     uint64_t swap = (uint64_t)machine.totalswap * machine.mem_unit;
     return tl_min(memory, cgroup_limit("memory", read_memory_limit)) + swap;
+}
+
+uint64_t tl_fit_memory(uint64_t wanted) {
+    if (wanted <= TL_MIB)
+        return wanted;
+    return tl_clamp(cgroup_limit("memory", read_memory_left) / 8, TL_MIB, wanted);
 }
 
 uint64_t tl_available_memory(void) {

@@ -14,6 +14,8 @@ typedef struct tl_mount {
     const char *name;
     tl_mount_kind kind;
     bool is_stacked; /* Its pages may be cached elsewhere than under the file that we open. */
+    /* It may stand for an object store: inode numbers need not last, nor renames or seeks work. */
+    bool is_emulated;
 } tl_mount;
 
 /* Stands in for a mount where a file has a URL. */
@@ -21,5 +23,6 @@ extern const tl_mount tl_remote_mount;
 
 /* Returns a static description. */
 const tl_mount *tl_mount_of(int descriptor);
+const tl_mount *tl_mount_at(const char *path);
 
 #endif

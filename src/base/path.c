@@ -1,6 +1,7 @@
 #include "base/path.h"
 
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -57,18 +58,32 @@ tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error)
                                              : tl_fail_system(error, ENAMETOOLONG, path, "open");
 }
 
+/* The cache has TYPE--OWNER--NAME/blobs/DIGEST, beside TYPE--OWNER--NAME/snapshots. */
+static bool is_hub_blob(const tl_path *path) {
+    tl_path folder;
+    if (!realpath(tl_path_folder(path->text).text, folder.text) ||
+        strcmp(tl_path_name(folder.text), "blobs") != 0)
+        return false;
+    tl_path repository = tl_path_folder(folder.text);
+    return strstr(tl_path_name(repository.text), "--") ||
+           tl_sys_access(tl_path_join(repository.text, "snapshots").text, F_OK) == 0;
+}
+
 tl_status tl_path_follow(tl_path *absolute, tl_error *error) {
+    tl_path end = *absolute;
     for (int links = 0; links < MOST_LINKS; links++) {
         tl_path link;
-        ssize_t size = tl_sys_read_link(absolute->text, link.text, PATH_MAX);
-        if (size == -EINVAL || size == -ENOENT)
+        ssize_t size = tl_sys_read_link(end.text, link.text, PATH_MAX);
+        if (size == -EINVAL || size == -ENOENT) {
+            *absolute = end;
             return TL_OK;
+        }
         if (size < 0)
-            return tl_fail_system(error, (int)-size, absolute->text, "open");
+            return tl_fail_system(error, (int)-size, end.text, "open");
         link.text[size] = '\0';
-        *absolute = link.text[0] == '/'
-                        ? link
-                        : tl_path_join(tl_path_folder(absolute->text).text, link.text);
+        end = link.text[0] == '/' ? link : tl_path_join(tl_path_folder(end.text).text, link.text);
+        if (is_hub_blob(&end))
+            return TL_OK;
     }
     return tl_fail_system(error, ELOOP, absolute->text, "open");
 }

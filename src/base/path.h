@@ -21,7 +21,9 @@ const char *tl_path_name(const char *absolute);
  * URL is refused. */
 tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error);
 
-/* Replaces a symbolic link with the path that it ends at, whether or not a file is there. */
+/* Finds the file that writing to a path is to replace: the one at the end of any symbolic links,
+ * whether or not it exists. A link that leads to a blob of the Hugging Face cache stays as it is,
+ * since other snapshots share the blob, and its name is the digest of its bytes. */
 tl_status tl_path_follow(tl_path *absolute, tl_error *error);
 
 #endif

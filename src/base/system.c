@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -90,6 +91,10 @@ int tl_sys_sync(int descriptor) {
 
 int tl_sys_flock(int descriptor, int operation) {
     return outcome((int)TEMP_FAILURE_RETRY(flock(descriptor, operation)));
+}
+
+int tl_sys_touch(int descriptor) {
+    return outcome(futimens(descriptor, NULL));
 }
 
 int tl_sys_set_mode(int descriptor, mode_t mode) {
@@ -181,8 +186,35 @@ uint64_t tl_sys_most_files(void) {
     return getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 0 : limit.rlim_cur;
 }
 
-uint64_t tl_sys_now(void) {
+static uint64_t read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * TL_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static struct timespec as_timespec(uint64_t nanoseconds) {
+    return (struct timespec){(time_t)(nanoseconds / TL_SECOND), (long)(nanoseconds % TL_SECOND)};
+}
+
+uint64_t tl_sys_now(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t tl_sys_date(void) {
+    return read_clock(CLOCK_REALTIME);
+}
+
+struct timespec tl_sys_deadline(uint64_t nanoseconds) {
+    return as_timespec(tl_sys_date() + nanoseconds);
+}
+
+void tl_sys_sleep(uint64_t nanoseconds) {
+    struct timespec span = as_timespec(nanoseconds);
+    nanosleep(&span, NULL);
+}
+
+uint64_t tl_sys_random(void) {
+    uint64_t number = 0;
+    return getentropy(&number, sizeof number) == 0 ? number
+                                                   : tl_sys_date() ^ (uint64_t)getpid() << 40;
 }

@@ -44,6 +44,8 @@ int tl_sys_fallocate(int descriptor, int mode, uint64_t offset, uint64_t size);
 int tl_sys_truncate(int descriptor, uint64_t size);
 int tl_sys_sync(int descriptor);
 int tl_sys_flock(int descriptor, int operation);
+/* Sets the modification time to now. */
+int tl_sys_touch(int descriptor);
 int tl_sys_set_mode(int descriptor, mode_t mode);
 int tl_sys_set_owner(int descriptor, uid_t user, gid_t group);
 
@@ -79,5 +81,16 @@ uint64_t tl_sys_most_files(void);
 
 /* Nanoseconds on the monotonic clock. */
 uint64_t tl_sys_now(void);
+
+/* Nanoseconds on the clock that dates files. */
+uint64_t tl_sys_date(void);
+
+/* That clock's time in so many nanoseconds, for a timed wait. */
+struct timespec tl_sys_deadline(uint64_t nanoseconds);
+
+/* A signal may cut it short. */
+void tl_sys_sleep(uint64_t nanoseconds);
+
+uint64_t tl_sys_random(void);
 
 #endif

@@ -1,9 +1,16 @@
 #include "base/text.h"
 
+#include <strings.h>
+
 #include "base/arithmetic.h"
 
 tl_text tl_text_of(const char *string) {
     return (tl_text){string, string ? strlen(string) : 0};
+}
+
+bool tl_has_suffix(const char *name, const char *suffix) {
+    size_t length = strlen(name);
+    return length >= strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0;
 }
 
 tl_text tl_trim(tl_text text) {

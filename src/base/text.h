@@ -19,6 +19,9 @@ static inline bool tl_text_starts_with(tl_text text, tl_text prefix) {
     return text.size >= prefix.size && memcmp(text.data, prefix.data, prefix.size) == 0;
 }
 
+/* In any letter case. */
+bool tl_has_suffix(const char *name, const char *suffix);
+
 /* For qsort and bsearch over an array of C strings. */
 static inline int tl_compare_strings(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);

@@ -51,6 +51,17 @@ int tl_make_folders(const char *path, bool sync) {
     return made;
 }
 
+int tl_move_exclusively(const char *from, const char *to) {
+    int result = tl_sys_link(from, to);
+    if (result == 0)
+        tl_sys_unlink(from);
+    if (result == 0 || result == -EEXIST || result == -ENOENT)
+        return result;
+    struct statx found;
+    result = tl_sys_stat(AT_FDCWD, to, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, &found);
+    return result == -ENOENT ? tl_sys_rename(from, to) : result == 0 ? -EEXIST : result;
+}
+
 /* Only root may give a file away, and some mounts have no modes. Neither is worth a lost save. */
 int tl_set_access(int descriptor, uid_t user, gid_t group, mode_t mode) {
     if (tl_sys_set_owner(descriptor, user, group) < 0)

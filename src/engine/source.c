@@ -10,13 +10,15 @@ bool tl_is_direct_refusal(int code) {
 
 static tl_status open_direct(tl_source *source, tl_error *error) {
     tl_error cause;
-    if (tl_file_open(&source->direct, source->file.path, O_DIRECT, &source->file.identity,
-                     &cause) == TL_OK)
+    const tl_file *file = &source->file;
+    if ((file->is_borrowed ? tl_file_reopen(&source->direct, file, O_DIRECT, &cause)
+                           : tl_file_open(&source->direct, file->path, O_DIRECT, &file->identity,
+                                          &cause)) == TL_OK)
         return TL_OK;
     source->refuses_direct = true;
-    /* A file that is held can still be read when its path leads elsewhere. */
-    bool is_gone = source->file.is_borrowed && cause.status == TL_ERROR_CHANGED;
-    return is_gone || tl_is_direct_refusal(cause.system_code) ? TL_OK : tl_fail_as(error, &cause);
+    /* A file that is held can be read through its own descriptor, whatever is at its path. */
+    return file->is_borrowed || tl_is_direct_refusal(cause.system_code) ? TL_OK
+                                                                        : tl_fail_as(error, &cause);
 }
 
 tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount *mount,

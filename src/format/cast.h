@@ -8,11 +8,12 @@
 
 bool tl_is_cast_target(tl_dtype dtype);
 
-/* Converts `count` elements to another dtype, at any alignment. The ranges must not overlap. */
-void tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count);
+/* Converts `count` elements to another dtype, at any alignment. The ranges must not overlap.
+ * Returns false if no finite value can have become infinite. */
+bool tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count);
 
 /* The same, with only the instructions that every CPU of its architecture has. */
-void tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
+bool tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
                       size_t count);
 
 #endif

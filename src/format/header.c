@@ -38,8 +38,7 @@ static bool index_tensors(tl_header *header) {
                                    sizeof *header->tensors, tensor_name_at);
 }
 
-/* Drops repeated names, sorts the tensors and indexes them. False means out of memory. */
-static bool arrange(tl_header *header) {
+bool tl_header_arrange(tl_header *header) {
     tl_names keys;
     bool indexed = tl_names_init_last_wins(&keys, header->metadata, &header->metadata_count,
                                            sizeof *header->metadata, tl_metadata_key_at);
@@ -62,7 +61,7 @@ tl_status tl_header_adopt(char *text, size_t size, uint64_t file_size, bool leni
     }
     *header = (tl_header){.text = text, .data_offset = TL_PREFIX_SIZE + size};
     tl_status status = tl_header_read_entries(header, size, lenient, error);
-    if (status == TL_OK && !arrange(header))
+    if (status == TL_OK && !tl_header_arrange(header))
         status = tl_fail_memory(error);
     if (status == TL_OK)
         status = tl_header_check_layout(header, file_size, lenient, error);

@@ -22,6 +22,13 @@ struct tl_header {
 tl_status tl_header_adopt(char *text, size_t size, uint64_t file_size, bool lenient,
                           tl_header **header, tl_error *error);
 
+/* Makes a header with no tensors from just the metadata in such a text, which it leaves alone. A
+ * value that is no string is kept as its JSON. */
+tl_status tl_header_of_metadata(const char *text, size_t size, tl_header **header, tl_error *error);
+
+/* Drops repeated names, sorts the tensors and indexes them. False means out of memory. */
+bool tl_header_arrange(tl_header *header);
+
 /* Fills in the tensors and the metadata as they stand in the text, repeated names included. */
 tl_status tl_header_read_entries(tl_header *header, size_t size, bool lenient, tl_error *error);
 

@@ -1,18 +1,32 @@
-/* Choosing the files that make up the model in a folder. */
+/* Choosing the files that make up the model in a folder. docs/models.md has the rules. */
 #ifndef TL_LOAD_FOLDER_H
 #define TL_LOAD_FOLDER_H
 
 #include "base/listing.h"
+#include "base/warning.h"
+#include "format/filename.h"
 
-#define TL_SUFFIX ".safetensors"
-#define TL_INDEX_SUFFIX TL_SUFFIX ".index.json"
-#define TL_SINGLE_NAME "model" TL_SUFFIX
-#define TL_USUAL_INDEX "model" TL_INDEX_SUFFIX
+/* Lists the shards and the indexes, but for those that a save's journal makes obsolete. Free the
+ * listing after a failure too. */
+tl_status tl_folder_scan(const char *folder, tl_listing *files, tl_error *error);
 
-/* Lists model.safetensors; else the one index; else all the safetensors files. */
-tl_status tl_folder_choose(const char *folder, tl_listing *listing, tl_error *error);
+/* Returns the name of the index that counts, unless model.safetensors hides it. It is NULL if there
+ * is none, or if there are several and none has precedence. */
+const char *tl_folder_index(const tl_listing *files);
 
-/* For the name of a *.safetensors file: the length of what precedes that and any numbering. */
-size_t tl_stem_length(const char *name);
+/* For a folder that has neither of those: lists the files that are read together. Free the listing
+ * after a failure too. */
+tl_status tl_folder_choose_shards(const char *folder, const tl_listing *files, tl_listing *shards,
+                                  tl_warner warner, tl_error *error);
+
+/* For a model that is one file or one index, of which `used` lists the files: warns of others that
+ * may have been meant instead. */
+void tl_folder_warn_of_others(const char *folder, const tl_listing *files, const char *chosen,
+                              const tl_listing *used, tl_warner warner);
+
+/* For an index that does not fit the folder: adds to the message that it is stale, if a whole set
+ * of shards is there that it does not name. `named` lists those that it does. */
+void tl_folder_explain_stale(const tl_listing *files, const char *index, const tl_listing *named,
+                             tl_error *error);
 
 #endif

@@ -1,16 +1,19 @@
 /* The journal that lies in a folder while a save is changing it: which files the save brings, and
- * which ones it replaces. Readers leave the new ones out, and the next save clears up by it. */
+ * which ones it replaces. Whether that save runs or was killed, the journal tells readers which
+ * files are no part of the checkpoint, and the next save which ones to remove. */
 #ifndef TL_LOAD_JOURNAL_H
 #define TL_LOAD_JOURNAL_H
 
 #include <limits.h>
 
 #include "base/file.h"
+#include "base/listing.h"
 
+/* A dash and the id of its owner's scratch folder follow this. In version 1.0 nothing does. */
 #define TL_JOURNAL_NAME ".tensorlift-journal"
 
 /* These start each entry, so a later version can be told by numbers of its own. */
-#define TL_JOURNAL_NEW_HEAD 0x3164616568U /* "head1": the file that commits. */
+#define TL_JOURNAL_NEW_HEAD 0x3164616568U /* "head1": the index or the lone file. It is first. */
 #define TL_JOURNAL_NEW_SHARD 0x3177656EU  /* "new1" */
 #define TL_JOURNAL_OLD 0x31646C6FU        /* "old1" */
 
@@ -30,11 +33,16 @@ typedef struct tl_journal {
     size_t capacity;
 } tl_journal;
 
-/* Reads the entries that are whole and name a file in the folder itself. Free the journal after
- * a failure too. */
-tl_status tl_journal_read(const tl_file *file, tl_journal *journal, tl_error *error);
+bool tl_is_journal_name(const char *name);
 
-/* Returns 1 if the entry's file is in the folder, 0 if not, or a negative errno. */
-int tl_journal_finds(const tl_journal_entry *entry, const char *folder);
+/* Reads the entries that are whole and name a file in the folder itself. One that is gone has none.
+ * Free the journal after a failure too. */
+tl_status tl_journal_read(const char *folder, const char *name, tl_journal *journal,
+                          tl_error *error);
+
+/* Keeps just the entries of the files that are there and obsolete: the old ones if the save has
+ * committed, and else the new ones. Only the save itself may know that it has. */
+tl_status tl_journal_keep_obsolete(tl_journal *journal, const char *folder, bool has_committed,
+                                   tl_error *error);
 
 #endif

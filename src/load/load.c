@@ -62,7 +62,11 @@ static tl_status run(tl_pipeline *pipeline, const tl_load_options *options, tl_e
             tl_buffer_settle(plan->tensors[i].lease.buffer);
         tl_check_judge(&plan->tensors[i], &pipeline->findings, NULL);
     }
-    return status == TL_OK ? tl_findings_conclude(&pipeline->findings, error) : status;
+    if (status == TL_OK)
+        status = tl_findings_conclude(&pipeline->findings, error);
+    if (status == TL_OK)
+        tl_warn_of_casts(plan->tensors, plan->count, true, true, TL_WARNER_OF(options));
+    return status;
 }
 
 /* A slice's own description goes when its holder frees it, so the model's has to serve. */

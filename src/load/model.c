@@ -106,6 +106,28 @@ tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const ch
     return index_names(model, error);
 }
 
+const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count) {
+    const tl_tensor_info *first = NULL;
+    *count = 0;
+    for (size_t i = 0; model->index.path && i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; k < header->tensor_count; k++) {
+            if (!tl_model_find(model, header->tensors[k].name) && (*count)++ == 0)
+                first = &header->tensors[k];
+        }
+    }
+    return first;
+}
+
+static tl_typed_name look_up(const void *model, tl_text name) {
+    const tl_tensor_info *tensor = tl_model_find(model, name);
+    return tensor ? (tl_typed_name){tensor->name, tensor->dtype} : (tl_typed_name){0};
+}
+
+tl_tensor_lookup tl_model_lookup(const tl_model *model) {
+    return (tl_tensor_lookup){look_up, model};
+}
+
 tl_model *tl_model_retain(const tl_model *model) {
     /* The counts are the one part of a model that changes. */
     tl_model *shared = (tl_model *)model;
@@ -119,13 +141,30 @@ tl_model *tl_model_use(const tl_model *model) {
     return shared;
 }
 
-static void end_use(tl_model *model) {
-    if (--model->users > 0)
-        return;
+static void close_held_files(tl_model *model) {
     for (size_t i = 0; i < model->shard_count; i++) {
         if (model->shards[i].held.path)
             tl_file_close(&model->shards[i].held);
     }
+}
+
+void tl_model_clear(tl_model *model) {
+    close_held_files(model);
+    for (size_t i = 0; i < model->shard_count; i++)
+        tl_shard_free(&model->shards[i]);
+    tl_shard_free(&model->index);
+    tl_names_free(&model->own_names);
+    free(model->metadata);
+    free(model->tensors);
+    free(model->shards);
+    *model = (tl_model){model->references, model->users, model->path, model->site,
+                        .original = model->original};
+}
+
+static void end_use(tl_model *model) {
+    if (--model->users > 0)
+        return;
+    close_held_files(model);
     tl_site_hang_up(model->site);
 }
 
@@ -141,17 +180,11 @@ void tl_model_close(tl_model *model) {
 void tl_model_release(tl_model *model) {
     if (--model->references > 0)
         return;
-    for (size_t i = 0; i < model->shard_count; i++)
-        tl_shard_free(&model->shards[i]);
-    tl_shard_free(&model->index);
+    tl_model_clear(model);
     if (model->original)
         tl_model_close(model->original);
     else
         tl_site_free(model->site);
-    tl_names_free(&model->own_names);
-    free(model->metadata);
-    free(model->tensors);
-    free(model->shards);
     free(model->path);
     free(model);
 }

@@ -1,4 +1,4 @@
-/* An open model. resolve.c finds its shards, and model.c lists their tensors. */
+/* An open model. open.c has its shards found, and model.c lists their tensors. */
 #ifndef TL_LOAD_MODEL_H
 #define TL_LOAD_MODEL_H
 
@@ -6,6 +6,7 @@
 
 #include "base/names.h"
 #include "format/index.h"
+#include "format/quantised.h"
 #include "load/shard.h"
 
 struct tl_model {
@@ -33,6 +34,12 @@ void tl_model_release(tl_model *model);
 /* For one that reads tensors too. tl_model_close() ends it. */
 tl_model *tl_model_use(const tl_model *model);
 
+/* Leaves a model that is being opened with no files, so that others can be tried. */
+void tl_model_clear(tl_model *model);
+
+/* Opens a file for nothing but its metadata, so that the rest of it may be anything. */
+tl_status tl_model_open_metadata(const char *path, tl_model **model, tl_error *error);
+
 /* Opens exactly these files of an absolute folder as one model, numbered in the order given. */
 tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
                               tl_model **model, tl_error *error);
@@ -40,6 +47,13 @@ tl_status tl_model_open_files(const char *folder, const char *const *names, size
 /* Lists the tensors that the index names. Errors blame `index_path`. */
 tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
                                 tl_error *error);
+
+/* Returns the first of the shards' tensors whose names the index omits, or NULL, and counts them.
+ */
+const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count);
+
+/* For telling the parts of the model's quantised weights. */
+tl_tensor_lookup tl_model_lookup(const tl_model *model);
 
 /* Lists the tensors of all shards. A name that repeats is TL_ERROR_FORMAT. */
 tl_status tl_model_list_all(tl_model *model, tl_error *error);

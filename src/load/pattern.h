@@ -9,6 +9,7 @@
 #include <tensorlift/load.h>
 
 #include "base/arithmetic.h"
+#include "format/loss.h"
 
 /* Ranges this close share one read. The gap is about what rounding to blocks would add anyway. */
 #define TL_NEAR (8 * TL_KIB)
@@ -60,6 +61,7 @@ typedef struct tl_cut {
     tl_tensor_info info; /* With the slice's shape and size, and the offset of its first run. */
     tl_pattern pattern;
     tl_grid grid;
+    tl_loss loss; /* Of a cast. */
     uint64_t shape[];
 } tl_cut;
 

@@ -5,9 +5,8 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/machine.h"
 #include "base/system.h"
-
-#define TICK (TL_SECOND / 20)
 
 /* Opening the first shard here finds out about O_DIRECT before the engine is chosen. */
 static tl_status choose_strategy(tl_pipeline *pipeline, const tl_load_options *options,
@@ -34,7 +33,10 @@ static void prepare_leg(tl_pipeline *pipeline) {
     size_t size = pipeline->cursor.request_size = pipeline->strategy.request_size;
     pipeline->staging.gpu =
         pipeline->plan->stored_bytes >= TL_WORTH_PINNING ? pipeline->plan->gpu : NULL;
-    pipeline->staging.bytes = pipeline->strategy.staging_bytes;
+    pipeline->staging.bytes =
+        pipeline->strategy.staging_bytes ? pipeline->strategy.staging_bytes : TL_STAGING_BYTES;
+    if (pipeline->plan->owned_bytes > TL_ALWAYS_FITS && !pipeline->plan->manner.is_alone)
+        pipeline->staging.bytes = tl_fit_memory(pipeline->staging.bytes);
     tl_staging_fit(&pipeline->staging, size + tl_packing_room(pipeline, size));
     pipeline->seats.uses_cufile = pipeline->strategy.engine == TL_ENGINE_CUFILE;
     pipeline->leg_left = pipeline->tuner.leg.bytes;
@@ -155,9 +157,16 @@ static tl_status change_legs(tl_pipeline *pipeline, tl_error *error) {
     return start_leg(pipeline, error);
 }
 
-static tl_status confirm_object(void *objects, size_t number, tl_error *error) {
-    tl_object *object = ((tl_object **)objects)[number];
-    return object ? tl_object_check(object, (tl_watch){0}, error) : TL_OK;
+typedef struct confirmation {
+    tl_object **objects; /* For each shard; NULL if nothing of it was read. */
+    tl_canceller canceller;
+} confirmation;
+
+static tl_status confirm_object(void *context, size_t number, tl_error *error) {
+    confirmation *confirmation = context;
+    tl_object *object = confirmation->objects[number];
+    return object ? tl_object_check(object, (tl_watch){tl_goes_on, &confirmation->canceller}, error)
+                  : TL_OK;
 }
 
 tl_status tl_pipeline_confirm(tl_pipeline *pipeline, tl_error *error) {
@@ -178,8 +187,11 @@ tl_status tl_pipeline_confirm(tl_pipeline *pipeline, tl_error *error) {
         objects[shard] = plan->model->shards[shard].object;
     }
     size_t threads = pipeline->strategy.threads * pipeline->strategy.depth;
-    tl_status status =
-        tl_run_tasks(confirm_object, objects, count, tl_min(count, tl_min(threads, 16)), error);
+    confirmation confirmation = {
+        objects,
+        tl_canceller_of(pipeline->progress, pipeline->progress_context, plan->bytes, plan->bytes)};
+    tl_status status = tl_run_cancellable_tasks(
+        confirm_object, &confirmation, count, tl_min(threads, 16), &confirmation.canceller, error);
     free(objects);
     return status;
 }
@@ -203,7 +215,7 @@ static news wait_for_news(tl_pipeline *pipeline) {
             return NEWS_FAILED;
         bool arrived = tl_pipeline_count_arrived(pipeline) >= pipeline->awaited;
         bool at_end = arrived && pipeline->awaited == pipeline->plan->count;
-        uint64_t due = pipeline->reported_at + TICK;
+        uint64_t due = pipeline->reported_at + TL_PROGRESS_INTERVAL;
         if (pipeline->progress && !pipeline->reported_end &&
             (at_end || pipeline->tally.bytes >= pipeline->report_due || tl_sys_now() >= due)) {
             pipeline->reported_end = at_end;

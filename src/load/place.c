@@ -95,13 +95,6 @@ static group gather(const tl_placer *placer, size_t from, size_t to) {
     return group;
 }
 
-/* One fault maps a huge page of the file only if all of that lies in the mapping. */
-static void widen(group *group) {
-    uint64_t end = tl_round_up(group->origin + group->size, TL_HUGE_PAGE);
-    group->origin = tl_round_down(group->origin, TL_HUGE_PAGE);
-    group->size = end - group->origin;
-}
-
 static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer **buffer,
                              tl_error *error) {
     if (group->home == TL_HOME_VIEW)
@@ -136,8 +129,6 @@ static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
 
 static tl_status place_group(tl_placer *placer, size_t from, size_t to, tl_error *error) {
     group group = gather(placer, from, to);
-    if (group.home == TL_HOME_VIEW && placer->plan->manner.is_alone && group.size >= TL_MIB)
-        widen(&group);
     tl_buffer *buffer = NULL;
     tl_status status = make_buffer(placer->plan, &group, &buffer, error);
     if (status != TL_OK)
@@ -175,14 +166,14 @@ static tl_status ask_allocator(const tl_placer *placer, tl_tensor *tensor, tl_er
 }
 
 tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
-    tl_buffer *const *mappings = placer->plan->manner.mappings;
+    tl_views *views = placer->plan->manner.views;
     tl_status status = TL_OK;
     for (size_t i = from; i < to && status == TL_OK; i++) {
         tl_tensor *tensor = placer->plan->sequence[i];
-        if (mappings && lacks(tensor, TL_HOME_VIEW)) {
-            tl_buffer *mapping = mappings[tensor->info->shard];
-            tensor->data = mapping->data + tensor->begin;
-            tensor->lease = tl_lease_take(mapping, tensor->begin, tensor->info->size);
+        if (views && lacks(tensor, TL_HOME_VIEW)) {
+            status = tl_views_lease(&views[tensor->info->shard], tensor->begin, tensor->info->size,
+                                    &tensor->lease, error);
+            tensor->data = status == TL_OK ? tensor->lease.buffer->data + tensor->begin : NULL;
         } else if (lacks(tensor, tensor->home)) {
             status = placer->allocate ? ask_allocator(placer, tensor, error)
                                       : place_group(placer, i, to, error);

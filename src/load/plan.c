@@ -1,6 +1,5 @@
 #include "load/plan.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "base/error.h"
@@ -9,11 +8,15 @@
 #include "format/cast.h"
 #include "format/header.h"
 #include "load/check.h"
+#include "load/only.h"
+
+/* A copy of less than this takes no more memory than the bookkeeping of a view. */
+#define SMALLEST_LONE_VIEW TL_KIB
 
 typedef struct planner {
     tl_plan *plan;
     const tl_load_options *options;
-    bool *pattern_used;
+    const bool *is_wanted; /* For each of the model's tensors. NULL means that all are. */
 } planner;
 
 size_t tl_tensor_alignment(const tl_tensor *tensor) {
@@ -21,25 +24,6 @@ size_t tl_tensor_alignment(const tl_tensor *tensor) {
     if (asked == 0 && tensor->home != TL_HOME_VIEW)
         return tensor->is_on_gpu ? TL_GPU_ALIGNMENT : 64;
     return tl_max(asked, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
-}
-
-/* A name is a pattern for itself, brackets and all. fnmatch sees only up to a name's first NUL,
- * and what follows that is covered by nothing but a final star. */
-static bool matches(const char *pattern, tl_text name) {
-    size_t length = strlen(pattern);
-    if (tl_text_equal((tl_text){pattern, length}, name))
-        return true;
-    return fnmatch(pattern, name.data, 0) == 0 &&
-           (strlen(name.data) == name.size || (length > 0 && pattern[length - 1] == '*'));
-}
-
-static bool is_wanted(planner *planner, tl_text name) {
-    bool wanted = planner->options->only_count == 0;
-    for (size_t i = 0; i < planner->options->only_count; i++) {
-        if ((!wanted || !planner->pattern_used[i]) && matches(planner->options->only[i], name))
-            wanted = planner->pattern_used[i] = true;
-    }
-    return wanted;
 }
 
 static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, tl_error *error) {
@@ -67,10 +51,11 @@ static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
     tensor->is_on_gpu = options->device.kind != TL_DEVICE_CPU;
     tensor->home = TL_HOME_VIEW;
     if (options->engine != TL_ENGINE_MAP ||
-        (tensor->plan->manner.is_alone && tensor->info->size < TL_SMALL_BUFFER) ||
+        (tensor->plan->manner.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
         tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
         tensor->end - tensor->begin != tensor->info->size ||
-        tensor->begin % tl_tensor_alignment(tensor) != 0) {
+        (tensor->begin % tl_tensor_alignment(tensor) != 0 &&
+         (!options->unaligned_views || tensor->begin % tl_max(options->alignment, 1) != 0))) {
         tensor->home = TL_HOME_OWNED;
         tensor->plan->owned_bytes += tensor->info->size;
     }
@@ -78,7 +63,14 @@ static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
 
 static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
                      tl_error *error) {
-    tl_dtype dtype = tl_dtype_cast(tensor->stored->dtype, wanted);
+    const tl_tensor_info *stored = tensor->stored;
+    tl_dtype dtype = tl_dtype_cast(stored->dtype, request->dtype ? request->dtype : wanted);
+    tl_quantised quantised = {0};
+    if (dtype != stored->dtype)
+        quantised = tl_quantised_classify((tl_typed_name){stored->name, stored->dtype},
+                                          tl_model_lookup(tensor->plan->model));
+    if (quantised.role == TL_QUANTISED_PACKED && !request->dtype)
+        dtype = stored->dtype;
     if (request->slice_count == 0 && dtype == tensor->stored->dtype)
         return TL_OK;
     tl_status status =
@@ -87,6 +79,7 @@ static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype want
         return status;
     tensor->info = &tensor->cut->info;
     tensor->pattern = tensor->cut->pattern;
+    tensor->cut->loss = (tl_loss){.quantised = quantised};
     tensor->cut->info.dtype = dtype;
     tensor->cut->info.size = tl_tensor_cast_size(tensor, tensor->info->size);
     return TL_OK;
@@ -104,14 +97,13 @@ static tl_status locate(tl_tensor *tensor, bool verify, tl_error *error) {
 
 static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_request *request,
                      tl_error *error) {
-    if (!is_wanted(planner, stored->name))
-        return TL_OK;
     tl_plan *plan = planner->plan;
+    if (planner->is_wanted && !planner->is_wanted[tl_names_find(plan->model->names, stored->name)])
+        return TL_OK;
     tl_tensor *tensor = &plan->tensors[plan->count++];
     *tensor = (tl_tensor){
         .stored = stored, .info = stored, .plan = plan, .pattern = {stored->size, 1, NULL}};
-    tl_status status =
-        cut(tensor, request, request->dtype ? request->dtype : planner->options->dtype, error);
+    tl_status status = cut(tensor, request, planner->options->dtype, error);
     if (status == TL_OK)
         status = locate(tensor, planner->options->verify, error);
     if (status != TL_OK)
@@ -152,11 +144,6 @@ static tl_status add_tensors(planner *planner, size_t count, tl_error *error) {
         else
             status = add(planner, planner->plan->model->tensors[i], &(tl_request){0}, error);
     }
-    for (size_t i = 0; i < options->only_count && status == TL_OK; i++) {
-        if (!planner->pattern_used[i])
-            status = TL_FAIL(error, TL_ERROR_NOT_FOUND, "no tensor matches \"%s\"",
-                             tl_show_string(options->only[i]).text);
-    }
     return status;
 }
 
@@ -192,13 +179,15 @@ static tl_status check_destinations(const tl_plan *plan, tl_error *error) {
 
 static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *error) {
     size_t count = options->requests ? options->request_count : plan->model->tensor_count;
-    planner planner = {plan, options, tl_allocate_zeroed(options->only_count, sizeof(bool))};
+    bool *is_wanted = NULL;
     plan->tensors = tl_allocate(count, sizeof *plan->tensors);
     plan->sequence = tl_allocate(count, sizeof(tl_tensor *));
-    tl_status status = plan->tensors && plan->sequence && planner.pattern_used
-                           ? add_tensors(&planner, count, error)
-                           : tl_fail_memory(error);
-    free(planner.pattern_used);
+    tl_status status = plan->tensors && plan->sequence ? TL_OK : tl_fail_memory(error);
+    if (status == TL_OK && options->only_count > 0)
+        status = tl_match_only(plan->model, options, &is_wanted, error);
+    if (status == TL_OK)
+        status = add_tensors(&(planner){plan, options, is_wanted}, count, error);
+    free(is_wanted);
     if (status == TL_OK && options->requests)
         status = check_destinations(plan, error);
     for (size_t i = 0; status == TL_OK && i < plan->count; i++)

@@ -5,6 +5,7 @@
 #include "format/checksum.h"
 #include "load/model.h"
 #include "load/pattern.h"
+#include "load/views.h"
 #include "memory/buffer.h"
 
 typedef struct tl_plan tl_plan;
@@ -44,10 +45,10 @@ struct tl_tensor {
 
 /* What the library knows about a load, beyond the caller's options. */
 typedef struct tl_manner {
-    bool is_stream; /* It reads in the caller's order, not that of the files. */
-    bool is_ahead;  /* What it leaves out will be wanted next. */
-    bool is_alone;  /* It is one of many single requests, so a small view is not worth mapping. */
-    tl_buffer *const *mappings; /* Of each whole shard, for the views to lie in; or NULL. */
+    bool is_stream;  /* It reads in the caller's order, not that of the files. */
+    bool is_ahead;   /* What it leaves out will be wanted next. */
+    bool is_alone;   /* It is one of many single requests, so a small view is not worth mapping. */
+    tl_views *views; /* One for each shard, for the views to lie in; or NULL. */
 } tl_manner;
 
 struct tl_plan {
@@ -73,6 +74,11 @@ bool tl_plan_is_sparse(const tl_plan *plan);
 
 /* Whether nearly all of it is large tensors that need no work once they are read. */
 bool tl_plan_is_plain(const tl_plan *plan);
+
+/* Warns of what the casts of these tensors lose: of what their names tell, of what was counted once
+ * they have arrived, or of both. */
+void tl_warn_of_casts(const tl_tensor *tensors, size_t count, bool of_roles, bool of_counts,
+                      tl_warner warner);
 
 /* Makes the caller the owner of a tensor. */
 tl_tensor *tl_plan_take(tl_tensor *tensor);

@@ -23,8 +23,6 @@ enum {
     MOST_PASSED = 64, /* A window ends where this many tensors in a row are dealt with already. */
 };
 
-/* Views lie in one mapping of each file. So only a tensor that is FRESH may be read from there:
- * two holders would see each other's writes, and lose them when the other lets go. */
 typedef enum state {
     FRESH,
     PLANNED,
@@ -49,13 +47,15 @@ typedef struct window {
 struct tl_reader {
     tl_model *model;
     tl_load_options options;
-    tl_buffer **mappings; /* For the map engine. */
+    tl_views *views; /* For the map engine: one for each shard. */
+    size_t view_count;
     pid_t process;        /* A forked child has neither the lock's holder nor the threads. */
     pthread_mutex_t lock; /* Guards all below. */
     tl_trail trail;
     uint64_t credit; /* What may still be read on speculation. */
     window window;
     uint64_t parked_weight;
+    uint64_t budget; /* That of the options, or less where memory is short. */
     entry entries[];
 };
 
@@ -125,11 +125,16 @@ static tl_status open_window(tl_reader *reader, tl_error *error) {
     tl_load_options options = reader->options;
     options.requests = requests;
     options.request_count = window->count;
-    tl_manner manner = {.is_stream = true, .is_ahead = true, .mappings = reader->mappings};
+    /* Nobody hears of a tensor before asking for it. */
+    options.on_damage = NULL;
+    options.on_warning = NULL;
+    tl_manner manner = {.is_stream = true, .is_ahead = true, .views = reader->views};
     tl_status status =
         requests ? tl_stream_start(reader->model, &options, manner, &window->stream, error) : TL_OK;
     free(requests);
-    if (!window->stream)
+    if (window->stream)
+        reader->budget = tl_stream_fitted_budget(window->stream);
+    else
         close_window(reader);
     return status == TL_ERROR_CANCELLED ? status : TL_OK;
 }
@@ -141,7 +146,7 @@ static tl_status pull(tl_reader *reader, const entry *wanted, tl_error *error) {
     while (wanted->state == PLANNED) {
         size_t position = window->positions[window->next];
         tl_tensor *tensor = NULL;
-        if (reader->parked_weight > reader->options.budget)
+        if (reader->parked_weight > reader->budget)
             drop_parked(reader);
         status = tl_stream_next(window->stream, &tensor, error);
         if (tensor) {
@@ -157,7 +162,7 @@ static tl_status pull(tl_reader *reader, const entry *wanted, tl_error *error) {
 
 static bool is_in_reach(const tl_reader *reader, const entry *planned) {
     const entry *next = &reader->entries[reader->window.positions[reader->window.next]];
-    return planned->distance - next->distance <= reader->options.budget;
+    return planned->distance - next->distance <= reader->budget;
 }
 
 /* Marks a whole tensor as served, and hands it over if reading ahead has it or should start now.
@@ -184,13 +189,12 @@ static tl_status serve(tl_reader *reader, size_t position, tl_tensor **tensor, t
     return status;
 }
 
-static tl_status read_alone(const tl_reader *reader, const tl_request *request, bool is_first,
-                            tl_tensor **tensor, tl_error *error) {
+static tl_status read_alone(const tl_reader *reader, const tl_request *request, tl_tensor **tensor,
+                            tl_error *error) {
     tl_load_options options = reader->options;
     options.requests = request;
     options.request_count = 1;
-    tl_manner manner = {
-        .is_stream = true, .is_alone = true, .mappings = is_first ? reader->mappings : NULL};
+    tl_manner manner = {.is_stream = true, .is_alone = true, .views = reader->views};
     tl_stream *stream = NULL;
     tl_status status = tl_stream_start(reader->model, &options, manner, &stream, error);
     if (status == TL_OK)
@@ -217,30 +221,28 @@ tl_status tl_reader_get(tl_reader *reader, const tl_request *given, tl_tensor **
     if (status != TL_OK)
         return status;
     size_t position = find_whole(reader, &request);
-    bool is_first = false;
     if (position != TL_NO_POSITION && reader->process == getpid()) {
         tl_error cause;
         pthread_mutex_lock(&reader->lock);
-        is_first = reader->entries[position].state != SERVED;
-        status = is_first ? serve(reader, position, tensor, &cause) : TL_OK;
+        if (reader->entries[position].state != SERVED)
+            status = serve(reader, position, tensor, &cause);
         pthread_mutex_unlock(&reader->lock);
         if (status != TL_OK)
             return tl_fail_as(error, &cause);
     }
-    return *tensor ? TL_OK : read_alone(reader, given, is_first, tensor, error);
+    if (!*tensor)
+        return read_alone(reader, given, tensor, error);
+    tl_warn_of_casts(*tensor, 1, true, true, TL_WARNER_OF(&reader->options));
+    return TL_OK;
 }
 
-/* A mapping for each view would run into the kernel's limit on their number. */
 static tl_status map_shards(tl_reader *reader, tl_error *error) {
     const tl_model *model = reader->model;
-    reader->mappings = tl_allocate_zeroed(model->shard_count, sizeof(tl_buffer *));
-    tl_status status = reader->mappings ? TL_OK : tl_fail_memory(error);
-    for (size_t i = 0; status == TL_OK && i < model->shard_count; i++) {
-        const tl_shard *shard = &model->shards[i];
-        status = tl_shard_map(shard, 0, shard->identity.size, true, &reader->mappings[i], error);
-        if (status == TL_OK)
-            reader->mappings[i]->is_common = true;
-    }
+    reader->views = tl_allocate(model->shard_count, sizeof *reader->views);
+    tl_status status = reader->views ? TL_OK : tl_fail_memory(error);
+    for (; status == TL_OK && reader->view_count < model->shard_count; reader->view_count++)
+        status = tl_views_init(&reader->views[reader->view_count],
+                               &model->shards[reader->view_count], error);
     return status;
 }
 
@@ -282,9 +284,9 @@ void tl_reader_close(tl_reader *reader) {
         return;
     close_window(reader);
     drop_parked(reader);
-    for (size_t i = 0; reader->mappings && i < reader->model->shard_count; i++)
-        tl_buffer_release(reader->mappings[i]);
-    free(reader->mappings);
+    for (size_t i = 0; i < reader->view_count; i++)
+        tl_views_free(&reader->views[i]);
+    free(reader->views);
     free(reader->window.positions);
     tl_trail_free(&reader->trail);
     pthread_mutex_destroy(&reader->lock);

@@ -3,12 +3,9 @@
 #include "base/crew.h"
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/options.h"
-#include "base/path.h"
-#include "base/system.h"
-#include "base/url.h"
+#include "format/filename.h"
 #include "format/frame.h"
-#include "load/folder.h"
+#include "load/index_file.h"
 
 /* Headers are read in parallel, because on a cold disk or a network each one is mostly waiting. */
 enum {
@@ -17,19 +14,11 @@ enum {
     MOST_REMOTE_THREADS = 16,
 };
 
-static bool goes_on(void *context) {
-    tl_resolver *resolver = context;
-    const tl_model_options *options = resolver->options;
-    if (!resolver->is_cancelled && options->progress &&
-        pthread_equal(pthread_self(), resolver->caller))
-        resolver->is_cancelled = !options->progress(options->progress_context, 0, 0);
-    return !resolver->is_cancelled;
-}
-
 static tl_status open_start(tl_resolver *resolver, const char *path, tl_opening *opening,
                             tl_error *error) {
     tl_site *site = resolver->model->site;
-    return site ? tl_opening_fetch(opening, site, path, (tl_watch){goes_on, resolver}, error)
+    return site ? tl_opening_fetch(opening, site, path, (tl_watch){tl_goes_on, resolver->canceller},
+                                   error)
                 : tl_opening_read(opening, path, error);
 }
 
@@ -74,7 +63,22 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
     size_t threads = !index                  ? tl_min(count / SHARDS_PER_THREAD, MOST_THREADS)
                      : index->ignores_ranges ? 1
                                              : MOST_REMOTE_THREADS;
-    return tl_run_tasks(read_shard, resolver, count, tl_min(threads, count), error);
+    return tl_run_cancellable_tasks(read_shard, resolver, count, tl_min(threads, count),
+                                    resolver->canceller, error);
+}
+
+/* Shards are replaced only after their index. So if that is still in place once the last of them is
+ * open, they are all of one version, and one that is missing is really missing. */
+static tl_status check_index(const tl_opening *opening, tl_status status, tl_error *error) {
+    tl_object *object = opening->object;
+    if (status == TL_ERROR_CANCELLED || (object && object->site->kind == TL_SITE_HUB))
+        return status;
+    tl_error cause;
+    tl_status verdict = object ? tl_object_read(object, &(char){0}, 1, 0, opening->watch, &cause)
+                               : tl_file_check_path(&opening->file, &cause);
+    return verdict == TL_OK || (status != TL_OK && verdict != TL_ERROR_CHANGED)
+               ? status
+               : tl_fail_as(error, &cause);
 }
 
 static tl_status open_index(tl_resolver *resolver, const char *folder, tl_opening *opening,
@@ -94,7 +98,7 @@ static tl_status open_index(tl_resolver *resolver, const char *folder, tl_openin
         status = tl_model_list_indexed(resolver->model, &index, path, error);
     tl_index_free(&index);
     free(text);
-    return status;
+    return check_index(opening, status, error);
 }
 
 static tl_status open_lone_shard(tl_resolver *resolver, const char *folder, const char *name,
@@ -123,101 +127,48 @@ tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char 
     return status;
 }
 
-static tl_status open_together(tl_resolver *resolver, const char *folder, const tl_listing *files,
-                               tl_error *error) {
-    tl_status status =
-        read_shards(resolver, folder, (const char *const *)files->names, files->count, error);
-    if (status != TL_OK)
-        return status;
-    status = tl_model_list_all(resolver->model, error);
-    if (status == TL_ERROR_FORMAT) {
-        tl_error_append(error, "; name one of");
-        tl_error_append_listing(error, files);
+tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const char *const *names,
+                            size_t count, tl_error *error) {
+    tl_status status = read_shards(resolver, folder, names, count, error);
+    return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
+}
+
+/* Counts the tensors that the index puts in the lone file, and says whether that has them all. */
+static bool fits_single(const tl_model *single, const tl_index *index, size_t *count) {
+    bool fits = true;
+    for (size_t i = 0; i < index->entry_count; i++) {
+        const tl_index_entry *entry = &index->entries[i];
+        tl_text path = entry->path;
+        tl_take_word(&path, "./");
+        bool is_in_single = tl_text_equal(path, TL_LITERAL(TL_SINGLE_NAME));
+        *count += is_in_single;
+        fits &= !is_in_single || tl_model_find(single, entry->name);
     }
-    return status;
+    return fits;
 }
 
-static tl_status open_folder(tl_resolver *resolver, const char *folder, tl_error *error) {
-    tl_listing files;
-    tl_status status = tl_folder_choose(resolver->model->path, &files, error);
+/* An index that cannot be read is no reason to refuse a file that can. */
+tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, const char *name,
+                                   bool *hides_index, tl_error *error) {
+    char *path = tl_concatenate(folder, name, "");
+    tl_opening opening = {.file.descriptor = -1};
+    tl_index_file file = {0};
+    tl_error cause;
+    tl_status status = path ? open_start(resolver, path, &opening, &cause) : tl_fail_memory(&cause);
     if (status == TL_OK)
-        status = files.count == 1 ? tl_resolve_file(resolver, folder, files.names[0], error)
-                                  : open_together(resolver, folder, &files, error);
-    tl_listing_free(&files);
-    return status;
-}
-
-/* Links stay unresolved: in the Hugging Face cache, an index's shards lie beside its link. */
-static tl_status open_path(tl_resolver *resolver, tl_error *error) {
-    const char *path = resolver->model->path;
-    struct statx found;
-    int result = tl_sys_stat(AT_FDCWD, path, 0, &found);
-    if (result < 0)
-        return tl_fail_system(error, -result, path, "open");
-    const char *name = strrchr(path, '/') + 1;
-    char *folder = tl_concatenate(path, *name ? "/" : "", "");
-    if (!folder)
-        return tl_fail_memory(error);
-    if (!S_ISDIR(found.stx_mode))
-        folder[name - path] = '\0';
-    tl_status status = S_ISDIR(found.stx_mode) ? open_folder(resolver, folder, error)
-                                               : tl_resolve_file(resolver, folder, name, error);
-    free(folder);
-    return status;
-}
-
-/* Shards are opened again for each load, and the program may have changed folders by then. */
-static tl_status make_absolute(const char *path, char **absolute, tl_error *error) {
-    tl_path resolved;
-    tl_status status = tl_path_absolute(path, &resolved, error);
-    if (status != TL_OK)
-        return status;
-    *absolute = tl_concatenate(resolved.text, "", "");
-    return *absolute ? TL_OK : tl_fail_memory(error);
-}
-
-tl_status tl_model_open(const char *path, const tl_model_options *given, tl_model **result,
-                        tl_error *error) {
-    if (result)
-        *result = NULL;
-    if (!result || !path)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_model_open needs a path and an output");
-    if (path[0] == '\0')
-        return TL_FAIL(error, TL_ERROR_NOT_FOUND, "the model's path is empty");
-    tl_model_options options;
-    tl_status status = tl_options_copy(&options, sizeof options, given, "tl_model_options", error);
-    if (status != TL_OK)
-        return status;
-    tl_model *model = tl_allocate(1, sizeof *model);
-    if (!model)
-        return tl_fail_memory(error);
-    *model = (tl_model){.references = 1, .users = 1};
-    tl_resolver resolver = {.model = model, .options = &options, .caller = pthread_self()};
-    if (tl_is_url(path))
-        status = tl_resolve_url(&resolver, path, error);
-    else if ((status = make_absolute(path, &model->path, error)) == TL_OK)
-        status = open_path(&resolver, error);
-    if (status == TL_OK)
-        *result = model;
-    else
-        tl_model_close(model);
-    return status;
-}
-
-tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
-                              tl_model **result, tl_error *error) {
-    tl_model *model = tl_allocate(1, sizeof *model);
-    if (!model)
-        return tl_fail_memory(error);
-    *model = (tl_model){.references = 1, .users = 1, .path = tl_concatenate(folder, "/", "")};
-    tl_resolver resolver = {.model = model, .options = &(tl_model_options){0}};
-    tl_status status = model->path ? read_shards(&resolver, model->path, names, count, error)
-                                   : tl_fail_memory(error);
-    if (status == TL_OK)
-        status = tl_model_list_all(model, error);
-    if (status == TL_OK)
-        *result = model;
-    else
-        tl_model_close(model);
-    return status;
+        status = tl_opening_read_index(&opening, &file.index, &file.text, &cause);
+    size_t count = 0;
+    bool fits = status == TL_OK && fits_single(resolver->model, &file.index, &count);
+    bool decides = fits && tl_index_has_single_as_shard(&file.index);
+    *hides_index = status == TL_OK && !decides && !(fits && count == resolver->model->tensor_count);
+    tl_index_file_free(&file);
+    tl_file_close(&opening.file);
+    free(path);
+    if (decides) {
+        tl_model_clear(resolver->model);
+        return tl_resolve_file(resolver, folder, name, error);
+    }
+    bool is_absent = status == TL_ERROR_NOT_FOUND || status == TL_ERROR_FORMAT;
+    return status == TL_OK || is_absent || cause.system_code == EACCES ? TL_OK
+                                                                       : tl_fail_as(error, &cause);
 }

@@ -1,7 +1,7 @@
 /* Telling whether a URL names a file or a folder, by trying. */
 #include "base/error.h"
 #include "base/heap.h"
-#include "load/folder.h"
+#include "format/filename.h"
 #include "load/resolve.h"
 
 /* S3 answers 403 for a missing key, unless the caller may list the bucket. */
@@ -10,11 +10,23 @@ static bool found_nothing(const tl_resolver *resolver, const tl_error *failure) 
            (failure->status == TL_ERROR_NOT_FOUND || failure->system_code == EACCES);
 }
 
+static tl_status look_for_index(tl_resolver *resolver, const char *folder, tl_error *error) {
+    bool hides_index = false;
+    tl_status status =
+        tl_resolve_beside_single(resolver, folder, TL_USUAL_INDEX, &hides_index, error);
+    if (hides_index)
+        tl_warn(resolver->warner,
+                "%s: " TL_SINGLE_NAME
+                " decides what the model is, which passes over " TL_USUAL_INDEX,
+                tl_show_string(resolver->model->path).text);
+    return status;
+}
+
 /* HTTP cannot list a folder, so only the usual names are tried. */
 static tl_status probe_folder(tl_resolver *resolver, const char *folder, tl_error *error) {
     tl_error first;
     if (tl_resolve_file(resolver, folder, TL_SINGLE_NAME, &first) == TL_OK)
-        return TL_OK;
+        return look_for_index(resolver, folder, error);
     if (!found_nothing(resolver, &first))
         return tl_fail_as(error, &first);
     tl_status status = tl_resolve_file(resolver, folder, TL_USUAL_INDEX, error);
@@ -27,16 +39,6 @@ static tl_status probe_folder(tl_resolver *resolver, const char *folder, tl_erro
     return first.status;
 }
 
-static void forget_files(tl_model *model) {
-    for (size_t i = 0; i < model->shard_count; i++)
-        tl_shard_free(&model->shards[i]);
-    free(model->shards);
-    tl_shard_free(&model->index);
-    model->shards = NULL;
-    model->shard_count = 0;
-    model->index = (tl_shard){0};
-}
-
 /* For the name of a folder, a server may send an error, an empty file or a page. */
 static tl_status open_file_or_folder(tl_resolver *resolver, const tl_site *site, tl_error *error) {
     tl_error as_file;
@@ -46,7 +48,7 @@ static tl_status open_file_or_folder(tl_resolver *resolver, const tl_site *site,
         tl_has_suffix(site->leaf, ".json") || resolver->model->tensors ||
         (!was_absent && status != TL_ERROR_FORMAT))
         return status == TL_OK ? TL_OK : tl_fail_as(error, &as_file);
-    forget_files(resolver->model);
+    tl_model_clear(resolver->model);
     char *folder = tl_concatenate(site->folder, site->leaf, "/");
     status = folder ? probe_folder(resolver, folder, error) : tl_fail_memory(error);
     free(folder);

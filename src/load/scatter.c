@@ -9,7 +9,6 @@
 
 #include <string.h>
 
-#include "format/cast.h"
 #include "load/span.h"
 
 typedef struct layout {
@@ -143,8 +142,8 @@ static void cast(const tl_chunk *chunk, const tl_tensor *tensor, tl_finder *find
     tl_spans walk = tl_spans_of(chunk, tensor);
     for (tl_span span; tl_next_span(&walk, &span);) {
         const unsigned char *bytes = tl_find(finder, span.offset, &span.size);
-        tl_cast(span.memory, tensor->info->dtype, bytes, stored,
-                span.size * 8 / tl_dtype_bits(stored));
+        tl_cast_counting(span.memory, tensor->info->dtype, bytes, stored,
+                         span.size * 8 / tl_dtype_bits(stored), &tensor->cut->loss);
     }
 }
 

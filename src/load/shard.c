@@ -76,7 +76,7 @@ tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char
     return status;
 }
 
-static tl_status read_header(tl_shard *shard, const tl_opening *opening, bool lenient,
+static tl_status read_header(tl_shard *shard, const tl_opening *opening, tl_shard_options options,
                              tl_error *error) {
     uint64_t file_size = opening->file.identity.size;
     size_t size = 0;
@@ -87,7 +87,11 @@ static tl_status read_header(tl_shard *shard, const tl_opening *opening, bool le
         status = tl_opening_read_text(opening, TL_PREFIX_SIZE, size, &text, error);
         if (status != TL_OK)
             return status;
-        status = tl_header_adopt(text, size, file_size, lenient, &shard->header, error);
+        status = options.metadata_only ? tl_header_of_metadata(text, size, &shard->header, error)
+                                       : tl_header_adopt(text, size, file_size, options.lenient,
+                                                         &shard->header, error);
+        if (options.metadata_only)
+            free(text);
     }
     if (status != TL_OK)
         tl_error_blame(error, shard->path);
@@ -109,11 +113,11 @@ void tl_shard_identify(tl_shard *shard, tl_opening *opening, bool holds_file) {
 }
 
 tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
-                        const tl_model_options *options, tl_error *error) {
-    tl_status status = read_header(shard, opening, options->lenient, error);
+                        tl_shard_options options, tl_error *error) {
+    tl_status status = read_header(shard, opening, options, error);
     if (status != TL_OK)
         return status;
-    tl_shard_identify(shard, opening, options->hold_files);
+    tl_shard_identify(shard, opening, options.hold_files);
     shard->info.header = shard->header;
     for (size_t i = 0; number > 0 && i < shard->header->tensor_count; i++)
         shard->header->tensors[i].shard = number;

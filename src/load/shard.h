@@ -48,10 +48,16 @@ tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char
 /* Notes which file a shard is, whose path is set. It may take the opening's descriptor over. */
 void tl_shard_identify(tl_shard *shard, tl_opening *opening, bool holds_file);
 
+typedef struct tl_shard_options {
+    bool lenient;
+    bool hold_files;
+    bool metadata_only; /* The header gets no tensors, and is not held against the file. */
+} tl_shard_options;
+
 /* Reads the header of a shard whose path is set, identifies it, and marks its tensors with
  * `number`. */
 tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
-                        const tl_model_options *options, tl_error *error);
+                        tl_shard_options options, tl_error *error);
 void tl_shard_free(tl_shard *shard);
 
 /* Opens the very file whose header was read, or lends the one that is held. */

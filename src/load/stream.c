@@ -5,11 +5,13 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/machine.h"
 #include "load/pipeline.h"
 
 struct tl_stream {
     tl_pipeline *pipeline;
     pid_t process; /* A forked child has the stream, but not its threads. */
+    tl_warner warner;
     uint64_t budget;
     uint64_t held;      /* The bytes of the tensors that count against it. */
     uint64_t last_size; /* Of the tensor that was handed over last. */
@@ -43,10 +45,17 @@ tl_status tl_stream_start(const tl_model *model, const tl_load_options *options,
     if (!stream)
         return tl_fail_memory(error);
     stream->process = getpid();
-    stream->budget = tl_stream_budget(options);
+    stream->warner = TL_WARNER_OF(options);
     tl_status status = tl_pipeline_open(model, options, manner, &stream->pipeline, error);
-    if (status == TL_OK)
+    if (status == TL_OK) {
+        const tl_plan *plan = stream->pipeline->plan;
+        stream->budget = tl_stream_budget(options);
+        /* Views are page cache, which the kernel takes back when it must. */
+        if (!plan->gpu && !manner.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
+            stream->budget = tl_fit_memory(stream->budget);
+        tl_warn_of_casts(plan->tensors, plan->count, true, false, stream->warner);
         status = admit(stream, error);
+    }
     if (status == TL_OK)
         *result = stream;
     else
@@ -99,11 +108,17 @@ tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error)
                        "a stream cannot cross a fork; open a new one in the child");
     if (stream->failure.status != TL_OK || advance(stream, tensor, &stream->failure) != TL_OK)
         return tl_fail_as(error, &stream->failure);
-    if (!*tensor || tl_check_judge(*tensor, &stream->pipeline->findings, error) == TL_OK)
+    if (!*tensor || tl_check_judge(*tensor, &stream->pipeline->findings, error) == TL_OK) {
+        tl_warn_of_casts(*tensor, *tensor != NULL, false, true, stream->warner);
         return TL_OK;
+    }
     tl_tensor_free(*tensor);
     *tensor = NULL;
     return TL_ERROR_DAMAGED;
+}
+
+uint64_t tl_stream_fitted_budget(const tl_stream *stream) {
+    return stream->budget;
 }
 
 const tl_report *tl_stream_report(tl_stream *stream) {

@@ -21,6 +21,21 @@ void *tl_tensor_owner(const tl_tensor *tensor) {
     return tensor->lease.buffer ? tensor->lease.buffer->owner : NULL;
 }
 
+void tl_warn_of_casts(const tl_tensor *tensors, size_t count, bool of_roles, bool of_counts,
+                      tl_warner warner) {
+    if (!warner.callback || count == 0 || (count == 1 && !tl_tensor_is_cast(tensors)))
+        return;
+    tl_loss_report report = {0};
+    for (const tl_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        tl_typed_name stored = {tensor->stored->name, tensor->stored->dtype};
+        if (of_roles && tl_tensor_is_cast(tensor))
+            tl_loss_report_role(&report, stored, tensor->info->dtype, &tensor->cut->loss);
+        if (of_counts && tl_tensor_is_cast(tensor))
+            tl_loss_report_counts(&report, stored.name, tensor->info->dtype, &tensor->cut->loss);
+    }
+    tl_loss_warn(&report, tensors->plan->model->path, warner);
+}
+
 tl_tensor *tl_plan_take(tl_tensor *tensor) {
     tensor->is_taken = true;
     tensor->plan->references++;

@@ -1,7 +1,6 @@
 /* Each copy costs microseconds, so spans that are neighbours on both sides go as one. */
 #include "load/upload.h"
 
-#include "format/cast.h"
 #include "load/span.h"
 
 typedef struct uploader {
@@ -68,8 +67,9 @@ static void upload_tensor(uploader *uploader, const tl_chunk *chunk, const tl_te
             if (!has_landed && (is_cast || grid)) {
                 unsigned char *packed = take_room(uploader, result, is_reversed);
                 if (is_cast)
-                    tl_cast(packed, tensor->info->dtype, bytes, tensor->stored->dtype,
-                            size * 8 / tl_dtype_bits(tensor->stored->dtype));
+                    tl_cast_counting(packed, tensor->info->dtype, bytes, tensor->stored->dtype,
+                                     size * 8 / tl_dtype_bits(tensor->stored->dtype),
+                                     &tensor->cut->loss);
                 bytes = is_cast ? packed : memcpy(packed, bytes, size);
             }
             if (!has_landed)

@@ -17,7 +17,7 @@ struct tl_buffer {
     size_t size;
     bool is_ours; /* Mapped by us, and unmapped with the last reference. */
     /* A mapping whose leases come and go in any order. They give back only their inner pages. */
-    bool is_common;
+    atomic_bool is_common;
     /* For each page on which a lease begins or ends, how many living leases do. */
     atomic_uint *edges;
     uint32_t edge_count;

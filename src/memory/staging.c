@@ -2,9 +2,6 @@
 
 #include "base/arithmetic.h"
 
-/* A third of the 96 MiB that a load may use beyond its tensors. */
-#define STAGING_BYTES (32 * TL_MIB)
-
 /* Every read for a GPU is staged. This is 5 ms of them at 50 GB/s. */
 #define PINNED_BYTES (256 * TL_MIB)
 
@@ -22,7 +19,7 @@ static void release_idle(tl_staging *staging) {
 }
 
 void tl_staging_fit(tl_staging *staging, size_t usual_size) {
-    size_t bytes = staging->bytes ? staging->bytes : STAGING_BYTES;
+    size_t bytes = staging->bytes ? staging->bytes : TL_STAGING_BYTES;
     size_t limit =
         tl_clamp((staging->gpu ? PINNED_BYTES : bytes) / usual_size, 1, TL_STAGING_MOST_BUFFERS);
     if (limit != staging->limit)

@@ -10,6 +10,9 @@ enum {
     TL_STAGING_MOST_BUFFERS = 128
 };
 
+/* A third of the 96 MiB that a load may use beyond its tensors. */
+#define TL_STAGING_BYTES (32 * (size_t)1024 * 1024)
+
 /* Pinning pays only for buffers that are used again and again: for work of this size. */
 #define TL_WORTH_PINNING (64 * (size_t)1024 * 1024)
 

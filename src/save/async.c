@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/machine.h"
+#include "save/casting.h"
 #include "save/save.h"
 
 #define PAGE (4 * TL_KIB)
@@ -81,6 +82,11 @@ static tl_status start(tl_saving *saving, const char *path, tl_error *error) {
     tl_status status = allocate_snapshot(saving, error);
     if (status == TL_OK)
         status = take_snapshot(saving, error);
+    tl_save_job *job = saving->job;
+    job->target.warner = (tl_warner){0};
+    if (status == TL_OK)
+        status =
+            tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, job->target.path.text, error);
     if (status == TL_OK)
         status = tl_crew_start(&saving->crew, 1, save_snapshot, saving, error);
     if (status != TL_OK)
@@ -97,7 +103,7 @@ tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
     if (!saving)
         return tl_fail_memory(error);
     saving->process = getpid();
-    tl_status status = tl_save_job_open(path, tensors, count, options, &saving->job, error);
+    tl_status status = tl_save_job_open(path, tensors, count, options, true, &saving->job, error);
     if (status == TL_OK)
         status = start(saving, path, error);
     if (status == TL_OK) {

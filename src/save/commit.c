@@ -4,17 +4,21 @@
  *   to shards, from shards   the shards go in under new names; the index goes in over the old one
  *   to shards, from a file   the shards and the index go in behind the file; the file goes out
  *
- * Only then are the old checkpoint's other files removed. */
+ * Only then are the old checkpoint's other files removed. A transaction keeps other saves out. */
 #include "save/commit.h"
 
 #include <stdio.h>
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "load/model.h"
+#include "format/filename.h"
 #include "save/print.h"
-#include "save/settle.h"
 #include "save/succession.h"
+#include "save/transaction.h"
+
+enum {
+    MOST_GENERATIONS = 1000 /* That are tried, and found taken. */
+};
 
 typedef struct file_name {
     char text[NAME_MAX + 64];
@@ -25,7 +29,8 @@ typedef struct commit {
     const tl_manifest *manifest;
     tl_provenance from;
     const char *folder;
-    tl_turn turn;
+    tl_transaction transaction;
+    tl_successor successor;
     tl_succession plan;
     file_name *shards;
     tl_text *shard_texts;
@@ -69,6 +74,7 @@ static tl_status name_shards(commit *commit, tl_error *error) {
     if (import)
         import->kept_names = import->names != NULL;
     unsigned long generation = first_generation(commit);
+    unsigned long last = generation + MOST_GENERATIONS;
     for (size_t named = 0; named < count;) {
         commit->shards[named] = shard_name(commit, generation, named);
         char *name = commit->shards[named].text;
@@ -79,9 +85,11 @@ static tl_status name_shards(commit *commit, tl_error *error) {
         int result = tl_identify(tl_path_join(commit->folder, name).text, &found);
         if (!tl_is_utf8(tl_text_of(name)))
             result = -EILSEQ;
+        if (generation == last)
+            result = -EEXIST;
         if (result < 0 && result != -ENOENT)
             return tl_fail_system(error, -result, commit->folder, "name the shards");
-        bool is_free = result < 0 && !tl_named_has(&commit->plan.old, name);
+        bool is_free = result < 0 && !tl_index_names(&commit->plan.old.index, name);
         named = is_free ? named + 1 : 0;
         if (!is_free && import && import->kept_names)
             import->kept_names = false;
@@ -91,20 +99,15 @@ static tl_status name_shards(commit *commit, tl_error *error) {
     return TL_OK;
 }
 
-static tl_status begin(commit *commit, tl_error *error) {
+static tl_status plan(commit *commit, tl_error *error) {
     const tl_import *import = commit->from.import;
-    commit->folder = commit->target->folder.text;
-    tl_status status = tl_turn_begin(&commit->turn, commit->folder, error);
-    if (status == TL_OK)
-        status = tl_succession_plan(&commit->plan, commit->folder, commit->manifest->part_count,
-                                    import ? import->index_name : NULL, commit->from.source, error);
-    if (status != TL_OK)
-        return status;
-    return commit->plan.single ? TL_OK : name_shards(commit, error);
+    commit->successor = (tl_successor){commit->manifest, commit->from.source,
+                                       import ? import->index_name : NULL, import != NULL};
+    tl_status status = tl_succession_plan(&commit->plan, commit->folder, &commit->successor, error);
+    return status != TL_OK || commit->plan.single[0] ? status : name_shards(commit, error);
 }
 
-static void end(commit *commit, bool sync) {
-    tl_turn_end(&commit->turn, sync);
+static void free_commit(commit *commit) {
     tl_succession_free(&commit->plan);
     free(commit->shard_texts);
     free(commit->shards);
@@ -121,21 +124,39 @@ static tl_status print_index(const commit *commit, tl_builder *text, tl_error *e
     return status;
 }
 
+/* Returns the file whose mode and owner the new ones keep. */
+static const char *find_model_file(const tl_succession *plan) {
+    if (plan->has_single)
+        return TL_SINGLE_NAME;
+    for (size_t i = 0; i < plan->replaced.count; i++) {
+        if (tl_has_suffix(plan->replaced.names[i], TL_SUFFIX))
+            return plan->replaced.names[i];
+    }
+    return plan->index;
+}
+
 tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
                             tl_error *error) {
-    commit commit = {.target = target, .manifest = manifest, .from = from};
-    tl_status status = begin(&commit, error);
-    if (status == TL_OK && !commit.plan.single && manifest->items)
-        status = print_index(&commit, &(tl_builder){.only_counts = true}, error);
-    if (status == TL_OK) {
-        const char *old = commit.plan.loose               ? commit.plan.loose->shards[0].info.name
-                          : commit.plan.survey.has_single ? TL_SINGLE_NAME
-                          : commit.plan.old.index.file_count > 0 ? commit.plan.old.index.files[0]
-                                                                 : commit.plan.index;
-        status = tl_target_imitate(target, tl_path_join(commit.folder, old).text, error);
+    commit commit = {target, manifest, from, .folder = target->folder.text};
+    tl_error cause = {0};
+    tl_status status = tl_transaction_begin(&commit.transaction, target, false, &cause);
+    bool is_busy = cause.system_code == EBUSY;
+    if (status == TL_OK || is_busy)
+        status = plan(&commit, &cause);
+    if (status == TL_OK && !commit.plan.single[0] && manifest->items)
+        status = print_index(&commit, &(tl_builder){.only_counts = true}, &cause);
+    if (status == TL_OK)
+        status = tl_target_imitate(
+            target, tl_path_join(commit.folder, find_model_file(&commit.plan)).text, &cause);
+    tl_transaction_end(&commit.transaction, false);
+    if (status == TL_OK && manifest->items) {
+        tl_succession_warn(&commit.plan, commit.folder, &commit.successor, target->warner);
+        target->warner = (tl_warner){0};
     }
-    end(&commit, false);
-    return status;
+    free_commit(&commit);
+    /* In the middle of another save's commit, a refusal may not hold by the time of ours. */
+    return status == TL_OK || is_busy ? TL_OK
+                                      : tl_target_explain(target, tl_fail_as(error, &cause), error);
 }
 
 static tl_status write_index(const commit *commit, tl_error *error) {
@@ -149,49 +170,31 @@ static tl_status write_index(const commit *commit, tl_error *error) {
 
 static tl_status note_new(commit *commit, uint64_t role, const char *name, size_t number,
                           tl_error *error) {
-    return tl_turn_note(&commit->turn, role, name,
-                        tl_scratch_file(&commit->target->scratch, number).text, error);
-}
-
-static tl_status note_old(commit *commit, const char *name, tl_error *error) {
-    return tl_turn_note(&commit->turn, TL_JOURNAL_OLD, name,
-                        tl_path_join(commit->folder, name).text, error);
-}
-
-/* A shard in a folder below may belong to another model too, and an index can name anything. */
-static tl_status note_old_shard(commit *commit, const char *name, tl_error *error) {
-    name += strncmp(name, "./", 2) == 0 ? 2 : 0;
-    bool is_ours = !strchr(name, '/') && tl_has_suffix(name, TL_SUFFIX);
-    return is_ours ? note_old(commit, name, error) : TL_OK;
-}
-
-/* An old single file goes with the commit itself. */
-static tl_status note_replaced(commit *commit, tl_error *error) {
-    const tl_succession *plan = &commit->plan;
-    tl_status status = plan->is_indexed ? note_old(commit, plan->index, error) : TL_OK;
-    for (size_t i = 0; status == TL_OK && plan->is_indexed && i < plan->old.index.file_count; i++)
-        status = note_old_shard(commit, plan->old.index.files[i], error);
-    for (size_t i = 0; status == TL_OK && plan->loose && i < plan->loose->shard_count; i++)
-        status = note_old_shard(commit, plan->loose->shards[i].info.name, error);
-    return status;
+    return tl_transaction_note(&commit->transaction, role, name,
+                               tl_scratch_file(&commit->target->scratch, number).text, error);
 }
 
 static tl_status write_journal(commit *commit, tl_error *error) {
+    const tl_succession *plan = &commit->plan;
     tl_status status =
-        commit->plan.single
-            ? note_new(commit, TL_JOURNAL_NEW_HEAD, commit->plan.single, 0, error)
-            : note_new(commit, TL_JOURNAL_NEW_HEAD, commit->plan.index, TL_SCRATCH_INDEX, error);
+        plan->single[0]
+            ? note_new(commit, TL_JOURNAL_NEW_HEAD, plan->single, 0, error)
+            : note_new(commit, TL_JOURNAL_NEW_HEAD, plan->index, TL_SCRATCH_INDEX, error);
     for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->part_count; i++)
         status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
                           scratch_number(commit, i), error);
-    if (status == TL_OK)
-        status = note_replaced(commit, error);
-    return status == TL_OK ? tl_turn_publish(&commit->turn, commit->target->sync, error) : status;
+    for (size_t i = 0; status == TL_OK && i < plan->replaced.count; i++) {
+        const char *name = plan->replaced.names[i];
+        status = tl_transaction_note(&commit->transaction, TL_JOURNAL_OLD, name,
+                                     tl_path_join(commit->folder, name).text, error);
+    }
+    return status == TL_OK ? tl_transaction_publish(&commit->transaction, error) : status;
 }
 
-static tl_status move_in(const commit *commit, size_t number, const char *name, tl_error *error) {
-    tl_path path = tl_path_join(commit->folder, name);
-    int result = tl_sys_rename(tl_scratch_file(&commit->target->scratch, number).text, path.text);
+static tl_status hide_index_behind_single(const commit *commit, tl_error *error) {
+    tl_path path = tl_path_join(commit->folder, commit->plan.index);
+    int result =
+        tl_sys_rename(tl_scratch_file(&commit->target->scratch, TL_SCRATCH_INDEX).text, path.text);
     return result == 0
                ? TL_OK
                : tl_fail_system(error, -result, path.text, "rename the new file into place");
@@ -199,12 +202,12 @@ static tl_status move_in(const commit *commit, size_t number, const char *name, 
 
 static tl_status switch_to_shards(const commit *commit, tl_error *error) {
     const tl_target *target = commit->target;
-    bool is_hidden = commit->plan.survey.has_single;
+    bool is_hidden = commit->plan.has_single;
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < commit->manifest->part_count; i++)
-        status = move_in(commit, scratch_number(commit, i), commit->shards[i].text, error);
+        status = tl_target_add(target, scratch_number(commit, i), commit->shards[i].text, error);
     if (status == TL_OK && is_hidden)
-        status = move_in(commit, TL_SCRATCH_INDEX, commit->plan.index, error);
+        status = hide_index_behind_single(commit, error);
     if (status == TL_OK)
         status = tl_target_sync(target, error);
     if (status != TL_OK)
@@ -215,16 +218,21 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
 
 tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest, tl_provenance from,
                            tl_error *error) {
-    commit commit = {.target = target, .manifest = manifest, .from = from};
-    tl_status status = begin(&commit, error);
-    if (status == TL_OK && !commit.plan.single)
+    commit commit = {target, manifest, from, .folder = target->folder.text};
+    const char *single = commit.plan.single;
+    tl_status status = tl_transaction_begin(&commit.transaction, target, true, error);
+    if (status == TL_OK)
+        status = plan(&commit, error);
+    if (status == TL_OK && !single[0])
         status = write_index(&commit, error);
     if (status == TL_OK)
         status = write_journal(&commit, error);
     if (status == TL_OK)
-        status = commit.plan.single ? tl_target_replace(target, 0, commit.plan.single, error)
-                                    : switch_to_shards(&commit, error);
-    /* After a failure, what the storage holds is in doubt. */
-    end(&commit, target->sync && status != TL_OK);
-    return status;
+        status = single[0] ? tl_target_replace(target, 0, single, error)
+                           : switch_to_shards(&commit, error);
+    tl_transaction_end(&commit.transaction, status == TL_OK);
+    if (status == TL_OK)
+        tl_succession_warn(&commit.plan, commit.folder, &commit.successor, target->warner);
+    free_commit(&commit);
+    return tl_target_explain(target, status, error);
 }

@@ -7,9 +7,9 @@
 #include "save/manifest.h"
 #include "sink/target.h"
 
-/* Shards and an index that came from elsewhere, and keep their names if those are free. */
+/* Files that came from elsewhere, and keep their names if those are free. */
 typedef struct tl_import {
-    const char *index_name;
+    const char *index_name;   /* NULL for a lone file. */
     const char *const *names; /* NULL if they are not to be kept. */
     tl_text index;
     size_t first;    /* The number of the first shard in the scratch folder. */
@@ -23,7 +23,8 @@ typedef struct tl_provenance {
 } tl_provenance;
 
 /* Before any writing: clears up after killed saves, and refuses what could not be committed.
- * A manifest that has no items yet says just how many parts there will be. */
+ * A manifest that has no items yet says just how many parts there will be, and then warnings about
+ * the checkpoint's name wait for the commit. */
 tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
                             tl_error *error);
 

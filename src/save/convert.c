@@ -5,13 +5,16 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/machine.h"
 #include "base/options.h"
 #include "base/sha256.h"
 #include "format/claim.h"
 #include "load/pieces.h"
 #include "load/plan.h"
+#include "save/casting.h"
+#include "save/metadata.h"
+#include "save/overwrite.h"
 #include "save/save.h"
-#include "save/succession.h"
 
 /* With the staging of both sides, these keep a conversion within 256 MiB. */
 #define READ_AHEAD (56 * TL_MIB)
@@ -25,6 +28,7 @@ typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
     tl_stream *stream;
+    uint64_t batch_bytes;
     tl_claims claims; /* In the manifest's metadata. Each file needs its own hash there. */
     tl_sha256 digest;
     size_t count; /* Of the batch. */
@@ -56,6 +60,10 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     piece.source.data = tl_tensor_data(tensor);
     piece.source.dtype = tensor->info->dtype;
     piece.size = tl_count_elements(tensor->info) * tl_dtype_bits(piece.dtype) / 8;
+    if (tl_tensor_is_cast(tensor)) {
+        piece.source.loss->infinite += tensor->cut->loss.infinite;
+        piece.source.loss->zeroed += tensor->cut->loss.zeroed;
+    }
     if (converter->claims.count > 0)
         tl_sha256_add(&converter->digest, piece.source.data, piece.size);
     rest->offset += piece.size;
@@ -110,13 +118,20 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, cons
         for (; status == TL_OK && left > 0; left--) {
             status = take_piece(converter, &rest, error);
             if (status == TL_OK &&
-                (converter->bytes >= BATCH_BYTES || converter->count == BATCH_PIECES))
+                (converter->bytes >= converter->batch_bytes || converter->count == BATCH_PIECES))
                 status = send_batch(converter, writer, sink, error);
         }
     }
     if (status == TL_OK && converter->claims.count > 0)
         status = renew_claims(converter, part, error);
-    return status == TL_OK ? send_batch(converter, writer, sink, error) : status;
+    if (status == TL_OK)
+        status = send_batch(converter, writer, sink, error);
+    /* A network mount cannot remove a file that is open, and the commit may replace the input. */
+    if (part == &writer->manifest->parts[writer->manifest->part_count - 1]) {
+        tl_stream_close(converter->stream);
+        converter->stream = NULL;
+    }
+    return status;
 }
 
 static tl_status open_stream(converter *converter, const tl_manifest *manifest, tl_error *error) {
@@ -137,6 +152,7 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
     status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
                               &converter->stream, error);
     free(tensors);
+    converter->batch_bytes = tl_fit_memory(BATCH_BYTES);
     return status;
 }
 
@@ -167,7 +183,7 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
                                 tl_manifest *manifest, tl_error *error) {
     const tl_model *model = converter->model;
     tl_metadata *merged =
-        tl_allocate(model->metadata_count + options.metadata_count, sizeof *merged);
+        tl_allocate(model->metadata_count + options.metadata_count + 1, sizeof *merged);
     if (!merged)
         return tl_fail_memory(error);
     size_t count = 0;
@@ -180,6 +196,9 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
         merged[count++] = model->metadata[i];
         options.checksum |= tl_text_equal(model->metadata[i].key, TL_LITERAL(TL_CHECKSUM_KEY));
     }
+    if (model->metadata_count == 0 && count > 0 &&
+        !is_overridden(converter, &options, TL_FORMAT_METADATA.key))
+        merged[count++] = TL_FORMAT_METADATA;
     options.struct_size = sizeof options;
     options.metadata = count > 0 || (model->metadata && model->metadata_count == 0) ? merged : NULL;
     options.metadata_count = count;
@@ -190,19 +209,35 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
 
 static tl_status fill_manifest(const converter *converter, tl_manifest *manifest, tl_error *error) {
     tl_load_options choice = {.only = converter->options.only,
-                              .only_count = converter->options.only_count};
+                              .only_count = converter->options.only_count,
+                              .dtype = manifest->options.dtype};
     tl_plan *plan = NULL;
     tl_status status =
         tl_plan_create(converter->model, &choice, (tl_manner){.is_stream = true}, &plan, error);
     if (status != TL_OK)
         return status;
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
-        const tl_tensor_info *info = plan->tensors[i].info;
-        tl_input input = {sizeof input, info->name, info->dtype, info->rank, .shape = info->shape};
+        const tl_tensor_info *info = plan->tensors[i].stored;
+        tl_input input = {sizeof input,         info->name,
+                          info->dtype,          info->rank,
+                          .shape = info->shape, .no_cast = !tl_tensor_is_cast(&plan->tensors[i])};
         status = tl_manifest_add(manifest, &input, false, error);
     }
     tl_plan_release(plan);
+    tl_manifest_classify(manifest, tl_model_lookup(converter->model));
     return status;
+}
+
+static void warn_of_omitted(const tl_model *model, tl_warner warner) {
+    size_t count = 0;
+    const tl_tensor_info *first = tl_model_find_omitted(model, &count);
+    if (first)
+        tl_warn(
+            warner,
+            "%s: %zu tensor%s left out, which the shards have and the index omits%s \"%s\" in %s",
+            tl_show_string(model->path).text, count, count == 1 ? " is" : "s are",
+            count == 1 ? ":" : ", such as", tl_show(first->name).text,
+            tl_show_string(model->shards[first->shard].info.name).text);
 }
 
 static tl_status convert(converter *converter, tl_save_job *job, const char *path,
@@ -214,11 +249,14 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
     if (status == TL_OK && (status = tl_manifest_divide(&job->manifest, error)) != TL_OK)
         tl_error_blame(error, path);
     if (status == TL_OK && options->max_shard_size == 0)
-        status = tl_succession_check_file(path, job->source, job->manifest.count, error);
+        status = tl_check_not_shard(path, job->source, job->manifest.count, error);
     if (status == TL_OK)
         status = open_stream(converter, &job->manifest, error);
+    job->manifest.refuses_loss = !converter->options.force && tl_replaces_source(path, job->source);
     if (status == TL_OK)
         status = tl_save_job_aim(job, path, error);
+    if (status == TL_OK)
+        warn_of_omitted(job->source, TL_WARNER_OF(options));
     if (status == TL_OK)
         status = tl_save_job_run(job, &(tl_feed){send_part, converter}, error);
     drop_batch(converter);

@@ -10,7 +10,7 @@ void tl_download(tl_batch *batch, const tl_array *array, tl_dtype dtype, uint64_
     }
     size_t stored_width = tl_dtype_bits(dtype) / 8;
     size_t width = tl_dtype_bits(array->dtype) / 8;
-    tl_array copy = {.data = room.iov_base, .dtype = array->dtype};
+    tl_array copy = {.data = room.iov_base, .dtype = array->dtype, .loss = array->loss};
     for (size_t some = 0; size > 0 && batch->result == 0;
          offset += some, size -= some, to += some) {
         size_t lead = offset % stored_width;

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "load/model.h"
 #include "save/commit.h"
+#include "save/overwrite.h"
 
 #define MOST_SHARDS 99999 /* Their names have five digits. */
 
@@ -23,7 +24,9 @@ static tl_status prepare(tl_draft *draft, const char *path, const tl_save_option
                          size_t count, tl_error *error) {
     tl_target *target = &draft->target;
     tl_status status = tl_target_open(target, path, draft->is_folder ? TL_AT_FOLDER : TL_AT_FILE,
-                                      !options->no_durable, error);
+                                      options, 0, error);
+    if (status == TL_OK && !draft->is_folder)
+        status = tl_check_not_index(target, error);
     if (status == TL_OK && draft->is_folder)
         status = tl_commit_prepare(target, &(tl_manifest){.part_count = count}, (tl_provenance){0},
                                    error);

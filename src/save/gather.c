@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "format/cast.h"
 
 /* A transposed tensor is copied in tiles, so that each cache line is used whole while it is in. */
 enum {
@@ -29,7 +28,7 @@ tl_array tl_array_of(const tl_input *input, tl_stride *axes) {
     }
     if (count == 1 && axes[0].bytes == (int64_t)width_of(input->dtype))
         count = 0;
-    return (tl_array){input->data, input->dtype, count, axes, NULL, input->cuda_stream};
+    return (tl_array){input->data, input->dtype, count, axes, .cuda_stream = input->cuda_stream};
 }
 
 static const unsigned char *address_of(const tl_array *array, uint64_t element) {
@@ -92,7 +91,7 @@ static void gather_elements(const tl_array *array, tl_dtype dtype, uint64_t firs
                             unsigned char *to) {
     size_t width = width_of(array->dtype);
     if (array->axis_count == 0) {
-        tl_cast(to, dtype, array->data + first * width, array->dtype, count);
+        tl_cast_counting(to, dtype, array->data + first * width, array->dtype, count, array->loss);
     } else if (dtype == array->dtype) {
         pick(array, first, count, to);
     } else {
@@ -100,7 +99,8 @@ static void gather_elements(const tl_array *array, tl_dtype dtype, uint64_t firs
         for (size_t done = 0; done < count; done += sizeof picked / width) {
             size_t some = tl_min(count - done, sizeof picked / width);
             pick(array, first + done, some, picked);
-            tl_cast(to + done * width_of(dtype), dtype, picked, array->dtype, some);
+            tl_cast_counting(to + done * width_of(dtype), dtype, picked, array->dtype, some,
+                             array->loss);
         }
     }
 }
@@ -119,7 +119,9 @@ void tl_gather(const tl_array *array, tl_dtype dtype, uint64_t offset, size_t si
         } else {
             unsigned char element[8];
             some = tl_min(size, width - offset % width);
-            gather_elements(array, dtype, offset / width, 1, element);
+            tl_array once = *array; /* An element counts where it starts. */
+            once.loss = offset % width == 0 ? array->loss : NULL;
+            gather_elements(&once, dtype, offset / width, 1, element);
             memcpy(to, element + offset % width, some);
         }
     }

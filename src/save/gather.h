@@ -6,6 +6,7 @@
 
 #include <tensorlift/save.h>
 
+#include "format/loss.h"
 #include "memory/gpu.h"
 
 typedef struct tl_stride {
@@ -20,6 +21,7 @@ typedef struct tl_array {
     const tl_stride *axes; /* Innermost first. */
     const tl_gpu *gpu;     /* NULL on the host. */
     void *cuda_stream;
+    tl_loss *loss; /* Where a cast counts, or NULL. */
 } tl_array;
 
 /* Describes an input that has elements, with as few axes as will do. `axes` has room for its rank.

@@ -8,6 +8,7 @@
 #include "format/cast.h"
 #include "format/frame.h"
 #include "format/header.h"
+#include "save/casting.h"
 #include "save/metadata.h"
 #include "save/print.h"
 
@@ -105,6 +106,8 @@ static tl_item *create_item(const tl_input *input, const tl_tensor_info *info, b
     item->info.shape = shape;
     item->info.name.data = name;
     item->source = info->size > 0 ? tl_array_of(input, axes) : (tl_array){.dtype = input->dtype};
+    item->source.loss = &item->loss;
+    item->given_dtype = input->dtype;
     item->sums = (tl_sums){with_sums ? blocks : NULL, 0, TL_CHECKSUM_BLOCK, info->size};
     return item;
 }
@@ -136,11 +139,12 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a tensor or its name is NULL");
     if (!make_room(manifest))
         return tl_fail_memory(error);
-    tl_tensor_info info = {.name = input.name,
-                           .dtype = tl_dtype_cast(input.dtype, manifest->options.dtype),
-                           .rank = input.rank,
-                           .shape = input.shape,
-                           .offset = manifest->bytes};
+    tl_tensor_info info = {
+        .name = input.name,
+        .dtype = tl_dtype_cast(input.dtype, input.no_cast ? 0 : manifest->options.dtype),
+        .rank = input.rank,
+        .shape = input.shape,
+        .offset = manifest->bytes};
     const char *problem = measure(&input, is_present, &info);
     if (!problem && tl_names_find(&manifest->names, input.name) != TL_NO_POSITION)
         problem = "another tensor has that name";
@@ -220,8 +224,8 @@ tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error) {
 tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size_t count,
                              const tl_save_options *options, tl_error *error) {
     tl_status status = tl_manifest_init(manifest, options, error);
-    for (size_t i = 0; status == TL_OK && i < count; i++)
-        status = tl_manifest_add(manifest, inputs ? tl_options_at(inputs, i) : NULL, true, error);
+    if (status == TL_OK)
+        status = tl_manifest_add_all(manifest, inputs, count, true, error);
     return status == TL_OK ? tl_manifest_divide(manifest, error) : status;
 }
 

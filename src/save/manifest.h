@@ -12,6 +12,8 @@ typedef struct tl_item {
     tl_tensor_info info; /* As it is stored. `shard` numbers its file. */
     tl_array source;
     tl_sums sums;
+    tl_dtype given_dtype;
+    tl_loss loss;
 } tl_item;
 
 /* One file. */
@@ -32,6 +34,7 @@ typedef struct tl_manifest {
     uint64_t bytes;
     tl_part *parts;
     size_t part_count;
+    bool refuses_loss; /* What would be a warning about a cast is an error. */
 } tl_manifest;
 
 /* Free the manifest after a failure too. */

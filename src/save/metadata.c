@@ -45,7 +45,7 @@ tl_status tl_metadata_adopt(tl_save_options *options, tl_error *error) {
     tl_status status = check(options, &text_size, error);
     if (status != TL_OK || (!options->metadata && !options->checksum))
         return status;
-    size_t most = options->metadata_count + 1;
+    size_t most = options->metadata_count + 2;
     tl_metadata *copy = tl_allocate(most * sizeof *copy + text_size, 1);
     if (!copy)
         return tl_fail_memory(error);
@@ -57,6 +57,8 @@ tl_status tl_metadata_adopt(tl_save_options *options, tl_error *error) {
         copy[count].key = copy_text(options->metadata[i].key, &room);
         copy[count++].value = copy_text(options->metadata[i].value, &room);
     }
+    if (options->checksum && count == 0)
+        copy[count++] = TL_FORMAT_METADATA;
     if (options->checksum)
         copy[count++] = (tl_metadata){.key = TL_LITERAL(TL_CHECKSUM_KEY)};
     status = sort(copy, count, error);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "save/casting.h"
 #include "save/print.h"
 
 tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_part *part, uint64_t data_start,
@@ -13,6 +14,8 @@ tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_part *part, u
         pieces[i] = tl_piece_of(part->items[i], data_start);
         if (!with_sums)
             pieces[i].sums = NULL;
+        if (!sink) /* The pass that writes will count. */
+            pieces[i].source.loss = NULL;
     }
     tl_status status = tl_writer_send(writer, sink, pieces, part->count, error);
     free(pieces);
@@ -70,6 +73,8 @@ static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint
         status = tl_write_part(&writer, sink, manifest->parts, NULL, &start, error);
     if (status == TL_OK)
         status = tl_writer_report(&writer, error);
+    if (status == TL_OK)
+        status = tl_manifest_report_cast(manifest, TL_CAST_ROLES | TL_CAST_COUNTS, NULL, error);
     if (status == TL_OK && offset)
         *offset = start;
     if (status != TL_OK && sink->ops->rewind)

@@ -12,7 +12,6 @@
 #include "base/system.h"
 #include "load/pieces.h"
 #include "sink/file.h"
-#include "sink/lock.h"
 
 #define PIECE_SIZE TL_PIECE_ELEMENTS
 
@@ -20,10 +19,18 @@ enum {
     NAME_DIGITS = 24 /* Of each of a name's two digests. */
 };
 
+static int take_lock(tl_partials *partials) {
+    tl_path path = tl_path_join(partials->path.text, "lock");
+    int result = tl_lock_take(&partials->lock, path.text, TL_LOCK_DEAD);
+    tl_identity found;
+    if (result == -EBUSY && tl_identify(path.text, &found) == 0 &&
+        found.modified + TL_HEARTBEAT_TIMEOUT < tl_sys_date())
+        result = tl_lock_take(&partials->lock, path.text, TL_LOCK_UNKNOWN);
+    return result;
+}
+
 tl_status tl_partials_open(tl_partials *partials, const char *folder, tl_error *error) {
     partials->path = tl_path_join(folder, TL_PULL_FOLDER);
-    partials->lock_path = tl_path_join(partials->path.text, "lock");
-    partials->lock.descriptor = -1;
     int result = tl_sys_make_folder(partials->path.text, 0700);
     struct statx found;
     if (result == 0 || result == -EEXIST)
@@ -34,19 +41,16 @@ tl_status tl_partials_open(tl_partials *partials, const char *folder, tl_error *
         result = -EPERM;
     if (result < 0)
         return tl_fail_system(error, -result, partials->path.text, "keep a download there");
-    bool is_locked = false;
-    tl_error cause;
-    if (tl_lock_take(&partials->lock, partials->lock_path.text, O_RDWR | O_CREAT, false, &is_locked,
-                     &cause) == TL_OK)
-        return TL_OK;
-    if (cause.system_code != EWOULDBLOCK)
-        return tl_fail_as(error, &cause);
-    return TL_FAIL(error, TL_ERROR_IO, "%s: another pull into this folder is running",
-                   tl_show_string(folder).text);
+    result = take_lock(partials);
+    if (result == -EWOULDBLOCK || result == -EBUSY)
+        return TL_FAIL(error, TL_ERROR_IO, "%s: another pull into this folder is running%s",
+                       tl_show_string(folder).text,
+                       result == -EBUSY ? ", or was a few seconds ago" : "");
+    return result == 0 ? TL_OK : tl_fail_system(error, -result, partials->lock.path.text, "lock");
 }
 
 void tl_partials_close(tl_partials *partials) {
-    if (partials->lock.descriptor < 0)
+    if (!tl_lock_is_held(&partials->lock))
         return;
     tl_lock_release(&partials->lock, true);
     tl_sys_remove_folder(partials->path.text);

@@ -9,14 +9,14 @@
 
 #include "base/path.h"
 #include "load/model.h"
+#include "sink/lock.h"
 #include "sink/sink.h"
 
 #define TL_PULL_FOLDER ".tensorlift-pull"
 
 typedef struct tl_partials {
     tl_path path;
-    tl_path lock_path;
-    tl_file lock;
+    tl_lock lock;
 } tl_partials;
 
 /* Waits for no other pull: it fails if one is running. Close them after a failure too. */

@@ -6,10 +6,11 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "format/filename.h"
 #include "load/pieces.h"
 #include "save/commit.h"
+#include "save/overwrite.h"
 #include "save/partial.h"
-#include "save/succession.h"
 
 typedef struct puller {
     const tl_model *model;
@@ -63,12 +64,19 @@ static tl_status name_files(puller *puller, tl_error *error) {
 }
 
 static tl_provenance provenance(puller *puller) {
-    return (tl_provenance){.import = puller->import.index_name ? &puller->import : NULL};
+    return (tl_provenance){.import = &puller->import};
 }
 
 static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     tl_target *target = &puller->target;
-    tl_status status = tl_target_open(target, folder, TL_AT_FOLDER, true, error);
+    for (size_t i = 0; i < puller->model->shard_count; i++)
+        puller->total += puller->model->shards[i].info.size;
+    tl_save_options options = {.on_warning = puller->options.on_warning,
+                               .warning_context = puller->options.warning_context};
+    tl_status status = tl_target_open(target, folder, TL_AT_FOLDER, &options, puller->total, error);
+    /* The first report must count what an earlier pull left, so only the commit's wait reports. */
+    target->progress = puller->options.progress;
+    target->progress_context = puller->options.progress_context;
     if (status == TL_OK)
         status = name_files(puller, error);
     if (status == TL_OK)
@@ -81,7 +89,7 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
         return tl_commit_prepare(target, &puller->manifest, provenance(puller), error);
     tl_path path = tl_path_join(target->folder.text, puller->single);
     status = tl_target_imitate(target, path.text, error);
-    return status == TL_OK ? tl_succession_check_file(path.text, puller->model, 0, error) : status;
+    return status == TL_OK ? tl_check_not_shard(path.text, puller->model, 0, error) : status;
 }
 
 static tl_status path_of(const puller *puller, size_t shard, tl_path *path, tl_error *error) {
@@ -98,7 +106,6 @@ static tl_status take_stock(puller *puller, tl_error *error) {
         tl_partial_sweep(&path, false);
         puller->kept[i] = tl_partial_measure(&path, object);
         puller->done_before += puller->kept[i];
-        puller->total += object->size;
     }
     return TL_OK;
 }
@@ -161,12 +168,18 @@ static tl_status stage(const puller *puller, size_t first, bool *are_linked, tl_
         tl_status status = path_of(puller, i, &path, error);
         if (status != TL_OK)
             return status;
-        if (tl_sys_link(path.text, staged.text) == 0)
-            continue;
-        *are_linked = false;
-        int result = tl_sys_rename(path.text, staged.text);
+        bool is_linked = tl_sys_link(path.text, staged.text) == 0;
+        *are_linked &= is_linked;
+        tl_identity found;
+        int result = is_linked ? 0 : tl_sys_rename(path.text, staged.text);
+        if (result == 0)
+            result = tl_identify(staged.text, &found);
         if (result < 0)
             return tl_fail_system(error, -result, path.text, "move the file");
+        /* A pull on another machine may have taken this one for dead, and started over. */
+        if (found.size != puller->model->shards[i].info.size)
+            return TL_FAIL(error, TL_ERROR_IO, "%s: another pull has changed the download",
+                           tl_show_string(path.text).text);
     }
     return TL_OK;
 }
@@ -174,7 +187,8 @@ static tl_status stage(const puller *puller, size_t first, bool *are_linked, tl_
 /* Shards whose names the old checkpoint has go in under other ones. That removes the old files, and
  * a second commit then gives the new ones their own names. */
 static tl_status commit(puller *puller, tl_error *error) {
-    const tl_target *target = &puller->target;
+    tl_target *target = &puller->target;
+    target->done = target->total;
     tl_import *import = &puller->import;
     bool are_linked = true;
     tl_status status = stage(puller, 0, &are_linked, error);
@@ -190,6 +204,7 @@ static tl_status commit(puller *puller, tl_error *error) {
     import->first = puller->model->shard_count;
     tl_sys_unlink(tl_scratch_file(&target->scratch, TL_SCRATCH_PREVIOUS).text);
     /* The model is in place, whatever becomes of this. */
+    target->progress = NULL;
     if (stage(puller, import->first, &are_linked, NULL) == TL_OK)
         tl_commit_folder(target, &puller->manifest, provenance(puller), NULL);
     return TL_OK;
@@ -208,7 +223,7 @@ static void discard(const puller *puller) {
 }
 
 static tl_status pull(puller *puller, const char *folder, tl_error *error) {
-    puller->partials.lock.descriptor = -1;
+    puller->partials.lock.file.descriptor = -1;
     tl_status status = prepare(puller, folder, error);
     if (status == TL_OK)
         status = take_stock(puller, error);
@@ -216,7 +231,7 @@ static tl_status pull(puller *puller, const char *folder, tl_error *error) {
         status = receive(puller, error);
     if (status == TL_OK)
         status = commit(puller, error);
-    if (status == TL_OK || (status == TL_ERROR_CHANGED && puller->partials.lock.descriptor >= 0))
+    if (status == TL_OK || (status == TL_ERROR_CHANGED && tl_lock_is_held(&puller->partials.lock)))
         discard(puller);
     tl_partials_close(&puller->partials);
     tl_target_close(&puller->target);

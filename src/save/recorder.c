@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/frame.h"
+#include "save/casting.h"
 #include "save/print.h"
 #include "save/save.h"
 #include "sink/file.h"
@@ -156,7 +157,7 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
     tl_status status = check_usable(recorder, error);
     if (status == TL_OK)
         status =
-            blame(recorder, tl_manifest_add(&recorder->job->manifest, tensor, true, error), error);
+            blame(recorder, tl_manifest_add_next(&recorder->job->manifest, tensor, error), error);
     if (status != TL_OK)
         return status;
     status = record_last(recorder, error);
@@ -186,7 +187,13 @@ static tl_status finish(tl_recorder *recorder, tl_error *error) {
     tl_status status = check_usable(recorder, error);
     if (status != TL_OK)
         return status;
-    status = write_header(recorder, error);
+    const tl_manifest *manifest = &recorder->job->manifest;
+    tl_manifest_classify(manifest, tl_manifest_lookup(manifest));
+    status =
+        tl_manifest_report_cast(manifest, TL_CAST_ROLES | TL_CAST_COUNTS,
+                                recorder->has_path ? recorder->job->target.path.text : NULL, error);
+    if (status == TL_OK)
+        status = write_header(recorder, error);
     if (status != TL_OK || !recorder->has_path)
         return status;
     const tl_target *target = &recorder->job->target;

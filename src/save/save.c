@@ -3,13 +3,15 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "driver/cufile.h"
+#include "save/casting.h"
 #include "save/commit.h"
+#include "save/overwrite.h"
 #include "sink/file.h"
 
 tl_save_job *tl_save_job_create(void) {
     tl_save_job *job = tl_allocate_zeroed(1, sizeof *job);
     if (job)
-        job->target.scratch.lock.descriptor = -1;
+        job->target = (tl_target)TL_NO_TARGET;
     return job;
 }
 
@@ -28,22 +30,32 @@ static bool is_folder(const tl_save_job *job) {
 tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
     if (job->manifest.options.engine == TL_ENGINE_CUFILE && tl_cufile_require(path, error) != TL_OK)
         return TL_ERROR_UNSUPPORTED;
-    tl_status status =
-        tl_target_open(&job->target, path, is_folder(job) ? TL_AT_FOLDER : TL_AT_FILE,
-                       !job->manifest.options.no_durable, error);
-    if (status == TL_OK && is_folder(job))
-        status = tl_commit_prepare(&job->target, &job->manifest,
-                                   (tl_provenance){.source = job->source}, error);
-    return status;
+    tl_target *target = &job->target;
+    tl_save_options options = job->manifest.options;
+    if (job->is_async)
+        options.progress = NULL;
+    tl_status status = tl_target_open(target, path, is_folder(job) ? TL_AT_FOLDER : TL_AT_FILE,
+                                      &options, job->manifest.bytes, error);
+    target->progress = job->manifest.options.progress;
+    if (status == TL_OK)
+        status = is_folder(job) ? tl_commit_prepare(target, &job->manifest,
+                                                    (tl_provenance){.source = job->source}, error)
+                                : tl_check_not_index(target, error);
+    return status == TL_OK
+               ? tl_manifest_report_cast(&job->manifest, TL_CAST_ROLES, target->path.text, error)
+               : status;
 }
 
 tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,
-                           const tl_save_options *options, tl_save_job **job, tl_error *error) {
+                           const tl_save_options *options, bool is_async, tl_save_job **job,
+                           tl_error *error) {
     *job = tl_save_job_create();
     tl_status status = *job ? tl_manifest_create(&(*job)->manifest, tensors, count, options, error)
                             : tl_fail_memory(error);
-    if (status == TL_OK)
+    if (status == TL_OK) {
+        (*job)->is_async = is_async;
         return tl_save_job_aim(*job, path, error);
+    }
     if (path)
         tl_error_blame(error, path);
     return status;
@@ -74,7 +86,7 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
 }
 
 tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error) {
-    const tl_target *target = &job->target;
+    tl_target *target = &job->target;
     tl_writer writer;
     tl_writer_init(&writer, &job->manifest);
     tl_status status = tl_writer_report(&writer, error);
@@ -85,8 +97,11 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
     tl_writer_free(&writer);
     if (status == TL_ERROR_CANCELLED)
         tl_error_blame(error, target->path.text);
+    if (status == TL_OK && !job->is_async)
+        status = tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, target->path.text, error);
     if (status != TL_OK)
-        return status;
+        return tl_target_explain(target, status, error);
+    target->done = target->total;
     return is_folder(job) ? tl_commit_folder(target, &job->manifest,
                                              (tl_provenance){.source = job->source}, error)
                           : tl_target_replace(target, 0, tl_path_name(target->path.text), error);
@@ -95,7 +110,7 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
 tl_status tl_save(const char *path, const tl_input *tensors, size_t count,
                   const tl_save_options *options, tl_error *error) {
     tl_save_job *job = NULL;
-    tl_status status = tl_save_job_open(path, tensors, count, options, &job, error);
+    tl_status status = tl_save_job_open(path, tensors, count, options, false, &job, error);
     if (status == TL_OK)
         status = tl_save_job_run(job, NULL, error);
     tl_save_job_free(job);

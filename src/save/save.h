@@ -14,6 +14,7 @@ typedef struct tl_save_job {
     tl_manifest manifest;
     tl_target target;
     const tl_model *source; /* For a conversion. */
+    bool is_async; /* Then warnings come before it runs, and progress only while it does. */
 } tl_save_job;
 
 /* Returns a job that is ready to be filled or freed, or NULL. */
@@ -25,7 +26,8 @@ tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error);
 
 /* Does all of the above for the caller's tensors. Free the job after a failure too. */
 tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,
-                           const tl_save_options *options, tl_save_job **job, tl_error *error);
+                           const tl_save_options *options, bool is_async, tl_save_job **job,
+                           tl_error *error);
 
 /* Writes the parts and commits them. `feed` may be NULL. */
 tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error);

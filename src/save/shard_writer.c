@@ -7,11 +7,14 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "base/ranges.h"
+#include "save/casting.h"
 #include "save/save.h"
 #include "sink/file.h"
 
 typedef struct entry {
     const tl_item *item;
+    tl_ranges ranges; /* Of the bytes that have come. */
     uint64_t written;
 } entry;
 
@@ -39,22 +42,20 @@ static tl_status list(tl_shard_writer *writer, const tl_input *tensors, size_t c
     options.max_shard_size = 0;
     options.progress = NULL;
     tl_status status = tl_manifest_init(manifest, &options, error);
-    for (size_t i = 0; status == TL_OK && i < count; i++)
-        status =
-            tl_manifest_add(manifest, tensors ? tl_options_at(tensors, i) : NULL, false, error);
+    if (status == TL_OK)
+        status = tl_manifest_add_all(manifest, tensors, count, false, error);
     if (status == TL_OK)
         status = tl_manifest_divide(manifest, error);
     if (status != TL_OK)
         return status;
-    writer->entries = tl_allocate(count, sizeof(entry));
+    writer->entries = tl_allocate_zeroed(count, sizeof(entry));
     if (!writer->entries || !tl_names_init(&writer->names, count, name_at, writer->entries))
         return tl_fail_memory(error);
     for (size_t i = 0; i < count; i++) {
-        writer->entries[i] = (entry){manifest->items[i], 0};
+        writer->entries[i].item = manifest->items[i];
         tl_names_add(&writer->names, i);
     }
-    return tl_manifest_init(&writer->pieces,
-                            &(tl_save_options){sizeof options, .dtype = options.dtype}, error);
+    return tl_manifest_init(&writer->pieces, NULL, error);
 }
 
 static tl_status create(tl_shard_writer *writer, tl_error *error) {
@@ -106,21 +107,35 @@ static tl_status check_usable(const tl_shard_writer *writer, tl_error *error) {
                    "this needs a shard writer of this process that has not failed");
 }
 
+static tl_status refuse_piece(const tl_shard_writer *writer, const tl_item *given, uint64_t first,
+                              const char *problem, tl_error *error) {
+    return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: the piece of \"%s\" at element %" PRIu64 " %s",
+                   tl_show_string(writer->path.text).text, tl_show(given->info.name).text, first,
+                   problem);
+}
+
 static tl_status send_piece(tl_shard_writer *writer, const tl_item *given, uint64_t first,
                             tl_error *error) {
     size_t position = tl_names_find(&writer->names, given->info.name);
     entry *entry = position == TL_NO_POSITION ? NULL : &writer->entries[position];
+    tl_dtype dtype = entry ? entry->item->info.dtype : 0;
     uint64_t bits = 0;
-    uint64_t size = given->info.size;
-    if (!entry || entry->item->info.dtype != given->info.dtype ||
-        !tl_multiply(first, tl_dtype_bits(given->info.dtype), &bits) || bits % 8 != 0 ||
-        tl_max(bits / 8, entry->written) + size > entry->item->info.size)
-        return TL_FAIL(
-            error, TL_ERROR_ARGUMENT,
-            "%s: no tensor \"%s\" of that dtype has room for the piece at element %" PRIu64,
-            tl_show_string(writer->path.text).text, tl_show(given->info.name).text, first);
+    uint64_t size = tl_count_elements(&given->info) * tl_dtype_bits(dtype) / 8;
+    if (!entry ||
+        (dtype != given->info.dtype &&
+         dtype != tl_dtype_cast(given->info.dtype, writer->manifest.options.dtype)) ||
+        !tl_multiply(first, tl_dtype_bits(dtype), &bits) || bits % 8 != 0 ||
+        bits / 8 + size > entry->item->info.size)
+        return refuse_piece(writer, given, first,
+                            "is refused: no tensor of that name and dtype has room for it", error);
+    int result = tl_ranges_add(&entry->ranges, bits / 8, bits / 8 + size);
+    if (result < 0)
+        return result == -EEXIST
+                   ? refuse_piece(writer, given, first, "overlaps an earlier one", error)
+                   : tl_fail_memory(error);
     tl_piece piece = tl_piece_of(entry->item, writer->manifest.parts->header_size);
     piece.source = given->source;
+    piece.source.loss = entry->item->source.loss;
     piece.skipped = bits / 8;
     piece.offset += piece.skipped;
     piece.size = size;
@@ -160,6 +175,9 @@ static tl_status finish(tl_shard_writer *writer, tl_error *error) {
                              tl_show(entry->item->info.name).text);
     }
     if (status == TL_OK)
+        status =
+            tl_manifest_report_cast(&writer->manifest, TL_CAST_ROLES | TL_CAST_COUNTS, NULL, error);
+    if (status == TL_OK)
         status = tl_send_header(&writer->manifest, writer->sink, writer->manifest.parts,
                                 &(uint64_t){0}, error);
     if (status == TL_OK) {
@@ -181,6 +199,8 @@ void tl_shard_writer_discard(tl_shard_writer *writer) {
     abandon(writer);
     tl_writer_free(&writer->writer);
     tl_names_free(&writer->names);
+    for (size_t i = 0; writer->entries && i < writer->manifest.count; i++)
+        tl_ranges_clear(&writer->entries[i].ranges);
     free(writer->entries);
     tl_manifest_free(&writer->pieces);
     tl_manifest_free(&writer->manifest);

@@ -3,16 +3,10 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/path.h"
+#include "load/folder.h"
 #include "load/model.h"
-
-static bool is_same_folder(const char *a, const char *b) {
-    tl_identity first;
-    tl_identity second;
-    return tl_identify(tl_path_join(a, ".").text, &first) == 0 &&
-           tl_identify(tl_path_join(b, ".").text, &second) == 0 && first.device == second.device &&
-           first.inode == second.inode;
-}
 
 static tl_status refuse(const char *folder, const char *problem, const char *name,
                         tl_error *error) {
@@ -20,76 +14,138 @@ static tl_status refuse(const char *folder, const char *problem, const char *nam
                    tl_show_string(folder).text, problem, tl_show_string(name).text);
 }
 
+/* A shard in a folder below may belong to another model too, and an index can name anything. */
+static tl_status replace(tl_succession *succession, const char *name, tl_error *error) {
+    name += strncmp(name, "./", 2) == 0 ? 2 : 0;
+    if (strchr(name, '/') || tl_filename_parse(name).role == TL_FILE_OTHER)
+        return TL_OK;
+    return tl_listing_adopt(&succession->replaced, tl_concatenate(name, "", ""))
+               ? TL_OK
+               : tl_fail_memory(error);
+}
+
+static void set_stem(tl_succession *succession, tl_text stem, tl_text variant) {
+    snprintf(succession->index, sizeof succession->index, "%.*s%s%.*s" TL_INDEX_SUFFIX,
+             (int)stem.size, stem.data, variant.size > 0 ? "." : "", (int)variant.size,
+             variant.size > 0 ? variant.data : "");
+}
+
+static const char *source_stem(const tl_model *source) {
+    const tl_shard *head = source->index.path ? &source->index : source->shards;
+    return tl_library_stem(tl_filename_parse(head->info.name).stem);
+}
+
 /* Any files whose tensors differ can be read as one model, but that is no ground to remove them. */
 static tl_status adopt_loose(tl_succession *succession, const char *folder, const tl_model *source,
-                             tl_error *error) {
-    if (succession->survey.variants.count > 0)
-        return refuse(folder, "the files may belong to the index",
-                      succession->survey.variants.names[0], error);
-    const char *first = source->shards[0].info.name;
-    size_t stem = tl_stem_length(first);
-    for (size_t i = 1; i < source->shard_count; i++) {
-        const char *name = source->shards[i].info.name;
-        if (tl_stem_length(name) != stem || strncmp(name, first, stem) != 0)
-            return refuse(folder, "the files are not one numbered set, so this would merge away",
-                          name, error);
+                             size_t part_count, tl_error *error) {
+    if (source->index.path)
+        return refuse(folder, "the files belong to the index of a variant,",
+                      source->index.info.name, error);
+    tl_filename first = tl_filename_parse(source->shards[0].info.name);
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < source->shard_count; i++) {
+        tl_filename name = tl_filename_parse(source->shards[i].info.name);
+        status =
+            tl_is_same_set(&name, &first)
+                ? replace(succession, name.text, error)
+                : refuse(folder, "the files are not one numbered set, so this would merge away",
+                         name.text, error);
     }
-    succession->loose = source;
-    if (stem > 0)
-        snprintf(succession->index, sizeof succession->index, "%.*s" TL_INDEX_SUFFIX, (int)stem,
-                 first);
-    return TL_OK;
+    if (first.stem.size > 0)
+        set_stem(succession, first.stem, first.variant);
+    if (part_count == 1 && source->shard_count == 1)
+        snprintf(succession->single, sizeof succession->single, "%s", first.text);
+    return status;
 }
 
 static tl_status check_complete(const char *folder, const tl_model *source, tl_error *error) {
-    for (size_t i = 0; i < source->shard_count; i++) {
-        const tl_header *header = source->shards[i].header;
-        for (size_t k = 0; k < header->tensor_count; k++) {
-            if (!tl_model_find(source, header->tensors[k].name))
-                return refuse(folder, "this would lose a tensor that the index omits,",
-                              header->tensors[k].name.data, error);
-        }
-    }
-    return TL_OK;
+    size_t count = 0;
+    const tl_tensor_info *omitted = tl_model_find_omitted(source, &count);
+    return omitted ? refuse(folder, "this would lose a tensor that the index omits,",
+                            omitted->name.data, error)
+                   : TL_OK;
 }
 
-static tl_status consider_source(tl_succession *succession, const char *folder,
-                                 const tl_model *source, tl_error *error) {
-    const char *head = succession->survey.has_single ? TL_SINGLE_NAME
-                       : succession->is_indexed      ? succession->index
-                                                     : NULL;
-    if (is_same_folder(source->path, folder))
-        return head ? check_complete(folder, source, error)
-                    : adopt_loose(succession, folder, source, error);
-    if (!head || !is_same_folder(tl_path_folder(source->shards[0].path).text, folder))
-        return TL_OK;
-    if (strcmp(tl_path_name(source->path), head) != 0)
+/* For a source that lies in the folder, whose checkpoint starts from the file `head`. */
+static tl_status check_source(const char *folder, const char *head, const tl_model *source,
+                              tl_error *error) {
+    const tl_shard *own = source->index.path ? &source->index : source->shards;
+    if (strcmp(tl_path_name(own->path), head) != 0)
         return refuse(folder, "the input lies in this folder, but what would be replaced is", head,
                       error);
     return check_complete(folder, source, error);
 }
 
-/* An index that cannot be understood is replaced all the same, and its shards are left. */
-static tl_status read_index(tl_named *named, const char *folder, const char *name,
-                            tl_error *error) {
-    tl_error cause;
-    tl_status status = tl_named_read(named, folder, name, &cause);
-    return status == TL_OK || status == TL_ERROR_FORMAT || status == TL_ERROR_NOT_FOUND
-               ? TL_OK
-               : tl_fail_as(error, &cause);
+/* A folder that has an adapter may be about to get the model that it adapts. */
+static bool shares_a_tensor(const char *folder, const char *name, const tl_manifest *manifest) {
+    tl_model *old = NULL;
+    bool shares = !manifest->items;
+    tl_model_open_files(folder, &name, 1, &old, NULL);
+    for (size_t i = 0; old && !shares && i < manifest->count; i++)
+        shares = tl_model_find(old, manifest->items[i]->info.name);
+    tl_model_close(old);
+    return shares;
+}
+
+/* For a folder that has no checkpoint under the usual names. The new one gets the name that
+ * diffusers or PEFT looks for, if the old one or the source has that. */
+static tl_status adopt_library_name(tl_succession *succession, const char *folder,
+                                    const tl_successor *successor, tl_error *error) {
+    const char *wanted = successor->source ? source_stem(successor->source) : NULL;
+    const char *stem = wanted;
+    bool has_shards = false;
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < succession->files.count; i++) {
+        tl_filename name = tl_filename_parse(succession->files.names[i]);
+        const char *found = name.role == TL_FILE_SHARD ? tl_library_stem(name.stem) : NULL;
+        if (!found || (stem && strcmp(stem, found) != 0) ||
+            !(stem || shares_a_tensor(folder, name.text, successor->manifest)))
+            continue;
+        stem = found;
+        has_shards |= name.variant.size == 0 && name.digits.size > 0;
+        if (name.variant.size == 0 && name.digits.size == 0)
+            status = replace(succession, name.text, error);
+    }
+    if (stem)
+        set_stem(succession, tl_text_of(stem), (tl_text){0});
+    /* Only an index tells a reader to leave those shards alone. */
+    if (stem && successor->manifest->part_count == 1 && !has_shards)
+        snprintf(succession->single, sizeof succession->single, "%s" TL_SUFFIX, stem);
+    return status;
+}
+
+/* Finds the checkpoint that readers see. That of a variant is another one, and stays. */
+static tl_status find_checkpoint(tl_succession *succession, const char *folder, tl_error *error) {
+    tl_status status = tl_folder_scan(folder, &succession->files, error);
+    const char *index = tl_folder_index(&succession->files);
+    succession->has_single = tl_listing_find(&succession->files, TL_SINGLE_NAME);
+    if (status != TL_OK || !index || !tl_has_suffix(index, TL_INDEX_SUFFIX))
+        return status;
+    status = tl_index_file_read(&succession->old, folder, index, error);
+    const tl_index *old = &succession->old.index;
+    succession->has_single &= !tl_index_has_single_as_shard(old);
+    succession->is_indexed = !succession->has_single;
+    if (succession->is_indexed)
+        snprintf(succession->index, sizeof succession->index, "%s", index);
+    /* An index of nothing but the single file would be wrong about the new one. */
+    if (status == TL_OK && (succession->is_indexed || tl_index_names(old, TL_SINGLE_NAME)))
+        status = replace(succession, index, error);
+    for (size_t i = 0; status == TL_OK && succession->is_indexed && i < old->file_count; i++)
+        status = replace(succession, old->files[i], error);
+    return status;
 }
 
 /* A new index needs its name to be free, or to be that of one that leads nowhere. */
 static tl_status check_other_indexes(const tl_succession *succession, const char *folder,
                                      tl_error *error) {
-    const tl_listing *indexes = &succession->survey.indexes;
-    for (size_t i = 0; i < indexes->count; i++) {
-        if (strcmp(indexes->names[i], succession->index) != 0)
-            return refuse(folder, "a second index would make the folder ambiguous, beside",
-                          indexes->names[i], error);
+    for (size_t i = 0; i < succession->files.count; i++) {
+        const char *name = succession->files.names[i];
+        if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, succession->index) != 0)
+            return refuse(folder, "a second index would make the folder ambiguous, beside", name,
+                          error);
     }
     const tl_index *old = &succession->old.index;
-    for (size_t i = 0; !succession->is_indexed && i < old->file_count; i++) {
+    for (size_t i = 0; i < old->file_count; i++) {
         tl_identity found;
         if (strcmp(old->files[i], TL_SINGLE_NAME) != 0 &&
             tl_identify(tl_path_join(folder, old->files[i]).text, &found) != -ENOENT)
@@ -100,68 +156,68 @@ static tl_status check_other_indexes(const tl_succession *succession, const char
     return TL_OK;
 }
 
-/* A checkpoint keeps the name that it has, such as diffusers' "diffusion_pytorch_model". */
-tl_status tl_succession_plan(tl_succession *succession, const char *folder, size_t part_count,
-                             const char *index_name, const tl_model *source, tl_error *error) {
-    *succession = (tl_succession){.index = TL_USUAL_INDEX};
-    tl_status status = tl_survey_take(&succession->survey, folder, error);
-    const tl_survey *survey = &succession->survey;
-    succession->is_indexed = !survey->has_single && survey->indexes.count == 1;
-    if (succession->is_indexed || index_name)
-        snprintf(succession->index, sizeof succession->index, "%s",
-                 succession->is_indexed ? survey->indexes.names[0] : index_name);
-    if (status == TL_OK && source)
-        status = consider_source(succession, folder, source, error);
+static tl_status choose_stem(tl_succession *succession, const char *folder,
+                             const tl_successor *successor, tl_error *error) {
+    const tl_model *source = successor->source;
+    bool is_local = source && !source->site;
+    if (succession->has_single || succession->is_indexed)
+        return is_local && (tl_is_same_file(source->path, folder) ||
+                            tl_is_same_file(tl_path_folder(source->shards[0].path).text, folder))
+                   ? check_source(folder,
+                                  succession->has_single ? TL_SINGLE_NAME : succession->index,
+                                  source, error)
+                   : TL_OK;
+    if (is_local && tl_is_same_file(source->path, folder))
+        return adopt_loose(succession, folder, source, successor->manifest->part_count, error);
+    return successor->is_copy ? TL_OK : adopt_library_name(succession, folder, successor, error);
+}
+
+tl_status tl_succession_plan(tl_succession *succession, const char *folder,
+                             const tl_successor *successor, tl_error *error) {
+    *succession = (tl_succession){0};
+    snprintf(succession->index, sizeof succession->index, "%s",
+             successor->index_name ? successor->index_name : TL_USUAL_INDEX);
+    tl_status status = find_checkpoint(succession, folder, error);
     if (status == TL_OK)
-        status = read_index(&succession->old, folder, succession->index, error);
-    if (status != TL_OK)
+        status = choose_stem(succession, folder, successor, error);
+    if (status != TL_OK || succession->single[0])
         return status;
-    if (part_count == 1 && succession->loose && succession->loose->shard_count == 1)
-        succession->single = succession->loose->shards[0].info.name;
-    else if (part_count == 1 && !index_name && strcmp(succession->index, TL_USUAL_INDEX) == 0)
-        succession->single = TL_SINGLE_NAME;
-    return succession->single ? TL_OK : check_other_indexes(succession, folder, error);
+    /* Where model.safetensors is one shard of several, replacing it would not be one step. */
+    if (successor->manifest->part_count == 1 && !successor->index_name &&
+        strcmp(succession->index, TL_USUAL_INDEX) == 0 &&
+        !(succession->is_indexed && tl_listing_find(&succession->files, TL_SINGLE_NAME)))
+        snprintf(succession->single, sizeof succession->single, TL_SINGLE_NAME);
+    return succession->single[0] || succession->is_indexed
+               ? TL_OK
+               : check_other_indexes(succession, folder, error);
 }
 
 void tl_succession_free(tl_succession *succession) {
-    tl_named_free(&succession->old);
-    tl_survey_free(&succession->survey);
+    tl_listing_free(&succession->replaced);
+    tl_index_file_free(&succession->old);
+    tl_listing_free(&succession->files);
 }
 
-static tl_status check_named(const char *path, const tl_listing *indexes, tl_error *error) {
-    tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < indexes->count; i++) {
-        tl_named named;
-        status = read_index(&named, tl_path_folder(path).text, indexes->names[i], error);
-        if (named.index.file_count > 1 && tl_named_has(&named, tl_path_name(path)))
-            status = TL_FAIL(error, TL_ERROR_FORMAT,
-                             "%s: this is one shard of %s, which would be left mixed or broken; "
-                             "give the folder or another file as the output",
-                             tl_show_string(path).text, tl_show_string(indexes->names[i]).text);
-        tl_named_free(&named);
+void tl_succession_warn(const tl_succession *succession, const char *folder,
+                        const tl_successor *successor, tl_warner warner) {
+    const char *head = succession->single[0] ? succession->single : succession->index;
+    const char *stem = tl_library_stem(tl_filename_parse(head).stem);
+    const char *wanted = successor->source ? source_stem(successor->source) : NULL;
+    if (stem && strcmp(stem, TL_PEFT_STEM) == 0 && !succession->single[0])
+        tl_warn(warner, "%s: the adapter is saved in shards, and PEFT reads only one file",
+                tl_show_string(folder).text);
+    if (wanted && !stem)
+        tl_warn(warner,
+                "%s: this replaces the folder's checkpoint %s, though the input's library looks "
+                "for %s" TL_SUFFIX,
+                tl_show_string(folder).text, tl_show_string(head).text, wanted);
+    for (size_t i = 0; !stem && i < succession->files.count; i++) {
+        tl_filename name = tl_filename_parse(succession->files.names[i]);
+        if (tl_library_stem(name.stem) && name.variant.size == 0 && name.digits.size == 0)
+            tl_warn(warner,
+                    "%s: the checkpoint is saved as %s, and %s stays as it was, which is what "
+                    "diffusers or PEFT will load",
+                    tl_show_string(folder).text, tl_show_string(head).text,
+                    tl_show_string(name.text).text);
     }
-    return status;
-}
-
-tl_status tl_succession_check_file(const char *path, const tl_model *source, size_t count,
-                                   tl_error *error) {
-    tl_path absolute;
-    tl_identity found;
-    tl_status status = tl_path_absolute(path, &absolute, error);
-    if (status != TL_OK || tl_identify(absolute.text, &found) == -ENOENT)
-        return status;
-    const char *first = source->shards[0].path;
-    tl_path folder = tl_path_folder(absolute.text);
-    if (source->shard_count == 1 && count == source->shards[0].header->tensor_count &&
-        strcmp(tl_path_name(first), tl_path_name(absolute.text)) == 0 &&
-        is_same_folder(tl_path_folder(first).text, folder.text))
-        return TL_OK;
-    tl_survey survey;
-    status = tl_survey_take(&survey, folder.text, error);
-    if (status == TL_OK)
-        status = check_named(absolute.text, &survey.indexes, error);
-    if (status == TL_OK)
-        status = check_named(absolute.text, &survey.variants, error);
-    tl_survey_free(&survey);
-    return status;
 }

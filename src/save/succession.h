@@ -5,29 +5,40 @@
 
 #include <limits.h>
 
-#include <tensorlift/model.h>
+#include "base/listing.h"
+#include "base/warning.h"
+#include "load/index_file.h"
+#include "save/manifest.h"
 
-#include "save/survey.h"
+#define TL_NAME_SIZE (NAME_MAX + 32)
 
 typedef struct tl_succession {
-    tl_survey survey;
-    char index[NAME_MAX + 32]; /* The old one's name, and the new one's if there is to be one. */
-    const char *single;        /* The name of the new checkpoint's one file, or NULL for shards. */
-    tl_named old;              /* What that index names. */
-    bool is_indexed;           /* Whether the index is the folder's checkpoint. */
-    const tl_model *loose;     /* The source, if it is that checkpoint and has no index. */
+    tl_listing files;          /* The folder's shards and indexes. */
+    bool has_single;           /* model.safetensors is there, and hides any index. */
+    bool is_indexed;           /* The index is the folder's checkpoint. */
+    char index[TL_NAME_SIZE];  /* The old one's name, and the new one's if there is to be one. */
+    char single[TL_NAME_SIZE]; /* The name of the new checkpoint's one file; empty for shards. */
+    tl_index_file old;         /* What that index names. */
+    tl_listing
+        replaced; /* The old checkpoint's files that the commit leaves, in the order to go. */
 } tl_succession;
 
-/* With `index_name`, there is to be an index even for one part, and it has that name unless the
- * folder has one already. `source` is the model that is being converted. Both may be NULL. Free the
- * succession after a failure too. */
-tl_status tl_succession_plan(tl_succession *succession, const char *folder, size_t part_count,
-                             const char *index_name, const tl_model *source, tl_error *error);
+typedef struct tl_successor {
+    const tl_manifest *manifest; /* With no items, it says just how many parts there will be. */
+    const tl_model *source;      /* The model that is being converted, or NULL. */
+    /* If set, there is to be an index even for one part. It has this name unless the folder has
+     * one already. */
+    const char *index_name;
+    bool is_copy; /* Its files have names of their own. */
+} tl_successor;
+
+/* Free the succession after a failure too. */
+tl_status tl_succession_plan(tl_succession *succession, const char *folder,
+                             const tl_successor *successor, tl_error *error);
 void tl_succession_free(tl_succession *succession);
 
-/* Refuses to convert `count` of the source's tensors into a file that is a shard of some index,
- * unless they are all that this very file has. */
-tl_status tl_succession_check_file(const char *path, const tl_model *source, size_t count,
-                                   tl_error *error);
+/* Warns if diffusers or PEFT will not find the new checkpoint. */
+void tl_succession_warn(const tl_succession *succession, const char *folder,
+                        const tl_successor *successor, tl_warner warner);
 
 #endif

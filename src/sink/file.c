@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/mount.h"
 #include "base/options.h"
 #include "base/path.h"
 #include "base/system.h"
@@ -52,7 +53,10 @@ static tl_status write_buffered(file_sink *file, uint64_t offset, const void *by
     int result = tl_write_fully(file->file.descriptor, bytes, size, offset);
     if (is_mixed)
         pthread_rwlock_unlock(&file->cache_lock);
-    return outcome(file, result, "write", error);
+    tl_status status = outcome(file, result, "write", error);
+    if ((result == -ESPIPE || result == -EINVAL) && tl_mount_of(file->file.descriptor)->is_emulated)
+        tl_error_append(error, "; this mount seems to take writes only in order" TL_BUCKET_HINT);
+    return status;
 }
 
 /* After a failure the ordinary way takes over, and names the cause if it meets it too. */
@@ -281,6 +285,11 @@ tl_status tl_file_sink_open(const char *path, size_t alignment, const tl_file_si
         status = tl_path_follow(&absolute, error);
     if (status != TL_OK)
         return status;
+    /* A link that is left leads to a blob that others share. */
+    int result =
+        tl_sys_read_link(absolute.text, &(char){0}, 1) > 0 ? tl_sys_unlink(absolute.text) : 0;
+    if (result < 0)
+        return tl_fail_system(error, -result, absolute.text, "replace the link");
     tl_file_setup setup = {.path = absolute.text,
                            .shown_path = absolute.text,
                            .alignment = alignment,

@@ -6,6 +6,9 @@
 
 #include "sink/sink.h"
 
+/* What a refusal ends with on a mount that lacks what a save needs. */
+#define TL_BUCKET_HINT "; save to a local disk and upload that, which then loads from its s3:// URL"
+
 typedef struct tl_file_setup {
     const char *path;
     const char *shown_path; /* What errors call it. */

@@ -2,7 +2,9 @@
 #ifndef TL_SINK_TARGET_H
 #define TL_SINK_TARGET_H
 
-#include "base/system.h"
+#include <tensorlift/save.h>
+
+#include "base/warning.h"
 #include "sink/scratch.h"
 #include "sink/sink.h"
 
@@ -14,7 +16,15 @@ typedef struct tl_target {
     bool has_like;
     struct statx like; /* The file whose mode and owner the new ones keep. */
     tl_scratch scratch;
+    tl_warner warner;
+    tl_progress_callback progress; /* For waits, in which it hears these two numbers again. */
+    void *progress_context;
+    uint64_t done;
+    uint64_t total;
 } tl_target;
+
+#define TL_NO_TARGET                                                                               \
+    { .scratch = TL_NO_SCRATCH }
 
 typedef enum tl_aim {
     TL_AT_FILE, /* At the end of any links. */
@@ -22,9 +32,16 @@ typedef enum tl_aim {
     TL_AT_FOLDER,
 } tl_aim;
 
-/* A folder is made if it is missing. Close the target after a failure too. */
-tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim, bool sync,
-                         tl_error *error);
+/* A folder is made if it is missing. Of the options it takes `no_durable` and the callbacks.
+ * `total` is what the progress callback will count up to. Close the target after a failure too. */
+tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim,
+                         const tl_save_options *options, uint64_t total, tl_error *error);
+
+tl_canceller tl_target_canceller(const tl_target *target);
+tl_status tl_target_fail_cancelled(const tl_target *target, tl_error *error);
+
+/* If another save has revoked this one, puts that in the place of what it seemed to fail of. */
+tl_status tl_target_explain(const tl_target *target, tl_status status, tl_error *error);
 
 /* Removes what was not committed. */
 void tl_target_close(tl_target *target);
@@ -53,6 +70,9 @@ tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *erro
 
 /* Waits for the folder's entries to reach the storage, unless the caller opted out. */
 tl_status tl_target_sync(const tl_target *target, tl_error *error);
+
+/* Moves a numbered file into the folder, under a name that must be free. */
+tl_status tl_target_add(const tl_target *target, size_t number, const char *name, tl_error *error);
 
 /* Each of these commits with one rename and then syncs the folder. If that fails, the rename is
  * undone, so that an error means that the old checkpoint is still the one in place. */

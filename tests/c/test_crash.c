@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "sink/scratch.h"
+
 enum {
     OLD = 1,
     NEW = 2,
@@ -57,6 +59,14 @@ static size_t count_files(void) {
     size_t count = 1;
     for (const char *at = list_folder("f"); *at; at++)
         count += *at == ' ';
+    return count;
+}
+
+/* A save that is killed before it has looked around adds an empty one. */
+static size_t count_journals(void) {
+    size_t count = 0;
+    for (const char *at = list_folder("f"); (at = strstr(at, "journal")); at++)
+        count++;
     return count;
 }
 
@@ -133,7 +143,7 @@ static void leftovers_do_not_pile_up_when_save_after_save_is_killed(void **state
         kill_save_at(&(change){.to = random_below(&seed, 3) ? SHARDS : SINGLE},
                      1 + (long)random_below(&seed, 260));
         assert_in_range(version_at("f"), OLD, NEW);
-        assert_in_range(count_files(), 2, 9);
+        assert_in_range(count_files() - count_journals(), 2, 8);
     }
     assert_next_save_clears_up(&(change){.to = SHARDS});
 }
@@ -160,14 +170,23 @@ static void a_full_disk_is_a_clear_error_and_the_old_checkpoint_stays(void **sta
  * u removes a file that a reader can see. */
 static char trace[256];
 
+static const char *removed_name(void) {
+    static tl_path path;
+    path = tl_scratch_file(&(tl_scratch){.path.text = "/"}, TL_SCRATCH_REMOVED);
+    return path.text;
+}
+
 static int note_change(const char *call, const char *path, const char *to) {
     const char *name = strrchr(path, '/') + 1;
     bool is_sync = strcmp(call, "sync") == 0;
     char letter = 0;
-    if (to)
-        letter = strstr(to, "-of-") ? 'r' : 'R';
-    else if (strcmp(call, "unlink") == 0)
-        letter = strstr(path, "/.tensorlift") ? 0 : 'u';
+    bool is_visible = !strstr(path, "/.tensorlift");
+    if (to && strstr(to, "-of-"))
+        letter = 'r';
+    else if (strcmp(call, "rename") == 0)
+        letter = (char)(strcmp(strrchr(to, '/'), removed_name()) != 0 ? 'R' : is_visible ? 'u' : 0);
+    else if (to || strcmp(call, "unlink") == 0)
+        letter = !to && is_visible ? 'u' : 0;
     else if (strstr(name, "journal"))
         letter = is_sync ? 'J' : 'j';
     else

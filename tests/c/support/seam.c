@@ -31,8 +31,14 @@ static bool fails(void) {
     return failing && (number == failing || (number > failing && seam.keep_failing));
 }
 
+static void visit(const char *path, const char *to) {
+    if (seam.before_path)
+        seam.before_path(path, to);
+}
+
 /* These two return 0 or a negative errno. */
 static int change(const char *call, const char *path, const char *to) {
+    visit(path, to);
     if (fails())
         return -EIO;
     return seam.before_change ? -seam.before_change(call, path, to) : 0;
@@ -42,7 +48,7 @@ static int change_open_file(const char *call, int descriptor) {
     char link[32];
     char path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    if (seam.before_change && readlink(link, path, sizeof path - 1) < 0)
+    if ((seam.before_change || seam.before_path) && readlink(link, path, sizeof path - 1) < 0)
         return -errno;
     return change(call, path, NULL);
 }
@@ -73,6 +79,7 @@ WRAP(void *, aligned_alloc, size_t alignment, size_t size) {
 }
 
 WRAP(int, tl_sys_open, const char *path, int flags) {
+    visit(path, NULL);
     if (fails())
         return -EMFILE;
     if (flags & O_DIRECT && seam.direct_open)
@@ -100,7 +107,12 @@ WRAP(int, tl_sys_set_flags, int descriptor, int flags) {
 }
 
 WRAP(int, tl_sys_stat, int folder, const char *path, int flags, struct statx *status) {
-    return fails() ? -EIO : __real_tl_sys_stat(folder, path, flags, status);
+    visit(path, NULL);
+    int result = fails() ? -EIO : __real_tl_sys_stat(folder, path, flags, status);
+    static atomic_ulong looks;
+    if (seam.fresh_inodes)
+        status->stx_ino = ++looks;
+    return result;
 }
 
 WRAP(int, tl_sys_statfs, int descriptor, struct statfs *status) {
@@ -193,7 +205,8 @@ WRAP(int, tl_sys_rename, const char *from, const char *to) {
 WRAP(int, tl_sys_link, const char *from, const char *to) {
     if (seam.link)
         return -seam.link;
-    return fails() ? -EIO : __real_tl_sys_link(from, to);
+    int result = change("link", from, to);
+    return result < 0 ? result : __real_tl_sys_link(from, to);
 }
 
 WRAP(int, tl_sys_unlink, const char *path) {
@@ -210,10 +223,12 @@ WRAP(int, tl_sys_make_folder, const char *path, mode_t mode) {
 }
 
 WRAP(int, tl_sys_remove_folder, const char *path) {
+    visit(path, NULL);
     return fails() ? -EIO : __real_tl_sys_remove_folder(path);
 }
 
 WRAP(int, tl_sys_open_folder, const char *path, DIR **folder) {
+    visit(path, NULL);
     return fails() ? -EMFILE : __real_tl_sys_open_folder(path, folder);
 }
 
@@ -255,6 +270,17 @@ WRAP(int, tl_sys_start_thread, pthread_t *thread, void *(*run)(void *), void *ar
 
 WRAP(int, tl_sys_affinity, void) {
     return fails() ? -EINVAL : seam.cpus ? seam.cpus : __real_tl_sys_affinity();
+}
+
+WRAP(uint64_t, tl_sys_now, void) {
+    return __real_tl_sys_now() + seam.time_slept;
+}
+
+WRAP(void, tl_sys_sleep, uint64_t nanoseconds) {
+    if (seam.sleep_takes)
+        seam.time_slept += seam.sleep_takes;
+    else
+        __real_tl_sys_sleep(nanoseconds);
 }
 
 /* These two are on every engine's path, so they reach io_uring's reads as well. */

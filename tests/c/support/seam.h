@@ -32,15 +32,20 @@ typedef struct seam_state {
     uint32_t file_system;    /* The magic number that statfs gives instead of the true one. */
     const char *system_root; /* Where /proc and /sys are looked for instead. */
     int cpus;
+    bool fresh_inodes;    /* Each look at a file finds a new inode number. */
+    uint64_t sleep_takes; /* If set, a sleep returns at once, and puts the clock this far ahead. */
+    _Atomic uint64_t time_slept;
 
     size_t longest_read; /* Engines' reads are cut to this, and every other one is interrupted. */
     void (*before_read)(long number); /* Runs before each attempt by an engine, counting from 1. */
 
     size_t longest_write; /* As `longest_read`. */
     uint64_t full_at;     /* No write reaches past this offset, as if the disk were full. */
-    /* Runs before each write, sync, rename and unlink, and may return an errno to fail it with.
-     * `to` is NULL but for a rename. */
+    /* Runs before each write, sync, rename, link and unlink, and may return an errno to fail it
+     * with. `to` is NULL but for a rename and a link. */
     int (*before_change)(const char *call, const char *path, const char *to);
+    /* Runs before those, and before each call that opens, examines, lists or removes a path. */
+    void (*before_path)(const char *path, const char *to);
 
     atomic_long direct_bytes_written;
     atomic_long reads;

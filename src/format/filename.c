@@ -1,0 +1,125 @@
+#include "format/filename.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/arithmetic.h"
+
+enum {
+    MOST_DIGITS = 9
+};
+
+static bool is_digit(char byte) {
+    return byte >= '0' && byte <= '9';
+}
+
+static bool take_suffix(tl_text *text, const char *suffix) {
+    size_t size = strlen(suffix);
+    bool has_it =
+        text->size >= size && strncasecmp(text->data + text->size - size, suffix, size) == 0;
+    text->size -= has_it ? size : 0;
+    return has_it;
+}
+
+static tl_text take_digits(tl_text *text) {
+    size_t count = 0;
+    while (count < text->size && is_digit(text->data[text->size - count - 1]))
+        count++;
+    text->size -= count;
+    return (tl_text){text->data + text->size, count <= MOST_DIGITS ? count : 0};
+}
+
+/* Takes the last dot and what follows it. */
+static bool take_extension(tl_text *text, tl_text *extension) {
+    const char *dot = memrchr(text->data, '.', text->size);
+    if (!dot)
+        return false;
+    *extension = (tl_text){dot + 1, (size_t)(text->data + text->size - dot - 1)};
+    text->size = (size_t)(dot - text->data);
+    return true;
+}
+
+/* Takes "-00001-of-00002" in any widths, and the generation that a save puts before that. */
+static bool take_numbering(tl_text *text, tl_filename *name) {
+    tl_text rest = *text;
+    tl_text total = take_digits(&rest);
+    if (total.size == 0 || !(take_suffix(&rest, "-of-") || take_suffix(&rest, "_of_")))
+        return false;
+    name->digits = take_digits(&rest);
+    if (name->digits.size == 0)
+        return false;
+    name->number = strtol(name->digits.data, NULL, 10);
+    name->total = strtol(total.data, NULL, 10);
+    rest.size -= rest.size > 0 && strchr("-_.", rest.data[rest.size - 1]);
+    *text = rest;
+    if (take_digits(&rest).size > 0 && take_suffix(&rest, "-v"))
+        *text = rest;
+    take_suffix(text, TL_SUFFIX);
+    return true;
+}
+
+/* After any other stem, a dot may be part of the name, as in "Llama-3.1". */
+static void split_stem(tl_text text, tl_filename *name) {
+    const char *dot = memchr(text.data, '.', text.size);
+    tl_text first = {text.data, dot ? (size_t)(dot - text.data) : 0};
+    bool is_known = tl_library_stem(first) || tl_text_equal(first, TL_LITERAL(TL_USUAL_STEM)) ||
+                    tl_text_equal(first, TL_LITERAL(TL_MISTRAL_STEM));
+    name->stem = is_known ? first : text;
+    if (is_known && name->variant.size == 0)
+        name->variant = (tl_text){dot + 1, text.size - first.size - 1};
+}
+
+static void parse_shard(tl_text *text, tl_filename *name) {
+    tl_text shorter = *text;
+    tl_text variant;
+    if (!take_numbering(text, name) && take_extension(&shorter, &variant) &&
+        take_numbering(&shorter, name)) {
+        *text = shorter;
+        name->variant = variant;
+    }
+}
+
+/* The text has lost its ".json". */
+static bool parse_index(tl_text *text, tl_filename *name) {
+    if (take_suffix(text, TL_SUFFIX ".index"))
+        return true;
+    const char *suffix = take_suffix(text, ".index") ? TL_SUFFIX : TL_SUFFIX ".index";
+    return take_extension(text, &name->variant) && take_suffix(text, suffix);
+}
+
+tl_filename tl_filename_parse(const char *string) {
+    tl_text text = {string, strlen(string)};
+    tl_filename name = {.text = string, .role = TL_FILE_SHARD};
+    if (string[0] != '.' && take_suffix(&text, TL_SUFFIX))
+        parse_shard(&text, &name);
+    else if (string[0] != '.' && take_suffix(&text, ".json") && parse_index(&text, &name))
+        name.role = TL_FILE_INDEX;
+    else
+        return (tl_filename){.text = string};
+    split_stem(text, &name);
+    return name;
+}
+
+bool tl_is_same_set(const tl_filename *a, const tl_filename *b) {
+    if (a->digits.size == 0 || b->digits.size == 0)
+        return strcmp(a->text, b->text) == 0;
+    return tl_text_equal((tl_text){a->text, (size_t)(a->digits.data - a->text)},
+                         (tl_text){b->text, (size_t)(b->digits.data - b->text)}) &&
+           strcmp(a->digits.data + a->digits.size, b->digits.data + b->digits.size) == 0;
+}
+
+bool tl_is_copy_variant(tl_text variant) {
+    static const char *const starts[] = {"fp",    "bf16",   "f16",     "f32",
+                                         "float", "bfloat", "non_ema", "no_ema"};
+    for (size_t i = 0; i < TL_COUNT_OF(starts); i++) {
+        if (tl_text_starts_with(variant, (tl_text){starts[i], strlen(starts[i])}))
+            return true;
+    }
+    return false;
+}
+
+const char *tl_library_stem(tl_text stem) {
+    return tl_text_equal(stem, TL_LITERAL(TL_DIFFUSERS_STEM)) ? TL_DIFFUSERS_STEM
+           : tl_text_equal(stem, TL_LITERAL(TL_PEFT_STEM))    ? TL_PEFT_STEM
+                                                              : NULL;
+}
