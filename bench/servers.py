@@ -123,7 +123,9 @@ class S3:
         command += ["-u", f"{self.key}:{self.secret}", "-Hx-amz-content-sha256: UNSIGNED-PAYLOAD"]
         command += ["-gT", str(file)] if file else ["-XPUT"]
         url = f"{self.endpoint}/models/{urllib.parse.quote(key)}"
-        return subprocess.run([*command, url]).returncode == 0
+        # A test may have chosen another libcurl for the client under test.
+        environment = {name: os.environ[name] for name in os.environ.keys() - {"LD_LIBRARY_PATH"}}
+        return subprocess.run([*command, url], env=environment).returncode == 0
 
 
 @contextmanager

@@ -10,10 +10,6 @@
 #include "base/url.h"
 #include "remote/transfer.h"
 
-/* The SHA-256 of an empty body. */
-#define NO_PAYLOAD                                                                                 \
-    "x-amz-content-sha256: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-
 enum {
     MOST_REDIRECTS = 10,
     RECEIVE_SIZE = 512 * 1024,
@@ -32,16 +28,6 @@ static bool add_header(tl_transfer *transfer, const char *line) {
     tl_curl_list *longer = transfer->curl->append(transfer->headers, line);
     transfer->headers = longer ? longer : transfer->headers;
     return longer != NULL;
-}
-
-static bool add_credentials(tl_transfer *transfer, const tl_credentials *credentials) {
-    const tl_curl *curl = transfer->curl;
-    return add_header(transfer, credentials->header) &&
-           curl->set(transfer->easy, TL_CURLOPT_USERNAME, credentials->user) == 0 &&
-           curl->set(transfer->easy, TL_CURLOPT_PASSWORD, credentials->password) == 0 &&
-           (!credentials->signing ||
-            (add_header(transfer, NO_PAYLOAD) &&
-             curl->set(transfer->easy, TL_CURLOPT_AWS_SIGV4, credentials->signing) == 0));
 }
 
 static void set_constants(tl_transfer *transfer, const tl_site *site) {
@@ -76,6 +62,31 @@ static bool is_at_home(const tl_transfer *transfer) {
     return !way || way->is_home;
 }
 
+/* Each request is signed anew, since a signature covers its path and lasts for minutes only. */
+static bool add_signature(tl_transfer *transfer, const tl_site *site) {
+    tl_signed_request request = {0};
+    char *target = tl_target_of(transfer->curl, url_of(transfer));
+    bool works =
+        target &&
+        tl_sigv4_sign(&site->credentials.aws, site->origin, target, time(NULL), &request) &&
+        transfer->curl->set(transfer->easy, TL_CURLOPT_URL, request.url) == 0;
+    for (char **line = request.headers; works && *line; line++)
+        works = add_header(transfer, *line);
+    tl_signed_request_free(&request);
+    free(target);
+    return works;
+}
+
+static bool add_credentials(tl_transfer *transfer, const tl_site *site) {
+    const tl_credentials *credentials = &site->credentials;
+    const tl_curl *curl = transfer->curl;
+    if (credentials->aws.access_key)
+        return tl_is_presigned(url_of(transfer)) || add_signature(transfer, site);
+    return add_header(transfer, credentials->header) &&
+           curl->set(transfer->easy, TL_CURLOPT_USERNAME, credentials->user) == 0 &&
+           curl->set(transfer->easy, TL_CURLOPT_PASSWORD, credentials->password) == 0;
+}
+
 bool tl_request_prepare(tl_transfer *transfer, const char *extra_header) {
     const tl_curl *curl = transfer->curl;
     const tl_site *site = transfer->fetch->object->site;
@@ -89,7 +100,7 @@ bool tl_request_prepare(tl_transfer *transfer, const char *extra_header) {
     set_constants(transfer, site);
     return curl->set(transfer->easy, TL_CURLOPT_URL, url_of(transfer)) == 0 &&
            curl->set(transfer->easy, TL_CURLOPT_RANGE, range) == 0 &&
-           (!is_at_home(transfer) || add_credentials(transfer, &site->credentials)) &&
+           (!is_at_home(transfer) || add_credentials(transfer, site)) &&
            add_header(transfer, extra_header) &&
            curl->set(transfer->easy, TL_CURLOPT_HTTPHEADER, transfer->headers) == 0;
 }

@@ -14,9 +14,6 @@
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define BUCKET_CHARACTERS HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._"
 
-/* Before it, libcurl left the x-amz headers out of the signature. */
-#define FIRST_TO_SIGN 0x075600U
-
 enum {
     KEY,
     SECRET,
@@ -95,19 +92,14 @@ static tl_status sign_in(tl_site *site, const profile *profile, const char *regi
     if (!secret || !tl_read_secret(key, &name) || name.size != strlen(key))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the AWS access key %s",
                        secret ? "has characters that no key has" : "comes without its secret");
-    if (site->curl->version(0)->number < FIRST_TO_SIGN)
-        return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "signing for S3 needs libcurl 7.86 or later");
-    tl_credentials *ours = &site->credentials;
-    free(ours->user);
-    free(ours->password);
-    free(ours->signing);
-    ours->user = tl_concatenate(key, "", "");
-    ours->password = tl_concatenate(secret, "", "");
-    ours->signing = tl_concatenate("aws:amz:", region, ":s3");
-    if (!ours->user || !ours->password || !ours->signing)
+    tl_aws_credentials *ours = &site->credentials.aws;
+    tl_aws_credentials_free(ours);
+    ours->access_key = tl_concatenate(key, "", "");
+    ours->secret_key = tl_concatenate(secret, "", "");
+    ours->region = tl_concatenate(region, "", "");
+    if (!ours->access_key || !ours->secret_key || !ours->region)
         return tl_fail_memory(error);
-    return token ? tl_site_present(site, "x-amz-security-token: ", token, "the AWS session token",
-                                   error)
+    return token ? tl_copy_secret(&ours->session_token, "", token, "the AWS session token", error)
                  : TL_OK;
 }
 
@@ -140,11 +132,13 @@ static tl_status aim(tl_site *site, const profile *profile, const char *region, 
                        tl_show_string(region).text);
     const char *bucket = strstr(site->folder, "://") + 3;
     const char *key = strchr(bucket, '/');
+    const char *endpoint =
+        first_of("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", profile->values[ENDPOINT]);
+    if (endpoint && strpbrk(endpoint, "?#"))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "the S3 endpoint has a query or a fragment, so no key can follow it");
     tl_builder text = {0};
-    build_bucket_url(&text,
-                     first_of("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", profile->values[ENDPOINT]),
-                     (tl_text){bucket, (size_t)(key - bucket)}, region);
-    /* S3 checks the signature against the path in exactly this encoding. */
+    build_bucket_url(&text, endpoint, (tl_text){bucket, (size_t)(key - bucket)}, region);
     tl_build_encoded(&text, tl_text_of(key), "/");
     char *url = tl_build_finish(&text);
     tl_status status =

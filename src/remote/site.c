@@ -70,6 +70,19 @@ char *tl_origin_of(const tl_curl *curl, const char *url) {
     return tl_build_finish(&origin);
 }
 
+char *tl_target_of(const tl_curl *curl, const char *url) {
+    tl_curl_url *parsed = parse(curl, url);
+    if (!parsed)
+        return NULL;
+    char *path = part_of(curl, parsed, TL_CURLUPART_PATH, 0);
+    char *query = part_of(curl, parsed, TL_CURLUPART_QUERY, 0);
+    char *target = path && query ? tl_concatenate(path, query[0] ? "?" : "", query) : NULL;
+    free(query);
+    free(path);
+    curl->destroy_url(parsed);
+    return target;
+}
+
 static bool take_user(tl_site *site, tl_curl_url *url) {
     tl_credentials *ours = &site->credentials;
     char *user = part_of(site->curl, url, TL_CURLUPART_USER, TL_CURLU_URLDECODE);
@@ -141,16 +154,20 @@ tl_status tl_site_name(tl_site *site, const char *url, size_t folder_size, tl_er
                                                                             : tl_fail_memory(error);
 }
 
-tl_status tl_site_present(tl_site *site, const char *start, const char *secret, const char *source,
-                          tl_error *error) {
+tl_status tl_copy_secret(char **copy, const char *start, const char *secret, const char *source,
+                         tl_error *error) {
     tl_text trimmed;
     if (!tl_read_secret(secret, &trimmed))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s has characters that no token has", source);
     tl_builder line = {0};
     tl_build_string(&line, start);
     tl_build(&line, trimmed);
-    return replace(&site->credentials.header, tl_build_finish(&line)) ? TL_OK
-                                                                      : tl_fail_memory(error);
+    return replace(copy, tl_build_finish(&line)) ? TL_OK : tl_fail_memory(error);
+}
+
+tl_status tl_site_present(tl_site *site, const char *start, const char *secret, const char *source,
+                          tl_error *error) {
+    return tl_copy_secret(&site->credentials.header, start, secret, source, error);
 }
 
 static bool is_peer(const tl_site *site) {
@@ -258,10 +275,10 @@ void tl_site_free(tl_site *site) {
         return;
     tl_objects_free(site->objects);
     tl_credentials *secrets = &site->credentials;
-    char *texts[] = {site->path,          site->folder,     site->leaf,      site->root,
-                     site->raw_leaf,      site->query,      site->origin,    secrets->user,
-                     secrets->password,   secrets->signing, secrets->header, site->trusted_file,
-                     site->trusted_folder};
+    tl_aws_credentials_free(&secrets->aws);
+    char *texts[] = {site->path,        site->folder,    site->leaf,         site->root,
+                     site->raw_leaf,    site->query,     site->origin,       secrets->user,
+                     secrets->password, secrets->header, site->trusted_file, site->trusted_folder};
     for (size_t i = 0; i < TL_COUNT_OF(texts); i++)
         free(texts[i]);
     free(site);
@@ -288,12 +305,12 @@ char *tl_site_url(const tl_site *site, const char *relative) {
 
 const char *tl_site_advice(const tl_site *site, int status) {
     const tl_credentials *sent = &site->credentials;
-    if (site->kind == TL_SITE_S3 && !sent->signing && tl_variable("AWS_PROFILE"))
+    if (site->kind == TL_SITE_S3 && !sent->aws.access_key && tl_variable("AWS_PROFILE"))
         return "the profile that AWS_PROFILE names is missing, or has no access key";
     if (site->kind == TL_SITE_S3)
-        return sent->signing ? "check the AWS credentials, and that the object exists"
-                             : "no AWS credentials were found; set AWS_ACCESS_KEY_ID and "
-                               "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
+        return sent->aws.access_key ? "check the AWS credentials, and that the object exists"
+                                    : "no AWS credentials were found; set AWS_ACCESS_KEY_ID and "
+                                      "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
     if (site->kind == TL_SITE_HUB)
         return sent->header ? "check the name, and that the token may read the repository"
                             : "check the name; a private or gated repository needs HF_TOKEN";

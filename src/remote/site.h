@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "driver/curl.h"
+#include "remote/sigv4.h"
 
 enum {
     TL_MOST_SESSIONS = 64
@@ -22,8 +23,8 @@ typedef enum tl_site_kind {
 typedef struct tl_credentials {
     char *user;
     char *password;
-    char *signing; /* As CURLOPT_AWS_SIGV4 takes it. */
-    char *header;  /* A whole line. */
+    char *header; /* A whole line. */
+    tl_aws_credentials aws;
 } tl_credentials;
 
 typedef struct tl_site {
@@ -59,6 +60,9 @@ char *tl_site_url(const tl_site *site, const char *relative);
 /* Returns "scheme://host:port" of an http or https URL, to be freed; or NULL. */
 char *tl_origin_of(const tl_curl *curl, const char *url);
 
+/* Returns the path and any query of the same, to be freed; or NULL. */
+char *tl_target_of(const tl_curl *curl, const char *url);
+
 /* What the user can do about a 401 or a 403. */
 const char *tl_site_advice(const tl_site *site, int status);
 
@@ -73,6 +77,10 @@ tl_status tl_site_name(tl_site *site, const char *url, size_t folder_size, tl_er
 /* Sets `root`, `query`, `origin` and any user from an http or https URL, up to the last slash of
  * its path. `source` is the setting that it is from. */
 tl_status tl_site_aim(tl_site *site, const char *url, const char *source, tl_error *error);
+
+/* Copies a secret from the setting `source`, behind `start`, if it can stand in a header. */
+tl_status tl_copy_secret(char **copy, const char *start, const char *secret, const char *source,
+                         tl_error *error);
 
 /* Has each request carry `start` and a secret from the setting `source`. */
 tl_status tl_site_present(tl_site *site, const char *start, const char *secret, const char *source,

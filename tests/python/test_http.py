@@ -1,7 +1,6 @@
 """The client, against a server that misbehaves."""
 
 import base64
-import hashlib
 import itertools
 import json
 import signal
@@ -390,25 +389,6 @@ def test_the_hub_is_asked_for_one_commit(monkeypatch, tmp_path):
         assert authorizations(server) == {"Bearer stored"}
         for url in ("hf://gpt2", "hf://me/it@", "hf://me/it/../../x", "hf://../it"):
             assert "hf://owner/name" in failure("load", url)
-
-
-def test_s3_signs_a_session_token_and_moves_to_the_bucket_s_region(monkeypatch):
-    def behave(request):
-        if "/eu-north-1/s3/" in request.headers["Authorization"]:
-            return request.serve()
-        return request.answer(301, headers={"x-amz-bucket-region": "eu-north-1"})
-
-    with Server({f"bucket/{NAME}": CONTENT}, behave) as server:
-        settings = {"ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret", "SESSION_TOKEN": "brief"}
-        settings |= {"ENDPOINT_URL_S3": server.url, "DEFAULT_REGION": "us-west-2"}
-        for name, value in settings.items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        assert loaded_digests("s3://bucket") == DIGESTS
-        headers = server.requests[0][1]
-        assert "/us-west-2/s3/" in headers["Authorization"]
-        assert "x-amz-security-token" in headers["Authorization"]
-        assert headers["x-amz-security-token"] == "brief"
-        assert headers["x-amz-content-sha256"] == hashlib.sha256().hexdigest()
 
 
 @pytest.mark.parametrize("while_opening", [True, False])

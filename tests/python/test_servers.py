@@ -1,5 +1,6 @@
 """The client, against nginx, an S3 server and the Hub."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import servers
 from faulty import INDEX, model_bytes, sharded_files, write_files
 from support import (
     BUILD,
+    as_json,
     content_digests,
     hub_model,
     loaded_digests,
@@ -99,12 +101,35 @@ def s3(bucket, monkeypatch):
     return bucket
 
 
+@pytest.fixture(params=["system", "newest", "old"])
+def libcurl(request, monkeypatch):
+    """Have the command load that libcurl, and check that it does."""
+    if request.param == "system":
+        return
+    try:
+        library = servers.program(BUILD, f"libcurl-{request.param}/lib/libcurl.so.4")
+    except servers.MissingError as lack:
+        pytest.skip(str(lack))
+    [record] = library.parents[1].glob("conda-meta/libcurl-[0-9]*.json")
+    version = json.loads(record.read_text())["version"]
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
+    assert as_json("doctor", library.parent)["http"]["detail"].startswith(f"libcurl {version} ")
+    assert (tuple(map(int, version.split("."))) >= (8, 14)) == (request.param == "newest")
+
+
 @pytest.mark.parametrize("end", ["", "/", f"/{INDEX}"])
-def test_s3_serves_a_model(s3, end):
+def test_s3_serves_a_model(s3, libcurl, end):
     assert loaded_digests(f"s3://models/a b/step=1{end}") == DIGESTS
 
 
-def test_s3_checks_the_signature(s3, monkeypatch):
+def test_s3_takes_any_character_in_a_key(s3, libcurl, tmp_path):
+    path = write_files(tmp_path, {"file": model_bytes(1)}) / "file"
+    for key in ("50%/%41 %2F", "a?b=c#d/&e+f", "!$'()*,;:@[]/~^`{|}<>\"", "模型/🙂", "..a/b.."):
+        assert s3.put(key, path)
+        assert loaded_digests(f"s3://models/{key}") == reference_digests(path)
+
+
+def test_s3_checks_the_signature(s3, libcurl, monkeypatch):
     assert "NoSuchKey" in failure("load", "s3://models/none.safetensors")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
     message = failure("load", "s3://models/a b/step=1")
@@ -114,7 +139,7 @@ def test_s3_checks_the_signature(s3, monkeypatch):
     assert "no AWS credentials" in failure("load", "s3://models/a b/step=1")
 
 
-def test_s3_takes_a_profile_from_the_shared_files(bucket, tmp_path, monkeypatch):
+def test_s3_takes_a_profile_from_the_shared_files(bucket, libcurl, tmp_path, monkeypatch):
     keys = f"aws_access_key_id={bucket.key}\r\naws_secret_access_key = {bucket.secret} "
     credentials = f"[default]\naws_access_key_id = other\n\n# mine\n[ work ]\n{keys}\n[last]\n"
     config = f"[profile work]\nregion = us-east-1\nendpoint_url = {bucket.endpoint}\n"
