@@ -2,8 +2,8 @@
  *
  *   {"tensorlift_bundle": 1, "namespace": "...", "entries": [{"key": "...", "value": "..."}]}
  *
- * The version comes first. Bytes that are not UTF-8 go under "key_hex" or "value_hex" instead.
- * Readers pass over members that they do not know. */
+ * Members may come in any order. Bytes that are not UTF-8 go under "key_hex" or "value_hex"
+ * instead. Readers pass over members that they do not know. */
 #include <inttypes.h>
 
 #include "base/error.h"
@@ -153,31 +153,63 @@ static void read_entry(tl_json *json, entries *list) {
         list->malformed++;
 }
 
-static tl_status read_bundle(tl_json *json, const char *space, entries *list, tl_error *error) {
-    tl_text name;
-    uint64_t version = 0;
-    if (!tl_json_enter_object(json) || !tl_json_next_member(json, &name) ||
-        !is_named(name, VERSION_NAME) || !tl_json_unsigned(json, &version))
-        return TL_FAIL(error, TL_ERROR_FORMAT, "this is not a Tensorlift bundle");
-    if (version > VERSION)
-        return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
-                       "a newer Tensorlift wrote this bundle, of version %" PRIu64, version);
-    tl_text its_space = TL_LITERAL("");
-    while (tl_json_next_member(json, &name)) {
-        if (is_named(name, "namespace"))
-            tl_json_string(json, &its_space);
-        else if (!is_named(name, "entries"))
-            tl_json_skip(json);
-        else if (tl_json_enter_array(json))
-            while (tl_json_next_element(json))
-                read_entry(json, list);
+/* The members of a bundle, but for its entries. */
+typedef struct envelope {
+    bool has_version;
+    bool has_entries;
+    uint64_t version;
+    tl_text space;
+    const char *problem; /* A member is of another type than in this version. */
+    size_t problem_at;
+} envelope;
+
+/* A newer version, which may come last, is free to give a member another type. */
+static bool has_kind(tl_json *json, tl_json_kind kind, const char *problem, envelope *envelope) {
+    if (tl_json_peek(json) == kind)
+        return true;
+    if (!envelope->problem) {
+        envelope->problem = problem;
+        envelope->problem_at = (size_t)(json->next - json->start);
     }
-    if (!tl_json_finish(json))
+    return false;
+}
+
+static void read_member(tl_json *json, tl_text name, envelope *envelope, entries *list) {
+    if (is_named(name, VERSION_NAME)) {
+        envelope->has_version = tl_json_unsigned(json, &envelope->version);
+    } else if (is_named(name, "namespace") &&
+               has_kind(json, TL_JSON_STRING, "expected a string", envelope)) {
+        tl_json_string(json, &envelope->space);
+    } else if (is_named(name, "entries") &&
+               has_kind(json, TL_JSON_ARRAY, "expected an array", envelope)) {
+        envelope->has_entries = tl_json_enter_array(json);
+        while (tl_json_next_element(json))
+            read_entry(json, list);
+    } else {
+        tl_json_skip(json);
+    }
+}
+
+static tl_status read_bundle(tl_json *json, const char *space, entries *list, tl_error *error) {
+    envelope envelope = {.space = TL_LITERAL("")};
+    tl_json_enter_object(json);
+    for (tl_text name; tl_json_next_member(json, &name);)
+        read_member(json, name, &envelope, list);
+    bool is_json = tl_json_finish(json);
+    /* A bundle with sorted members loses its version when it is cut short. */
+    if (!envelope.has_version && (is_json || !envelope.has_entries))
+        return TL_FAIL(error, TL_ERROR_FORMAT, "this is not a Tensorlift bundle");
+    if (envelope.version > VERSION)
+        return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
+                       "a newer Tensorlift wrote this bundle, of version %" PRIu64,
+                       envelope.version);
+    if (!is_json || envelope.problem)
         return TL_FAIL(error, TL_ERROR_FORMAT, "the bundle is damaged at byte %zu: %s",
-                       json->problem_at, json->problem);
-    if (!is_named(its_space, space))
+                       is_json ? envelope.problem_at : json->problem_at,
+                       is_json ? envelope.problem : json->problem);
+    if (!is_named(envelope.space, space))
         return TL_FAIL(error, TL_ERROR_FORMAT, "the bundle is of the namespace \"%s\", not \"%s\"",
-                       tl_show(its_space).text, tl_show_string(space).text);
+                       tl_show(envelope.space).text, tl_show_string(space).text);
     return list->lacks_memory ? tl_fail_memory(error) : TL_OK;
 }
 

@@ -158,12 +158,21 @@ static int execute(const tl_database *database, const char *sql) {
     return sqlite3_exec(database->connection, sql, NULL, NULL, NULL);
 }
 
+/* Our schema has neither, and one in the file could make a statement run for ever. */
+static void disable_views_and_triggers(sqlite3 *connection) {
+    sqlite3_db_config(connection, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+#ifdef SQLITE_DBCONFIG_ENABLE_VIEW
+    sqlite3_db_config(connection, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+#endif
+}
+
 /* The log is emptied and left in place, since making and removing it is a fifth of a short read. */
 static int connect_to(tl_database *database, const char *name, int flags) {
     int result = sqlite3_open_v2(name, &database->connection, flags | SQLITE_OPEN_NOMUTEX, NULL);
     database->next = connected;
     connected = database;
     if (result == SQLITE_OK) {
+        disable_views_and_triggers(database->connection);
         sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){1});
         result = execute(database, "PRAGMA journal_size_limit = 0");
     }

@@ -203,6 +203,10 @@ static void a_bad_bundle_adds_nothing_and_a_bad_entry_is_counted(void **state) {
         {"", "not a Tensorlift bundle"},
         {"{\"weight_map\": {}}", "not a Tensorlift bundle"},
         {"{\"tensorlift_bundle\": 2, ???", "newer Tensorlift"},
+        {"{\"entries\": {}, \"namespace\": 7, \"tensorlift_bundle\": 2}", "newer Tensorlift"},
+        {"{\"entries\": {}, \"tensorlift_bundle\": 1}", "byte 12: expected an array"},
+        {"{\"entries\": [" GOOD "], \"namespace\": \"s\"}", "not a Tensorlift bundle"},
+        {"{\"entries\": [" GOOD, "ends too early"},
         {OPENING GOOD, "ends too early"},
         {"{\"tensorlift_bundle\": 1, \"entries\": [" GOOD "], \"namespace\": \"t\"}", "\"t\""},
     };
@@ -222,6 +226,26 @@ static void a_bad_bundle_adds_nothing_and_a_bad_entry_is_counted(void **state) {
                OPENING "7, {\"key\": \"x\"}, {\"key_hex\": \"zz\", \"value\": \"\"}," GOOD "]}");
     assert_fails(tl_store_import(store, "b", &counts, &error), TL_ERROR_FORMAT, "b: an entry");
     assert_true(counts.taken == 1 && counts.failed == 3 && holds(store, "k", "v"));
+    tl_store_close(store);
+}
+
+static void a_bundle_s_members_may_come_in_any_order(void **state) {
+    (void)state;
+    static const char *const members[] = {
+        "\"tensorlift_bundle\": 1", "\"namespace\": \"s\"",
+        "\"entries\": [{\"later\": {}, \"value\": \"w\", \"key_hex\": \"6c\"}, " GOOD "]"};
+    tl_store *store = open_store("s", NULL);
+    for (size_t first = 0; first < 3; first++) {
+        for (size_t step = 1; step < 3; step++) {
+            char text[256];
+            snprintf(text, sizeof text, "{\"about\": [], %s, %s, %s}", members[first],
+                     members[(first + step) % 3], members[(first + 2 * step) % 3]);
+            write_text("b", text);
+            assert_ok(tl_store_import(store, "b", NULL, &error));
+            assert_true(holds(store, "k", "v") && holds(store, "l", "w"));
+            assert_ok(tl_store_purge(store, &error));
+        }
+    }
     tl_store_close(store);
 }
 
@@ -322,6 +346,7 @@ int main(void) {
         TEST_EACH_STORAGE(a_sync_follows_other_writers_within_the_namespace),
         TEST_EACH_STORAGE(any_bytes_survive_a_bundle_and_an_import_displaces_nothing),
         TEST(a_bad_bundle_adds_nothing_and_a_bad_entry_is_counted),
+        TEST(a_bundle_s_members_may_come_in_any_order),
         TEST_EACH_STORAGE(a_failing_storage_and_wrong_arguments_change_nothing),
         TEST_EACH_STORAGE(readers_see_whole_entries_while_a_writer_works),
         TEST(every_call_may_fail),

@@ -58,6 +58,7 @@ def test_a_bundle_tunes_another_machine_until_it_is_purged(model, tmp_path, monk
     assert as_json("tune", "--export", bundle) == {"taken": 1, "skipped": 0, "failed": 0}
     store = as_json("tune", "--show")["store"]
     assert "store itself" in tensorlift("tune", "--export", store, status=1).stderr
+    bundle.write_text(json.dumps(json.loads(bundle.read_text()), sort_keys=True, indent=2))
     monkeypatch.setenv("TENSORLIFT_CACHE", str(tmp_path / "other machine"))
     assert not load(model)["tuned"]
     assert as_json("tune", "--import", bundle) == {"taken": 1, "skipped": 0, "failed": 0}
@@ -106,6 +107,14 @@ def newer(store, monkeypatch):
     sqlite3.connect(store).execute("PRAGMA user_version = 99").connection.close()
 
 
+def endless(store, monkeypatch):
+    rows = (
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i, i, i, i FROM n"
+    )
+    script = f"CREATE VIEW entries (space, key, value, origin) AS {rows}; PRAGMA user_version = 1"
+    sqlite3.connect(store).executescript(script).connection.close()
+
+
 def pipe(store, monkeypatch):
     os.mkfifo(store)
 
@@ -126,6 +135,7 @@ def homeless(store, monkeypatch):
         (locked, "locked"),
         (locked_for_writes, "locked"),
         (newer, "newer"),
+        (endless, "corrupt"),
         (pipe, "not a regular file"),
         (under_a_file, "Not a directory"),
         (homeless, "no home folder"),
