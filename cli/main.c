@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "command.h"
@@ -46,6 +47,8 @@ static int dispatch(int count, char **words) {
 int main(int count, char **words) {
     /* Names in a header are UTF-8, whatever the user's locale is. */
     setlocale(LC_CTYPE, "C.UTF-8");
+    /* Or cuFile would complain where it cannot make its log in the working folder. */
+    setenv("CUFILE_LOGFILE_PATH", "/dev/null", false);
     int status = dispatch(count - 1, words + 1);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;

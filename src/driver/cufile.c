@@ -6,8 +6,13 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "driver/traps.h"
+
+enum {
+    MOST_INTERRUPTIONS = 100
+};
 
 static struct { TL_CUFILE_FUNCTIONS(TL_DECLARE_FUNCTION) } cufile;
 
@@ -46,13 +51,10 @@ const char *tl_cufile_refusal(int code) {
                : "cuFile failed; set CUFILE_LOGFILE_PATH to get its log";
 }
 
-/* This runs on a thread of the caller's, never a worker, since it changes the environment. */
 static void bind(void) {
     static const char *const files[] = {"libcufile.so.0", "/usr/local/cuda/lib64/libcufile.so.0",
                                         NULL};
     static const char *const symbols[] = {TL_CUFILE_FUNCTIONS(TL_NAME_SYMBOL) NULL};
-    /* It would leave cufile.log in the working folder. */
-    setenv("CUFILE_LOGFILE_PATH", "/dev/null", false);
     tl_library_bind(files, symbols, &cufile,
                     "install NVIDIA's libcufile package, or nvidia-cufile from PyPI",
                     &driver.unbound);
@@ -80,8 +82,22 @@ tl_status tl_cufile_require(const char *path, tl_error *error) {
                    tl_show_string(path).text, cause.message);
 }
 
-static void open_driver(void) {
+/* Unless the environment names a log, cuFile opens cufile.log in the working folder, once, as its
+ * driver opens. Its own setting for that only calls setenv, and too late. So a link to /dev/null
+ * has the name for that moment, unless something else has it. */
+static int open_without_log(void) {
+    tl_path log;
+    bool is_linked = !getenv("CUFILE_LOGFILE_PATH") &&
+                     tl_path_absolute("cufile.log", &log, NULL) == TL_OK &&
+                     symlink("/dev/null", log.text) == 0;
     int code = (int)cufile.open_driver().code;
+    if (is_linked)
+        unlink(log.text);
+    return code;
+}
+
+static void open_driver(void) {
+    int code = open_without_log();
     tl_cufile_properties properties = {0};
     if (code != 0)
         tl_error_set(&driver.unopened, TL_ERROR_UNSUPPORTED, "%s (error %d)",
@@ -136,8 +152,8 @@ void tl_cufile_drop_buffer(const void *base) {
 }
 
 /* It fails with minus a code, or with -1 and either an errno or a code in errno. */
-ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t offset, size_t size,
-                           uint64_t file_offset) {
+static ssize_t transfer_once(void *handle, bool writes, const void *base, size_t offset,
+                             size_t size, uint64_t file_offset) {
     errno = 0;
     ssize_t result =
         writes ? cufile.write_range(handle, base, size, (off_t)file_offset, (off_t)offset)
@@ -145,15 +161,24 @@ ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t o
     return result != -1 ? result : errno ? -abs(errno) : -EIO;
 }
 
+ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t offset, size_t size,
+                           uint64_t file_offset) {
+    for (int i = 0; i < MOST_INTERRUPTIONS; i++) {
+        ssize_t result = transfer_once(handle, writes, base, offset, size, file_offset);
+        if (result != -EINTR)
+            return result;
+    }
+    return -EIO;
+}
+
 int tl_cufile_transfer_fully(void *handle, bool writes, const void *base, size_t offset,
                              size_t size, uint64_t file_offset) {
     for (size_t done = 0; done < size;) {
         ssize_t result = tl_cufile_transfer(handle, writes, base, offset + done, size - done,
                                             file_offset + done);
-        if (result > 0)
-            done += (size_t)result;
-        else if (result != -EINTR)
+        if (result <= 0)
             return result == 0 ? ENODATA : (int)-result;
+        done += (size_t)result;
     }
     return 0;
 }

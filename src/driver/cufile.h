@@ -68,11 +68,12 @@ int tl_cufile_add_buffer(const void *base, size_t size);
 void tl_cufile_drop_buffer(const void *base);
 
 /* `base` is that of a registered buffer, or any address. Returns the bytes moved, which may be
- * fewer; or minus an errno or a code of cuFile's. */
+ * fewer; or minus an errno or a code of cuFile's. It is never EINTR: that is tried again, and is
+ * EIO if it lasts. */
 ssize_t tl_cufile_transfer(void *handle, bool writes, const void *base, size_t offset, size_t size,
                            uint64_t file_offset);
 
-/* Resumes after short and interrupted ones. Returns 0, an errno or a code of cuFile's. */
+/* Resumes after short ones. Returns 0, an errno or a code of cuFile's. */
 int tl_cufile_transfer_fully(void *handle, bool writes, const void *base, size_t offset,
                              size_t size, uint64_t file_offset);
 

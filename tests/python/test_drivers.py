@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -103,6 +104,7 @@ def real_cufile(monkeypatch):
     """In compat mode it moves host memory, for files on tmpfs."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(from_nvidia("lib/libcufile.so.0").parent), ":")
     monkeypatch.setenv("LD_PRELOAD", str(STANDINS / "libmodules.so"))
+    monkeypatch.delenv("CUFILE_LOGFILE_PATH", raising=False)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         yield Path(folder)
 
@@ -127,10 +129,11 @@ def model(tmp_path):
 
 def test_the_real_cufile_writes_and_reads_and_leaves_no_log(model, real_cufile):
     script = f"""
-        import tensorlift, warnings
+        import ctypes, tensorlift, warnings
         warnings.simplefilter("error")
         state = tensorlift.load({str(model)!r}, "numpy")
         tensorlift.save(state, "copy.safetensors", engine="cufile")
+        assert not ctypes.CDLL(None).getenv(b"CUFILE_LOGFILE_PATH")
     """
     python(script, cwd=real_cufile)
     copy = real_cufile / "copy.safetensors"
@@ -138,6 +141,19 @@ def test_the_real_cufile_writes_and_reads_and_leaves_no_log(model, real_cufile):
     report = as_json("load", copy, "--engine=cufile", "--sha256")
     assert report["sha256"] == reference_digests(model)
     assert (report["engine"], report["cufile_bytes"]) == ("cufile", report["read_bytes"])
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_log_that_the_user_has_or_names_is_kept(is_named, model, real_cufile, monkeypatch):
+    log = real_cufile / ("mine.log" if is_named else "cufile.log")
+    if is_named:
+        monkeypatch.setenv("CUFILE_LOGFILE_PATH", str(log))
+    else:
+        log.write_text("earlier\n")
+    copy = shutil.copy(model, real_cufile)
+    python(f"import tensorlift; tensorlift.load({copy!r}, 'numpy', engine='cufile')", real_cufile)
+    assert set(real_cufile.iterdir()) == {log, Path(copy)}
+    assert log.read_text().startswith("" if is_named else "earlier\n")
 
 
 def test_the_command_loads_to_the_stand_in(model, monkeypatch):

@@ -50,6 +50,14 @@ def test_a_folder_calls_only_those_below_it():
     } == set()
 
 
+def test_the_library_cannot_change_the_environment():
+    for library in (BUILD / "libtensorlift.a", *(BUILD / "python").rglob("_native*.so")):
+        imports = subprocess.check_output(["nm", "-uP", library], text=True)
+        names = set(re.findall(r"^\w+", imports, re.MULTILINE))
+        assert "getenv" in names
+        assert not names & {"setenv", "putenv", "unsetenv", "clearenv", "environ", "__environ"}
+
+
 def test_the_format_does_no_input_or_output():
     used = {name for _, _, name in includes("src/format")}
     assert "base/error.h" in used

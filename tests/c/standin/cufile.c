@@ -61,7 +61,10 @@ static struct buffer look_up(const void *base, const struct buffer *replacement)
 }
 
 tl_cufile_result cuFileDriverOpen(void) {
-    if (opened++ > 0 || !getenv("CUFILE_LOGFILE_PATH"))
+    struct stat log;
+    bool is_log_elsewhere = getenv("CUFILE_LOGFILE_PATH") || access(".", W_OK) != 0 ||
+                            (stat("cufile.log", &log) == 0 && S_ISCHR(log.st_mode));
+    if (opened++ > 0 || !is_log_elsewhere)
         standin_violate("cuFile is opened twice, or would log to the working folder");
     return (tl_cufile_result){0, 0};
 }
