@@ -23,8 +23,8 @@ typedef struct destination {
     uint64_t key;
 } destination;
 
-void tl_courier_open(tl_courier *courier, const tl_shelf *shelf) {
-    *courier = (tl_courier){.lock = PTHREAD_MUTEX_INITIALIZER};
+void tl_courier_open(tl_courier *courier, const tl_shelf *shelf, tl_watch watch) {
+    *courier = (tl_courier){.watch = watch, .lock = PTHREAD_MUTEX_INITIALIZER};
     tl_staging_init(&courier->staging, BOUNCE_SIZE);
     courier->refusal = tl_card_open(&courier->card);
     courier->word = courier->refusal ? TL_WORD_NO_DEVICE : TL_WORD_READY;
@@ -129,9 +129,12 @@ static const char *relay(tl_courier *courier, tl_customer *customer, const tl_sh
         trouble = TL_WORD_NO_MEMORY;
     for (uint64_t done = 0; !trouble && done < range.size; done += BOUNCE_SIZE) {
         size_t size = tl_min(range.size - done, BOUNCE_SIZE);
-        trouble = tl_shard_read_at(shard, bounce->data, size, range.first + done, NULL) == TL_OK
-                      ? deliver(customer, bounce->data, size, keys.local, to)
-                      : TL_WORD_FAILED;
+        uint64_t at = range.first + done;
+        tl_status status = shard->object ? tl_object_read(shard->object, bounce->data, size, at,
+                                                          courier->watch, NULL)
+                                         : tl_shard_read_at(shard, bounce->data, size, at, NULL);
+        trouble = status == TL_OK ? deliver(customer, bounce->data, size, keys.local, to)
+                                  : TL_WORD_FAILED;
         to.address += size;
     }
     tl_staging_give_back(&courier->staging, bounce);

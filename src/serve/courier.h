@@ -16,6 +16,7 @@ typedef struct tl_customer tl_customer;
 typedef struct tl_courier {
     const char *word; /* For each answer; NULL unless RDMA was asked for. */
     const char *refusal;
+    tl_watch watch; /* For reads from a remote model. */
     tl_card *card;
     tl_rdma_keys resident;
     tl_staging staging;
@@ -29,7 +30,7 @@ typedef struct tl_visit {
 } tl_visit;
 
 /* If RDMA cannot be had, the courier has a refusal. It closes before the shelf's memory goes. */
-void tl_courier_open(tl_courier *courier, const tl_shelf *shelf);
+void tl_courier_open(tl_courier *courier, const tl_shelf *shelf, tl_watch watch);
 void tl_courier_close(tl_courier *courier, const tl_shelf *shelf);
 
 typedef struct tl_pairing {

@@ -27,11 +27,24 @@ static void put_out_idlest(tl_gate *gate) {
         shutdown(idlest->socket, SHUT_RDWR);
 }
 
+/* The lock is held. */
+static void end_failed_downloads(tl_gate *gate) {
+    uint64_t now = tl_sys_now();
+    if (now - gate->checked_at < PAUSE)
+        return;
+    gate->checked_at = now;
+    for (const tl_guest *guest = gate->guests; guest; guest = guest->next) {
+        if (tl_download_has_failed(&guest->download, guest->socket, gate->idle_timeout))
+            shutdown(guest->socket, SHUT_RDWR);
+    }
+}
+
 static void admit(tl_gate *gate) {
     pthread_mutex_lock(&gate->lock);
     while (gate->count >= gate->limit && !gate->is_closing) {
         gate->has_queue = true;
         put_out_idlest(gate);
+        end_failed_downloads(gate);
         pause_briefly(gate);
     }
     size_t arrivals = gate->arrivals;
@@ -60,6 +73,9 @@ static void *keep(void *argument) {
             admit(gate);
         else
             gate->has_queue = false;
+        pthread_mutex_lock(&gate->lock);
+        end_failed_downloads(gate);
+        pthread_mutex_unlock(&gate->lock);
     }
     return NULL;
 }
@@ -80,7 +96,8 @@ tl_guest *tl_gate_enter(tl_gate *gate, int socket) {
     if (!guest)
         return NULL;
     pthread_mutex_lock(&gate->lock);
-    *guest = (tl_guest){gate->guests, &gate->guests, socket, .idle_since = tl_sys_now()};
+    *guest = (tl_guest){gate->guests, &gate->guests, socket, .idle_since = tl_sys_now(),
+                        .download.file.descriptor = -1};
     if (guest->next)
         guest->next->link = &guest->next;
     gate->guests = guest;
@@ -91,6 +108,14 @@ tl_guest *tl_gate_enter(tl_gate *gate, int socket) {
     return guest;
 }
 
+void tl_gate_set_download(tl_gate *gate, tl_guest *guest, const tl_file *file) {
+    pthread_mutex_lock(&gate->lock);
+    tl_file previous = guest->download.file;
+    guest->download = (tl_download){file ? *file : (tl_file){.descriptor = -1}, tl_sys_now()};
+    pthread_mutex_unlock(&gate->lock);
+    tl_file_close(&previous);
+}
+
 void tl_gate_leave(tl_gate *gate, tl_guest *guest) {
     pthread_mutex_lock(&gate->lock);
     *guest->link = guest->next;
@@ -99,5 +124,6 @@ void tl_gate_leave(tl_gate *gate, tl_guest *guest) {
     gate->count--;
     pthread_cond_signal(&gate->changed);
     pthread_mutex_unlock(&gate->lock);
+    tl_file_close(&guest->download.file);
     free(guest);
 }

@@ -7,6 +7,7 @@
 #include "base/crew.h"
 #include "driver/microhttpd.h"
 #include "serve/courier.h"
+#include "serve/download.h"
 
 /* One connection. */
 typedef struct tl_guest {
@@ -15,12 +16,14 @@ typedef struct tl_guest {
     int socket;
     _Atomic uint64_t idle_since; /* UINT64_MAX during a request, and once it is put out. */
     tl_visit visit;
+    tl_download download; /* The gate's lock guards it. */
 } tl_guest;
 
 typedef struct tl_gate {
     const tl_mhd *mhd;
     tl_mhd_daemon *daemon;
     int listener;
+    uint64_t idle_timeout; /* In nanoseconds. */
     size_t limit;
     tl_crew crew;
     atomic_bool is_closing;
@@ -30,6 +33,7 @@ typedef struct tl_gate {
     tl_guest *guests;
     size_t count;
     size_t arrivals;
+    uint64_t checked_at; /* The downloads. */
 } tl_gate;
 
 /* The fields up to `limit` are set, and the socket listens. */
@@ -40,6 +44,10 @@ void tl_gate_close(tl_gate *gate);
 
 /* Returns NULL when memory runs out. */
 tl_guest *tl_gate_enter(tl_gate *gate, int socket);
+
+/* Takes over the open file that a connection is about to send, and ends the connection if that
+ * download fails. With NULL, the connection sends none any more. */
+void tl_gate_set_download(tl_gate *gate, tl_guest *guest, const tl_file *file);
 
 /* Before the socket is closed. It frees the guest. */
 void tl_gate_leave(tl_gate *gate, tl_guest *guest);

@@ -62,15 +62,11 @@ static bool is_admitted(const reply *reply) {
             strcmp(digest, wanted) == 0);
 }
 
-static bool is_running(void *server) {
-    return !((tl_server *)server)->gate.is_closing;
-}
-
 static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t capacity) {
     const relay *relay = context;
     size_t size = tl_min(capacity, relay->range.size - position);
     tl_status status = tl_object_read(relay->object, bytes, size, relay->range.first + position,
-                                      (tl_watch){is_running, relay->server}, NULL);
+                                      tl_server_watch(relay->server), NULL);
     if (status == TL_ERROR_CHANGED)
         relay->server->origin_has_changed = true;
     return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
@@ -99,6 +95,21 @@ static tl_mhd_response *from_file(const tl_mhd *mhd, int descriptor, uint64_t of
     return response;
 }
 
+static tl_status send_local_file(reply *reply, const tl_shard *shard, tl_range range) {
+    tl_file file;
+    tl_status status = tl_shard_open(shard, &file, NULL);
+    if (status == TL_OK && (status = tl_file_check(&file, NULL)) == TL_OK) {
+        /* A held file was last set up for reading its header, with no readahead. */
+        tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+        reply->response = from_file(reply->server->mhd, file.descriptor, 0, range);
+    }
+    if (reply->response)
+        tl_gate_set_download(&reply->server->gate, reply->guest, &file);
+    else
+        tl_file_close(&file);
+    return status;
+}
+
 static tl_status send_body(reply *reply, const tl_ware *ware, tl_range range) {
     tl_server *server = reply->server;
     const tl_mhd *mhd = server->mhd;
@@ -112,14 +123,7 @@ static tl_status send_body(reply *reply, const tl_ware *ware, tl_range range) {
         status = server->origin_has_changed ? TL_ERROR_CHANGED : TL_OK;
         reply->response = status == TL_OK ? from_object(server, ware->shard->object, range) : NULL;
     } else {
-        tl_file file;
-        status = tl_shard_open(ware->shard, &file, NULL);
-        if (status == TL_OK && (status = tl_file_check(&file, NULL)) == TL_OK) {
-            /* A held file was last set up for reading its header, with no readahead. */
-            tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
-            reply->response = from_file(mhd, file.descriptor, 0, range);
-        }
-        tl_file_close(&file);
+        status = send_local_file(reply, ware->shard, range);
     }
     return status;
 }
@@ -221,11 +225,13 @@ unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path,
 
 void tl_note_completion(void *server, tl_mhd_connection *connection, void **request,
                         unsigned cause) {
-    (void)server;
     (void)connection;
     (void)cause;
-    if (*request)
-        ((tl_guest *)*request)->idle_since = tl_sys_now();
+    tl_guest *guest = *request;
+    if (!guest)
+        return;
+    tl_gate_set_download(&((tl_server *)server)->gate, guest, NULL);
+    guest->idle_since = tl_sys_now();
 }
 
 void tl_note_connection(void *context, tl_mhd_connection *connection, void **guest,

@@ -103,6 +103,7 @@ static tl_status open_doors(tl_server *server, const tl_serve_options *options, 
              server->listener.authority, server->shelf.entry);
     gate->mhd = server->mhd;
     gate->listener = server->listener.descriptor;
+    gate->idle_timeout = options->idle_seconds * TL_SECOND;
     gate->limit = options->max_connections;
     gate->daemon = start_daemon(server, options);
     if (gate->daemon)
@@ -112,6 +113,14 @@ static tl_status open_doors(tl_server *server, const tl_serve_options *options, 
     return TL_FAIL(error, TL_ERROR_FORMAT, "%s and %s are no certificate and its unencrypted key",
                    tl_show_string(options->tls_certificate).text,
                    tl_show_string(options->tls_key).text);
+}
+
+static bool is_running(void *server) {
+    return !((tl_server *)server)->gate.is_closing;
+}
+
+tl_watch tl_server_watch(tl_server *server) {
+    return (tl_watch){is_running, server};
 }
 
 /* Whatever can be refused is refused before a large model is read. */
@@ -128,7 +137,7 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_serve_
     if (status == TL_OK)
         status = tl_shelf_fill(&server->shelf, model, options, error);
     if (status == TL_OK && options->rdma)
-        tl_courier_open(&server->courier, &server->shelf);
+        tl_courier_open(&server->courier, &server->shelf, tl_server_watch(server));
     return status == TL_OK ? open_doors(server, options, error) : status;
 }
 

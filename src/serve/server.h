@@ -20,6 +20,9 @@ struct tl_server {
     atomic_bool origin_has_changed; /* Of a remote model that it relays. */
 };
 
+/* Cancels a read from a remote model when the server closes. */
+tl_watch tl_server_watch(tl_server *server);
+
 /* Comparing digests takes a time that says nothing of the token. */
 tl_status tl_digest_token(tl_text token, char *digest, tl_error *error);
 

@@ -236,6 +236,24 @@ static void a_killed_server_is_an_error_within_seconds(void **state) {
     kill_process(peer.process);
 }
 
+static bool shrink_midway(void *path, uint64_t done, uint64_t total) {
+    return done == 0 || done == total || truncate(path, 4096) == 0;
+}
+
+static void a_file_that_shrinks_during_a_load_is_an_error(void **state) {
+    (void)state;
+    tl_card_close(need_card());
+    write_shards(8 * TL_MIB);
+    tl_server *server = start_server("model", SERVING(.rdma = true));
+    tl_model *model = open_model(tl_server_url(server));
+    tl_load_options *options =
+        LOADING(.request_size = 256 * TL_KIB, .queue_depth = 8, .progress = shrink_midway,
+                .progress_context = "model/b.safetensors");
+    assert_fails(tl_load(model, options, NULL, &error), TL_ERROR_CHANGED, "b.safetensors");
+    tl_model_close(model);
+    tl_server_close(server);
+}
+
 static void a_killed_client_leaves_nothing_behind(void **state) {
     (void)state;
     tl_card_close(need_card());
@@ -279,6 +297,7 @@ int main(void) {
         TEST(trouble_on_either_side_leaves_http_and_a_reason),
         TEST(a_killed_server_is_an_error_within_seconds),
         TEST(a_killed_client_leaves_nothing_behind),
+        TEST(a_file_that_shrinks_during_a_load_is_an_error),
         TEST(a_buffer_has_just_its_access_until_it_is_released),
         TEST(every_byte_comes_by_rdma),
         TEST(a_pair_that_expired_is_made_anew),

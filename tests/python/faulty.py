@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import struct
+import subprocess
 import threading
 import urllib.parse
 import zlib
@@ -34,6 +35,15 @@ def write_files(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder
+
+
+def preloading(folder, source):
+    """Return the setting that puts these C functions in the place of the C library's."""
+    library = folder / "preload.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=source.encode(), check=True
+    )
+    return {"LD_PRELOAD": str(library)}
 
 
 class Request(BaseHTTPRequestHandler):

@@ -5,7 +5,9 @@ import os
 import select
 import signal
 import socket
+import ssl
 import subprocess
+import threading
 import time
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import servers
-from faulty import INDEX, MIB, Server, model_bytes, sharded_files, write_files
+from faulty import INDEX, MIB, Server, model_bytes, preloading, sharded_files, write_files
 from support import BUILD, COMMAND, as_json, content_digests, loaded_digests, python, tensorlift
 
 import tensorlift as package
@@ -188,6 +190,75 @@ def huge_model(tmp_path):
     path = write_files(tmp_path, {NAME: len(header).to_bytes(8, "little") + header}) / NAME
     os.truncate(path, 8 + len(header) + 4096 * size)
     return path
+
+
+def start_download(url, certificate=None):
+    """Return a connection on which the first bytes of the answer have come."""
+    connection = connect(url)
+    if url.startswith("https"):
+        context = ssl.create_default_context(cafile=certificate)
+        connection = context.wrap_socket(connection, server_hostname="127.0.0.1")
+    connection.sendall(f"GET /{NAME} HTTP/1.1\r\nHost: here\r\nConnection: close\r\n\r\n".encode())
+    assert connection.recv(12) == b"HTTP/1.1 200"
+    return connection
+
+
+def read_to_end(connection):
+    return sum(map(len, iter(lambda: connection.recv(MIB), b"")))
+
+
+@pytest.mark.parametrize("change", ["shrinks", "is written to"])
+@pytest.mark.parametrize("way", ["plain", "tls", "full"])
+def test_a_download_ends_when_its_file_changes(way, change, huge_model, certificate):
+    tls = ["--tls-certificate", certificate[0], "--tls-key", certificate[1]]
+    flags = {"plain": [], "tls": tls, "full": ["--max-connections=1"]}[way]
+    size = huge_model.stat().st_size
+    with serve(huge_model, "--idle-seconds=3600", *flags) as (url, server):
+        at_rest = holdings(server)
+        with start_download(url, certificate[0]) as connection, connect(url):
+            with huge_model.open("r+b") as file:
+                file.truncate(MIB) if change == "shrinks" else file.write(b"!")
+            assert read_to_end(connection) < size
+        wait_for(lambda: holdings(server) == at_rest)
+        assert curl(url + NAME, "--cacert", certificate[0])[0] == 410
+
+
+def test_a_resident_download_goes_on_when_its_file_shrinks(tmp_path):
+    content = model_bytes(64)
+    write_files(tmp_path, {NAME: content})
+    with serve(tmp_path, "--resident") as (url, _), start_download(url) as connection:
+        os.truncate(tmp_path / NAME, 0)
+        assert connection.makefile("rb").read().endswith(content)
+
+
+def test_a_download_ends_when_a_mount_gives_fewer_bytes_than_it_claims(model):
+    source = "long sendfile(void) { return 0; } long sendfile64(void) { return 0; }"
+    environment = os.environ | preloading(model, source)
+    with (
+        serve(model, "--idle-seconds=1", env=environment) as (url, _),
+        start_download(url) as connection,
+    ):
+        assert read_to_end(connection) < len(CONTENT)
+
+
+def test_a_server_that_waits_for_its_origin_still_stops(monkeypatch):
+    monkeypatch.setenv("TENSORLIFT_TIMEOUT", "3600")
+    is_waiting = threading.Event()
+
+    def behave(request):
+        if not request.is_for_tensors:
+            return request.serve()
+        is_waiting.set()
+        return request.stall()
+
+    with (
+        Server({NAME: CONTENT}, behave) as origin,
+        serve(origin.url) as (url, server),
+        start_download(url),
+    ):
+        assert is_waiting.wait(60)
+        server.send_signal(signal.SIGTERM)
+        assert server.wait(20) == 0
 
 
 def holdings(process):
