@@ -1,7 +1,10 @@
 #include "remote/answer.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <strings.h>
 
+#include "base/crc32c.h"
 #include "remote/dialect.h"
 
 static bool is_named(tl_text name, const char *wanted) {
@@ -12,6 +15,14 @@ static void copy_text(char *to, size_t capacity, tl_text text) {
     size_t size = tl_min(text.size, capacity - 1);
     memcpy(to, text.data, size);
     to[size] = '\0';
+}
+
+/* One that is too long ends in a checksum of the whole, so that a change anywhere shows. */
+static void copy_validator(char *to, size_t capacity, tl_text text) {
+    const size_t room = sizeof "01234567";
+    copy_text(to, capacity, text);
+    if (text.size >= capacity)
+        snprintf(to + capacity - room, room, "%08" PRIx32, tl_crc32c(text.data, text.size));
 }
 
 /* These words go into messages and URLs. */
@@ -38,10 +49,10 @@ static void take_header(tl_answer *answer, tl_text name, tl_text value) {
         answer->has_range = read_range(answer, value);
         answer->is_written = is_named(name, TL_HEADER_WRITTEN);
     } else if (is_named(name, "ETag")) {
-        tl_take_word(&value, "W/"); /* A cache may weaken a tag that it passes on. */
-        copy_text(answer->edition.tag, sizeof answer->edition.tag, value);
+        answer->edition.is_weak = tl_take_word(&value, "W/");
+        copy_validator(answer->edition.tag, sizeof answer->edition.tag, value);
     } else if (is_named(name, "Last-Modified")) {
-        copy_text(answer->edition.date, sizeof answer->edition.date, value);
+        copy_validator(answer->edition.date, sizeof answer->edition.date, value);
     } else if (is_named(name, "Content-Encoding")) {
         answer->is_encoded = value.size > 0 && !is_named(value, "identity");
     } else if (is_named(name, "Server")) {
@@ -91,8 +102,19 @@ void tl_answer_take_body(tl_answer *answer, tl_text body) {
     take_element(answer->region, sizeof answer->region, body, "<Region>");
 }
 
-bool tl_editions_differ(const tl_edition *a, const tl_edition *b) {
-    if (a->tag[0] && b->tag[0])
-        return strcmp(a->tag, b->tag) != 0;
-    return a->date[0] && b->date[0] && strcmp(a->date, b->date) != 0;
+/* Mirrors give one file different dates, so strong tags decide alone. A cache may weaken a tag that
+ * it passes on, or drop it and keep the date. */
+tl_validation tl_editions_compare(const tl_edition *a, const tl_edition *b) {
+    bool have_dates = a->date[0] && b->date[0];
+    bool dates_differ = have_dates && strcmp(a->date, b->date) != 0;
+    if (a->tag[0] && b->tag[0]) {
+        if (strcmp(a->tag, b->tag) != 0)
+            return TL_VALIDATION_CHANGED;
+        bool is_weak = a->is_weak || b->is_weak;
+        return is_weak && dates_differ ? TL_VALIDATION_UNKNOWN : TL_VALIDATION_SAME;
+    }
+    if (have_dates)
+        return dates_differ ? TL_VALIDATION_CHANGED : TL_VALIDATION_SAME;
+    bool has_any = a->tag[0] || a->date[0] || b->tag[0] || b->date[0];
+    return has_any ? TL_VALIDATION_UNKNOWN : TL_VALIDATION_SAME;
 }

@@ -8,6 +8,7 @@
 typedef struct tl_edition {
     char tag[256];
     char date[40];
+    bool is_weak; /* The tag may stay the same when the bytes change. */
 } tl_edition;
 
 /* It starts zeroed. A text is empty if its header is absent. */
@@ -38,6 +39,12 @@ void tl_answer_take_line(tl_answer *answer, tl_text line);
 /* For the start of an error's body. */
 void tl_answer_take_body(tl_answer *answer, tl_text body);
 
-bool tl_editions_differ(const tl_edition *a, const tl_edition *b);
+typedef enum tl_validation {
+    TL_VALIDATION_SAME, /* Or neither has a tag or a date. */
+    TL_VALIDATION_CHANGED,
+    TL_VALIDATION_UNKNOWN, /* They have no validator in common, or theirs disagree. */
+} tl_validation;
+
+tl_validation tl_editions_compare(const tl_edition *a, const tl_edition *b);
 
 #endif

@@ -37,6 +37,8 @@ static void set_constants(tl_transfer *transfer, const tl_site *site) {
     curl->set(easy, TL_CURLOPT_HTTP_VERSION, (long)TL_CURL_HTTP_VERSION_1_1);
     curl->set(easy, TL_CURLOPT_BUFFERSIZE, (long)RECEIVE_SIZE);
     curl->set(easy, TL_CURLOPT_NOSIGNAL, 1L);
+    /* Or a cancel would wait for a name's lookup to end. Before 7.87, it does. */
+    curl->set(easy, TL_CURLOPT_QUICK_EXIT, 1L);
     curl->set(easy, TL_CURLOPT_PATH_AS_IS, 1L);
     curl->set(easy, TL_CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl->set(easy, TL_CURLOPT_USERAGENT, "tensorlift/" TL_VERSION);

@@ -23,6 +23,10 @@ enum {
     SETTING_COUNT
 };
 
+enum {
+    MOST_LINES = 1 << 18 /* Of a profile's file, which may be a pipe or a device. */
+};
+
 typedef struct profile {
     char *values[SETTING_COUNT];
 } profile;
@@ -61,7 +65,8 @@ static void read_profile(profile *profile, const char *variable, const char *usu
     const char *home = tl_variable("HOME");
     FILE *file = path || home ? fopen(path ? path : tl_path_join(home, usual).text, "re") : NULL;
     char text[16 * TL_KIB];
-    for (bool is_inside = false; file && fgets(text, sizeof text, file);) {
+    bool is_inside = false;
+    for (int i = 0; file && i < MOST_LINES && fgets(text, sizeof text, file); i++) {
         char *line = trim(text);
         if (line[0] == '[')
             is_inside = opens_section(line, name ? name : "default");

@@ -13,6 +13,7 @@
 enum {
     MOST_CUTS = 64,
     MOST_FAILURES = 6, /* In a row; and of lies, in all. */
+    MOST_TRIES = 256,  /* However well the site's other requests go. */
     MOST_DOUBLINGS = 4,
     LONGEST_RETRY_AFTER = 20,
 };
@@ -129,7 +130,8 @@ static bool is_hopeless(const tl_transfer *transfer, uint64_t silence) {
     uint64_t timeout = transfer->fetch->object->site->timeout;
     bool is_busy = (status == 429 || status == 503) && silence < timeout;
     return (transfer->failures_in_a_row >= MOST_FAILURES && !is_busy) || silence >= 3 * timeout ||
-           transfer->cuts == MOST_CUTS || transfer->lies == MOST_FAILURES;
+           transfer->cuts == MOST_CUTS || transfer->lies == MOST_FAILURES ||
+           transfer->failures == MOST_TRIES;
 }
 
 static void retry(tl_transfer *transfer) {

@@ -6,6 +6,9 @@
 
 #define NEAR (TL_SECOND / 400) /* From before connecting to the first answer. */
 #define CHANGED "the file was replaced or modified after it was opened; open the model again"
+#define MAYBE_CHANGED                                                                              \
+    "the file may have been replaced or modified after it was opened, since the server's ETag "    \
+    "and Last-Modified do not match its first answer"
 
 void tl_judge_as(tl_attempt *attempt, tl_reaction reaction, tl_status status, const char *problem) {
     attempt->reaction = reaction;
@@ -52,14 +55,19 @@ static void judge_content(tl_transfer *transfer) {
     tl_answer *answer = &attempt->answer;
     const tl_object *object = attempt->object;
     const char *problem = settle_range(attempt, answer);
+    tl_validation validation = object->is_known
+                                   ? tl_editions_compare(&answer->edition, &object->edition)
+                                   : TL_VALIDATION_SAME;
     if (answer->is_encoded)
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_UNSUPPORTED,
                     "the server sends the file compressed, so its ranges cannot be read");
     else if (problem)
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
-    else if (object->is_known && (answer->total != object->size ||
-                                  tl_editions_differ(&answer->edition, &object->edition)))
+    else if (validation == TL_VALIDATION_CHANGED ||
+             (object->is_known && answer->total != object->size))
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED, CHANGED);
+    else if (validation == TL_VALIDATION_UNKNOWN) /* Another of a CDN's servers may know. */
+        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_CHANGED, MAYBE_CHANGED);
     else if (answer->has_range && (answer->first > attempt->first || answer->end <= attempt->first))
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
                     "the server sends another range than was asked for");

@@ -2,10 +2,12 @@
 #include <pthread.h>
 #include <sys/wait.h>
 
+#include "base/system.h"
 #include "checkpoint.h"
 #include "faults.h"
 #include "gpus.h"
 #include "peers.h"
+#include "remote/transfer.h"
 
 #define PULLED "a.safetensors b.safetensors model.safetensors.index.json"
 
@@ -88,6 +90,24 @@ static void a_remote_model_loads_to_a_gpu(void **state) {
     tl_server_close(server);
 }
 
+static void a_range_that_always_fails_is_given_up_although_others_arrive(void **state) {
+    (void)state;
+    tl_site *site = NULL;
+    assert_ok(tl_site_open("http://127.0.0.1:9/m", &site, &error));
+    tl_object object = {.site = site, .path = site->path, .is_known = true, .size = 1};
+    tl_fetch range = {&object, 0, 1, &(struct iovec){&(char){0}, 1}, .error = &error};
+    tl_transfer transfer = {.curl = site->curl};
+    tl_transfer_assign(&transfer, &range);
+    for (int i = 0; i < 1000 && transfer.state != TL_TRANSFER_OVER; i++) {
+        transfer.state = TL_TRANSFER_ACTIVE;
+        transfer.attempt = (tl_attempt){0};
+        site->progressed_at = tl_sys_now();
+        tl_transfer_conclude(&transfer, TL_CURLE_RECV_ERROR);
+    }
+    assert_fails(range.status, TL_ERROR_IO, "m: the connection was cut; gave up after 256 tries");
+    tl_site_free(site);
+}
+
 static tl_status open_and_load(const void *url, bool *right) {
     tl_model *model = NULL;
     tl_tensors *tensors = NULL;
@@ -154,8 +174,11 @@ int main(void) {
     unsetenv("TENSORLIFT_TOKEN");
     setenv("no_proxy", "127.0.0.1", true);
     const struct CMUnitTest tests[] = {
-        TEST(a_forked_child_makes_its_own_connections),    TEST(any_call_may_fail),
-        TEST(a_served_model_loads_and_nothing_stays_open), TEST(threads_share_a_remote_model),
+        TEST(a_forked_child_makes_its_own_connections),
+        TEST(any_call_may_fail),
+        TEST(a_served_model_loads_and_nothing_stays_open),
+        TEST(threads_share_a_remote_model),
+        TEST(a_range_that_always_fails_is_given_up_although_others_arrive),
         GPU_TEST(a_remote_model_loads_to_a_gpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

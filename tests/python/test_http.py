@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from faulty import INDEX, MIB, Request, Server, model_bytes, sharded_files, write_files
+import servers
+from faulty import INDEX, MIB, Request, Server, model_bytes, preloading, sharded_files, write_files
 from safetensors.numpy import load, save
 from support import as_json, content_digests, loaded_digests, peak_memory, tensorlift
 
@@ -285,6 +287,80 @@ def test_a_file_that_is_overwritten_while_it_is_sent_is_an_error(flags):
         assert "modified" in failure("load", server.url, "--only=middling", *flags)
 
 
+TAG, WEAK_TAG = {"ETag": '"1"'}, {"ETag": 'W/"1"'}
+DATE, LATER = ({"Last-Modified": f"Mon, 01 Jan 2024 00:00:0{i} GMT"} for i in (0, 1))
+
+
+def with_validators(choose):
+    def behave(request):
+        status, body, headers = request.honest()
+        del headers["ETag"]
+        request.answer(status, body, headers | choose(request))
+
+    return behave
+
+
+def test_a_change_that_the_validators_do_not_rule_out_is_an_error():
+    cases = {
+        "tag dropped": (TAG, {}),
+        "tag emptied": (TAG, {"ETag": ""}),
+        "date dropped": (DATE, {}),
+        "both dropped": (TAG | DATE, {}),
+        "tag dropped, date moved": (TAG | DATE, LATER),
+        "date for tag": (TAG, LATER),
+        "tag for date": (DATE, TAG),
+        "tag appears": ({}, TAG),
+        "date appears": ({}, LATER),
+        "weak tag kept, date moved": (WEAK_TAG | DATE, WEAK_TAG | LATER),
+        "tag weakened, date moved": (TAG | DATE, WEAK_TAG | LATER),
+        "long tag": tuple({"ETag": f'"{"x" * 400}{i}"'} for i in (1, 2)),
+    }
+    successor = model_bytes(seed=1)
+
+    def outcome(case):
+        def choose(request):
+            request.server.files[NAME] = successor
+            return cases[case][request.number > 1]
+
+        with Server({NAME: CONTENT}, with_validators(choose)) as server:
+            result = tensorlift("load", f"{server.url}/{NAME}", status=None)
+        return result.returncode, NAME in result.stderr, "after it was opened" in result.stderr
+
+    outcomes = dict(zip(cases, in_parallel(outcome, cases), strict=True))
+    assert outcomes == dict.fromkeys(cases, (1, True, True))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ({}, {}),
+        (TAG, WEAK_TAG),
+        (WEAK_TAG | DATE, TAG | DATE),
+        (TAG | DATE, TAG | LATER),
+        (TAG | DATE, TAG),
+        (TAG | DATE, DATE),
+        (DATE, TAG | DATE),
+    ],
+)
+def test_what_caches_and_mirrors_do_to_validators_is_no_change(first, later):
+    with Server(
+        {NAME: CONTENT}, with_validators(lambda r: later if r.number > 1 else first)
+    ) as server:
+        assert loaded_digests(f"{server.url}/{NAME}") == DIGESTS
+
+
+def test_an_answer_with_no_validator_is_asked_for_again_and_not_used():
+    def behave(request):
+        status, body, headers = request.honest()
+        if request.number in (2, 3, 5):
+            body = bytes(len(body))
+            del headers["ETag"]
+        request.answer(status, body, headers)
+
+    with Server({NAME: CONTENT}, behave) as server:
+        assert loaded_digests(f"{server.url}/{NAME}") == DIGESTS
+
+
 def test_a_compressed_answer_is_refused():
     with Server({NAME: CONTENT}, lambda r: r.serve(Content_Encoding="gzip")) as server:
         assert "compressed" in failure("load", server.url)
@@ -402,13 +478,36 @@ def test_ctrl_c_ends_a_wait(while_opening):
         return request.serve()
 
     with Server({NAME: CONTENT}, behave) as server:
-        script = f"""import signal, tensorlift
+        interrupt_a_load(server.url, lambda _: is_waiting.wait(60))
+
+
+def interrupt_a_load(url, wait, **options):
+    script = f"""import signal, tensorlift
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
-tensorlift.load({json.dumps(server.url)}, "numpy")"""
-        with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
-            assert is_waiting.wait(60)
-            process.send_signal(signal.SIGINT)
-            assert b"KeyboardInterrupt" in process.communicate(timeout=8)[1]
+tensorlift.load({json.dumps(url)}, "numpy")"""
+    command = [sys.executable, "-c", script]
+    with servers.running(command, stderr=subprocess.PIPE, **options) as process:
+        assert wait(process)
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=8)[1]
+
+
+def test_ctrl_c_ends_a_wait_for_a_name_server(tmp_path):
+    version = as_json("doctor", tmp_path)["http"]["detail"].split()[1]
+    if tuple(map(int, version.split(".")[:2])) < (7, 87):
+        pytest.skip(f"libcurl {version} waits for a lookup to end")
+    source = r"""#include <unistd.h>
+        int getaddrinfo(void) { for (write(2, "asked\n", 6);;) pause(); }"""
+    environment = os.environ | preloading(tmp_path, source) | {"no_proxy": "*"}
+    url = "http://name.invalid/"
+    interrupt_a_load(url, lambda process: process.stderr.readline() == "asked\n", env=environment)
+
+
+def test_an_endless_profile_file_is_not_read_to_its_end(monkeypatch):
+    with Server({f"bucket/{NAME}": CONTENT}) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_CONFIG_FILE", "/dev/zero")
+        assert len(as_json("inspect", "s3://bucket")) == 4
 
 
 @pytest.mark.parametrize(("flags", "loaded"), [([], 160 * MIB), (["--dtype=F16"], 80 * MIB)])
