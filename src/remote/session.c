@@ -61,6 +61,9 @@ static tl_session *take(tl_site *site) {
     if (!session)
         return NULL;
     *session = (tl_session){site, getpid(), site->curl->create_multi(), .window = MOST_CONNECTIONS};
+    /* Where the multi handle owns the threads that look names up, a cancel would wait for them. */
+    if (session->multi)
+        site->curl->set_multi(session->multi, TL_NEWER_CURLMOPT_QUICK_EXIT, 1L);
     if (session->multi &&
         site->curl->set_multi(session->multi, TL_CURLMOPT_MAXCONNECTS, (long)MOST_CONNECTIONS) == 0)
         return session;

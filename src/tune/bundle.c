@@ -176,7 +176,8 @@ static bool has_kind(tl_json *json, tl_json_kind kind, const char *problem, enve
 
 static void read_member(tl_json *json, tl_text name, envelope *envelope, entries *list) {
     if (is_named(name, VERSION_NAME)) {
-        envelope->has_version = tl_json_unsigned(json, &envelope->version);
+        envelope->has_version = true;
+        tl_json_unsigned(json, &envelope->version);
     } else if (is_named(name, "namespace") &&
                has_kind(json, TL_JSON_STRING, "expected a string", envelope)) {
         tl_json_string(json, &envelope->space);
@@ -196,9 +197,13 @@ static tl_status read_bundle(tl_json *json, const char *space, entries *list, tl
     for (tl_text name; tl_json_next_member(json, &name);)
         read_member(json, name, &envelope, list);
     bool is_json = tl_json_finish(json);
+    if (is_json && !envelope.has_version)
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "this is not a Tensorlift bundle: it has no \"" VERSION_NAME "\"");
     /* A bundle with sorted members loses its version when it is cut short. */
-    if (!envelope.has_version && (is_json || !envelope.has_entries))
-        return TL_FAIL(error, TL_ERROR_FORMAT, "this is not a Tensorlift bundle");
+    if (!envelope.has_version && !envelope.has_entries)
+        return TL_FAIL(error, TL_ERROR_FORMAT, "this is not a Tensorlift bundle: at byte %zu, %s",
+                       json->problem_at, json->problem);
     if (envelope.version > VERSION)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                        "a newer Tensorlift wrote this bundle, of version %" PRIu64,

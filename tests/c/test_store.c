@@ -207,6 +207,8 @@ static void a_bad_bundle_adds_nothing_and_a_bad_entry_is_counted(void **state) {
         {"{\"entries\": {}, \"tensorlift_bundle\": 1}", "byte 12: expected an array"},
         {"{\"entries\": [" GOOD "], \"namespace\": \"s\"}", "not a Tensorlift bundle"},
         {"{\"entries\": [" GOOD, "ends too early"},
+        {"{\"tensorlift_bundle\": \"1\"}", "byte 22: expected a plain integer"},
+        {"// Tuned\n" OPENING "]}", "not a Tensorlift bundle: at byte 0, expected an object"},
         {OPENING GOOD, "ends too early"},
         {"{\"tensorlift_bundle\": 1, \"entries\": [" GOOD "], \"namespace\": \"t\"}", "\"t\""},
     };

@@ -2,9 +2,11 @@
 
 import json
 import re
+import signal
 import socket
 import struct
 import subprocess
+import sys
 import threading
 import urllib.parse
 import zlib
@@ -44,6 +46,20 @@ def preloading(folder, source):
         ["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=source.encode(), check=True
     )
     return {"LD_PRELOAD": str(library)}
+
+
+def interrupt_a_load(url, wait, **options):
+    script = f"""import signal, tensorlift
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+tensorlift.load({json.dumps(url)}, "numpy")"""
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            assert wait(process)
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=8)[1]
+        finally:
+            process.kill()
 
 
 class Request(BaseHTTPRequestHandler):

@@ -2,11 +2,6 @@
 
 import base64
 import itertools
-import json
-import os
-import signal
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import servers
-from faulty import INDEX, MIB, Request, Server, model_bytes, preloading, sharded_files, write_files
+from faulty import (
+    INDEX,
+    MIB,
+    Request,
+    Server,
+    interrupt_a_load,
+    model_bytes,
+    sharded_files,
+    write_files,
+)
 from safetensors.numpy import load, save
 from support import as_json, content_digests, loaded_digests, peak_memory, tensorlift
 
@@ -479,28 +482,6 @@ def test_ctrl_c_ends_a_wait(while_opening):
 
     with Server({NAME: CONTENT}, behave) as server:
         interrupt_a_load(server.url, lambda _: is_waiting.wait(60))
-
-
-def interrupt_a_load(url, wait, **options):
-    script = f"""import signal, tensorlift
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
-tensorlift.load({json.dumps(url)}, "numpy")"""
-    command = [sys.executable, "-c", script]
-    with servers.running(command, stderr=subprocess.PIPE, **options) as process:
-        assert wait(process)
-        process.send_signal(signal.SIGINT)
-        assert "KeyboardInterrupt" in process.communicate(timeout=8)[1]
-
-
-def test_ctrl_c_ends_a_wait_for_a_name_server(tmp_path):
-    version = as_json("doctor", tmp_path)["http"]["detail"].split()[1]
-    if tuple(map(int, version.split(".")[:2])) < (7, 87):
-        pytest.skip(f"libcurl {version} waits for a lookup to end")
-    source = r"""#include <unistd.h>
-        int getaddrinfo(void) { for (write(2, "asked\n", 6);;) pause(); }"""
-    environment = os.environ | preloading(tmp_path, source) | {"no_proxy": "*"}
-    url = "http://name.invalid/"
-    interrupt_a_load(url, lambda process: process.stderr.readline() == "asked\n", env=environment)
 
 
 def test_an_endless_profile_file_is_not_read_to_its_end(monkeypatch):

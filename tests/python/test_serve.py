@@ -145,7 +145,7 @@ def test_it_serves_tls(model, certificate, monkeypatch):
     assert "unencrypted key" in tensorlift("serve", model, *flags, certificate[0], status=1).stderr
     with serve(model, *flags, certificate[1]) as (url, _):
         assert curl(url + NAME, "--cacert", certificate[0])[2] == CONTENT
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
+        monkeypatch.setenv("CURL_CA_BUNDLE", str(certificate[0]))
         assert url.startswith("https://")
         assert loaded_digests(url) == DIGESTS
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 import servers
-from faulty import INDEX, model_bytes, sharded_files, write_files
+from faulty import INDEX, interrupt_a_load, model_bytes, preloading, sharded_files, write_files
 from support import (
     BUILD,
     as_json,
@@ -61,6 +61,7 @@ def test_nginx_serves_a_model(nginx, path):
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE"])
 def test_tls_is_verified(nginx, certificate, variable, monkeypatch):
     plain, secure, _ = nginx
+    monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)  # It would come before the other.
     assert "certificate" in failure("load", f"{secure}/model/")
     assert "certificate" in failure("load", f"{plain}/up/model/")
     monkeypatch.setenv(variable, str(certificate[0]))
@@ -158,6 +159,17 @@ def test_an_object_that_s3_finds_replaced_is_an_error(s3, tmp_path):
     write_files(tmp_path, {"old": model_bytes(), "new": model_bytes(seed=1)})
     assert s3.put("changing", tmp_path / "old")
     read_across_a_change("s3://models/changing", lambda: s3.put("changing", tmp_path / "new"))
+
+
+def test_ctrl_c_ends_a_wait_for_a_name_server(libcurl, tmp_path):
+    version = as_json("doctor", tmp_path)["http"]["detail"].split()[1]
+    if tuple(map(int, version.split(".")[:2])) < (7, 87):
+        pytest.skip(f"libcurl {version} waits for a lookup to end")
+    source = r"""#include <unistd.h>
+        int getaddrinfo(void) { for (write(2, "asked\n", 6);;) pause(); }"""
+    environment = os.environ | preloading(tmp_path, source) | {"no_proxy": "*"}
+    url = "http://name.invalid/"
+    interrupt_a_load(url, lambda process: process.stderr.readline() == "asked\n", env=environment)
 
 
 def test_the_hub_serves_a_model():

@@ -61,7 +61,7 @@ def test_the_key_is_asked_for_as_it_is_below_the_endpoint_s_path(key, prefix, mo
         assert {headers["Host"] for _, headers, _ in server.requests} == {server.url[7:]}
 
 
-@pytest.mark.parametrize("query", ["", "?b=2&a-b=/&a=%7e+x&a=1&&flag&c=d=e"])
+@pytest.mark.parametrize("query", ["", "?b=2&a-b=/&a=%7E+x&a=1&&flag&c=d=e"])
 def test_a_redirect_within_the_origin_is_signed_for_its_own_target(query, monkeypatch):
     def behave(request):
         if request.name == "bucket/key":
