@@ -276,6 +276,13 @@ static int transact(tl_database *database, tl_statement *statement) {
     return result;
 }
 
+static bool has_irregular_journal(const tl_database *database) {
+    char path[sizeof database->path.text + sizeof "-journal"];
+    snprintf(path, sizeof path, "%s-journal", database->path.text);
+    struct statx status;
+    return tl_sys_stat(AT_FDCWD, path, 0, &status) == 0 && !S_ISREG(status.stx_mode);
+}
+
 /* SQLite would block on a pipe. */
 static tl_status find_file(const tl_database *database, bool writes, bool *exists,
                            tl_error *error) {
@@ -285,6 +292,9 @@ static tl_status find_file(const tl_database *database, bool writes, bool *exist
     *exists = result == 0;
     if (*exists && !S_ISREG(status.stx_mode))
         return TL_FAIL(error, TL_ERROR_FORMAT, "%s: the store is not a regular file",
+                       tl_show_string(path).text);
+    if (has_irregular_journal(database))
+        return TL_FAIL(error, TL_ERROR_FORMAT, "%s-journal: this is not a regular file",
                        tl_show_string(path).text);
     if (result == -ENOENT)
         result = writes ? tl_make_folders(tl_path_folder(path).text, false) : 0;

@@ -119,6 +119,11 @@ def pipe(store, monkeypatch):
     os.mkfifo(store)
 
 
+def pipe_for_a_journal(store, monkeypatch):
+    newer(store, monkeypatch)
+    os.mkfifo(f"{store}-journal")
+
+
 def under_a_file(store, monkeypatch):
     monkeypatch.setenv("TENSORLIFT_CACHE", __file__)
 
@@ -137,6 +142,7 @@ def homeless(store, monkeypatch):
         (newer, "newer"),
         (endless, "corrupt"),
         (pipe, "not a regular file"),
+        (pipe_for_a_journal, "not a regular file"),
         (under_a_file, "Not a directory"),
         (homeless, "no home folder"),
     ],
