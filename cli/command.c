@@ -31,8 +31,14 @@ int report_failure(const tl_error *error) {
 }
 
 tl_model *open_model(const char *path, bool lenient) {
-    tl_model_options options = {
-        .struct_size = sizeof options, .lenient = lenient, .on_warning = print_warning};
+    return open_model_holding(path, lenient, true);
+}
+
+tl_model *open_model_holding(const char *path, bool lenient, bool hold_files) {
+    tl_model_options options = {.struct_size = sizeof options,
+                                .lenient = lenient,
+                                .hold_files = hold_files,
+                                .on_warning = print_warning};
     tl_model *model = NULL;
     tl_error error;
     if (tl_model_open(path, &options, &model, &error) != TL_OK)

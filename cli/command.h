@@ -81,8 +81,10 @@ int complain(const command *command, const char *problem, const char *word);
 /* Prints the library's message. Returns the exit status that it calls for. */
 int report_failure(const tl_error *error);
 
-/* Opens the model that an operand names, or reports the failure and returns NULL. */
+/* Opens the model that an operand names, or reports the failure and returns NULL. It holds its
+ * files, so that a save does not take them away meanwhile. */
 tl_model *open_model(const char *path, bool lenient);
+tl_model *open_model_holding(const char *path, bool lenient, bool hold_files);
 
 /* Returns the operand as it was typed, or for a URL that without its secrets. */
 const char *shown_path(const tl_model *model, const char *operand);

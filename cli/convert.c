@@ -132,7 +132,9 @@ static int convert(const arguments *arguments, const tl_convert_options *options
     saving.progress_context = &watcher;
     saving.on_warning = print_warning;
     saving.warning_context = &watcher.bar;
-    tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
+    /* A network mount could not remove an input that is held. */
+    tl_model *model =
+        open_model_holding(arguments->operands[0], has_flag(arguments, LENIENT), false);
     if (!model)
         return EXIT_FAILED;
     catch_signals();

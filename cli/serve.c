@@ -5,6 +5,7 @@
 #include "flags.h"
 #include "output.h"
 #include "progress.h"
+#include "warnings.h"
 
 enum {
     LISTEN,
@@ -60,6 +61,7 @@ static int run(const arguments *arguments) {
     tl_model *model = NULL;
     tl_server *server = NULL;
     tl_error error;
+    opening.on_warning = print_warning;
     if (tl_model_open(arguments->operands[0], &opening, &model, &error) != TL_OK) {
         report_failure(&error);
         return EXIT_FAILED;

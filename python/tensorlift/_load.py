@@ -74,7 +74,7 @@ class Job:
         self.dtype, self.watch = _dtypes.cast_target(dtype), watcher(progress)
         self.receive = _frameworks.receiver(framework, device)
         self.place = _frameworks.place_of(self.receive)
-        self.opened = model = open_model(path, lenient)
+        self.opened = model = open_model(path, lenient, hold_files=True)
         self.cuts = resolve_slices(model, slices)
         self.only = (only,) if isinstance(only, str) else tuple(only or ())
         self.requests: tuple[_Request, ...] | None = None

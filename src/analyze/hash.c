@@ -33,6 +33,7 @@ typedef struct hasher {
     uint64_t offset; /* Of the batch. */
     uint64_t bytes;
     size_t count;
+    tl_canceller canceller;
     tl_tensor *tensors[BATCH_PIECES];
 } hasher;
 
@@ -85,6 +86,7 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
         }
     }
     tl_stream_close(stream);
+    hasher->canceller.done = model->bytes;
     return status;
 }
 
@@ -96,7 +98,7 @@ static tl_status absorb_up_to(hasher *hasher, const tl_shard *shard, uint64_t en
     tl_status status = bytes ? TL_OK : tl_fail_memory(error);
     while (hasher->offset < end && status == TL_OK) {
         size_t size = tl_min(end - hasher->offset, capacity);
-        status = tl_shard_read_at(shard, bytes, size, hasher->offset, error);
+        status = tl_shard_read_at(shard, bytes, size, hasher->offset, &hasher->canceller, error);
         for (size_t digest = 0; digest < DIGEST_COUNT && status == TL_OK; digest++)
             absorb(hasher, digest, hasher->offset, bytes, size);
         hasher->offset += size;
@@ -128,6 +130,8 @@ static tl_status conclude(hasher *hasher, tl_hashes *hashes, tl_error *error) {
 static tl_status run(hasher *hasher, const tl_model *model, const tl_hash_options *options,
                      tl_hashes *hashes, tl_error *error) {
     const tl_shard *shard = model->shards;
+    hasher->canceller =
+        tl_canceller_of(options->progress, options->progress_context, 0, model->bytes);
     hasher->begins[PAYLOAD] = tl_header_data_offset(shard->header);
     hasher->begins[WINDOW] = WINDOW_START;
     hasher->ends[WHOLE] = hasher->ends[PAYLOAD] = shard->identity.size;

@@ -171,12 +171,13 @@ tl_status tl_file_fail_read(const tl_file *file, int code, tl_error *error) {
 
 tl_status tl_file_read(const tl_file *file, void *bytes, size_t size, uint64_t offset,
                        tl_error *error) {
-    for (size_t done = 0; done < size;) {
+    for (size_t done = 0, interruptions = 0; done < size;) {
         struct iovec rest = {(char *)bytes + done, size - done};
         ssize_t result = tl_sys_read(file->descriptor, &rest, 1, offset + done, 0);
+        interruptions = result == -EINTR ? interruptions + 1 : 0;
         if (result > 0)
             done += (size_t)result;
-        else if (result != -EINTR)
+        else if (result != -EINTR || interruptions == TL_MOST_INTERRUPTIONS)
             return tl_file_fail_read(file, result == 0 ? ENODATA : (int)-result, error);
     }
     return TL_OK;

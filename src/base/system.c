@@ -14,12 +14,21 @@
 #define SYS_cachestat 451 /* Linux 6.5; the same number on x86-64 and AArch64. */
 #endif
 
+#define RETRYING(call)                                                                             \
+    __extension__({                                                                                \
+        int result = (call);                                                                       \
+        for (int tries = 0; result < 0 && errno == EINTR && tries < TL_MOST_INTERRUPTIONS;         \
+             tries++)                                                                              \
+            result = (call);                                                                       \
+        result;                                                                                    \
+    })
+
 static int outcome(int result) {
     return result < 0 ? -errno : result;
 }
 
 int tl_sys_open(const char *path, int flags) {
-    return outcome((int)TEMP_FAILURE_RETRY(open(path, flags | O_CLOEXEC | O_NOCTTY, 0666)));
+    return outcome(RETRYING(open(path, flags | O_CLOEXEC | O_NOCTTY, 0666)));
 }
 
 /* Linux closes the descriptor even when it is interrupted. */
@@ -36,11 +45,11 @@ int tl_sys_stat(int folder, const char *path, int flags, struct statx *status) {
 #ifdef STATX_DIOALIGN
     wanted |= STATX_DIOALIGN;
 #endif
-    return outcome((int)TEMP_FAILURE_RETRY(statx(folder, path, flags, wanted, status)));
+    return outcome(RETRYING(statx(folder, path, flags, wanted, status)));
 }
 
 int tl_sys_statfs(int descriptor, struct statfs *status) {
-    return outcome((int)TEMP_FAILURE_RETRY(fstatfs(descriptor, status)));
+    return outcome(RETRYING(fstatfs(descriptor, status)));
 }
 
 int tl_sys_access(const char *path, int mode) {
@@ -82,15 +91,15 @@ int tl_sys_fallocate(int descriptor, int mode, uint64_t offset, uint64_t size) {
 }
 
 int tl_sys_truncate(int descriptor, uint64_t size) {
-    return outcome((int)TEMP_FAILURE_RETRY(ftruncate(descriptor, (off_t)size)));
+    return outcome(RETRYING(ftruncate(descriptor, (off_t)size)));
 }
 
 int tl_sys_sync(int descriptor) {
-    return outcome((int)TEMP_FAILURE_RETRY(fsync(descriptor)));
+    return outcome(RETRYING(fsync(descriptor)));
 }
 
 int tl_sys_flock(int descriptor, int operation) {
-    return outcome((int)TEMP_FAILURE_RETRY(flock(descriptor, operation)));
+    return outcome(RETRYING(flock(descriptor, operation)));
 }
 
 int tl_sys_touch(int descriptor) {
@@ -155,7 +164,7 @@ void tl_sys_munmap(void *address, size_t size) {
 }
 
 int tl_sys_madvise(void *address, size_t size, int advice) {
-    return outcome((int)TEMP_FAILURE_RETRY(madvise(address, size, advice)));
+    return outcome(RETRYING(madvise(address, size, advice)));
 }
 
 int tl_sys_mincore(void *address, size_t size, unsigned char *pages) {

@@ -18,6 +18,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* A call that is interrupted this often in a row fails, since a mount may never answer otherwise.
+ */
+#define TL_MOST_INTERRUPTIONS 1000
+
 /* Returns a close-on-exec descriptor. */
 int tl_sys_open(const char *path, int flags);
 int tl_sys_close(int descriptor);

@@ -7,12 +7,13 @@
 #include "base/system.h"
 
 int tl_write_fully(int descriptor, const void *bytes, size_t size, uint64_t offset) {
-    for (size_t done = 0; done < size;) {
+    for (size_t done = 0, interruptions = 0; done < size;) {
         ssize_t result =
             tl_sys_write(descriptor, (const char *)bytes + done, size - done, offset + done);
+        interruptions = result == -EINTR ? interruptions + 1 : 0;
         if (result > 0)
             done += (size_t)result;
-        else if (result != -EINTR)
+        else if (result != -EINTR || interruptions == TL_MOST_INTERRUPTIONS)
             return result == 0 ? -ENOSPC : (int)result;
     }
     return 0;

@@ -27,7 +27,8 @@ typedef struct tl_read {
     tl_fetch fetch;
     /* Kept by the engine. */
     size_t done;
-    int error; /* An errno, or a code of cuFile's; ENODATA if the file ended early. */
+    int error;         /* An errno, or a code of cuFile's; ENODATA if the file ended early. */
+    int interruptions; /* In a row. */
     struct iovec partial;
 } tl_read;
 

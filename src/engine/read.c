@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "base/arithmetic.h"
+#include "base/system.h"
 #include "engine/engine.h"
 
 int tl_read_remainder(tl_read *read, const struct iovec **vectors) {
@@ -20,7 +21,8 @@ int tl_read_remainder(tl_read *read, const struct iovec **vectors) {
 }
 
 bool tl_read_advance(tl_read *read, ssize_t result) {
-    if (result == -EINTR)
+    read->interruptions = result == -EINTR ? read->interruptions + 1 : 0;
+    if (result == -EINTR && read->interruptions < TL_MOST_INTERRUPTIONS)
         return false;
     if (result < 0) {
         read->error = (int)-result;

@@ -142,8 +142,8 @@ static bool copy_name(tl_listing *listing, const char *name) {
     return tl_listing_adopt(listing, tl_concatenate(name, "", ""));
 }
 
-static void warn_of_files(tl_warner warner, const char *folder, const char *what, const char *name,
-                          const tl_listing *files) {
+void tl_warn_of_files(tl_warner warner, const char *folder, const char *name, const char *what,
+                      const tl_listing *files) {
     tl_error warning;
     tl_error_set(&warning, TL_OK, "%s: %s%s", tl_show_string(folder).text,
                  tl_show_string(name).text, what);
@@ -184,10 +184,11 @@ static tl_status check_shards(const char *folder, const tl_listing *shards, tl_w
         is_one_set = tl_is_same_set(&first, &other);
     }
     if (!is_one_set)
-        warn_of_files(warner, folder,
-                      "no index or numbering says that these files belong together, and they are "
-                      "merged into one model:",
-                      "", shards);
+        tl_warn_of_files(
+            warner, folder, "",
+            "no index or numbering says that these files belong together, and they are "
+            "merged into one model:",
+            shards);
     return TL_OK;
 }
 
@@ -205,8 +206,8 @@ tl_status tl_folder_choose_shards(const char *folder, const tl_listing *files, t
     }
     tl_status status = works ? check_shards(folder, shards, warner, error) : tl_fail_memory(error);
     if (status == TL_OK && copies.count > 0)
-        warn_of_files(warner, folder, " is read, and not the second copy of the model in",
-                      shards->names[0], &copies);
+        tl_warn_of_files(warner, folder, shards->names[0],
+                         " is read, and not the second copy of the model in", &copies);
     tl_listing_free(&copies);
     return status;
 }
@@ -220,8 +221,8 @@ static bool is_rival(const tl_filename *name, const tl_filename *chosen) {
                                           : tl_text_equal(name->stem, chosen->stem));
 }
 
-void tl_folder_warn_of_others(const char *folder, const tl_listing *files, const char *chosen,
-                              const tl_listing *used, tl_warner warner) {
+tl_listing tl_folder_list_rivals(const tl_listing *files, const char *chosen,
+                                 const tl_listing *used) {
     tl_filename ours = tl_filename_parse(chosen);
     tl_listing others = {0};
     for (size_t i = 0; i < files->count; i++) {
@@ -230,10 +231,7 @@ void tl_folder_warn_of_others(const char *folder, const tl_listing *files, const
             !tl_listing_find(used, name.text))
             copy_name(&others, name.text);
     }
-    if (others.count > 0)
-        warn_of_files(warner, folder, " decides what the model is, which passes over", chosen,
-                      &others);
-    tl_listing_free(&others);
+    return others;
 }
 
 void tl_folder_explain_stale(const tl_listing *files, const char *index, const tl_listing *named,

@@ -19,10 +19,14 @@ const char *tl_folder_index(const tl_listing *files);
 tl_status tl_folder_choose_shards(const char *folder, const tl_listing *files, tl_listing *shards,
                                   tl_warner warner, tl_error *error);
 
-/* For a model that is one file or one index, of which `used` lists the files: warns of others that
- * may have been meant instead. */
-void tl_folder_warn_of_others(const char *folder, const tl_listing *files, const char *chosen,
-                              const tl_listing *used, tl_warner warner);
+/* For a model that is one file or one index, of which `used` lists the files: lists others that may
+ * have been meant instead, for the caller to free. */
+tl_listing tl_folder_list_rivals(const tl_listing *files, const char *chosen,
+                                 const tl_listing *used);
+
+/* Gives the warning "FOLDER: NAME WHAT a, b, c". */
+void tl_warn_of_files(tl_warner warner, const char *folder, const char *name, const char *what,
+                      const tl_listing *files);
 
 /* For an index that does not fit the folder: adds to the message that it is stale, if a whole set
  * of shards is there that it does not name. `named` lists those that it does. */

@@ -63,6 +63,7 @@ tl_status tl_model_list_all(tl_model *model, tl_error *error);
 tl_status tl_model_of_whole_files(const tl_model *model, tl_model **whole, tl_error *error);
 
 /* Reads the text of the index again, for the caller to free. */
-tl_status tl_model_read_index(const tl_model *model, char **text, tl_error *error);
+tl_status tl_model_read_index(const tl_model *model, char **text, tl_canceller *canceller,
+                              tl_error *error);
 
 #endif

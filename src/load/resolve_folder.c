@@ -33,6 +33,25 @@ static bool list_shards(const tl_model *model, const char *index, tl_listing *na
     return works;
 }
 
+static bool has_changed(const char *folder, const tl_listing *before) {
+    tl_listing after;
+    bool has_changed =
+        tl_folder_scan(folder, &after, NULL) == TL_OK && !tl_listing_equal(before, &after);
+    tl_listing_free(&after);
+    return has_changed;
+}
+
+/* A listing may have caught the files of a save that has finished since. */
+static void warn_of_rivals(const tl_resolver *resolver, const tl_listing *files, const char *chosen,
+                           const tl_listing *used) {
+    const char *folder = resolver->model->path;
+    tl_listing rivals = tl_folder_list_rivals(files, chosen, used);
+    if (rivals.count > 0 && !has_changed(folder, files))
+        tl_warn_of_files(resolver->warner, folder, chosen,
+                         " decides what the model is, which passes over", &rivals);
+    tl_listing_free(&rivals);
+}
+
 static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl_listing *files,
                              tl_error *error) {
     const tl_model *model = resolver->model;
@@ -50,7 +69,7 @@ static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl
     if (!list_shards(model, hides_index ? NULL : index, &used))
         status = tl_fail_memory(error);
     else if (status == TL_OK)
-        tl_folder_warn_of_others(model->path, files, chosen, &used, resolver->warner);
+        warn_of_rivals(resolver, files, chosen, &used);
     else if (model->index.path && (status == TL_ERROR_NOT_FOUND || status == TL_ERROR_FORMAT))
         tl_folder_explain_stale(files, chosen, &used, error);
     tl_listing_free(&used);
@@ -62,7 +81,6 @@ static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl
 tl_status tl_resolve_folder(tl_resolver *resolver, const char *folder, tl_error *error) {
     const tl_model *model = resolver->model;
     tl_listing before;
-    tl_listing after = {0};
     tl_status status = tl_folder_scan(model->path, &before, error);
     bool was_listed = status == TL_OK;
     if (was_listed)
@@ -71,12 +89,11 @@ tl_status tl_resolve_folder(tl_resolver *resolver, const char *folder, tl_error 
                       (model->index.path ||
                        (tl_listing_find(&before, TL_SINGLE_NAME) && !tl_folder_index(&before)));
     if (was_listed && !is_certain && status != TL_ERROR_CANCELLED &&
-        tl_folder_scan(model->path, &after, NULL) == TL_OK && !tl_listing_equal(&before, &after))
+        has_changed(model->path, &before))
         status =
             TL_FAIL(error, TL_ERROR_CHANGED, "%s: the folder changed while it was being opened",
                     tl_show_string(model->path).text);
     resolver->may_have_raced = status == TL_ERROR_NOT_FOUND && !model->index.path;
-    tl_listing_free(&after);
     tl_listing_free(&before);
     return status;
 }

@@ -133,9 +133,10 @@ tl_status tl_shard_open(const tl_shard *shard, tl_file *file, tl_error *error) {
 }
 
 tl_status tl_shard_read_at(const tl_shard *shard, void *bytes, size_t size, uint64_t offset,
-                           tl_error *error) {
+                           tl_canceller *canceller, tl_error *error) {
     if (shard->object)
-        return tl_object_read(shard->object, bytes, size, offset, (tl_watch){0}, error);
+        return tl_object_read(shard->object, bytes, size, offset,
+                              (tl_watch){canceller ? tl_goes_on : NULL, canceller}, error);
     tl_file file;
     tl_status status = tl_shard_open(shard, &file, error);
     if (status == TL_OK)

@@ -4,6 +4,7 @@
 
 #include <tensorlift/model.h>
 
+#include "base/cancel.h"
 #include "base/file.h"
 #include "base/mount.h"
 #include "format/checksum.h"
@@ -63,9 +64,10 @@ void tl_shard_free(tl_shard *shard);
 /* Opens the very file whose header was read, or lends the one that is held. */
 tl_status tl_shard_open(const tl_shard *shard, tl_file *file, tl_error *error);
 
-/* For bytes that are no tensor's. It opens the shard, and checks afterwards that it is the same. */
+/* For bytes that are no tensor's. It opens the shard, and checks afterwards that it is the same.
+ * The canceller may be NULL. */
 tl_status tl_shard_read_at(const tl_shard *shard, void *bytes, size_t size, uint64_t offset,
-                           tl_error *error);
+                           tl_canceller *canceller, tl_error *error);
 
 /* As tl_buffer_map(). */
 tl_status tl_shard_map(const tl_shard *shard, uint64_t offset, size_t size, bool is_sparse,

@@ -53,9 +53,10 @@ tl_status tl_model_of_whole_files(const tl_model *model, tl_model **result, tl_e
     return status;
 }
 
-tl_status tl_model_read_index(const tl_model *model, char **text, tl_error *error) {
+tl_status tl_model_read_index(const tl_model *model, char **text, tl_canceller *canceller,
+                              tl_error *error) {
     const tl_shard *index = &model->index;
     *text = tl_allocate(index->info.size, 1);
-    return *text ? tl_shard_read_at(index, *text, index->info.size, 0, error)
+    return *text ? tl_shard_read_at(index, *text, index->info.size, 0, canceller, error)
                  : tl_fail_memory(error);
 }

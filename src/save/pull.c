@@ -40,14 +40,14 @@ static void name_single(puller *puller, const char *name) {
         puller->single[0] = '\0';
 }
 
-static tl_status name_files(puller *puller, tl_error *error) {
+static void name_files(puller *puller) {
     const tl_model *model = puller->model;
     const char *first = model->shards->info.name;
     if (!model->index.path ||
         (model->shard_count == 1 && strcmp(first, TL_SINGLE_NAME) == 0 &&
          model->tensor_count == tl_header_tensor_count(model->shards->header))) {
         name_single(puller, first);
-        return TL_OK;
+        return;
     }
     const char *index = model->index.info.name;
     puller->import.index_name = is_fit_name(index, TL_INDEX_SUFFIX) ? index : TL_USUAL_INDEX;
@@ -58,8 +58,14 @@ static tl_status name_files(puller *puller, tl_error *error) {
             strcmp(puller->names[i], TL_SINGLE_NAME) == 0)
             puller->import.names = NULL;
     }
-    tl_status status = tl_model_read_index(model, &puller->index, error);
-    puller->import.index = (tl_text){puller->index, model->index.info.size};
+}
+
+static tl_status read_index(puller *puller, tl_error *error) {
+    tl_canceller canceller =
+        tl_canceller_of(puller->options.progress, puller->options.progress_context,
+                        puller->done_before, puller->total);
+    tl_status status = tl_model_read_index(puller->model, &puller->index, &canceller, error);
+    puller->import.index = (tl_text){puller->index, puller->model->index.info.size};
     return status;
 }
 
@@ -77,8 +83,7 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     /* The first report must count what an earlier pull left, so only the commit's wait reports. */
     target->progress = puller->options.progress;
     target->progress_context = puller->options.progress_context;
-    if (status == TL_OK)
-        status = name_files(puller, error);
+    name_files(puller);
     if (status == TL_OK)
         status = tl_manifest_describe(&puller->manifest, puller->model, error);
     if (status == TL_OK)
@@ -227,6 +232,8 @@ static tl_status pull(puller *puller, const char *folder, tl_error *error) {
     tl_status status = prepare(puller, folder, error);
     if (status == TL_OK)
         status = take_stock(puller, error);
+    if (status == TL_OK && puller->import.index_name)
+        status = read_index(puller, error);
     if (status == TL_OK)
         status = receive(puller, error);
     if (status == TL_OK)

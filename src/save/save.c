@@ -92,13 +92,14 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
     tl_status status = tl_writer_report(&writer, error);
     for (size_t i = 0; status == TL_OK && i < job->manifest.part_count; i++)
         status = write_file(job, &writer, i, feed, error);
+    /* Before the last report, so that a caller who hears a warning can still cancel. */
+    if (status == TL_OK && !job->is_async)
+        status = tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, target->path.text, error);
     if (status == TL_OK)
         status = tl_writer_report(&writer, error);
     tl_writer_free(&writer);
     if (status == TL_ERROR_CANCELLED)
         tl_error_blame(error, target->path.text);
-    if (status == TL_OK && !job->is_async)
-        status = tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, target->path.text, error);
     if (status != TL_OK)
         return tl_target_explain(target, status, error);
     target->done = target->total;

@@ -130,9 +130,10 @@ static const char *relay(tl_courier *courier, tl_customer *customer, const tl_sh
     for (uint64_t done = 0; !trouble && done < range.size; done += BOUNCE_SIZE) {
         size_t size = tl_min(range.size - done, BOUNCE_SIZE);
         uint64_t at = range.first + done;
-        tl_status status = shard->object ? tl_object_read(shard->object, bounce->data, size, at,
-                                                          courier->watch, NULL)
-                                         : tl_shard_read_at(shard, bounce->data, size, at, NULL);
+        tl_status status =
+            shard->object
+                ? tl_object_read(shard->object, bounce->data, size, at, courier->watch, NULL)
+                : tl_shard_read_at(shard, bounce->data, size, at, NULL, NULL);
         trouble = status == TL_OK ? deliver(customer, bounce->data, size, keys.local, to)
                                   : TL_WORD_FAILED;
         to.address += size;

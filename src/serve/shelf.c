@@ -64,10 +64,12 @@ static tl_status make_index(const tl_model *model, tl_builder *text, tl_error *e
 }
 
 /* A client probes a folder's URL for the usual names, so the model has those as well as its own. */
-static tl_status add_index(tl_shelf *shelf, tl_error *error) {
+static tl_status add_index(tl_shelf *shelf, const tl_serve_options *options, tl_error *error) {
     const tl_model *model = shelf->model;
     tl_builder text = {.size = model->index.info.size};
-    tl_status status = model->index.path ? tl_model_read_index(model, &text.data, error)
+    tl_canceller canceller =
+        tl_canceller_of(options->progress, options->progress_context, 0, model->bytes);
+    tl_status status = model->index.path ? tl_model_read_index(model, &text.data, &canceller, error)
                                          : make_index(model, &text, error);
     shelf->index = text.data;
     if (status != TL_OK)
@@ -149,7 +151,7 @@ tl_status tl_shelf_fill(tl_shelf *shelf, const tl_model *model, const tl_serve_o
     if (status != TL_OK)
         return status;
     if (model->index.path || model->shard_count > 1)
-        return add_index(shelf, error);
+        return add_index(shelf, options, error);
     return add(shelf, shelf->wares[0], TL_SINGLE_NAME) ? TL_OK : tl_fail_memory(error);
 }
 

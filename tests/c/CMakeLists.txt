@@ -40,3 +40,11 @@ foreach(source ${tests})
   set_tests_properties(${test} PROPERTIES TIMEOUT 600)
 endforeach()
 set_tests_properties(test_crash test_gpu test_tuner test_cast PROPERTIES COST 1) # These go first.
+
+find_path(FUSE_INCLUDE_DIR fuse3/fuse.h)
+find_library(FUSE_LIBRARY fuse3)
+if(FUSE_INCLUDE_DIR AND FUSE_LIBRARY)
+  add_executable(odd_mount ../tools/odd_mount.c)
+  target_include_directories(odd_mount SYSTEM PRIVATE ${FUSE_INCLUDE_DIR}/fuse3)
+  target_link_libraries(odd_mount PRIVATE ${FUSE_LIBRARY})
+endif()
