@@ -20,8 +20,8 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	ctest -j $(JOBS) --output-on-failure $(2) && \
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
-.PHONY: all run install test-build test sanitize-build sanitize rdma-check aarch64-check \
-	fuzz lint interface format bench gpu-check clean
+.PHONY: all run install test-build test oldest-torch-check sanitize-build sanitize rdma-check \
+	aarch64-check fuzz lint interface format bench gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -47,9 +47,9 @@ $(BUILD)/venv-%/ready: %/requirements.txt
 	@echo "Installing $< into $(@D)"
 	@python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
 
-# $(call install_package,ENVIRONMENT): as a user gets it, with the build kept for the next time.
+# $(call install_package,ENVIRONMENT[,BUILD FOLDER]): as a user gets it, with the build kept for the next time.
 install_package = $(BUILD)/$(1)/bin/pip install -q --no-build-isolation --no-deps \
-	--config-settings build-dir=$(BUILD)/wheel .
+	--config-settings build-dir=$(BUILD)/$(or $(2),wheel) .
 
 test-build:
 	@scripts/install-packages build test
@@ -60,6 +60,17 @@ test: test-build $(BUILD)/venv-tests/ready
 	@$(call c_tests,release)
 	@$(call install_package,venv-tests)
 	@TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest
+
+$(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
+	@scripts/install-oldest-torch $(@D) && touch $@
+
+# The tests that reach PyTorch, less those that need transformers, JAX, the command or the Hub.
+TORCH_TESTS = drop_in errors group load_hooks load_into load_into_atomic patch save_model
+oldest-torch-check: $(BUILD)/oldest-torch/ready
+	@scripts/install-packages build
+	@$(call install_package,oldest-torch,oldest-torch/wheel)
+	@$(BUILD)/oldest-torch/bin/python -m pytest $(TORCH_TESTS:%=tests/python/test_%.py) \
+		-p no:cacheprovider -k 'not (transformers or flax or test_on_gloo[1- or test_on_gloo[3-)'
 
 sanitize-build:
 	@scripts/install-packages build test

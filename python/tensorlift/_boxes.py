@@ -117,6 +117,11 @@ def copy(target: torch.Tensor, source: torch.Tensor, backwards: Sequence[int] = 
     target.copy_(source)
 
 
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the bits of the elements, in which a NaN equals itself."""
+    return tensor.resolve_conj().resolve_neg().view(_INTEGERS[tensor.element_size()])
+
+
 def is_plain(tensor: torch.Tensor, dtype: torch.dtype, device: torch.device) -> bool:
     """Whether its memory can be sent or received as it is."""
     fits = (tensor.dtype, tensor.device) == (dtype, device)

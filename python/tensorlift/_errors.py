@@ -1,7 +1,10 @@
 """One exception class, which is also whatever else a caller would try to catch."""
 
+import contextlib
+import copyreg
 import errno
 import functools
+import importlib
 from typing import Any
 
 # While safetensors is patched, its own SafetensorError.
@@ -17,24 +20,50 @@ class SafetensorError(Exception):
     __module__ = "tensorlift"
 
 
+class _Blended(type):
+    """The type of the classes that are made on demand, which pickle cannot find by their names."""
+
+
 @functools.cache
-def _blend(*others: Any) -> type[Exception]:
+def _blend(*others: type) -> type[Exception]:
     def reduce(self: Exception) -> tuple[Any, ...]:
-        return _revive, (others, self.args, getattr(self, "errno", None)), self.__dict__ or None
+        made_from = type(self), self.args, getattr(self, "errno", None)
+        return _create, made_from, self.__dict__ or None
 
-    members = {"__module__": "tensorlift", "__reduce__": reduce}
-    return type("SafetensorError", (*others, SafetensorError), members)
+    if not others:
+        return SafetensorError
+    members = {"__module__": "tensorlift", "__reduce__": reduce, "_others": others}
+    return _Blended("SafetensorError", (*others, SafetensorError), members)  # type: ignore[return-value]
 
 
-def _revive(others: tuple[Any, ...], args: tuple[Any, ...], code: int | None) -> Exception:
-    made = _blend(*others)(*args) if others else SafetensorError(*args)
+def _reduce_class(kind: _Blended) -> str | tuple[Any, ...]:
+    """The class of safetensors is left out: before 0.8 it cannot be pickled itself."""
+    others = vars(kind).get("_others")
+    if others is None:  # A caller's subclass.
+        return kind.__qualname__
+    built_in = tuple(each for each in others if each.__module__ == "builtins")
+    return _find_class, (built_in, built_in != others)
+
+
+def _find_class(built_in: tuple[type, ...], has_foreign: bool) -> type[Exception]:
+    if has_foreign:
+        with contextlib.suppress(ImportError, AttributeError):
+            return _blend(*built_in, importlib.import_module("safetensors").SafetensorError)
+    return _blend(*built_in)
+
+
+copyreg.pickle(_Blended, _reduce_class)
+
+
+def _create(kind: type[Exception], args: tuple[Any, ...], code: int | None) -> Exception:
+    made = kind(*args)
     if isinstance(made, OSError):
         made.errno = code
     return made
 
 
 def error(message: str, *also: type[Exception], code: int | None = None) -> Exception:
-    return _revive((*also, *foreign), (message,), code)
+    return _create(_blend(*also, *foreign), (message,), code)
 
 
 def from_library(kind: str, code: int, message: str) -> Exception:
@@ -50,5 +79,5 @@ def from_library(kind: str, code: int, message: str) -> Exception:
 def not_found(message: str) -> FileNotFoundError:
     """A model that is missing is not damaged, so this is no SafetensorError."""
     made = FileNotFoundError(message)
-    made.errno = errno.ENOENT
+    made.errno = vars(made)["errno"] = errno.ENOENT  # Only the second survives pickling.
     return made

@@ -19,7 +19,7 @@ def _direct_request(
 ) -> tuple[str | None, int, int, int] | None:
     """Return the cast, the address, the size and the GPU, if reads can land in the tensor."""
     tensor = targets.tensors[name]
-    if not (targets.is_own(name) and is_plain(tensor) and tensor.numel()):
+    if not (is_plain(tensor) and tensor.numel()):
         return None
     if not tensor.is_cpu and gpu_of(tensor) < 0:
         return None
@@ -59,7 +59,6 @@ def read_alone(
     direct = {
         request[0]: targets.tensors[request[0]] for each in by_gpu.values() for request in each
     }
-    targets.mark_changed(direct)
     total = sum(tensor.nbytes for tensor in direct.values())
     verified = done = 0
     for gpu, requests in by_gpu.items():

@@ -9,7 +9,7 @@ from ._boxes import empty
 from ._exchange import Exchange, Want
 from ._fill import read_alone, share_of
 from ._load import Reading
-from ._targets import Chosen, Targets, is_plain
+from ._targets import Targets, is_plain
 from ._team import CPU, Team
 from ._torch import CODES, layout_of
 
@@ -17,47 +17,49 @@ if TYPE_CHECKING:
     from ._native import _Progress
 
 
-def read_together(
-    team: Team,
-    targets: Targets,
-    opened: _native.Model,
-    chosen: Chosen,
-    reading: Reading,
-    watch: "_Progress",
-) -> str:
-    """Return "some" if any tensor that this rank read had no checksums."""
-    tensors = {name: targets.tensors[name] for name in chosen}
-    in_place = {name for name in chosen if targets.is_own(name) and is_plain(tensors[name])}
-    wants = {
-        name: Want(
-            cut,
-            _dtypes.cast_result(code, CODES.get(tensors[name].dtype)) if name in in_place else code,
-        )
-        for name, (code, cut, _) in chosen.items()
-    }
-    prefers_gpu = any(tensors[name].is_cuda for name in in_place)
-    exchange = Exchange(team, opened, wants, reading, prefers_gpu)
-    sizes = {name: tensors[name].nbytes if name in in_place else 0 for name in chosen}
-    total = sum(sizes.values())
-    alone = {name: chosen[name] for name in chosen if name not in exchange.boxes}
-    with team.keeping_in_touch(share_of(watch, 0, total)) as pulse:
-        unverified = read_alone(targets, opened, alone, reading, pulse)
-    done = sum(sizes[name] for name in alone)
+class GroupFill:
+    """Once one is made, every rank has passed its checks, and nothing has been written."""
 
-    def target_for(name: str) -> torch.Tensor:
-        if name in in_place:
-            target: torch.Tensor = tensors[name].detach()
-            return target
-        dtype, shape = layout_of(name, chosen[name][0], chosen[name][2])
-        return empty(shape, dtype, CPU)
+    def __init__(
+        self, team: Team, targets: Targets, opened: _native.Model, reading: Reading
+    ) -> None:
+        self._team, self._targets, self._opened, self._reading = team, targets, opened, reading
+        tensors = {name: targets.tensors[name] for name in targets.chosen}
+        self._in_place = {name: tensor for name, tensor in tensors.items() if is_plain(tensor)}
+        wants = {
+            name: Want(
+                cut,
+                _dtypes.cast_result(code, CODES.get(tensors[name].dtype))
+                if name in self._in_place
+                else code,
+            )
+            for name, (code, cut, _) in targets.chosen.items()
+        }
+        prefers_gpu = any(tensor.is_cuda for tensor in self._in_place.values())
+        self._exchange = Exchange(team, opened, wants, reading, prefers_gpu)
 
-    targets.mark_changed(in_place & exchange.boxes.keys())
-    for name in exchange.boxes:
-        value = exchange.take(name, target_for)
-        if value is not None and name not in in_place:
-            targets.assign(name, value)
-        done += sizes[name]
-        if watch:
-            watch(done, total)
-    exchange.finish(target_for)
-    return "some" if unverified or not exchange.is_verified() else ""
+    def _target_for(self, name: str) -> torch.Tensor:
+        if name in self._in_place:
+            return self._in_place[name].data
+        code, _, shape = self._targets.chosen[name]
+        dtype, size = layout_of(name, code, shape)
+        return empty(size, dtype, CPU)
+
+    def read(self, watch: "_Progress", unverified: int) -> str:
+        """Return "some" if any tensor that this rank read, now or earlier, had no checksums."""
+        targets, exchange = self._targets, self._exchange
+        sizes = {name: tensor.nbytes for name, tensor in self._in_place.items()}
+        total = sum(sizes.values())
+        alone = {name: each for name, each in targets.chosen.items() if name not in exchange.boxes}
+        with self._team.keeping_in_touch(share_of(watch, 0, total)) as pulse:
+            unverified += read_alone(targets, self._opened, alone, self._reading, pulse)
+        done = sum(sizes.get(name, 0) for name in alone)
+        for name in exchange.boxes:
+            value = exchange.take(name, self._target_for)
+            if value is not None and name not in self._in_place:
+                targets.assign(name, value)
+            done += sizes.get(name, 0)
+            if watch:
+                watch(done, total)
+        exchange.finish(self._target_for)
+        return "some" if unverified or not exchange.is_verified() else ""

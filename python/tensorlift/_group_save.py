@@ -18,6 +18,7 @@ from ._arguments import Path, SaveOptions
 from ._boxes import Piece
 from ._errors import error
 from ._group_plan import Entry, Holding, Plan
+from ._replicas import require_same_replicas
 from ._team import CPU, Message, Team
 
 if TYPE_CHECKING:
@@ -158,6 +159,7 @@ class _Save:
         self.plan = Plan(
             [each[2] for each in seen], self.options.dtype, self.options.max_shard_size
         )
+        require_same_replicas(team, self.plan, state, where)
         self.buckets = [
             _boxes.deal(
                 ((e.name, _boxes.whole(e.shape), _torch.DTYPES[e.code]) for e in entries),

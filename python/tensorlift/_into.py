@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._arguments import Path, Progress, open_model, watcher
 from ._errors import error
-from ._load import Reading, warn_if_unverified
+from ._load import Reading, resolve_slices, warn_if_unverified
+from ._mismatches import describe
+from ._warnings import warn
 
 if TYPE_CHECKING:
     import torch
+
+    from ._match import Match
+    from ._native import Model
+    from ._team import Team
 
 
 class Mismatches(NamedTuple):
@@ -25,11 +31,25 @@ def _together(group: Any) -> Any:
     return Team(group).together()
 
 
+def _report(found: "Match", opened: "Model", strict: bool, team: "Team | None") -> None:
+    from ._ties import warn_if_different
+
+    if strict and (found.missing or found.unexpected):
+        raise error(f"{opened.path()}: {describe(found.missing, found.unexpected)}", RuntimeError)
+    if found.needed:
+        warn(
+            f"{opened.path()}: the module's own loading code needs the missing {found.needed!r}, "
+            "so its tensors are loaded by name, and no load hook has an effect"
+        )
+    warn_if_different(opened, found.ties, team)
+
+
 def load_into(
     module: "torch.nn.Module | Mapping[str, torch.Tensor]",
     model: Path,
     strict: bool = True,
     *,
+    atomic: bool = False,
     slices: Mapping[str, Any] | None = None,
     verify: bool = False,
     engine: str = "auto",
@@ -41,28 +61,38 @@ def load_into(
 ) -> Mismatches:
     """Read a model straight into a PyTorch module's parameters and buffers, casting as needed.
 
-    Of tied names, the model needs only one. Those on the meta device are replaced, and stay tied.
-    Names and shapes are checked before anything is written; after a later failure, the contents
-    are unspecified. A DTensor gets this rank's shard. The other arguments are those of `load`.
+    It loads what `load_state_dict` would, hooks included. Of tied names, the model needs only one.
+    Those on the meta device are replaced, and stay tied. A DTensor gets this rank's shard. Wrong
+    names, shapes or dtypes leave the module as it was. So does any later failure with `atomic`,
+    which keeps a copy of the old values in host memory. The other arguments are those of `load`.
     """
     from ._fill import read_alone
-    from ._targets import Targets, match
+    from ._match import match
+    from ._rollback import Rollback
+    from ._targets import mark_changed
 
-    with _together(group) as team:
-        targets, opened = Targets(module), open_model(model, lenient)
-        chosen, missing, unexpected = match(targets, opened, slices)
-        mismatches = Mismatches(missing, unexpected)
-        if strict and any(mismatches):
-            raise error(
-                f"{opened.path()}: missing {missing}, unexpected {unexpected}", RuntimeError
-            )
-        work = targets, opened, chosen, Reading(engine, cache, verify, tune), watcher(progress)
+    reading = Reading(engine, cache, verify, tune)
+    with Rollback() as rollback, _together(group) as team:
+        opened, watch = open_model(model, lenient), watcher(progress)
+        found = match(module, opened, resolve_slices(opened, slices), reading, rollback)
+        _report(found, opened, strict, team)
+        targets, unverified = found.targets, found.unverified
+        changed = [*targets.whole.values(), *found.written]
         if team:
-            from ._group_fill import read_together
-        unverified = read_together(team, *work) if team else read_alone(*work)
-        mismatches.unexpected_keys.extend(targets.finish())
-        if strict and any(mismatches):
-            message = f"{opened.path()}: the module does not take back {mismatches[1]}"
-            raise error(message, RuntimeError)
-    warn_if_unverified(opened, unverified if verify else 0)
-    return mismatches
+            from ._group_fill import GroupFill
+
+            together = GroupFill(team, targets, opened, reading)
+        if atomic:
+            rollback.keep_structure(module)
+            rollback.keep_values(targets.whole.values())
+        else:
+            rollback.release()
+            mark_changed(changed)
+        if team:
+            count: int | str = together.read(watch, unverified)
+        else:
+            count = unverified + read_alone(targets, opened, targets.chosen, reading, watch)
+        warn_if_unverified(opened, count if verify else 0)
+    if atomic:
+        mark_changed(changed)
+    return Mismatches(found.missing, found.unexpected)

@@ -12,14 +12,14 @@ from ._errors import error, not_found
 if TYPE_CHECKING:
     from ._native import _LoadOptions, _Slices
 
+BACKENDS = ("mmap", "pread")
 _SURELY_FITS = 64 << 20
 _DEVICE_BUDGET = 256 << 20
 
 
-def _check_device(device: object) -> None:
+def is_known_device(device: object) -> bool:
     names = r"\d+|cpu|mps(:0)?|(cuda|npu|xpu|xla|mlu|musa|hpu)(:\d+)?"
-    if not re.fullmatch(names, str(device)):
-        raise error(f"device {device} is invalid")
+    return bool(re.fullmatch(names, str(device)))
 
 
 class _File:
@@ -28,11 +28,11 @@ class _File:
     __slots__ = ("_reader", "is_mapped", "model", "on_host", "path", "place", "receive")
 
     def __init__(self, path: Path, framework: str, device: object, backend: str) -> None:
-        if backend not in ("mmap", "pread"):
+        if backend not in BACKENDS:
             raise error(f'backend "{backend}" is invalid (expected one of: "mmap", "pread")')
         self.on_host = device is None or str(device) == "cpu"
-        if not self.on_host:
-            _check_device(device)
+        if not (self.on_host or is_known_device(device)):
+            raise error(f"device {device} is invalid")
         self.receive = _frameworks.receiver(framework, None if self.on_host else device)
         self.place = _frameworks.place_of(self.receive)
         try:

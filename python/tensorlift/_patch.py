@@ -15,8 +15,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import _errors, _frameworks
-from ._open import safe_open
+from . import _errors
+from ._fallback import fall_back, is_served
+from ._routed_handle import RoutedHandle, RoutedType, members_for
 
 _FOUR = ("load", "load_file", "save", "save_file")
 _ROUTES = {
@@ -29,17 +30,16 @@ _NOT_SERVED = ("safetensors.tensorflow", "safetensors.mlx", "safetensors.paddle"
 
 _lock = threading.RLock()
 _swaps: list[tuple[object, object]] = []  # Each original, and what stands in for it.
+_without_urls: set["_Patch"] = set()  # The patches in force that were given urls=False.
+
+
+def _fetches_urls() -> bool:
+    return _finder in sys.meta_path and not _without_urls
 
 
 def _route_open(original: Any) -> type:
-    class routed(safe_open):
-        def __new__(cls, filename: Any, framework: str, *rest: Any, **options: Any) -> Any:
-            if framework in _frameworks.MODULES and options.keys() <= {"device", "backend"}:
-                return super().__new__(cls)
-            return original(filename, framework, *rest, **options)
-
-    routed.__name__ = routed.__qualname__ = "safe_open"
-    return routed
+    members = {"__module__": __name__, **members_for(original, _fetches_urls)}
+    return RoutedType("safe_open", (RoutedHandle,), members)
 
 
 def _route_call(module: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,8 +47,16 @@ def _route_call(module: str, name: str, original: Callable[..., Any]) -> Callabl
 
     @functools.wraps(original)
     def routed(*arguments: Any, **options: Any) -> Any:
-        ours = importlib.import_module(module.replace("safetensors", "tensorlift"))
-        return getattr(ours, name)(*arguments, **options)
+        ours = getattr(importlib.import_module(module.replace("safetensors", "tensorlift")), name)
+        if not is_served(ours, arguments, options, _fetches_urls()):
+            return original(*arguments, **options)
+        try:
+            return ours(*arguments, **options)
+        except Exception as failure:
+            # A TypeError of load_model may come from the module's hooks, which must not run twice.
+            if name == "load_model" and isinstance(failure, TypeError):
+                raise
+            return fall_back(failure, lambda: original(*arguments, **options))
 
     return routed
 
@@ -56,11 +64,12 @@ def _route_call(module: str, name: str, original: Callable[..., Any]) -> Callabl
 def _reroute(module: ModuleType) -> None:
     names: Sequence[str] = _ROUTES[module.__name__]
     if module.__name__ == "safetensors":
-        _errors.foreign[:] = [module.SafetensorError]
+        _errors.foreign[:] = [module.SafetensorError] if hasattr(module, "SafetensorError") else []
         if not hasattr(module, "TensorSpec"):  # Before 0.8, the raw calls took something else.
             names = ["safe_open"]
     for name in names:
-        original = getattr(module, name)
+        if (original := getattr(module, name, None)) is None:
+            continue
         routed = (
             _route_open(original)
             if name == "safe_open"
@@ -117,21 +126,26 @@ class _Patch(contextlib.AbstractContextManager["_Patch"]):
     def __exit__(self, kind: object, value: object, traceback: object) -> None:
         if self._is_outermost:
             unpatch()
+        _without_urls.discard(self)
 
 
-def patch() -> contextlib.AbstractContextManager[object]:
+def patch(*, urls: bool = True) -> contextlib.AbstractContextManager[object]:
     """Have safetensors' calls for PyTorch, NumPy and JAX served by Tensorlift, in every library.
 
-    It lasts until `unpatch()`, or until the end of a `with` block that it starts.
+    It lasts until `unpatch()`, or until the end of a `with` block that it starts. While a patch
+    with `urls=False` lasts, a URL is left to safetensors, whatever other patches say.
     """
     with _lock:
-        if _finder in sys.meta_path:
-            return _Patch(is_outermost=False)
-        sys.meta_path.insert(0, _finder)
-        for module in filter(None, map(sys.modules.get, _ROUTES)):
-            _reroute(module)
-        _rebind({id(original): routed for original, routed in _swaps}, _NOT_SERVED)
-    return _Patch(is_outermost=True)
+        is_outermost = _finder not in sys.meta_path
+        made = _Patch(is_outermost)
+        if not urls:
+            _without_urls.add(made)
+        if is_outermost:
+            sys.meta_path.insert(0, _finder)
+            for module in filter(None, map(sys.modules.get, _ROUTES)):
+                _reroute(module)
+            _rebind({id(original): routed for original, routed in _swaps}, _NOT_SERVED)
+    return made
 
 
 def unpatch() -> None:
@@ -141,4 +155,5 @@ def unpatch() -> None:
             sys.meta_path.remove(_finder)
         _rebind({id(routed): original for original, routed in _swaps})
         _swaps.clear()
+        _without_urls.clear()
         _errors.foreign.clear()

@@ -1,6 +1,7 @@
 """Which of PyTorch's tensors share their memory, as safetensors judges it."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 
 import torch
 
@@ -70,4 +71,57 @@ def aliases(
         kept = min(whole, key=lambda name: (name not in preferred, name in discarded, name))
         if len(group) > 1:
             covered[kept] = sorted(group - {kept})
+    return covered
+
+
+def _covers(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    start, end = tensor.data_ptr(), end_address(tensor)
+    if end - start == tensor.nbytes:
+        return start <= other.data_ptr() and end_address(other) <= end
+    ours, theirs = ((t.data_ptr(), t.dtype, t.shape, t.stride()) for t in (tensor, other))
+    return ours == theirs
+
+
+def _are_disjoint(tensors: list[torch.Tensor]) -> bool:
+    """Views may interleave, as the columns of a matrix do, so this marks their elements."""
+    unit = math.gcd(*(tensor.element_size() for tensor in tensors))
+    start = min(tensor.data_ptr() for tensor in tensors)
+    size = (max(map(end_address, tensors)) - start) // unit
+    taken = torch.zeros(size, dtype=torch.bool, device="cpu")
+    for tensor in tensors:
+        width = tensor.element_size() // unit
+        strides = [*(width * stride for stride in tensor.stride()), 1]
+        own = taken.as_strided([*tensor.shape, width], strides, (tensor.data_ptr() - start) // unit)
+        if own.any():
+            return False
+        own.fill_(True)
+    return True
+
+
+def covered_names(
+    state_dict: Mapping[str, torch.Tensor], preferred: Collection[str] = ()
+) -> dict[str, str]:
+    """Map each name that needs no saving to the one that holds its elements.
+
+    Unlike `aliases`, it does not ask that the one which is kept fills its storage.
+    """
+    covered = {}
+    for group in (group for group in overlapping(state_dict) if len(group) > 1):
+        extents = {
+            name: end_address(state_dict[name]) - state_dict[name].data_ptr() for name in group
+        }
+        kept: dict[str, torch.Tensor] = {}
+        for name in sorted(
+            group, key=lambda n: (-extents[n], -state_dict[n].nbytes, n not in preferred, n)
+        ):
+            cover = next((each for each in kept if _covers(kept[each], state_dict[name])), None)
+            if cover is None:
+                kept[name] = state_dict[name]
+            else:
+                covered[name] = cover
+        if len(kept) > 1 and not _are_disjoint(list(kept.values())):
+            raise RuntimeError(
+                f"The tensors {sorted(kept)} overlap, and none covers the others, so there is "
+                "none to keep for them all. Clone them, or use tensorlift.save."
+            )
     return covered

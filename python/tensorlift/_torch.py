@@ -58,11 +58,15 @@ def gpu_of(tensor: torch.Tensor) -> int:
     return tensor.get_device() if tensor.is_cuda and not torch.version.hip else -1
 
 
-def require_memory(name: str, tensor: torch.Tensor) -> None:
+def has_memory(tensor: torch.Tensor) -> bool:
     """A DTensor, or a tensor whose storage was freed, has an address with nothing behind it."""
     start = storage_ptr(tensor)
     end = tensor.data_ptr() + tensor.nbytes if tensor.is_contiguous() else end_address(tensor)
-    if tensor.numel() and not (start and end <= start + storage_size(tensor)):
+    return not tensor.numel() or bool(start and end <= start + storage_size(tensor))
+
+
+def require_memory(name: str, tensor: torch.Tensor) -> None:
+    if not has_memory(tensor):
         hint = "; tensorlift.save takes a DTensor with group=" * hasattr(tensor, "placements")
         message = f"tensor {name!r} has no memory: it was freed, or wraps other tensors{hint}"
         raise RuntimeError(message)

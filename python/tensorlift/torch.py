@@ -35,10 +35,7 @@ def _to_ndarray(tensor: torch.Tensor) -> tuple[Any, torch.Tensor]:
     return tensor.detach().reshape(-1).view(torch.uint8).numpy(), tensor
 
 
-def _check(
-    tensors: dict[str, torch.Tensor], remedy: str | None = "Call .contiguous() on it."
-) -> None:
-    """Refuse what the original refuses. Its tests, and so programs, know the first three texts."""
+def _require_dense(tensors: dict[str, torch.Tensor]) -> None:
     if not isinstance(tensors, dict):
         raise ValueError(f"Expected a dict of [str, torch.Tensor] but received {type(tensors)}")
     for name, tensor in tensors.items():
@@ -52,14 +49,23 @@ def _check(
             "support. You can make it a dense tensor before saving with `.to_dense()` but be aware "
             "this might make a much larger file than needed."
         )
+
+
+def _require_contiguous(tensors: dict[str, torch.Tensor], remedy: str) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.is_contiguous():
+            raise ValueError(f"`{name}` is a non contiguous tensor. {remedy}")
+
+
+def _check(tensors: dict[str, torch.Tensor]) -> None:
+    """Refuse what the original refuses. Its tests, and so programs, know the first three texts."""
+    _require_dense(tensors)
     if shared := [group for group in _sharing.overlapping(tensors) if len(group) > 1]:
         raise RuntimeError(
             f"Some tensors share memory, and would not once they are loaded again: {shared}. "
             "`save_model` stores one of each group, and `tensorlift.save` all of them."
         )
-    for name, tensor in tensors.items() if remedy else ():
-        if not tensor.is_contiguous():
-            raise ValueError(f"`{name}` is a non contiguous tensor. {remedy}")
+    _require_contiguous(tensors, "Call .contiguous() on it.")
 
 
 def _write(
@@ -98,11 +104,11 @@ def save_model(
 ) -> None:
     """Save one of each group of tied tensors. The metadata maps the other names to that one."""
     state = model.state_dict()
-    dropped = {name: kept for kept, names in _sharing.aliases(state).items() for name in names}
+    dropped = _sharing.covered_names(state)
     tensors = {name: tensor for name, tensor in state.items() if name not in dropped}
-    _check(
-        tensors, None if force_contiguous else "Please use save_model(..., force_contiguous=True)."
-    )
+    _require_dense(tensors)
+    if not force_contiguous:
+        _require_contiguous(tensors, "Please use save_model(..., force_contiguous=True).")
     _write(tensors, filename, {**dropped, **(metadata or {})} if dropped else metadata, durable)
 
 
@@ -128,8 +134,7 @@ def load_model(
 ) -> tuple[set[str], list[str]]:
     """Load a file that has one of each group of tied tensors. Return (missing, unexpected)."""
     tensors = load_file(filename, device, backend=backend)
-    groups = _sharing.aliases(model.state_dict(), preferred_names=tensors)
-    tied = [name for names in groups.values() for name in names]
+    tied = sorted(_sharing.covered_names(model.state_dict(), preferred=tensors))
     outcome = model.load_state_dict(tensors, strict=False)
     absent = set(outcome.missing_keys)
     missing = absent.difference(tied)

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from faulty import Server
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import tensorlift
 from tensorlift import _boxes, _team
@@ -40,7 +40,8 @@ def make_state(seed=0):
     }
     state |= {"empty": torch.ones(0, 3), "scalar": torch.tensor(7.5).double()}
     state |= {"mask": torch.randn(11) > 0, "eight": torch.randn(33, 5).to(torch.float8_e4m3fn)}
-    return state | {"four": torch.arange(60).byte().view(5, 12).view(torch.float4_e2m1fn_x2)}
+    pairs = getattr(torch, "float4_e2m1fn_x2", torch.uint8)
+    return state | {"four": torch.arange(60).byte().view(5, 12).view(pairs)}
 
 
 STATE = make_state()
@@ -77,11 +78,17 @@ def columns(size):
     return np.s_[:, RANK * size // SIZE : (RANK + 1) * size // SIZE]
 
 
+def distribute(tensor, mesh, placements):
+    """Each rank cuts its own copy, since Gloo cannot scatter every dtype."""
+    replica = DTensor.from_local(tensor.to(DEVICE), mesh, [Replicate()] * mesh.ndim)
+    return replica.redistribute(mesh, placements)
+
+
 def spread(state, mesh, *placements):
     """What a placement does not fit stays a plain tensor."""
     depth = max(getattr(each, "dim", 0) for each in placements)
     return {
-        name: distribute_tensor(tensor.to(DEVICE), mesh, placements, src_data_rank=None)
+        name: distribute(tensor, mesh, placements)
         if tensor.dim() > depth and tensor.numel() and not name.startswith(("four", "stage"))
         else tensor.to(DEVICE)
         for name, tensor in state.items()
@@ -172,7 +179,7 @@ def make_module(seed):
 
 @scenario
 def modules_load_and_save(group):
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed._composable.fsdp import fully_shard
     from torch.distributed.tensor.parallel import (
         ColwiseParallel,
         RowwiseParallel,
@@ -326,6 +333,70 @@ def an_error_on_one_rank_is_raised_on_all(group):
     dist.barrier()
     assert_holds(path, STATE)
     assert not list(path.glob(".*"))
+
+
+@scenario
+def plain_tensors_that_differ_are_not_saved(group):
+    path = stored("replicas", STATE, max_shard_size="1MB")
+    torch.manual_seed(RANK)
+    own = torch.get_rng_state()
+    same = {"nan": torch.full([3], torch.nan), "large": torch.full([700, 512], torch.nan).T}
+    same |= {"strided": on_last(STATE["huge"].T.contiguous().T, STATE["huge"])}
+    last_element, column = torch.zeros(200_000), torch.zeros(1 << 14, 64)
+    last_element[-2], column[:, 5] = RANK == LAST, RANK == LAST
+    cases = [
+        (own, 1),
+        (last_element, LAST),
+        (column, LAST),
+        (torch.tensor(on_last(-0.0, 0.0)), LAST),
+    ]
+    for tensor, rank in cases if SIZE > 1 else ():
+        for save in (tensorlift.save, tensorlift.save_async):
+            words = f"replicas: tensor 'own' differs between rank 0 and rank {rank}"
+            with pytest.raises(ValueError, match=words):
+                save(same | {"own": tensor}, path, group=group)
+    assert_holds(path, STATE)
+    assert not list(path.glob(".*"))
+    tensorlift.save(same | {f"own.{RANK}": own}, path, group=group)
+    assert torch.equal(tensorlift.load(path)[f"own.{RANK}"], own)
+
+
+@scenario
+def an_atomic_load_is_undone_on_all_ranks(group):
+    from torch.distributed._composable.fsdp import fully_shard
+
+    model = stored("atomic.safetensors", make_module(1).state_dict())
+
+    def fail_at_the_end(done, total):
+        if RANK == LAST and done == total:
+            raise ZeroDivisionError
+
+    sharded = fully_shard(make_module(2).to(DEVICE), mesh=init_device_mesh(DEVICE, (SIZE,)))
+    for module in (make_module(2).to(DEVICE), sharded):
+        before = {name: tensor.clone() for name, tensor in local(module.state_dict()).items()}
+        with pytest.raises(on_last(ZeroDivisionError, RuntimeError)):
+            tensorlift.load_into(module, model, atomic=True, progress=fail_at_the_end, group=group)
+        assert_same(local(module.state_dict()), before)
+
+    def double(own, _):
+        own.weight.data.mul_(2)
+
+    module = make_module(2)
+    module[1].register_load_state_dict_post_hook(double)
+    module.register_buffer("extra", on_last(torch.ones(1), None))
+    with pytest.raises(RuntimeError, match="missing .'extra'"):
+        tensorlift.load_into(module, model, group=group)
+    assert torch.equal(module[1].weight, make_module(2)[1].weight)
+
+
+@scenario
+def all_ranks_hear_of_tied_names_that_differ(group):
+    state = {name: tensor.clone() for name, tensor in make_module(1).state_dict().items()}
+    with warnings.catch_warnings(action="error"):
+        tensorlift.load_into(make_module(2), stored("tied.safetensors", state), group=group)
+    state["0.weight"][-1, -1] += 1
+    with pytest.warns(UserWarning, match=r"'0.weight' holds the values of '4.weight'"):
+        tensorlift.load_into(make_module(2), stored("untied.safetensors", state), group=group)
 
 
 @scenario

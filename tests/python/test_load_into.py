@@ -1,6 +1,9 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
+from support import python
 
 import tensorlift
 
@@ -94,7 +97,7 @@ def test_a_hook_that_makes_copies_cannot_hide_that_nothing_was_loaded(tmp_path):
     tensorlift.save({"weight": torch.ones(2, 2), "w": torch.ones(2, 2)}, tmp_path / "m")
     renamed = torch.nn.Linear(2, 2, bias=False)
     renamed.register_state_dict_post_hook(copy_as("w"))
-    assert tensorlift.load_into(renamed, tmp_path / "m", strict=False) == ([], ["weight", "w"])
+    assert tensorlift.load_into(renamed, tmp_path / "m", strict=False) == ([], ["w"])
     on_meta = torch.nn.Linear(2, 2, bias=False, device="meta")
     on_meta.register_state_dict_post_hook(copy_as("weight"))
     tensorlift.load_into(on_meta, tmp_path / "m", strict=False)
@@ -107,3 +110,164 @@ def test_autograd_notices_that_a_weight_changed(saved):
     tensorlift.load_into(net, saved[0])
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_a_scalar_takes_a_tensor_of_one_element(tmp_path):
+    tensorlift.save({"a": torch.tensor([3.0]), "b": torch.tensor([4])}, tmp_path / "m")
+    targets = {"a": torch.tensor(0.0), "b": torch.tensor(0.0)}
+    tensorlift.load_into(targets, tmp_path / "m")
+    assert (targets["a"].tolist(), targets["b"].tolist()) == (3, 4)
+
+
+def typed(values, name):
+    if not hasattr(torch, name):
+        pytest.skip(f"this PyTorch has no {name}")
+    dtype = getattr(torch, name)
+    if name.startswith("float4"):
+        return torch.tensor(values, dtype=torch.uint8).view(dtype)
+    return torch.tensor(values).to(dtype)
+
+
+def holder(tensors, has_hook):
+    module = torch.nn.Module()
+    for name, tensor in tensors.items():
+        module.register_buffer(name, tensor)
+    if has_hook:
+        module.register_load_state_dict_pre_hook(lambda *_: None)
+    return module
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+@pytest.mark.parametrize(
+    ("values", "stored", "own"),
+    [
+        ([1, 2], "float8_e8m0fnu", "uint8"),
+        ([1, 2], "uint8", "float8_e8m0fnu"),
+        ([1, 2], "float8_e4m3fn", "int8"),
+        ([1, 2], "int32", "float8_e5m2"),
+        ([1, 2], "float4_e2m1fn_x2", "uint8"),
+        ([1, 2], "uint8", "float4_e2m1fn_x2"),
+        ([1, 2], "float4_e2m1fn_x2", "float32"),
+        ([1, 2], "float32", "int64"),
+        ([1, 2], "bfloat16", "uint8"),
+        ([1, 2], "int8", "float16"),
+        ([1, 2], "uint8", "float32"),
+        ([1, 2], "complex64", "float32"),
+        ([1, 300], "int32", "uint8"),
+        ([1, 200], "uint8", "int8"),
+        ([1, 0.5], "float32", "bool"),
+        ([1, 3], "float32", "float8_e8m0fnu"),
+        ([1, 448], "float8_e4m3fn", "float8_e4m3fnuz"),
+    ],
+)
+def test_codes_are_not_converted_by_value(tmp_path, values, stored, own, has_hook):
+    tensorlift.save({"a": torch.ones(9), "codes": typed(values, stored)}, tmp_path / "m")
+    module = holder({"a": torch.zeros(9), "codes": typed([4, 4], own)}, has_hook)
+    with pytest.raises(tensorlift.SafetensorError, match=r"/m: tensor 'codes' .* not converted"):
+        tensorlift.load_into(module, tmp_path / "m", strict=False)
+    assert not module.a.any()
+    assert torch.equal(module.codes.view(torch.uint8), typed([4, 4], own).view(torch.uint8))
+
+
+@pytest.mark.parametrize(
+    ("stored", "own"),
+    [
+        ("int32", "int64"),
+        ("int64", "int32"),
+        ("uint8", "int64"),
+        ("int64", "float32"),
+        ("bool", "float16"),
+        ("bool", "uint8"),
+        ("uint8", "bool"),
+        ("float32", "bool"),
+        ("float8_e4m3fn", "bfloat16"),
+        ("float32", "float8_e4m3fn"),
+        ("float32", "complex64"),
+    ],
+)
+def test_harmless_conversions_are_made(tmp_path, stored, own):
+    tensorlift.save({"a": typed([1, 0], stored)}, tmp_path / "m")
+    target = typed([0, 1], own)
+    tensorlift.load_into({"a": target}, tmp_path / "m")
+    assert target.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_tied_names_with_different_values_are_reported(tmp_path, device, has_hook):
+    def load(first, second):
+        tensorlift.save({"a": first, "b": second}, tmp_path / "m", durable=False)
+        module = holder(dict.fromkeys("ab", torch.zeros(second.shape, device=device)), has_hook)
+        assert tensorlift.load_into(module, tmp_path / "m") == ([], [])
+        assert module.a is module.b
+        torch.testing.assert_close(module.a, second, rtol=0, atol=0, equal_nan=True)
+
+    values = torch.ones(1100, 2000)
+    values[0, 0] = torch.nan
+    other = values.clone()
+    with warnings.catch_warnings(action="error"):
+        load(other, values)
+        load(other.double(), values)
+    other[-1, -1] = 2
+    with pytest.warns(UserWarning, match="/m: .*'a' holds the values of 'b'") as caught:
+        load(other, values)
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_only_the_slices_of_tied_names_are_compared(tmp_path):
+    tensorlift.save({"a": np.array([1, 2, 9]), "b": np.array([0, 2, 1])}, tmp_path / "m")
+    targets = dict.fromkeys("ab", torch.zeros(2, dtype=torch.int64))
+    with warnings.catch_warnings(action="error"):
+        tensorlift.load_into(targets, tmp_path / "m", slices={"a": np.s_[1::-1], "b": np.s_[1:]})
+    assert targets["a"].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("stored", "own", "hint"),
+    [
+        ("model.{}", "{}", "; dropping the prefix 'model.' from the model's names would match 500"),
+        ("{}", "a.b.{}", "; adding the prefix 'a.b.' to the model's names would match 500"),
+        ("x{}", "y{}", "and 492 more]$"),
+    ],
+)
+def test_many_mismatches_make_a_short_message(tmp_path, stored, own, hint):
+    def state(pattern):
+        return {pattern.format(f"{i}.weight"): torch.ones(1) for i in range(500)}
+
+    tensorlift.save(state(stored), tmp_path / "m")
+    with pytest.raises(RuntimeError, match=hint) as caught:
+        tensorlift.load_into(state(own), tmp_path / "m")
+    assert len(str(caught.value)) < 700
+    assert list(map(len, tensorlift.load_into(state(own), tmp_path / "m", False))) == [500, 500]
+
+
+def test_hooks_and_ties_cost_no_copy_of_the_model(tmp_path):
+    script = """
+        import tensorlift, torch
+
+        class Renaming(torch.nn.Linear):
+            def _load_from_state_dict(self, state, prefix, *rest):
+                state[prefix + "weight"] = state.pop(prefix + "kernel")
+                super()._load_from_state_dict(state, prefix, *rest)
+
+        def strip(module, state, *rest):
+            for name in list(state):
+                state[name.removeprefix("net.")] = state.pop(name)
+
+        module = torch.nn.Sequential(*(Renaming(5000, 8000, bias=False) for _ in range(3)))
+        module[2].weight = module[0].weight
+        module.register_load_state_dict_pre_hook(strip)
+        module.register_load_state_dict_post_hook(lambda *_: None)
+        ones = torch.ones(1).expand(8000, 5000)
+        tensorlift.save({f"net.{i}.kernel": ones for i in range(3)}, "m", durable=False)
+        open("/proc/self/clear_refs", "w").write("5")
+
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000
+
+        before = peak()
+        tensorlift.load_into(module, "m")
+        print(peak() - before)
+        assert all(layer.weight.min() == 1 for layer in module)
+    """
+    assert float(python(script, cwd=tmp_path).stdout) < 100

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
+from faulty import Server
 from support import hub_model, python
 
 
@@ -63,6 +64,127 @@ def test_a_function_that_is_held_out_of_reach_is_rerouted_for_a_with_block(folde
         held[0]("m")
     """
     assert reads(python(script, cwd=folder, log=True)) == 2
+
+
+def test_urls_are_not_fetched_while_any_patch_says_so(folder):
+    script = """
+        import functools, pytest, safetensors.numpy, safetensors.torch, tensorlift, torch
+
+        def refused():
+            for call in (
+                lambda: safetensors.safe_open(URL, "np"),
+                lambda: safetensors.safe_open(framework="pt", filename=URL),
+                lambda: Handle(URL, "np"),
+                lambda: safetensors.numpy.load_file(URL),
+                lambda: safetensors.torch.load_file(filename=URL),
+                lambda: safetensors.torch.load_model(torch.nn.Module(), URL, False),
+                lambda: held(URL),
+            ):
+                with pytest.raises(FileNotFoundError):
+                    call()
+
+        with tensorlift.patch(urls=False):
+            Handle = type("Handle", (safetensors.safe_open,), {})
+            held = functools.partial(safetensors.numpy.load_file)
+            refused()
+            with tensorlift.patch():
+                refused()
+            refused()
+            assert isinstance(safetensors.safe_open("m", "np"), tensorlift.safe_open)
+        refused()
+        tensorlift.patch()
+        with tensorlift.patch(urls=False):
+            refused()
+        if FETCHES:
+            assert held(URL)["w"].sum() == 6
+            tensorlift.patch(urls=False)
+            assert tensorlift.numpy.load_file(URL)["w"].sum() == 6
+            tensorlift.unpatch()
+            tensorlift.patch()
+            assert safetensors.safe_open(URL, "np").keys() == ["w"]
+    """
+    with Server({"model.safetensors": (folder / "m").read_bytes()}) as server:
+        for fetches in (False, True):
+            python(script.replace("URL", repr(server.url)).replace("FETCHES", str(fetches)), folder)
+            assert bool(server.sent) == fetches
+
+
+NEWER = """
+        import numpy as np, pytest, safetensors, safetensors.numpy, tensorlift
+        real = safetensors.safe_open
+
+        class Slice:
+            def __init__(self, tensor): self.tensor, self.nbytes = tensor, tensor.nbytes
+            def __len__(self): return len(self.tensor)
+            def get_shape(self, as_tuple): return self.tensor.shape
+
+        class newer:
+            LIMIT = 7
+            def __init__(self, filename, framework, device="cpu", mode=None, *, backend="mmap"):
+                self.tensors = {} if "new" in str(filename) else real(filename, "np").get_tensors()
+                self.given = device, mode, backend
+            def __exit__(self, *_): pass
+            def __contains__(self, name): return name in self.tensors
+            def get_tensor(self, name, factor=1): return self.tensors[name] * factor
+            def get_slice(self, name): return Slice(self.tensors[name])
+            def total(self): return sum(each.sum() for each in self.tensors.values())
+            @classmethod
+            def from_bytes(cls, content): return len(content)
+
+        safetensors.safe_open = newer
+        safetensors.numpy.load_file = lambda *arguments, **options: "theirs"
+        safetensors.numpy.save = lambda *arguments, **options: "theirs"
+        tensorlift.patch()
+"""
+
+
+def test_what_only_a_newer_handle_has_reaches_it(folder):
+    script = f"""{NEWER}
+        from safetensors import safe_open
+        assert (safe_open.LIMIT, safe_open.from_bytes(b"abc")) == (7, 3)
+        assert safe_open("m", "np", "cpu", "lazy").given == ("cpu", "lazy", "mmap")
+        assert safe_open("m", "np", backend="uring").given == ("cpu", None, "uring")
+        assert safe_open("m", "pt", device="tpu:1").given == ("tpu:1", None, "mmap")
+        assert isinstance(safe_open("m", "np", mode=1), safe_open)
+        with safe_open(filename="m", framework="np") as file:
+            assert isinstance(file, tensorlift.safe_open)
+            part = file.get_slice("w")
+            safetensors.numpy.save_file({{"w": np.arange(9)}}, "m")
+            assert file.total() == safe_open.total(file) == 6
+            assert file.get_tensor("w", 2).sum() == file.get_tensor("w", factor=2).sum() == 12
+            assert "w" in file and not hasattr(file, "absent")
+        assert (part.nbytes, len(part), part.get_shape(as_tuple=True)) == (32, 4, (4,))
+        with pytest.raises(safetensors.SafetensorError, match="closed"):
+            file.total()
+        part[...]
+    """
+    assert reads(python(script, cwd=folder, log=True)) == 1
+
+
+def test_what_only_a_newer_function_takes_reaches_it(folder):
+    (folder / "new").write_bytes((folder / "m").read_bytes().replace(b"I64", b"X64"))
+    script = f"""{NEWER}
+        from safetensors.numpy import load_file, save
+        assert load_file("m", lazy=True) == load_file("m", "cpu") == "theirs"
+        assert load_file("m", backend="uring") == load_file(3) == load_file("new") == "theirs"
+        assert save({{"w": np.ones(1, complex)}}) == save({{}}, {{"k": 1}}) == "theirs"
+        assert safetensors.safe_open("new", "np").tensors == {{}}
+        with pytest.raises(FileNotFoundError):
+            load_file("absent")
+        print(load_file("m")["w"].sum())
+    """
+    assert python(script, cwd=folder).stdout == "6\n"
+
+
+def test_an_older_safetensors_may_lack_names(folder):
+    script = """
+        import safetensors.numpy, tensorlift
+        del safetensors.numpy.load, safetensors.deserialize, safetensors.SafetensorError
+        with tensorlift.patch():
+            assert not hasattr(safetensors.numpy, "load")
+            safetensors.numpy.load_file("m")
+    """
+    assert reads(python(script, cwd=folder, log=True)) == 1
 
 
 @pytest.mark.parametrize("words", [["app/main.py"], ["-m", "app.main"]])
