@@ -12,19 +12,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from . import _native
 from ._boxes import is_distributed, local_part
 from ._conversions import require_convertible
+from ._errors import SafetensorError
 from ._fill import read_alone
 from ._index import Cut
 from ._load import Reading
 from ._parts import Part
 from ._rollback import Rollback, leaves
 from ._targets import Owners, Targets, identity, is_plain, write
-from ._torch import layout_of
+from ._torch import is_wrapper, layout_of
 
 # The functions and properties that need no values.
 _DESCRIBING = frozenset(
@@ -61,24 +63,23 @@ def _name_of(function: Any) -> str:
 
 
 class _Placeholder:
-    def __init__(self, part: Part) -> None:
-        self.part, self.is_read = part, False
-        self.dtype, self.shape = layout_of(part.name, part.code, part.cut.shape)
+    """It holds its storage weakly, to tell whether anything else still does."""
 
-    def create(self) -> torch.Tensor:
-        tensor = torch.empty(self.shape, dtype=self.dtype, device="cpu")
-        self.storage, self.size = tensor.untyped_storage(), tensor.nbytes
-        self.storage.resize_(0)
-        return tensor
+    def __init__(self, part: Part, tensor: torch.Tensor) -> None:
+        self.part, self.is_read = part, False
+        self.dtype, self.shape, self._size = tensor.dtype, tensor.shape, tensor.nbytes
+        self._storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+        tensor.untyped_storage().resize_(0)
 
     def allocate(self) -> torch.Tensor:
-        self.storage.resize_(self.size)
+        storage = torch.UntypedStorage._new_with_weak_ptr(self._storage.cdata)
+        storage.resize_(self._size)
         self.is_read = True
         tensor = torch.empty(0, dtype=self.dtype, device="cpu")
-        return tensor.set_(self.storage, 0, self.shape)  # type: ignore[call-overload,no-any-return]
+        return tensor.set_(storage, 0, self.shape)  # type: ignore[call-overload,no-any-return]
 
     def is_in_use(self) -> bool:
-        return not self.is_read and torch._C._storage_Use_Count(self.storage._cdata) > 1
+        return not (self.is_read or self._storage.expired())  # type: ignore[no-untyped-call]
 
 
 class DeferredReads(TorchFunctionMode):
@@ -90,12 +91,13 @@ class DeferredReads(TorchFunctionMode):
         owners: Owners,
         rollback: Rollback,
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._opened, self._cuts, self._reading = opened, cuts, reading
         self._owners, self._rollback = owners, rollback
         self._placeholders: dict[int, _Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
         self._outstanding: dict[int, list[str]] = {}  # The names in `deferred`, by storage.
+        self._tried: set[type] = set()
         self.deferred: dict[str, torch.Tensor] = {}  # The target of each stored name.
         self.copies: list[tuple[Part, torch.Tensor]] = []  # Those of whole tensors, done or not.
         self.written: list[torch.Tensor] = []
@@ -103,9 +105,10 @@ class DeferredReads(TorchFunctionMode):
         self.failure: Exception | None = None  # load_state_dict would hide its class.
 
     def placeholder(self, name: str) -> torch.Tensor:
-        made = _Placeholder(Part.of(self._opened, name, self._cuts))
-        tensor = made.create()
-        self._placeholders[made.storage._cdata] = made
+        part = Part.of(self._opened, name, self._cuts)
+        dtype, shape = layout_of(name, part.code, part.cut.shape)
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        self._placeholders[next(_storages(tensor))] = _Placeholder(part, tensor)
         return tensor
 
     def guard(self, tensors: Iterable[torch.Tensor]) -> None:
@@ -131,23 +134,28 @@ class DeferredReads(TorchFunctionMode):
         options: Mapping[str, Any] | None = None,
     ) -> Any:
         name, options = _name_of(function), options or {}
-        # An alias of a tensor on the meta device would miss its replacement.
-        if name in _DESCRIBING and not (name in ("data", "detach") and arguments[0].is_meta):
-            return function(*arguments, **options)
         try:
             if self._take_copy(name, arguments, options):
                 return arguments[0] if name == "copy_" else arguments[0].detach()
-            is_view = name in _VIEWING or (name == "__getitem__" and type(arguments[1]) is slice)
-            for each in _tensors_in((arguments, options)):
-                self._read_placeholder(each)
-                if not is_view or each.is_meta or each is not arguments[0]:
-                    self._bring_up_to_date(each)
-        except Exception as failure:
+            self._prepare(name, arguments, options)
+        except (SafetensorError, OSError) as failure:
             self.failure = self.failure or failure
             raise
         if self._owners.replaced:
             arguments, options = tree_map_only(torch.Tensor, self._current, (arguments, options))
         return function(*arguments, **options)
+
+    def _prepare(self, name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
+        """Read what the call needs. Only its first tensor can be one whose values it does not."""
+        is_view = name in _VIEWING or (name == "__getitem__" and type(arguments[1]) is slice)
+        for at, tensor in enumerate(_tensors_in((arguments, options))):
+            # An alias of a tensor on the meta device would miss its replacement.
+            is_alias = at == 0 and (is_view or name in ("data", "detach"))
+            if at == 0 and name in _DESCRIBING and not (is_alias and tensor.is_meta):
+                continue
+            self._read_placeholder(tensor)
+            if not is_alias or tensor.is_meta:
+                self._bring_up_to_date(tensor)
 
     def _current(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._owners.replaced.get(id(tensor), (None, tensor))[1]
@@ -201,6 +209,9 @@ class DeferredReads(TorchFunctionMode):
         """A stored tensor is read into one target, and only if no hook can have changed it."""
         name = source.part.name
         if source.is_read or identity(self.deferred.get(name, target)) != identity(target):
+            return False
+        if is_wrapper(target) and not is_distributed(target) and type(target) not in self._tried:
+            self._tried.add(type(target))  # If its `copy_` refuses, that can still be undone.
             return False
         self.deferred.pop(name, None)  # The order decides between tied names.
         self.deferred[name] = target

@@ -25,7 +25,7 @@ class _Blended(type):
 
 
 @functools.cache
-def _blend(*others: type) -> type[Exception]:
+def _blend(*others: Any) -> type[Exception]:
     def reduce(self: Exception) -> tuple[Any, ...]:
         made_from = type(self), self.args, getattr(self, "errno", None)
         return _create, made_from, self.__dict__ or None
@@ -63,7 +63,8 @@ def _create(kind: type[Exception], args: tuple[Any, ...], code: int | None) -> E
 
 
 def error(message: str, *also: type[Exception], code: int | None = None) -> Exception:
-    return _create(_blend(*also, *foreign), (message,), code)
+    others: tuple[Any, ...] = (*also, *foreign)
+    return _create(_blend(*others), (message,), code)
 
 
 def from_library(kind: str, code: int, message: str) -> Exception:

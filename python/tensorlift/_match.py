@@ -10,6 +10,7 @@ import torch
 from torch.nn import Module
 
 from . import _native
+from ._boxes import is_distributed
 from ._deferred_reads import DeferredReads
 from ._errors import SafetensorError, error
 from ._index import Cut
@@ -19,6 +20,7 @@ from ._parts import Part
 from ._rollback import Rollback
 from ._targets import Owners, Targets, describe_shapes, identity, registered
 from ._ties import Tie
+from ._torch import is_wrapper
 
 _SIZE_MISMATCH = (
     r"size mismatch for (.+): .*?Size\((\[.*?\])\) from checkpoint.*?Size\((\[.*?\])\)\."
@@ -63,6 +65,8 @@ def _loads_by_name(module: Module, state: Mapping[str, Any]) -> bool:
     if _has_loading_code(module) or torch.__future__.get_swap_module_params_on_conversion():
         return False
     own = _registered_tensors(module)
+    if any(is_wrapper(each) and not is_distributed(each) for each in own.values()):
+        return False  # Their `copy_` may refuse.
     return own.keys() == state.keys() and all(own[name] is state[name] for name in own)
 
 
@@ -169,16 +173,26 @@ def _match_by_loading_code(
     reading: Reading,
     rollback: Rollback,
 ) -> Match:
-    owners, before = Owners(module), _registered_tensors(module)
-    reads = DeferredReads(opened, cuts, reading, owners, rollback)
+    before = _registered_tensors(module)
+    reads = DeferredReads(opened, cuts, reading, Owners(module), rollback)
     reads.guard(rollback.keep_structure(module))
     missing, unexpected = _run_loading_code(module, state, opened, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.
-    own = set(map(id, _registered_tensors(module).values()))
-    renamed = {k: state[k] for k in unexpected if id(state.get(k)) in own and opened.find(k)}
-    targets = Targets(renamed | reads.deferred, opened, cuts, owners)
+    now = {id(tensor) for child in module.modules() for _, tensor in registered(child)}
+    renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and opened.find(k)}
+    # A hook may have tied a parameter on the meta device to another, after its copy.
+    deferred = {k: v for k, v in reads.deferred.items() if id(v) in now or not v.is_meta}
+    targets = Targets(renamed | deferred, opened, cuts, Owners(module))
     excused = set(
-        map(identity, [*targets.whole.values(), *reads.written, *_omitted(before, state)])
+        map(
+            identity,
+            [
+                *targets.whole.values(),
+                *reads.deferred.values(),
+                *reads.written,
+                *_omitted(before, state),
+            ],
+        )
     )
     missing = [k for k in missing if k not in before or identity(before[k]) not in excused]
     unexpected = [name for name in unexpected if name not in renamed]

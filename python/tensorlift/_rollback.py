@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from ._boxes import is_distributed
-from ._torch import has_memory
+from ._torch import has_memory, is_wrapper
 
 _CONTAINERS = dict, list, set
 
@@ -22,8 +22,7 @@ def leaves(tensor: Any) -> list[torch.Tensor]:
 
 def _is_dense(tensor: torch.Tensor) -> bool:
     """Whether its values lie in a storage of its own, by its strides."""
-    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return tensor.layout is torch.strided and not (is_wrapper or tensor.is_nested)
+    return tensor.layout is torch.strided and not (is_wrapper(tensor) or tensor.is_nested)
 
 
 def _alias(tensor: torch.Tensor) -> torch.Tensor:

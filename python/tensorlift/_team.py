@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.distributed_c10d import _get_process_group_store
 
 from ._errors import SafetensorError, error
 
@@ -65,7 +66,7 @@ class Team:
         """
         with self.together():
             prefix = self.gather(f"tensorlift/{secrets.token_hex(8)}")[0]
-        store = PrefixStore(prefix, self.group.get_group_store())
+        store = PrefixStore(prefix, _get_process_group_store(self.group))
         options = getattr(self.group._get_backend(self.device), "options", None)
         timeout = getattr(options, "_timeout", dist.default_pg_timeout)
         return Team(dist.ProcessGroupGloo(store, self.rank, self.size, timeout), "cpu:gloo")

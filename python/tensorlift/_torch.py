@@ -58,6 +58,11 @@ def gpu_of(tensor: torch.Tensor) -> int:
     return tensor.get_device() if tensor.is_cuda and not torch.version.hip else -1
 
 
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that has operators of its own, as a DTensor or torchao's are."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def has_memory(tensor: torch.Tensor) -> bool:
     """A DTensor, or a tensor whose storage was freed, has an address with nothing behind it."""
     start = storage_ptr(tensor)

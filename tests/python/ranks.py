@@ -204,7 +204,8 @@ def modules_load_and_save(group):
     fully_shard(sharded, mesh=mesh["dp"])
     tensorlift.load_into(sharded.state_dict(), model, group=group)
     tensorlift.load_into(sharded, model, group=group)
-    torch.testing.assert_close(sharded(tokens), original(tokens))
+    if DEVICE == "cuda" or torch.__version__ >= "2.6":  # Before that, FSDP2 runs only on CUDA.
+        torch.testing.assert_close(sharded(tokens), original(tokens))
     tensorlift.save(sharded.state_dict(), FOLDER / "module", group=group)
     assert_holds(FOLDER / "module", original.state_dict())
 
@@ -384,7 +385,7 @@ def an_atomic_load_is_undone_on_all_ranks(group):
     module = make_module(2)
     module[1].register_load_state_dict_post_hook(double)
     module.register_buffer("extra", on_last(torch.ones(1), None))
-    with pytest.raises(RuntimeError, match="missing .'extra'"):
+    with pytest.raises(RuntimeError, match=r"missing \['extra'"):
         tensorlift.load_into(module, model, group=group)
     assert torch.equal(module[1].weight, make_module(2)[1].weight)
 

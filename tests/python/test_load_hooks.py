@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -49,7 +50,7 @@ def adopt(module, state):
 
 
 def cut_to_length(module, state):
-    state["bias"] = torch.arange(9.0)[: state.pop("length")]
+    state["bias"] = torch.arange(9.0)[: state.pop("length")] + module.bias.new_zeros(state.pop("n"))
 
 
 def forgive(module, names):
@@ -149,7 +150,7 @@ CASES = {
     "changed in place": (hooked(scale_in_place), lambda: linear(factor=torch.tensor(3))),
     "resized": (hooked(grow), lambda: linear(bias=torch.rand(5))),
     "adopted": (hooked(adopt), lambda: linear(other=torch.rand(4))),
-    "a bound of a slice": (hooked(cut_to_length), lambda: linear(length=torch.tensor(2))),
+    "lengths": (hooked(cut_to_length), lambda: linear(length=torch.tensor(2), n=torch.tensor(2))),
     "forgiven": (hooked(after=forgive), lambda: without(linear(other=torch.ones(1)), "bias")),
     "post hook": (hooked(after=normalise), linear),
     "cache": (lambda: Cached(3, 2), linear),
@@ -212,6 +213,15 @@ def test_loading_code_fills_the_meta_device(tmp_path, case):
     assert contents(ours) == contents(theirs)
 
 
+def test_a_post_hook_may_tie_parameters_on_the_meta_device(tmp_path):
+    module = nn.Sequential(*Twins()).to("meta")
+    module.register_load_state_dict_post_hook(lambda own, _: setattr(own[1], "bias", own[0].bias))
+    tensorlift.save(Twins().state_dict(), tmp_path / "m")
+    tensorlift.load_into(module, tmp_path / "m")
+    assert module[1].bias is module[0].bias
+    assert not module[0].bias.is_meta
+
+
 def test_each_hook_runs_once_and_in_pytorchs_order(tmp_path):
     module, calls = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 2)), []
     for name, child in module.named_modules():
@@ -254,6 +264,42 @@ def test_a_layer_that_no_file_can_hold_leaves_the_others_to_be_loaded(tmp_path):
     with pytest.warns(UserWarning, match=r"needs the missing '1\.scale'"):
         tensorlift.load_into(module, tmp_path / "m", strict=False, atomic=True)
     assert module[0].weight.sum() == 15
+
+
+class Packed(torch.Tensor):
+    """A weight as torchao has them: it wraps its codes, and may refuse to be copied into."""
+
+    @staticmethod
+    def __new__(cls, codes, quantises):
+        return cls._make_wrapper_subclass(cls, codes.shape)
+
+    def __init__(self, codes, quantises):
+        self.codes, self.quantises = codes, quantises
+
+    def __tensor_flatten__(self):
+        return ["codes"], None
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, arguments, options=None):
+        own = arguments[0]
+        if operator is torch.ops.aten.copy_.default and own.quantises:
+            own.codes.copy_(arguments[1] * 2)
+        elif operator is not torch.ops.aten.detach.default:
+            raise NotImplementedError(operator)
+        return Packed(own.codes, own.quantises)
+
+
+@pytest.mark.parametrize("quantises", [False, True])
+def test_a_tensor_subclass_decides_what_is_copied_into_it(tmp_path, quantises):
+    module = nn.Module()
+    module.register_buffer("a", torch.zeros(2))
+    for name in "bc":
+        module.register_buffer(name, Packed(torch.zeros(2, dtype=torch.int8), quantises))
+    tensorlift.save(dict.fromkeys("abc", torch.ones(2)), tmp_path / "m")
+    with nullcontext() if quantises else pytest.raises(RuntimeError, match=r'/m: .*named "b"'):
+        tensorlift.load_into(module, tmp_path / "m")
+    sums = [each.sum() for each in (module.a, module.b.codes, module.c.codes)]
+    assert sums == ([2, 4, 4] if quantises else [0, 0, 0])
 
 
 def test_many_wrong_shapes_make_a_short_message(tmp_path):
