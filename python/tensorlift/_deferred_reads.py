@@ -28,16 +28,13 @@ from ._rollback import Rollback, leaves
 from ._targets import Owners, Targets, identity, is_plain, write
 from ._torch import is_wrapper, layout_of
 
-# The functions and properties that need no values.
+# The functions that need no values, and the properties that do.
 _DESCRIBING = frozenset(
-    """__hash__ __len__ _base _version data detach device dim dtype element_size empty_like grad
-    grad_fn is_complex is_contiguous is_cpu is_cuda is_floating_point is_leaf is_meta is_nested
-    is_pinned is_quantized is_sparse itemsize layout nbytes ndim ndimension nelement new_empty
-    new_zeros numel requires_grad requires_grad_ shape size storage_offset stride
-    zeros_like""".split()  # noqa: SIM905
+    """__hash__ __len__ detach dim element_size empty_like is_complex is_contiguous
+    is_floating_point is_pinned ndimension nelement new_empty new_zeros numel requires_grad_ size
+    storage_offset stride zeros_like""".split()  # noqa: SIM905
 )
-# These need memory, but not its values. FSDP's hooks call them on every shard.
-_VIEWING = frozenset(["narrow", "untyped_storage", "view"])
+_VALUED = frozenset(["H", "T", "__cuda_array_interface__", "imag", "mH", "mT", "real"])
 
 
 def _storages(tensor: torch.Tensor) -> Iterator[int]:
@@ -58,8 +55,13 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def _name_of(function: Any) -> str:
+    """Return "detach" for `.data`, and "size" for any other property that needs no values."""
     name: str = getattr(function, "__name__", "")
-    return getattr(function.__self__, "__name__", "") if name == "__get__" else name
+    if name != "__get__":
+        return name
+    getter = getattr(function.__self__, "fget", function.__self__)
+    name = getattr(getter, "__name__", "")
+    return name if name in _VALUED else "detach" if name == "data" else "size"
 
 
 class _Placeholder:
@@ -97,6 +99,7 @@ class DeferredReads(TorchFunctionMode):
         self._placeholders: dict[int, _Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
         self._outstanding: dict[int, list[str]] = {}  # The names in `deferred`, by storage.
+        self._shards: set[int] = set()  # The storages of DTensors.
         self._tried: set[type] = set()
         self.deferred: dict[str, torch.Tensor] = {}  # The target of each stored name.
         self.copies: list[tuple[Part, torch.Tensor]] = []  # Those of whole tensors, done or not.
@@ -114,6 +117,7 @@ class DeferredReads(TorchFunctionMode):
     def guard(self, tensors: Iterable[torch.Tensor]) -> None:
         """Have their values kept before anything may write to them."""
         for tensor in tensors:
+            self._shards.update(_storages(tensor) if is_distributed(tensor) else ())
             for storage in _storages(tensor):
                 self._guarded.setdefault(storage, []).append(tensor)
 
@@ -147,15 +151,20 @@ class DeferredReads(TorchFunctionMode):
 
     def _prepare(self, name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
         """Read what the call needs. Only its first tensor can be one whose values it does not."""
-        is_view = name in _VIEWING or (name == "__getitem__" and type(arguments[1]) is slice)
         for at, tensor in enumerate(_tensors_in((arguments, options))):
             # An alias of a tensor on the meta device would miss its replacement.
-            is_alias = at == 0 and (is_view or name in ("data", "detach"))
+            is_alias = at == 0 and (self._is_view(name, arguments) or name == "detach")
             if at == 0 and name in _DESCRIBING and not (is_alias and tensor.is_meta):
                 continue
             self._read_placeholder(tensor)
             if not is_alias or tensor.is_meta:
                 self._bring_up_to_date(tensor)
+
+    def _is_view(self, name: str, arguments: Sequence[Any]) -> bool:
+        """These need memory, but not its values. FSDP's hooks call them on every shard."""
+        if name == "untyped_storage":  # Pickling reads values that way, but FSDP only an address.
+            return not self._shards.isdisjoint(_storages(arguments[0]))
+        return name in ("narrow", "view") or (name == "__getitem__" and type(arguments[1]) is slice)
 
     def _current(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._owners.replaced.get(id(tensor), (None, tensor))[1]
@@ -171,7 +180,7 @@ class DeferredReads(TorchFunctionMode):
 
     def _bring_up_to_date(self, tensor: torch.Tensor) -> None:
         for storage in list(_storages(tensor)):
-            self._rollback.keep_values(self._guarded.pop(storage, ()))
+            self._rollback.keep_values(self._guarded.get(storage, ()))
             names = [name for name in self._outstanding.pop(storage, ()) if name in self.deferred]
             if due := {name: self.deferred.pop(name) for name in names}:
                 self._rollback.keep_values(due.values())
@@ -191,7 +200,12 @@ class DeferredReads(TorchFunctionMode):
             target = self._own_meta_tensor(target)
         found = self._placeholders.get(next(_storages(source)))
         self._read_placeholder(target)
-        if found and source.dtype == found.dtype:
+        # A hook may convert codes into a tensor of its own, in order to dequantise them.
+        if (
+            found
+            and source.dtype == found.dtype
+            and (found.dtype == target.dtype or self._is_own(target))
+        ):
             if source.shape == found.shape and source.is_contiguous():
                 self.copies.append((found.part, target))
                 if self._defer(found, target):
@@ -199,6 +213,9 @@ class DeferredReads(TorchFunctionMode):
             require_convertible(self._opened, found.part, target.dtype)
         self._copy_now(target, source)
         return True
+
+    def _is_own(self, tensor: torch.Tensor) -> bool:
+        return any(each in self._guarded for each in _storages(tensor)) or self._owners.has(tensor)
 
     def _own_meta_tensor(self, alias: torch.Tensor) -> torch.Tensor:
         """Find the parameter whose `.data` this is, since only that can be replaced."""

@@ -391,6 +391,19 @@ def an_atomic_load_is_undone_on_all_ranks(group):
 
 
 @scenario
+def the_hooks_of_fsdp_need_no_early_read(group):
+    from torch.distributed._composable.fsdp import fully_shard
+
+    model = stored("even.safetensors", torch.nn.Linear(5, 12).state_dict())
+    module = fully_shard(
+        torch.nn.Linear(5, 12, device=DEVICE), mesh=init_device_mesh(DEVICE, (SIZE,))
+    )
+    seen = []
+    tensorlift.load_into(module, model, group=group, progress=lambda *counts: seen.append(counts))
+    assert seen[-1] == (4 * 6 * 12 // SIZE,) * 2
+
+
+@scenario
 def all_ranks_hear_of_tied_names_that_differ(group):
     state = {name: tensor.clone() for name, tensor in make_module(1).state_dict().items()}
     with warnings.catch_warnings(action="error"):

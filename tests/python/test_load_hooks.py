@@ -1,6 +1,7 @@
 """`load_into` beside `load_state_dict`, on modules that have loading code of their own."""
 
 import copy
+import pickle
 import warnings
 from contextlib import nullcontext
 
@@ -53,6 +54,10 @@ def cut_to_length(module, state):
     state["bias"] = torch.arange(9.0)[: state.pop("length")] + module.bias.new_zeros(state.pop("n"))
 
 
+def dequantise(module, state):
+    state["weight"] = torch.empty(2, 3).copy_(state["weight"]) * state.pop("scale")
+
+
 def forgive(module, names):
     names.missing_keys.clear()
     names.unexpected_keys.clear()
@@ -61,6 +66,10 @@ def forgive(module, names):
 def normalise(module, names):
     module.weight.data /= module.weight.sum()
     module.register_buffer("total", torch.tensor(module.bias.tolist()).sum())
+
+
+def pickle_bias(module, names):
+    module.register_buffer("copy", pickle.loads(pickle.dumps(module.bias.data)))
 
 
 class Cached(nn.Linear):
@@ -151,8 +160,13 @@ CASES = {
     "resized": (hooked(grow), lambda: linear(bias=torch.rand(5))),
     "adopted": (hooked(adopt), lambda: linear(other=torch.rand(4))),
     "lengths": (hooked(cut_to_length), lambda: linear(length=torch.tensor(2), n=torch.tensor(2))),
+    "dequantised": (
+        hooked(dequantise),
+        lambda: linear(weight=torch.ones(2, 3, dtype=torch.int8), scale=torch.tensor(0.5)),
+    ),
     "forgiven": (hooked(after=forgive), lambda: without(linear(other=torch.ones(1)), "bias")),
     "post hook": (hooked(after=normalise), linear),
+    "pickled": (hooked(after=pickle_bias), linear),
     "cache": (lambda: Cached(3, 2), linear),
     "fused": (Fused, lambda: {"qk": torch.rand(2, 3), "v.weight": torch.rand(1, 3)}),
     "one tensor for two": (Twins, linear),
