@@ -53,6 +53,10 @@ size_t tl_model_tensor_count(const tl_model *model);
 const tl_tensor_info *tl_model_tensor(const tl_model *model, size_t index);
 const tl_tensor_info *tl_model_find(const tl_model *model, tl_text name);
 
+/* Whether a tensor of a float dtype holds the codes of a quantised weight, as the names beside it
+ * tell: packed bits, or FP8 values that need their scale. Converting those by value is wrong. */
+bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor);
+
 /* Shards are numbered in the order of their names. */
 size_t tl_model_shard_count(const tl_model *model);
 const tl_shard_info *tl_model_shard(const tl_model *model, size_t index);

@@ -47,12 +47,30 @@ static PyObject *shards(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return make_list(tl_model_shard_count(pointer_of(self)), shard_at, pointer_of(self));
 }
 
+static PyObject *locate_shard(void *model, size_t index) {
+    const tl_shard_info *shard = tl_model_shard(model, index);
+    return Py_BuildValue("yK", shard->path,
+                         (unsigned long long)tl_header_data_offset(shard->header));
+}
+
+static PyObject *locations(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return make_list(tl_model_shard_count(pointer_of(self)), locate_shard, pointer_of(self));
+}
+
 static PyObject *find(PyObject *self, PyObject *name) {
     tl_text text;
     if (!read_text(name, &text))
         return NULL;
     const tl_tensor_info *tensor = tl_model_find(pointer_of(self), text);
     return tensor ? make_entry(tensor) : Py_NewRef(Py_None);
+}
+
+static PyObject *holds_codes(PyObject *self, PyObject *name) {
+    const tl_model *model = pointer_of(self);
+    tl_text text;
+    return read_text(name, &text)
+               ? PyBool_FromLong(tl_model_holds_codes(model, tl_model_find(model, text)))
+               : NULL;
 }
 
 static PyObject *metadata(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -88,7 +106,9 @@ static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
                                 {"names", names, METH_NOARGS, NULL},
                                 {"shards", shards, METH_NOARGS, NULL},
+                                {"locations", locations, METH_NOARGS, NULL},
                                 {"find", find, METH_O, NULL},
+                                {"holds_codes", holds_codes, METH_O, NULL},
                                 {"metadata", metadata, METH_NOARGS, NULL},
                                 {"storage", storage, METH_NOARGS, NULL},
                                 {0}};

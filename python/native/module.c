@@ -23,8 +23,8 @@ void free_handle(PyObject *self) {
 }
 
 static const char *kind_of(tl_status status) {
-    if (status == TL_ERROR_ARGUMENT)
-        return "argument";
+    if (status == TL_ERROR_ARGUMENT || status == TL_ERROR_CHANGED)
+        return status == TL_ERROR_ARGUMENT ? "argument" : "changed";
     return status == TL_ERROR_MEMORY        ? "memory"
            : status == TL_ERROR_UNSUPPORTED ? "unsupported"
                                             : "";

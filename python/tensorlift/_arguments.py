@@ -23,6 +23,11 @@ def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _
         raise not_found(str(cause)) from None
 
 
+def is_local(model: _native.Model) -> bool:
+    """Whether it has a path, on whatever mount, and not a URL."""
+    return model.path().startswith("/")
+
+
 def size_in_bytes(what: str, size: int | str) -> int:
     if count := _native.to_size(str(size)):
         return count

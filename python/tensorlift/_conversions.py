@@ -18,7 +18,7 @@ def _is_integer(code: str) -> bool:
 
 def _may_change_values(stored: str, own: str) -> bool:
     """Rounding, from one float to another, does not count."""
-    if own == "BOOL":
+    if own == "BOOL" or (_is_integer(own) and not _is_integer(stored)):
         return True
     if _is_integer(own) and stored != "BOOL":
         theirs, ours = torch.iinfo(DTYPES[stored]), torch.iinfo(DTYPES[own])
@@ -37,6 +37,8 @@ def _changes_values(opened: _native.Model, part: Part, dtype: torch.dtype) -> bo
 def _objection(opened: _native.Model, part: Part, dtype: torch.dtype) -> str | None:
     """Decide about a conversion between two different dtypes that a file can hold."""
     stored, own = part.code, CODES[dtype]
+    if opened.holds_codes(part.name):
+        return "it holds the codes of a quantised weight, as the tensors beside it tell"
     if "F4" in (stored, own):
         return "F4 elements are packed in pairs"
     if any(map(_is_integer, (stored, own))) and "F8" in (stored[:2], own[:2]):
@@ -45,7 +47,7 @@ def _objection(opened: _native.Model, part: Part, dtype: torch.dtype) -> str | N
         return "8-bit integers are usually codes, which need their scale"
     if stored == "C64":
         return "the imaginary parts would be lost"
-    if not _is_integer(stored) and _is_integer(own) and own != "BOOL":
+    if not _is_integer(stored) and _is_integer(own) and own not in ("BOOL", "I64"):
         return "floats would be truncated, not quantised"
     if _may_change_values(stored, own) and _changes_values(opened, part, dtype):
         return "some of its values do not fit"

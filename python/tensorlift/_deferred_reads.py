@@ -5,6 +5,9 @@ from one is only noted, so that its read can later land in the target. PyTorch s
 each call on a tensor. When a call needs the values of a placeholder, or of a target whose copy is
 outstanding, they are read first. When it reaches a tensor of the module, which it might write to,
 the old values are kept for a rollback.
+
+The mode cannot see what code hands to another thread or to a C extension. PyTorch's own loading
+code does neither. Any other gets placeholders that are views of the files, and so have their values.
 """
 
 import gc
@@ -12,7 +15,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
@@ -24,6 +26,7 @@ from ._fill import read_alone
 from ._index import Cut
 from ._load import Reading
 from ._parts import Part
+from ._placeholders import LazyViews, Placeholder
 from ._rollback import Rollback, leaves
 from ._targets import Owners, Targets, identity, is_plain, write
 from ._torch import is_wrapper, layout_of
@@ -54,6 +57,10 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from _tensors_in(each)
 
 
+def _was_written(tensor: torch.Tensor) -> bool:
+    return not tensor.is_inference() and tensor._version > 0
+
+
 def _name_of(function: Any) -> str:
     """Return "detach" for `.data`, and "size" for any other property that needs no values."""
     name: str = getattr(function, "__name__", "")
@@ -62,26 +69,6 @@ def _name_of(function: Any) -> str:
     getter = getattr(function.__self__, "fget", function.__self__)
     name = getattr(getter, "__name__", "")
     return name if name in _VALUED else "detach" if name == "data" else "size"
-
-
-class _Placeholder:
-    """It holds its storage weakly, to tell whether anything else still does."""
-
-    def __init__(self, part: Part, tensor: torch.Tensor) -> None:
-        self.part, self.is_read = part, False
-        self.dtype, self.shape, self._size = tensor.dtype, tensor.shape, tensor.nbytes
-        self._storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
-        tensor.untyped_storage().resize_(0)
-
-    def allocate(self) -> torch.Tensor:
-        storage = torch.UntypedStorage._new_with_weak_ptr(self._storage.cdata)
-        storage.resize_(self._size)
-        self.is_read = True
-        tensor = torch.empty(0, dtype=self.dtype, device="cpu")
-        return tensor.set_(storage, 0, self.shape)  # type: ignore[call-overload,no-any-return]
-
-    def is_in_use(self) -> bool:
-        return not (self.is_read or self._storage.expired())  # type: ignore[no-untyped-call]
 
 
 class DeferredReads(TorchFunctionMode):
@@ -96,7 +83,7 @@ class DeferredReads(TorchFunctionMode):
         super().__init__()
         self._opened, self._cuts, self._reading = opened, cuts, reading
         self._owners, self._rollback = owners, rollback
-        self._placeholders: dict[int, _Placeholder] = {}
+        self._placeholders: dict[int, Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
         self._outstanding: dict[int, list[str]] = {}  # The names in `deferred`, by storage.
         self._shards: set[int] = set()  # The storages of DTensors.
@@ -107,11 +94,15 @@ class DeferredReads(TorchFunctionMode):
         self.unverified = 0
         self.failure: Exception | None = None  # load_state_dict would hide its class.
 
-    def placeholder(self, name: str) -> torch.Tensor:
+    def placeholder(self, name: str, views: LazyViews | None) -> torch.Tensor:
+        """With `views`, it has its values even for code that the mode does not see."""
         part = Part.of(self._opened, name, self._cuts)
         dtype, shape = layout_of(name, part.code, part.cut.shape)
-        tensor = torch.empty(shape, dtype=dtype, device="cpu")
-        self._placeholders[next(_storages(tensor))] = _Placeholder(part, tensor)
+        view = views.view(part) if views else None
+        tensor = torch.empty(shape, dtype=dtype, device="cpu") if view is None else view
+        self._placeholders[next(_storages(tensor))] = Placeholder(part, tensor, view is not None)
+        if views and view is None:
+            self._read_placeholder(tensor)
         return tensor
 
     def guard(self, tensors: Iterable[torch.Tensor]) -> None:
@@ -175,6 +166,8 @@ class DeferredReads(TorchFunctionMode):
 
     def _read_placeholder(self, tensor: torch.Tensor) -> None:
         for found in filter(None, map(self._placeholders.get, _storages(tensor))):
+            # An unseen write to a view has gone over its stored values.
+            found.is_read |= found.is_view and _was_written(tensor)
             if not found.is_read:
                 self._read({found.part.name: found.allocate()})
 
@@ -200,6 +193,8 @@ class DeferredReads(TorchFunctionMode):
             target = self._own_meta_tensor(target)
         found = self._placeholders.get(next(_storages(source)))
         self._read_placeholder(target)
+        if found and _was_written(source):
+            self._read_placeholder(source)
         # A hook may convert codes into a tensor of its own, in order to dequantise them.
         if (
             found
@@ -222,7 +217,7 @@ class DeferredReads(TorchFunctionMode):
         sharing = self._guarded.get(next(_storages(alias)), ())
         return next((each for each in sharing if each.shape == alias.shape), alias)
 
-    def _defer(self, source: _Placeholder, target: torch.Tensor) -> bool:
+    def _defer(self, source: Placeholder, target: torch.Tensor) -> bool:
         """A stored tensor is read into one target, and only if no hook can have changed it."""
         name = source.part.name
         if source.is_read or identity(self.deferred.get(name, target)) != identity(target):

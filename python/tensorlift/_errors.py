@@ -71,10 +71,19 @@ def from_library(kind: str, code: int, message: str) -> Exception:
     """The extension calls this to raise a tl_error."""
     if kind == "memory":
         return error(message, MemoryError)
+    if kind == "changed":
+        made = error(message)
+        vars(made)["_is_change"] = True
+        return made
     if code:
         return error(message, type(OSError(code, "")), code=code)
     builtins = {"argument": ValueError, "index": IndexError, "unsupported": NotImplementedError}
     return error(message, builtins[kind]) if kind else error(message)
+
+
+def is_change(failure: Exception) -> bool:
+    """Whether a file was replaced or modified while it was being read."""
+    return "_is_change" in vars(failure)
 
 
 def not_found(message: str) -> FileNotFoundError:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from . import _boxes, _dtypes, _torch
+from . import _boxes, _native, _torch
+from ._arguments import SaveOptions
 from ._boxes import Box
 from ._errors import error
 
@@ -23,7 +24,8 @@ class Entry:
     name: str
     code: str
     shape: tuple[int, ...]
-    size: int  # In the file.
+    size: int = 0  # In the file.
+    is_cast: bool = False
     holders: dict[Box, list[int]] = field(default_factory=dict)
     writer: int = 0
     shard: int = 0
@@ -35,13 +37,23 @@ class Entry:
         return sorted(rank for ranks in self.holders.values() for rank in ranks) or [0]
 
 
-def _merge(holdings: Sequence[dict[str, Holding]], cast: str | None) -> dict[str, Entry]:
+def _measure(entries: Sequence[Entry], cast: str | None) -> None:
+    """Only all the names together tell which tensors a cast leaves alone."""
+    codes = [entry.code for entry in entries]
+    if cast:
+        inputs = tuple((entry.name, entry.code, (), 0, None) for entry in entries)
+        codes = _native.stored_dtypes("", inputs, SaveOptions(None, dtype=cast))
+    for entry, code in zip(entries, codes, strict=True):
+        entry.size = math.prod(entry.shape) * _torch.DTYPES[code].itemsize
+        entry.is_cast = code != entry.code
+
+
+def _merge(holdings: Sequence[dict[str, Holding]]) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for rank, held in enumerate(holdings):
         for name, (code, shape, box) in held.items():
             if name not in entries:
-                size = math.prod(shape) * _torch.DTYPES[_dtypes.cast_result(code, cast)].itemsize
-                entries[name] = Entry(name, code, shape, size)
+                entries[name] = Entry(name, code, shape)
             entry = entries[name]
             if (code, shape) != (entry.code, entry.shape):
                 raise error(
@@ -66,7 +78,8 @@ class Plan:
         self, holdings: Sequence[dict[str, Holding]], cast: str | None, max_shard_size: int
     ) -> None:
         """A `max_shard_size` of 0 makes one file, which rank 0 writes."""
-        self.entries = _merge(holdings, cast)
+        self.entries = _merge(holdings)
+        _measure(list(self.entries.values()), cast)
         if max_shard_size:
             self._balance(len(holdings))
         self.by_writer: list[list[Entry]] = [[] for _ in holdings]

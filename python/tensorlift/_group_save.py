@@ -46,7 +46,7 @@ def _declare(entry: Entry) -> "_Input":
     shape = entry.shape
     if entry.code == "F4":
         shape = (*shape[:-1], 2 * (shape[-1] if shape else 1))
-    return entry.name, entry.code, shape, 0, None
+    return entry.name, entry.code, shape, 0, None, -1, 0, not entry.is_cast
 
 
 class _Files:

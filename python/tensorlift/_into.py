@@ -73,7 +73,7 @@ def load_into(
 
     reading = Reading(engine, cache, verify, tune)
     with Rollback() as rollback, _together(group) as team:
-        opened, watch = open_model(model, lenient), watcher(progress)
+        opened, watch = open_model(model, lenient, hold_files=True), watcher(progress)
         found = match(module, opened, resolve_slices(opened, slices), reading, rollback)
         _report(found, opened, strict, team)
         targets, unverified = found.targets, found.unverified

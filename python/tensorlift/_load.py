@@ -4,12 +4,14 @@ from collections.abc import Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _dtypes, _frameworks, _index, _native
-from ._arguments import Path, Progress, open_model, size_in_bytes, watcher
-from ._errors import error
+from ._arguments import Path, Progress, is_local, open_model, size_in_bytes, watcher
+from ._errors import SafetensorError, error, is_change
 from ._warnings import warn
 
 if TYPE_CHECKING:
     from ._native import _LoadOptions, _Place, _Progress, _Request
+
+_ATTEMPTS = 8
 
 
 def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> dict[str, _index.Cut]:
@@ -127,11 +129,22 @@ def load(
         from . import _group_load
 
         return _group_load.load(group, lambda: Job(*arguments))
-    job = Job(*arguments)
-    if str(device) != "cpu" and not job.place:  # Each tensor leaves the host as it arrives.
+    # A file that is held outlives a save, unless another machine made that.
+    for _ in range(_ATTEMPTS - 1):
+        job = Job(*arguments)
+        try:
+            return _load_all(job)
+        except SafetensorError as failure:
+            if not (is_change(failure) and is_local(job.opened) and job.opened.storage()[1]):
+                raise
+    return _load_all(Job(*arguments))
+
+
+def _load_all(job: Job) -> dict[str, Any]:
+    if str(job.device) != "cpu" and not job.place:  # Each tensor leaves the host as it arrives.
         return dict(_hand_over_all(job, _native.open_stream(job.opened, job.options())))
     tensors, verified = _native.load(job.opened, job.options())
-    warn_if_unverified(job.opened, len(tensors) - verified if verify else 0)
+    warn_if_unverified(job.opened, len(tensors) - verified if job.reading.verify else 0)
     return dict(map(job.hand_over, tensors))
 
 

@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,15 +12,16 @@ from torch.nn import Module
 from . import _native
 from ._boxes import is_distributed
 from ._deferred_reads import DeferredReads
-from ._errors import SafetensorError, error
+from ._errors import error
 from ._index import Cut
 from ._load import Reading
 from ._mismatches import abridged
 from ._parts import Part
+from ._placeholders import LazyViews
 from ._rollback import Rollback
 from ._targets import Owners, Targets, describe_shapes, identity, registered
 from ._ties import Tie
-from ._torch import is_wrapper
+from ._torch import DTYPES, is_wrapper
 
 _SIZE_MISMATCH = (
     r"size mismatch for (.+): .*?Size\((\[.*?\])\) from checkpoint.*?Size\((\[.*?\])\)\."
@@ -41,14 +42,20 @@ def _overrides(module: Module, method: str) -> bool:
     return method in vars(module) or getattr(type(module), method) is not getattr(Module, method)
 
 
-def _has_loading_code(module: Module) -> bool:
-    return _overrides(module, "load_state_dict") or any(
-        child._load_state_dict_pre_hooks
-        or child._load_state_dict_post_hooks
-        or _overrides(child, "_load_from_state_dict")
-        or _overrides(child, "set_extra_state")
-        for child in module.modules()
-    )
+def _loading_code(module: Module) -> Iterator[Any]:
+    if _overrides(module, "load_state_dict"):
+        yield module.load_state_dict
+    for child in module.modules():
+        yield from (
+            getattr(each, "hook", each) for each in child._load_state_dict_pre_hooks.values()
+        )
+        yield from child._load_state_dict_post_hooks.values()
+        methods = "_load_from_state_dict", "set_extra_state"
+        yield from (getattr(child, each) for each in methods if _overrides(child, each))
+
+
+def _is_pytorchs(code: Any) -> bool:
+    return str(getattr(getattr(code, "func", code), "__module__", "")).startswith("torch.")
 
 
 def _registered_tensors(module: Module) -> dict[str, torch.Tensor]:
@@ -62,7 +69,7 @@ def _registered_tensors(module: Module) -> dict[str, torch.Tensor]:
 
 
 def _loads_by_name(module: Module, state: Mapping[str, Any]) -> bool:
-    if _has_loading_code(module) or torch.__future__.get_swap_module_params_on_conversion():
+    if list(_loading_code(module)) or torch.__future__.get_swap_module_params_on_conversion():
         return False
     own = _registered_tensors(module)
     if any(is_wrapper(each) and not is_distributed(each) for each in own.values()):
@@ -132,13 +139,13 @@ def _call_load_state_dict(module: Module, state: dict[str, torch.Tensor]) -> lis
 def _run_loading_code(
     module: Module, state: Mapping[str, Any], opened: _native.Model, reads: DeferredReads
 ) -> list[list[str]]:
+    views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(opened)
     placeholders, unusable = {}, []
     for name in opened.names():
-        try:
-            placeholders[name] = reads.placeholder(name)
-        except SafetensorError:  # PyTorch has no such dtype.
-            if name in state:
-                raise
+        entry = opened.find(name)
+        if name in state or (entry and entry[1] in DTYPES):
+            placeholders[name] = reads.placeholder(name, views)
+        else:
             unusable.append(name)
     try:
         with reads:

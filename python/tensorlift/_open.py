@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _frameworks, _native
-from ._arguments import Path
+from ._arguments import Path, is_local
 from ._errors import error, not_found
 
 if TYPE_CHECKING:
@@ -46,9 +46,9 @@ class _File:
         self._reader: _native.Reader | None = None
 
     def options(self) -> "_LoadOptions":
-        """Views on a local disk, as safetensors has. Either way, the next run finds it cached."""
-        size, on_network = self.model.storage()
-        self.is_mapped &= not on_network
+        """Views where safetensors has them. Either way, the next run finds the file cached."""
+        size = self.model.storage()[0]
+        self.is_mapped &= is_local(self.model)
         fits = self.is_mapped or size <= _SURELY_FITS or 2 * size <= _native.available_memory()
         engine, cache = "map" if self.is_mapped else "auto", "keep" if fits else "auto"
         if _native.is_logging():
@@ -59,8 +59,9 @@ class _File:
         return engine, cache, None, (), None, False, _DEVICE_BUDGET, None, True, self.place
 
     def start(self, call: Any) -> Any:
+        unaligned_views = True
         try:
-            return call(self.model, self.options())
+            return call(self.model, self.options(), unaligned_views)
         except NotImplementedError:  # The mount refuses mmap.
             self.is_mapped = False
             return call(self.model, self.options())

@@ -120,7 +120,7 @@ def load(data: Any) -> dict[str, torch.Tensor]:
 def load_file(
     filename: Path, device: Any = "cpu", *, backend: str = "mmap"
 ) -> dict[str, torch.Tensor]:
-    """Read a file. On a CPU and from a local disk, "mmap" gives copy-on-write views of it."""
+    """Read a file. On a CPU, "mmap" gives copy-on-write views of it."""
     return safe_open(filename, "pt", device, backend=backend).get_tensors()
 
 

@@ -34,6 +34,7 @@ typedef struct comparison {
     tl_diff_options options;
     tl_stream *streams[2];
     size_t cpus;
+    uint64_t batch_bytes;
     tl_measures current; /* Of the tensor that the last batch ended in. */
     size_t count;        /* Of the batch. */
     uint64_t bytes;
@@ -116,7 +117,7 @@ static void measure_batch(comparison *comparison) {
 }
 
 static tl_status take_pair(comparison *comparison, tl_difference *ended, tl_error *error) {
-    if (comparison->bytes >= BATCH_BYTES || comparison->count == BATCH_PAIRS)
+    if (comparison->bytes >= comparison->batch_bytes || comparison->count == BATCH_PAIRS)
         measure_batch(comparison);
     pair *pair = &comparison->pairs[comparison->count++];
     *pair = (struct pair){.entry = ended};
@@ -191,6 +192,7 @@ tl_status tl_diff(const tl_model *a, const tl_model *b, const tl_diff_options *g
     if (status == TL_OK) {
         comparison->options = options;
         comparison->cpus = tl_usable_cpus();
+        comparison->batch_bytes = tl_fit_memory(BATCH_BYTES);
         status = compare(comparison, differences, error);
     }
     free(comparison);

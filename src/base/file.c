@@ -92,9 +92,10 @@ static void learn_alignment(tl_file *file, const struct statx *status) {
 #endif
 }
 
+/* A network mount that is made to ask drops the pages that it has of an older file of this name. */
 static tl_status examine(tl_file *file, int flags, const tl_identity *expected, tl_error *error) {
     struct statx status;
-    int result = tl_sys_stat(file->descriptor, "", AT_EMPTY_PATH, &status);
+    int result = tl_sys_stat(file->descriptor, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, &status);
     if (result < 0)
         return fail_open_file(file, -result, "examine the file", error);
     if (!S_ISREG(status.stx_mode))

@@ -70,7 +70,8 @@ INLINE uint16_t to_f16(uint32_t bits) {
     uint32_t subnormal = bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F);
     uint32_t code = pick(magnitude < bits_of(0x1p-14F), subnormal, normal);
     code = pick(magnitude >= bits_of(0x1p16F), 0x7C00, code);
-    return (uint16_t)((bits >> 16 & 0x8000) | pick(magnitude > F32_INFINITY, 0x7E00, code));
+    return (uint16_t)((bits >> 16 & 0x8000) |
+                      pick(magnitude > F32_INFINITY, 0x7E00 | (magnitude >> 13 & 0x3FF), code));
 }
 
 INLINE uint16_t to_bf16(uint32_t bits) {

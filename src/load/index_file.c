@@ -13,8 +13,6 @@ tl_status tl_index_file_read(tl_index_file *file, const char *folder, const char
     tl_path path = tl_path_join(folder, name);
     tl_opening opening;
     tl_error cause;
-    tl_identity found;
-    tl_identify(path.text, &found); /* So that a network mount drops an older one's pages. */
     tl_status status = tl_opening_read(&opening, path.text, &cause);
     if (status == TL_OK) {
         status = tl_opening_read_index(&opening, &file->index, &file->text, &cause);

@@ -128,6 +128,15 @@ tl_tensor_lookup tl_model_lookup(const tl_model *model) {
     return (tl_tensor_lookup){look_up, model};
 }
 
+bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor) {
+    if (!tensor || tl_dtype_cast(tensor->dtype, TL_DTYPE_F64) != TL_DTYPE_F64)
+        return false;
+    tl_quantised_role role =
+        tl_quantised_classify((tl_typed_name){tensor->name, tensor->dtype}, tl_model_lookup(model))
+            .role;
+    return role == TL_QUANTISED_PACKED || role == TL_QUANTISED_WEIGHT;
+}
+
 tl_model *tl_model_retain(const tl_model *model) {
     /* The counts are the one part of a model that changes. */
     tl_model *shared = (tl_model *)model;

@@ -35,14 +35,26 @@ static const char *source_stem(const tl_model *source) {
     return tl_library_stem(tl_filename_parse(head->info.name).stem);
 }
 
+static tl_status check_unindexed(const tl_succession *succession, const char *folder,
+                                 const char *shard, tl_error *error) {
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < succession->files.count; i++) {
+        const char *name = succession->files.names[i];
+        tl_index_file file = {0};
+        if (tl_filename_parse(name).role == TL_FILE_INDEX)
+            status = tl_index_file_read(&file, folder, name, error);
+        if (tl_index_names(&file.index, shard))
+            status = refuse(folder, "the files belong to the index of a variant,", name, error);
+        tl_index_file_free(&file);
+    }
+    return status;
+}
+
 /* Any files whose tensors differ can be read as one model, but that is no ground to remove them. */
 static tl_status adopt_loose(tl_succession *succession, const char *folder, const tl_model *source,
                              size_t part_count, tl_error *error) {
-    if (source->index.path)
-        return refuse(folder, "the files belong to the index of a variant,",
-                      source->index.info.name, error);
     tl_filename first = tl_filename_parse(source->shards[0].info.name);
-    tl_status status = TL_OK;
+    tl_status status = check_unindexed(succession, folder, first.text, error);
     for (size_t i = 0; status == TL_OK && i < source->shard_count; i++) {
         tl_filename name = tl_filename_parse(source->shards[i].info.name);
         status =

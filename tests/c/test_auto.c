@@ -250,6 +250,21 @@ static void views_are_populated_with_or_without_the_kernels_help(void **state) {
     }
 }
 
+static void buffers_take_an_eighth_of_what_a_cgroup_has_left(void **state) {
+    (void)state;
+    seam.system_root = ".";
+    write_text("proc/self/cgroup", "0::/pod/job\n");
+    assert_int_equal(tl_fit_memory(TL_GIB), TL_GIB);
+    write_text("sys/fs/cgroup/pod/memory.max", "200000000\n");
+    write_text("sys/fs/cgroup/pod/memory.current", "190000000\n");
+    write_text("sys/fs/cgroup/pod/memory.stat",
+               "anon 1\ninactive_file 50000000\nactive_file 20000000\n");
+    assert_int_equal(tl_fit_memory(TL_GIB), 10000000);
+    assert_int_equal(tl_fit_memory(2 * TL_MIB), 2 * TL_MIB);
+    write_text("sys/fs/cgroup/pod/memory.current", "300000000\n");
+    assert_int_equal(tl_fit_memory(TL_GIB), TL_MIB);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_cold_file_is_read_directly_and_a_cached_one_copied),
@@ -265,6 +280,7 @@ int main(void) {
         TEST(without_o_direct_auto_gives_way_and_the_name_fails),
         TEST(without_mmap_only_the_map_engine_fails),
         TEST(views_are_populated_with_or_without_the_kernels_help),
+        TEST(buffers_take_an_eighth_of_what_a_cgroup_has_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

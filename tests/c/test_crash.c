@@ -258,6 +258,35 @@ static void no_fault_in_a_conversion_loses_its_input(void **state) {
     fail_each_call_in_turn(convert_in_place, NULL);
 }
 
+/* That release has the same entries, under one name for all saves. */
+static void a_journal_of_the_first_release_is_cleared_up_by(void **state) {
+    const change *change = &(struct change){SHARDS, SHARDS, true};
+    (void)state;
+    size_t renamed = 0;
+    for (long call = 1; set_scene(change), kill_save_at(change, call); call++) {
+        int version = version_at("f");
+        char name[64];
+        const char *journal = strstr(list_folder("f"), ".tensorlift-journal-");
+        if (!journal || sscanf(journal, "%63s", name) != 1)
+            continue;
+        renamed += rename(tl_path_join("f", name).text, "f/.tensorlift-journal") == 0;
+        assert_int_equal(version_at("f"), version);
+        assert_next_save_clears_up(change);
+    }
+    assert_true(renamed > 10);
+}
+
+static int interrupt_writes(const char *call, const char *path, const char *to) {
+    (void)path, (void)to;
+    return strcmp(call, "write") == 0 ? EINTR : 0;
+}
+
+static void a_write_that_is_interrupted_for_good_fails(void **state) {
+    (void)state;
+    seam.before_change = interrupt_writes;
+    assert_fails(save_checkpoint("m", NEW, SIZE, NULL), TL_ERROR_IO, "Interrupted");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_EVERY_CHANGE(after_any_fault_the_outcome_says_which_checkpoint_is_there),
@@ -267,6 +296,8 @@ int main(void) {
         TEST(all_is_synced_before_the_commit_and_the_commit_before_any_removal),
         TEST(every_fault_in_a_large_async_save_is_an_error_or_harmless),
         TEST(no_fault_in_a_conversion_loses_its_input),
+        TEST(a_journal_of_the_first_release_is_cleared_up_by),
+        TEST(a_write_that_is_interrupted_for_good_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -109,11 +109,30 @@ static void any_call_may_fail(void **state) {
     free(checkpoint);
 }
 
+static void a_piece_that_overlaps_an_earlier_one_is_refused(void **state) {
+    (void)state;
+    static const unsigned char bytes[8] = {0};
+    static const uint64_t starts[][2] = {{0, 0}, {4, 4}, {0, 3}, {4, 1}};
+    tl_input whole = {sizeof whole,    tl_text_of("w"), TL_DTYPE_U8, 1,
+                      (uint64_t[]){8}, .data = bytes};
+    tl_input half = whole;
+    half.shape = (uint64_t[]){4};
+    for (size_t i = 0; i < TL_COUNT_OF(starts); i++) {
+        tl_shard_writer *writer = NULL;
+        assert_ok(tl_shard_writer_open("shard", &whole, 1, NULL, &writer, &error));
+        assert_ok(tl_shard_writer_put(writer, &half, starts[i][0], &error));
+        assert_fails(tl_shard_writer_put(writer, &half, starts[i][1], &error), TL_ERROR_ARGUMENT,
+                     "overlaps");
+        assert_int_not_equal(tl_shard_writer_close(writer, &error), TL_OK);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(pieces_make_the_file_that_a_save_makes),
         TEST(what_is_not_whole_is_not_committed),
         TEST(any_call_may_fail),
+        TEST(a_piece_that_overlaps_an_earlier_one_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -216,6 +216,51 @@ static void every_fault_in_a_reader_is_an_error_or_harmless(void **state) {
     fail_each_call_in_turn(read_in_order, &options);
 }
 
+static void count_damage(void *count, const tl_tensor_info *tensor, const char *message) {
+    (void)tensor, (void)message;
+    ++*(int *)count;
+}
+
+static void a_damaged_tensor_is_reported_once_and_when_it_is_asked_for(void **state) {
+    (void)state;
+    assert_ok(save_checkpoint("m", 1, 5000, SAVING(.checksum = true)));
+    tl_model *model = open_model("m");
+    flip_bit("m", tl_header_data_offset(tl_model_shard(model, 0)->header) +
+                      tl_model_find(model, tl_text_of("e"))->offset);
+    tl_model_close(model);
+    int count = 0;
+    tl_reader *reader =
+        open_reader(&(tl_load_options){sizeof(tl_load_options), .verify = true,
+                                       .on_damage = count_damage, .damage_context = &count});
+    for (char name[] = "a"; name[0] <= 'f'; name[0]++) {
+        tl_tensor *tensor = NULL;
+        tl_request request = {sizeof request, .name = tl_text_of(name)};
+        assert_int_equal(tl_reader_get(reader, &request, &tensor, &error),
+                         name[0] == 'e' ? TL_ERROR_DAMAGED : TL_OK);
+        assert_int_equal(count, name[0] >= 'e');
+        tl_tensor_free(tensor);
+    }
+    tl_reader_close(reader);
+}
+
+static void a_held_file_is_read_directly_after_it_is_replaced(void **state) {
+    (void)state;
+    need_disk();
+    write_many("m", "t", 4, TL_MIB, 8);
+    tl_model *model = NULL;
+    assert_ok(tl_model_open("m", &(tl_model_options){sizeof(tl_model_options), .hold_files = true},
+                            &model, &error));
+    write_text("other", "no model");
+    assert_int_equal(rename("other", "m"), 0);
+    tl_load_options direct = {sizeof direct, .engine = TL_ENGINE_THREADS, .cache = TL_CACHE_BYPASS};
+    tl_tensors *tensors = NULL;
+    assert_ok(tl_load(model, &direct, &tensors, &error));
+    assert_true(has_right_bytes(tl_tensors_get(tensors, 3)));
+    assert_true(tl_tensors_report(tensors)->direct_bytes >= 4 * TL_MIB);
+    tl_tensors_free(tensors);
+    tl_model_close(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_EVERY_WAY(threads_that_skip_jump_and_repeat_get_the_right_bytes),
@@ -227,6 +272,8 @@ int main(void) {
         TEST(held_files_leave_half_of_the_descriptors),
         TEST_EVERY_WAY(a_forked_child_can_use_a_reader_that_is_reading_ahead),
         TEST_EVERY_WAY(every_fault_in_a_reader_is_an_error_or_harmless),
+        TEST(a_damaged_tensor_is_reported_once_and_when_it_is_asked_for),
+        TEST(a_held_file_is_read_directly_after_it_is_replaced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -238,6 +238,16 @@ def each_tensor_is_saved_once_and_whole(group):
 
 
 @scenario
+def a_cast_leaves_packed_codes_alone_whichever_rank_writes_them(group):
+    codes = torch.arange(256, dtype=torch.uint8, device=DEVICE).view(torch.bfloat16)
+    state = {"w": codes, "w.quant_state.bitsandbytes__nf4": codes.view(torch.uint8).clone()}
+    state["norm"] = torch.ones(64, dtype=torch.bfloat16, device=DEVICE)
+    tensorlift.save(state, "packed/", dtype="float32", max_shard_size=256, group=group)
+    assert_holds("packed/", state | {"norm": state["norm"].float()})
+    assert_same(tensorlift.load("packed/", dtype="float64", group=group)["w"].to(DEVICE), codes)
+
+
+@scenario
 def a_background_save_leaves_the_group_to_training(group):
     path, futures = FOLDER / "background", []
     for seed, layout in enumerate(layouts()[:2]):

@@ -182,8 +182,9 @@ def test_the_checksums_are_stored_as_the_manual_says(tmp_path):
     tensorlift("convert", path, path, "--checksum")
     blocks = f"{crc32c(large)}:{crc32c(large[:262144])}{crc32c(large[262144:])}"
     assert metadata_of(path) == {
+        "format": "pt",
         KEY: '{"block_size":262144,"tensors":'
-        f'{{"a\\"b":"e3069283","empty":"00000000","large":"{blocks}"}}}}'
+        f'{{"a\\"b":"e3069283","empty":"00000000","large":"{blocks}"}}}}',
     }
 
 
@@ -192,7 +193,7 @@ def test_verifying_says_when_there_are_no_checksums(model):
     assert "no checksums" in tensorlift("load", model, "--verify").stderr
     tensorlift("verify", model, "--require-checksums", status=1)
     counts = {"tensors": 6, "verified": 0, "unchecked": 6}
-    assert as_json("verify", model) == {"damaged": {}, "hashes": [], **counts}
+    assert as_json("verify", model) == {"damaged": {}, "hashes": [], "warnings": [], **counts}
 
 
 def test_each_damaged_tensor_is_named_and_never_blessed_by_a_conversion(model, tmp_path):

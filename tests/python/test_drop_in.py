@@ -3,6 +3,7 @@
 import concurrent.futures
 import importlib
 import inspect
+import json
 import mmap
 import os
 import random
@@ -178,29 +179,29 @@ def test_only_pytorch_with_the_default_backend_gets_views(layers):
 
 
 @pytest.mark.parametrize(
-    ("framework", "on_network", "available", "expected"),
+    ("framework", "path", "available", "expected"),
     [
-        ("pt", False, 0, ("map", "keep")),
-        ("pt", True, 2 << 30, ("auto", "keep")),
-        ("np", False, 2 << 30, ("auto", "keep")),
-        ("np", False, (2 << 30) - 1, ("auto", "auto")),
+        ("pt", "/m", 0, ("map", "keep")),
+        ("pt", "s3://bucket/m", 2 << 30, ("auto", "keep")),
+        ("np", "/m", 2 << 30, ("auto", "keep")),
+        ("np", "/m", (2 << 30) - 1, ("auto", "auto")),
     ],
 )
-def test_the_mount_and_the_free_memory_decide_how_a_gib_is_read(
-    layers, monkeypatch, framework, on_network, available, expected
+def test_the_place_and_the_free_memory_decide_how_a_gib_is_read(
+    layers, monkeypatch, framework, path, available, expected
 ):
     file = tensorlift.safe_open(layers[0], framework)._file
-    file.model = types.SimpleNamespace(storage=lambda: (1 << 30, on_network))
+    file.model = types.SimpleNamespace(storage=lambda: (1 << 30, True), path=lambda: path)
     monkeypatch.setattr(_native, "available_memory", lambda: available)
     assert file.options()[:2] == expected
 
 
 def test_a_mount_that_refuses_mmap_is_read_instead(layers, monkeypatch):
     def refusing(call):
-        def checked(model, options):
+        def checked(model, options, *rest):
             if options[0] == "map":
                 raise _errors.from_library("unsupported", 0, "the mount refuses mmap")
-            return call(model, options)
+            return call(model, options, *rest)
 
         return checked
 
@@ -289,3 +290,43 @@ def test_a_spec_whose_length_does_not_fit_its_shape_is_refused():
     spec = tensorlift.TensorSpec(dtype="float32", shape=[1000], data_ptr=1, data_len=4)
     with pytest.raises(tensorlift.SafetensorError, match="4 bytes are no F32"):
         tensorlift.serialize({"w": spec})
+
+
+def private_megabytes():
+    with open("/proc/self/status") as status:
+        return int(status.read().split("RssAnon:")[1].split()[0]) // 1024
+
+
+def test_an_unaligned_file_gives_views_and_the_other_calls_aligned_memory(tmp_path):
+    values = torch.arange(16 << 20, dtype=torch.int32)
+    entry = {"dtype": "I32", "shape": [1024, 16384], "data_offsets": [0, values.nbytes]}
+    header = json.dumps({"w": entry}).encode()
+    header += b" " * ((3 - len(header)) % 4)
+    path = tmp_path / "m.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header + values.numpy().tobytes())
+    before = private_megabytes()
+    handle = tensorlift.safe_open(path, "pt")
+    views = [
+        tensorlift.torch.load_file(path)["w"],
+        handle.get_tensor("w"),
+        handle.get_slice("w")[:],
+    ]
+    assert all(view.data_ptr() % 4 == 3 and view[-1, -1] == len(values) - 1 for view in views)
+    assert private_megabytes() - before < 20
+    copies = tensorlift.torch.load_file(path, backend="pread"), tensorlift.load(path, engine="map")
+    for copy in copies:
+        assert copy["w"].data_ptr() % 4 == 0
+        assert torch.equal(copy["w"], views[0])
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(16384, 1000), (1024, 1000), (16384, 1)])
+def test_more_slices_can_be_kept_than_a_process_may_have_mappings(tmp_path, columns, rows):
+    values = torch.arange(float(rows))[:, None].repeat(1, columns)
+    tensorlift.torch.save_file({"w": values}, tmp_path / "m")
+    before = private_megabytes()
+    part = tensorlift.safe_open(tmp_path / "m", "pt").get_slice("w")
+    kept = [part[i % rows] for i in range(70000)]
+    assert private_megabytes() - before < 200
+    assert all(kept[i][-1] == i % rows for i in range(0, 70000, 97))
+    kept[0] += 1
+    assert (kept[0][0], kept[rows][0]) == (1, 0)

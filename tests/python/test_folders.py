@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import threading
 import warnings
 
 import numpy as np
@@ -282,9 +283,7 @@ def test_metadata_keeps_each_file_that_it_replaces(tmp_path):
     assert len(os.listdir(tmp_path)) == 4
 
 
-@pytest.mark.parametrize(
-    ("value", "data"), [(1234, b"x"), ("1234", b""), ({"a": ["\n", 1]}, b"x")]
-)
+@pytest.mark.parametrize(("value", "data"), [(1234, b"x"), ("1234", b""), ({"a": ["\n", 1]}, b"x")])
 def test_lenient_metadata_comes_from_a_file_that_cannot_be_loaded(tmp_path, value, data):
     tensor = {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}
     header = json.dumps({"w": tensor, "__metadata__": {"ss_steps": value, "b": "c"}}).encode()
@@ -297,3 +296,21 @@ def test_lenient_metadata_comes_from_a_file_that_cannot_be_loaded(tmp_path, valu
     assert "only its metadata" in command("metadata", path, "--lenient").stderr
     with pytest.warns(UserWarning, match="only its metadata"):
         assert tensorlift.training_metadata(path, lenient=True) == shown
+
+
+def test_the_last_check_of_a_url_load_can_be_cancelled(tmp_path):
+    def stall_at_the_check(request):
+        if request.end == 1 and request.name == list(SET)[1]:
+            is_checking.set()
+            request.stall()
+        else:
+            Request.serve(request)
+
+    def cancel(done, total):
+        if is_checking.is_set():
+            raise InterruptedError
+
+    is_checking = threading.Event()
+    files = {path.name: path.read_bytes() for path in fill(tmp_path, indexed(SET)).iterdir()}
+    with Server(files, stall_at_the_check) as server, pytest.raises(InterruptedError):
+        tensorlift.load(server.url + "/", "numpy", progress=cancel)

@@ -38,6 +38,7 @@ def test_the_five_hashes(tensors, note, tail, tmp_path):
     path.write_bytes(content)
     window = sha256(content[1 << 20 : (1 << 20) + 65536])
     assert as_json("hash", path, "--lenient") == {
+        "warnings": [],
         "sha256": sha256(content),
         "payload_sha256": sha256(payload(path)),
         "autov1": window[:8].upper() if len(content) >= 2 << 20 else None,

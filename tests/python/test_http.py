@@ -92,7 +92,7 @@ def test_what_is_no_model_gets_its_own_cause():
 def test_inspect_fetches_headers_only():
     content = save({f"tensor {i}": np.zeros(999) for i in range(999)})
     with Server({NAME: content}) as server:
-        assert len(as_json("inspect", server.url)) == 999
+        assert len(as_json("inspect", f"{server.url}/{NAME}")) == 999
         assert server.sent == 8 + int.from_bytes(content[:8], "little")
 
 
@@ -254,7 +254,7 @@ def test_a_server_that_ignores_ranges_is_read_in_order(length, tmp_path):
         report = as_json("load", server.url, "--sha256", "--request-size=64KiB")
         assert report["sha256"] == digests
         assert "ignores ranges" in report["reason"]
-        assert len(server.requests) <= 8
+        assert len(server.requests) <= 9
         assert loaded_digests(server.url, ["--budget=1MB"]) == digests
         tensorlift("pull", server.url, tmp_path)
         assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
@@ -404,7 +404,7 @@ def test_credentials_stay_at_home_and_out_of_messages(kind, monkeypatch):
         url = {"user": user, "peer": home.url, "hub": "hf://a/b", "s3": "s3://a/"}[kind]
         assert loaded_digests(url) == DIGESTS
         assert None not in authorizations(home)
-        assert len(home.requests) == 2
+        assert len(home.requests) == 4  # Two hops each for the file, and for an index beside it.
         assert authorizations(away) == {None}
         assert not any("hush" in str(headers) for _, headers, _ in away.requests)
         away.behave = lambda r: r.answer(302, headers={"Location": f"{home.url}/{NAME}?back"})

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -338,3 +339,16 @@ def test_what_a_hook_reads_is_verified_even_if_it_hides_the_error(tmp_path):
     with pytest.raises(tensorlift.SafetensorError, match=r"z.*checksum"):
         tensorlift.load_into(module, path, verify=True)
     assert contents(module) == contents(before)
+
+
+def test_a_hook_may_use_its_tensors_where_pytorch_does_not_show_it(tmp_path):
+    def double_on_a_thread(_, state, *rest):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: state["weight"].mul_(2)).result()
+
+    module = torch.nn.Linear(300, 300, bias=False)
+    module.register_load_state_dict_pre_hook(double_on_a_thread)
+    tensorlift.save({"weight": torch.ones(300, 300)}, tmp_path / "m")
+    tensorlift.load_into(module, tmp_path / "m")
+    assert module.weight.eq(2).all()
+    assert tensorlift.load(tmp_path / "m")["weight"].eq(1).all()

@@ -249,7 +249,9 @@ def test_a_folder_is_walked_once_in_order_past_bad_files(folder):
 def test_write_puts_json_beside_each_file(folder):
     (folder / "b.metadata.json").symlink_to("notes.txt")
     result = tensorlift("metadata", folder, "--write")
-    assert re.fullmatch(".*empty.safetensors: it has no metadata.*\n", result.stderr)
+    assert re.fullmatch(
+        ".*json.bak: .*\n.*empty.safetensors: it has no metadata.*\n", result.stderr
+    )
     assert (folder / "real.safetensors/empty.metadata.json").read_text() == "{}\n"
     for name in "a/z.safetensors", "b.SafeTensors", "é.safetensors":
         expected = json.dumps({"ss_network_dim": "8", "name": name}, indent=2, ensure_ascii=False)

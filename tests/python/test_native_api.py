@@ -363,3 +363,21 @@ def test_the_log_names_the_engine_of_a_load(tmp_path, monkeypatch, capsys, call)
         list(getattr(tensorlift, call)(tmp_path / "m", "numpy", engine="threads"))
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith(f"tensorlift: loaded 16 bytes of {tmp_path}/m: engine threads")
+
+
+def test_many_patterns_choose_what_a_few_would(tmp_path):
+    names = [f"h{i}{end}" for i in range(30) for end in ("", ".w", "[1].w", "1.w", "[", "\\")]
+    tensorlift.save(dict.fromkeys(names, np.ones(1)), tmp_path / "m")
+    patterns = ["h1", "h2.*", "h3[1].w", "h4[[]*", "h5?", "*9.w", "h6[!1]*", "h7[", "h8\\\\", "h2?"]
+    for pattern in patterns:
+        few = tensorlift.load(tmp_path / "m", "numpy", only=pattern)
+        assert tensorlift.load(tmp_path / "m", "numpy", only=[pattern] * 20).keys() == few.keys()
+    with pytest.raises(tensorlift.SafetensorError, match=r'no tensor matches "h1\.b"'):
+        tensorlift.load(tmp_path / "m", "numpy", only=[*names, "h1.b"])
+
+
+@pytest.mark.parametrize("name", ["layers.{}.weight", "layers[{}].weight"])
+def test_a_hundred_thousand_names_can_be_asked_for(tmp_path, name):
+    names = [name.format(i) for i in range(200_000)]
+    tensorlift.save(dict.fromkeys(names, np.ones(1)), tmp_path / "m", durable=False)
+    assert tensorlift.load(tmp_path / "m", "numpy", only=names[::2]).keys() == set(names[::2])

@@ -188,3 +188,26 @@ def test_a_conversion_destroys_its_input_only_by_force(tmp_path, state, out):
     assert [each.read_bytes() for each in path.parent.iterdir()] == [before]
     assert as_json(*words, "--force")["warnings"]
     assert path.read_bytes() != before
+
+
+@pytest.mark.parametrize(
+    "state", [ones(weight=FP8, weight_scale=F32), ones(weight=BF16, weight__absmax=F32)]
+)
+def test_load_into_does_not_convert_codes_that_look_like_floats(tmp_path, state):
+    save_file(state, tmp_path / "in")
+    targets = {name: torch.zeros(4) for name in state}
+    with pytest.raises(tensorlift.SafetensorError, match="codes of a quantised weight"):
+        tensorlift.load_into(targets, tmp_path / "in")
+    assert not any(tensor.any() for tensor in targets.values())
+    targets["fc.weight"] = torch.zeros(4, dtype=state["fc.weight"].dtype)
+    tensorlift.load_into(targets, tmp_path / "in")
+    assert targets["fc.weight"].float().all()
+
+
+def test_load_into_takes_whole_floats_as_indexes(tmp_path):
+    save_file({"ids": torch.arange(4.0), "half": torch.full((4,), 0.5)}, tmp_path / "in")
+    target = torch.zeros(4, dtype=torch.int64)
+    tensorlift.load_into({"ids": target}, tmp_path / "in", strict=False)
+    assert target.tolist() == [0, 1, 2, 3]
+    with pytest.raises(tensorlift.SafetensorError, match="do not fit"):
+        tensorlift.load_into({"half": target}, tmp_path / "in", strict=False)
