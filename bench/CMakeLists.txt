@@ -5,6 +5,11 @@ foreach(program open_model save_model use_store)
   target_link_libraries(${program} PRIVATE tensorlift_static)
 endforeach()
 
+add_executable(cast_rate cast_rate.c)
+target_include_directories(cast_rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(cast_rate PRIVATE -O3)
+target_link_libraries(cast_rate PRIVATE tensorlift_static)
+
 foreach(program bare_read bare_send)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE ${system_libraries})

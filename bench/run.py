@@ -127,6 +127,19 @@ def cast(bench: Bench) -> None:
     bench.memory("a cast", ours, 2 * ours.size)
 
 
+def counting(bench: Bench) -> None:
+    """The model only gives the rates a size."""
+    program = bench.track.build / "bench/cast_rate"
+    for pair in ("F32", "F16"), ("F32", "BF16"), ("BF16", "F16"):
+        case = "Counting overflow, {} to {}".format(*pair)
+        ours, bare = (
+            Contender(way, bench.llama(), "cached", [program, *pair, way], prepares_itself=True)
+            for way in ("counted", "bare")
+        )
+        bench.track.race(case, [ours, bare])
+        bench.at_least(case, ours, [bare], 0.95)
+
+
 def commands(bench: Bench) -> None:
     """These have a target for memory alone."""
     track, model = bench.track, bench.converted("checksums", "--checksum")
@@ -157,6 +170,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         quick,
         verified,
         cast,
+        counting,
         commands,
         *tuning_cases.CASES,
         *training_cases.CASES,

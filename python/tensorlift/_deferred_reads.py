@@ -7,7 +7,7 @@ outstanding, they are read first. When it reaches a tensor of the module, which 
 the old values are kept for a rollback.
 
 The mode cannot see what code hands to another thread or to a C extension. PyTorch's own loading
-code does neither. Any other gets placeholders that are views of the files, and so have their values.
+code does neither. Any other gets placeholders that are views of the files, and so have values.
 """
 
 import gc

@@ -135,6 +135,8 @@ def command_facts(program: Path) -> Iterator[str]:
         source = (ROOT / f"cli/{command}.c").read_text()
         for key in re.findall(r'\\"(\w+)\\":|print_json_figure\(\w+, "(\w+)"', source):
             yield f"command {command} --json: key {''.join(key)}"
+        if "print_json_warnings()" in source:
+            yield f"command {command} --json: key warnings"
     for flag in ("--engine", "--cache", "--dtype"):
         refusal = subprocess.run([program, "load", "m", flag, "?"], capture_output=True, text=True)
         choices = re.findall("one of (.*), not", refusal.stderr)[0].split(", ")
