@@ -1,7 +1,7 @@
 /* cast_rate FROM TO counted|bare: times a cast as a load does it, from one chunk of staging.
  *
- * The bare one is the library's own code, compiled here with its verdict unused, so that the
- * compiler takes the check for overflow out of the loops. */
+ * The bare one is the library's own code, compiled here with its count unused, so that the
+ * compiler takes the counting out of the loops. */
 #include "bench.h"
 
 #include "format/loss.h"
@@ -22,16 +22,16 @@ enum {
 };
 
 #ifdef __x86_64__
-AVX2 __attribute__((flatten)) static bool narrow_bare(void *to, tl_dtype dtype, const any_u32 *from,
-                                                      size_t count) {
+AVX2 __attribute__((flatten)) static size_t narrow_bare(void *to, tl_dtype dtype,
+                                                        const any_u32 *from, size_t count) {
     narrow_avx2(to, dtype, from, count);
-    return false;
+    return 0;
 }
 #define BARE_KERNELS ((kernels){widen_avx2, narrow_bare})
 #else
-static bool narrow_bare(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
+static size_t narrow_bare(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
     narrow(to, dtype, from, count);
-    return false;
+    return 0;
 }
 #define BARE_KERNELS ((kernels){widen_baseline, narrow_bare})
 #endif
@@ -43,7 +43,10 @@ int main(int count, char **words) {
                 tl_dtype_find(tl_text_of(words[2]), &to) && tl_dtype_bits(to) == 16,
             "usage: cast_rate FROM F16|BF16 counted|bare");
     bool is_bare = strcmp(words[3], "bare") == 0;
-    unsigned char *source = memset(map_huge_pages(HUGE_PAGE), 0x3C, HUGE_PAGE);
+    unsigned char *source = (unsigned char *)map_huge_pages(HUGE_PAGE);
+    /* Random bits have NaNs, infinities and values that overflow. */
+    for (size_t i = 0; i < HUGE_PAGE; i++)
+        source[i] = (unsigned char)random();
     unsigned char *target = memset(map_huge_pages(TARGET_SIZE), 1, TARGET_SIZE);
     size_t elements = HUGE_PAGE * 8 / tl_dtype_bits(from);
     tl_loss loss = {0};

@@ -18,8 +18,11 @@ typedef double any_f64 __attribute__((aligned(1), may_alias));
 
 #define F32_INFINITY 0x7F800000U
 #define F32_NAN 0x7FC00000U
-#define BF16_INFINITY 0x7F80
-#define F16_INFINITY 0x7C00
+
+/* The least magnitudes that round to infinity: two as the bits of an F32, and one as an F64. */
+#define BF16_OVERFLOW 0x7F7F8000U
+#define F16_OVERFLOW 0x477FF000U
+#define F32_OVERFLOW 0x1.ffffffp127
 
 bool tl_is_cast_target(tl_dtype dtype) {
     return dtype == TL_DTYPE_F64 || dtype == TL_DTYPE_F32 || dtype == TL_DTYPE_F16 ||
@@ -110,43 +113,46 @@ INLINE void widen(any_u32 *restrict to, const void *restrict from, tl_dtype dtyp
         EACH(to[i] = (uint32_t)bytes[i] << 23 | pick((uint8_t)(bytes[i] + 1) <= 1, 1U << 22, 0));
 }
 
-/* Each of these returns whether an infinity or a NaN is among its results. The largest magnitude
- * tells, which costs two instructions for a vector that is in a register anyway. */
-
-INLINE int16_t larger_magnitude(int16_t largest, uint16_t code) {
-    int16_t magnitude = (int16_t)(code & 0x7FFF);
-    return magnitude > largest ? magnitude : largest;
+/* Whether the magnitude is finite and at least `least`. The offset turns the
+ * two bounds into one signed comparison, which vectors have. */
+INLINE uint32_t overflows(uint32_t bits, uint32_t least) {
+    return (int32_t)((bits & 0x7FFFFFFF) + (0x80000000U - F32_INFINITY)) >
+           (int32_t)(least + (0x80000000U - F32_INFINITY) - 1);
 }
 
-INLINE bool narrow(void *restrict to, tl_dtype dtype, const any_u32 *restrict from, size_t count) {
+/* These return how many finite values became infinite. They count in the loop that casts, since a
+ * second pass would cost as much as the first. */
+
+INLINE size_t narrow(void *restrict to, tl_dtype dtype, const any_u32 *restrict from,
+                     size_t count) {
     any_u16 *halves = to;
-    int16_t largest = 0;
+    uint32_t lost = 0;
     if (dtype == TL_DTYPE_F64)
         EACH(((any_f64 *)to)[i] = float_of(from[i]));
     else if (dtype == TL_DTYPE_BF16)
-        EACH(largest = larger_magnitude(largest, halves[i] = to_bf16(from[i])));
+        EACH((halves[i] = to_bf16(from[i]), lost += overflows(from[i], BF16_OVERFLOW)));
     else
-        EACH(largest = larger_magnitude(largest, halves[i] = to_f16(from[i])));
-    return largest >= (dtype == TL_DTYPE_BF16 ? BF16_INFINITY : F16_INFINITY);
+        EACH((halves[i] = to_f16(from[i]), lost += overflows(from[i], F16_OVERFLOW)));
+    return lost;
 }
 
-/* One more than an infinity's exponent carries into the sign. */
-INLINE bool narrow_to_f32(any_u32 *restrict to, const any_f64 *restrict from, size_t count) {
-    uint32_t carries = 0;
-    EACH(carries |= ((to[i] = bits_of((float)from[i])) & F32_INFINITY) + (1U << 23));
-    return carries >> 31;
+INLINE size_t narrow_to_f32(any_u32 *restrict to, const any_f64 *restrict from, size_t count) {
+    size_t lost = 0;
+    EACH((to[i] = bits_of((float)from[i]),
+          lost += (size_t)((fabs(from[i]) >= F32_OVERFLOW) & (fabs(from[i]) < INFINITY))));
+    return lost;
 }
 
 typedef struct kernels {
     void (*widen)(any_u32 *to, const void *from, tl_dtype dtype, size_t count);
-    bool (*narrow)(void *to, tl_dtype dtype, const any_u32 *from, size_t count);
+    size_t (*narrow)(void *to, tl_dtype dtype, const any_u32 *from, size_t count);
 } kernels;
 
 static void widen_baseline(any_u32 *to, const void *from, tl_dtype dtype, size_t count) {
     widen(to, from, dtype, count);
 }
 
-static bool narrow_baseline(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
+static size_t narrow_baseline(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
     return narrow(to, dtype, from, count);
 }
 
@@ -162,50 +168,63 @@ AVX2 static void widen_avx2(any_u32 *to, const void *from, tl_dtype dtype, size_
     widen(to, halves, dtype, count);
 }
 
+/* As overflows(), for eight values: -1 for each that does. */
+AVX2 static inline __m256i eight_overflow_f16(const any_u32 *from) {
+    __m256i offset = _mm256_set1_epi32((int32_t)(0x80000000U - F32_INFINITY));
+    __m256i bound = _mm256_add_epi32(offset, _mm256_set1_epi32((int32_t)F16_OVERFLOW - 1));
+    __m256i magnitude =
+        _mm256_and_si256(_mm256_loadu_si256((const void *)from), _mm256_set1_epi32(0x7FFFFFFF));
+    return _mm256_cmpgt_epi32(_mm256_add_epi32(magnitude, offset), bound);
+}
+
 AVX2 static inline __m128i eight_to_f16(const any_u32 *from) {
     return _mm256_cvtps_ph(_mm256_loadu_ps((const void *)from), _MM_FROUND_TO_NEAREST_INT);
 }
 
-AVX2 static bool narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
+AVX2 static size_t narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
     any_u16 *halves = to;
-    __m256i largest = _mm256_setzero_si256();
+    __m256i lost = _mm256_setzero_si256();
     for (; dtype == TL_DTYPE_F16 && count >= 16; halves += 16, from += 16, count -= 16) {
-        __m256i codes = _mm256_set_m128i(eight_to_f16(from + 8), eight_to_f16(from));
-        _mm256_storeu_si256((void *)halves, codes);
-        largest = _mm256_max_epi16(largest, _mm256_and_si256(codes, _mm256_set1_epi16(0x7FFF)));
+        lost = _mm256_sub_epi32(
+            lost, _mm256_add_epi32(eight_overflow_f16(from), eight_overflow_f16(from + 8)));
+        _mm256_storeu_si256((void *)halves,
+                            _mm256_set_m128i(eight_to_f16(from + 8), eight_to_f16(from)));
     }
-    __m256i is_infinite = _mm256_cmpgt_epi16(largest, _mm256_set1_epi16(F16_INFINITY - 1));
-    return narrow(halves, dtype, from, count) || _mm256_movemask_epi8(is_infinite) != 0;
+    uint32_t lanes[8];
+    _mm256_storeu_si256((void *)lanes, lost);
+    size_t total = narrow(halves, dtype, from, count);
+    for (size_t i = 0; i < TL_COUNT_OF(lanes); i++)
+        total += lanes[i];
+    return total;
 }
 #endif
 
-static bool cast(kernels kernels, unsigned char *to, tl_dtype to_dtype, const unsigned char *from,
-                 tl_dtype from_dtype, size_t count) {
+static size_t cast(kernels kernels, unsigned char *to, tl_dtype to_dtype, const unsigned char *from,
+                   tl_dtype from_dtype, size_t count) {
     if (to_dtype == TL_DTYPE_F32 && from_dtype == TL_DTYPE_F64)
         return narrow_to_f32((any_u32 *)to, (const any_f64 *)from, count);
     if (to_dtype == TL_DTYPE_F32) {
         kernels.widen((any_u32 *)to, from, from_dtype, count);
-        return false;
+        return 0;
     }
     if (from_dtype == TL_DTYPE_F32)
         return kernels.narrow(to, to_dtype, (const any_u32 *)from, count);
-    bool may_overflow = false;
+    size_t lost = 0;
     _Alignas(64) uint32_t singles[1024];
     for (size_t done = 0; done < count; done += TL_COUNT_OF(singles)) {
         size_t some = tl_min(count - done, TL_COUNT_OF(singles));
         kernels.widen(singles, from + done * tl_dtype_bits(from_dtype) / 8, from_dtype, some);
-        may_overflow |=
-            kernels.narrow(to + done * tl_dtype_bits(to_dtype) / 8, to_dtype, singles, some);
+        lost += kernels.narrow(to + done * tl_dtype_bits(to_dtype) / 8, to_dtype, singles, some);
     }
-    return may_overflow;
+    return lost;
 }
 
-bool tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
-                      size_t count) {
+size_t tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
+                        size_t count) {
     return cast((kernels){widen_baseline, narrow_baseline}, to, to_dtype, from, from_dtype, count);
 }
 
-bool tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count) {
+size_t tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
         return cast((kernels){widen_avx2, narrow_avx2}, to, to_dtype, from, from_dtype, count);

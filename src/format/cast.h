@@ -9,11 +9,11 @@
 bool tl_is_cast_target(tl_dtype dtype);
 
 /* Converts `count` elements to another dtype, at any alignment. The ranges must not overlap.
- * Returns false if no finite value can have become infinite. */
-bool tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count);
+ * Returns how many finite values became infinite, for a count below 2^32. */
+size_t tl_cast(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype, size_t count);
 
 /* The same, with only the instructions that every CPU of its architecture has. */
-bool tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
-                      size_t count);
+size_t tl_cast_portable(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
+                        size_t count);
 
 #endif

@@ -6,62 +6,40 @@
 #include "base/text.h"
 #include "format/cast.h"
 
-/* The bits of an element that tell a class of values, and what they are for that class. */
-typedef struct bit_pattern {
-    uint64_t mask;
-    uint64_t value;
-} bit_pattern;
-
-#define NO_VALUE ((bit_pattern){0, 1})
-
-static uint64_t magnitude_mask(tl_dtype dtype) {
-    return (UINT64_C(1) << (tl_dtype_bits(dtype) - 1)) - 1;
-}
-
-static bit_pattern infinity_of(tl_dtype dtype) {
-    static const uint64_t codes[TL_DTYPE_BOOL + 1] = {[TL_DTYPE_F64] = UINT64_C(0x7FF) << 52,
-                                                      [TL_DTYPE_F32] = 0x7F800000,
-                                                      [TL_DTYPE_BF16] = 0x7F80,
-                                                      [TL_DTYPE_F16] = 0x7C00,
-                                                      [TL_DTYPE_F8_E5M2] = 0x7C};
-    return codes[dtype] ? (bit_pattern){magnitude_mask(dtype), codes[dtype]} : NO_VALUE;
-}
-
-static bit_pattern zero_of(tl_dtype dtype) {
-    if (dtype == TL_DTYPE_F8_E5M2FNUZ || dtype == TL_DTYPE_F8_E4M3FNUZ)
-        return (bit_pattern){0xFF, 0};
-    return dtype == TL_DTYPE_F8_E8M0 ? NO_VALUE : (bit_pattern){magnitude_mask(dtype), 0};
-}
-
 /* With a constant width, this becomes vector code. */
-static inline uint64_t count_of_width(const unsigned char *bytes, size_t count, size_t width,
-                                      bit_pattern pattern) {
-    uint64_t found = 0;
+static inline uint64_t count_zeros_of_width(const unsigned char *bytes, size_t count,
+                                            size_t width) {
+    uint64_t zeros = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t element = 0;
         memcpy(&element, bytes + i * width, width);
-        found += (element & pattern.mask) == pattern.value;
+        zeros += element << (65 - 8 * width) == 0; /* Whatever the sign. */
     }
-    return found;
+    return zeros;
 }
 
-static uint64_t count_of(const void *bytes, tl_dtype dtype, size_t count, bit_pattern pattern) {
+/* The one 8-bit dtype that gets here, E8M0, has no zero. */
+static uint64_t count_zeros(const void *bytes, tl_dtype dtype, size_t count) {
     unsigned bits = tl_dtype_bits(dtype);
-    return bits == 8    ? count_of_width(bytes, count, 1, pattern)
-           : bits == 16 ? count_of_width(bytes, count, 2, pattern)
-           : bits == 32 ? count_of_width(bytes, count, 4, pattern)
-                        : count_of_width(bytes, count, 8, pattern);
+    return bits == 8    ? 0
+           : bits == 16 ? count_zeros_of_width(bytes, count, 2)
+           : bits == 32 ? count_zeros_of_width(bytes, count, 4)
+                        : count_zeros_of_width(bytes, count, 8);
 }
 
-/* A cast keeps infinities and zeros, so those that it makes are the difference. */
+static bool can_underflow(tl_dtype from, tl_dtype to) {
+    return tl_dtype_bits(to) < tl_dtype_bits(from) ||
+           (to == TL_DTYPE_F16 && (from == TL_DTYPE_BF16 || from == TL_DTYPE_F8_E8M0));
+}
+
+/* A cast keeps zeros, so those that it makes are the difference. */
 void tl_cast_counting(void *to, tl_dtype to_dtype, const void *from, tl_dtype from_dtype,
                       size_t count, tl_loss *loss) {
-    if (tl_cast(to, to_dtype, from, from_dtype, count) && loss)
-        loss->infinite += count_of(to, to_dtype, count, infinity_of(to_dtype)) -
-                          count_of(from, from_dtype, count, infinity_of(from_dtype));
-    if (loss && loss->quantised.role == TL_QUANTISED_SCALE)
-        loss->zeroed += count_of(to, to_dtype, count, zero_of(to_dtype)) -
-                        count_of(from, from_dtype, count, zero_of(from_dtype));
+    size_t infinite = tl_cast(to, to_dtype, from, from_dtype, count);
+    if (loss && infinite > 0)
+        loss->infinite += infinite;
+    if (loss && loss->quantised.role == TL_QUANTISED_SCALE && can_underflow(from_dtype, to_dtype))
+        loss->zeroed += count_zeros(to, to_dtype, count) - count_zeros(from, from_dtype, count);
 }
 
 static void add(tl_loss_report *report, tl_loss_kind kind, tl_dtype dtype,

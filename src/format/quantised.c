@@ -54,6 +54,7 @@ enum {
 
 static bool ends_with(tl_text name, tl_text end) {
     return name.size >= end.size &&
+           (end.size == 0 || name.data[name.size - 1] == end.data[end.size - 1]) &&
            tl_text_equal((tl_text){name.data + name.size - end.size, end.size}, end);
 }
 
@@ -67,12 +68,24 @@ static tl_typed_name find_partner(tl_text name, tl_text from, tl_text to, tl_ten
     return lookup.find(lookup.tensors, (tl_text){other, kept + to.size});
 }
 
+static bool is_extension(const layout *layout) {
+    return layout->is_packed && layout->weight.size == 0;
+}
+
+bool tl_extends_packed_name(tl_text name) {
+    for (const layout *each = layouts; each < layouts + TL_COUNT_OF(layouts); each++) {
+        if (is_extension(each) && ends_with(name, each->scale))
+            return true;
+    }
+    return false;
+}
+
 static tl_quantised classify_as_weight(tl_typed_name tensor, tl_tensor_lookup lookup) {
     bool is_wide = tl_is_cast_target(tensor.dtype);
     for (const layout *each = layouts; each < layouts + TL_COUNT_OF(layouts); each++) {
-        tl_typed_name scale = is_wide && !each->is_packed
-                                  ? (tl_typed_name){0}
-                                  : find_partner(tensor.name, each->weight, each->scale, lookup);
+        if ((is_wide && !each->is_packed) || (lookup.has_no_extensions && is_extension(each)))
+            continue;
+        tl_typed_name scale = find_partner(tensor.name, each->weight, each->scale, lookup);
         if (scale.dtype)
             return (tl_quantised){each->is_packed ? TL_QUANTISED_PACKED : TL_QUANTISED_WEIGHT,
                                   scale};

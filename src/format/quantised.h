@@ -13,6 +13,8 @@ typedef struct tl_typed_name {
 typedef struct tl_tensor_lookup {
     tl_typed_name (*find)(const void *tensors, tl_text name);
     const void *tensors;
+    /* No name passes tl_extends_packed_name(), which spares each tensor several look-ups. */
+    bool has_no_extensions;
 } tl_tensor_lookup;
 
 typedef enum tl_quantised_role {
@@ -26,6 +28,9 @@ typedef struct tl_quantised {
     tl_quantised_role role;
     tl_typed_name partner; /* A weight's scale, or a scale's weight if that is there. */
 } tl_quantised;
+
+/* Whether this is the name of packed codes with more after it, as bitsandbytes has them. */
+bool tl_extends_packed_name(tl_text name);
 
 /* For a tensor of a dtype that casts apply to. */
 tl_quantised tl_quantised_classify(tl_typed_name tensor, tl_tensor_lookup lookup);

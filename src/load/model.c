@@ -125,7 +125,13 @@ static tl_typed_name look_up(const void *model, tl_text name) {
 }
 
 tl_tensor_lookup tl_model_lookup(const tl_model *model) {
-    return (tl_tensor_lookup){look_up, model};
+    if (model->has_extensions == 0) {
+        bool has_any = false;
+        for (size_t i = 0; !has_any && i < model->tensor_count; i++)
+            has_any = tl_extends_packed_name(model->tensors[i]->name);
+        ((tl_model *)model)->has_extensions = has_any ? 1 : -1;
+    }
+    return (tl_tensor_lookup){look_up, model, model->has_extensions < 0};
 }
 
 bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor) {
@@ -138,7 +144,7 @@ bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor) {
 }
 
 tl_model *tl_model_retain(const tl_model *model) {
-    /* The counts are the one part of a model that changes. */
+    /* What changes in a model is atomic. */
     tl_model *shared = (tl_model *)model;
     shared->references++;
     return shared;

@@ -25,6 +25,7 @@ struct tl_model {
     tl_names own_names;
     tl_metadata *metadata;
     size_t metadata_count;
+    atomic_int has_extensions; /* For tl_model_lookup(): 1 or -1, and 0 until the first cast. */
 };
 
 /* For a reference that only looks at the headers. */

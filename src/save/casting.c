@@ -14,7 +14,7 @@ static tl_typed_name look_up(const void *tensors, tl_text name) {
 }
 
 tl_tensor_lookup tl_manifest_lookup(const tl_manifest *manifest) {
-    return (tl_tensor_lookup){look_up, manifest};
+    return (tl_tensor_lookup){look_up, manifest, false};
 }
 
 /* Returns whether the item is packed codes that would be cast. */

@@ -224,7 +224,8 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
         status = tl_manifest_add(manifest, &input, false, error);
     }
     tl_plan_release(plan);
-    tl_manifest_classify(manifest, tl_model_lookup(converter->model));
+    if (manifest->options.dtype)
+        tl_manifest_classify(manifest, tl_model_lookup(converter->model));
     return status;
 }
 

@@ -211,3 +211,23 @@ def test_load_into_takes_whole_floats_as_indexes(tmp_path):
     assert target.tolist() == [0, 1, 2, 3]
     with pytest.raises(tensorlift.SafetensorError, match="do not fit"):
         tensorlift.load_into({"half": target}, tmp_path / "in", strict=False)
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype"), [(F32, F16), (F32, BF16), (torch.float64, F32), (torch.float64, F16)]
+)
+def test_the_count_is_exact_around_the_largest_value(tmp_path, source, dtype):
+    largest = torch.tensor(torch.finfo(dtype).max, dtype=source)
+    below = torch.nextafter(largest.to(dtype), torch.zeros((), dtype=dtype)).to(source)
+    tie = largest + (largest - below) / 2
+    edge = [largest, torch.nextafter(tie, largest), tie, -tie, tie * torch.inf, tie * torch.nan]
+    save_file({"w": torch.stack(edge).repeat(7)}, tmp_path / "in")
+    with pytest.warns(UserWarning, match="makes 14 finite values infinite"):
+        assert tensorlift.load(tmp_path / "in", dtype=dtype)["w"].isinf().sum() == 21
+
+
+def test_e8m0_scales_that_leave_the_range_are_counted(cast):
+    scales = torch.tensor([0, 100, 127, 145], dtype=U8).view(torch.float8_e8m0fnu)
+    said = cast({"s": scales}, F16)[1]
+    assert "makes 1 finite value infinite" in said
+    assert "makes 2 scales zero" in said
