@@ -74,10 +74,11 @@ tl_status tl_write(tl_sink *sink, const tl_input *tensors, size_t count,
 tl_status tl_write_size(const tl_input *tensors, size_t count, const tl_save_options *options,
                         uint64_t *size, tl_error *error);
 
-/* Finds the dtype in which tl_save() would store each tensor, and gives the warnings that follow
- * from names and dtypes, which are all that it looks at. `dtypes` has room for `count`. */
-tl_status tl_stored_dtypes(const tl_input *tensors, size_t count, const tl_save_options *options,
-                           tl_dtype *dtypes, tl_error *error);
+/* Describes each tensor as tl_save() would store it, with its dtype, size and shard but no offset,
+ * and gives the warnings that follow from names and dtypes. It looks at no tensor's memory.
+ * `stored` has room for `count`, and its names and shapes point into the inputs. */
+tl_status tl_save_preview(const tl_input *tensors, size_t count, const tl_save_options *options,
+                          tl_tensor_info *stored, tl_error *error);
 
 /* Replaces the checkpoint at `path` atomically: after a failure or a crash, a reader finds the
  * whole old one or the whole new one. The tensors may be views of the old one. */

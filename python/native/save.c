@@ -69,19 +69,20 @@ PyObject *end_save(save_job *job, tl_status status, PyObject *result) {
     return fail(&job->error);
 }
 
-static PyObject *dtype_at(void *dtypes, size_t index) {
-    return PyUnicode_FromString(tl_dtype_name(((const tl_dtype *)dtypes)[index]));
+static PyObject *stored_at(void *stored, size_t index) {
+    const tl_tensor_info *info = (const tl_tensor_info *)stored + index;
+    return Py_BuildValue("sI", tl_dtype_name(info->dtype), info->shard);
 }
 
-static PyObject *stored_dtypes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *preview(PyObject *Py_UNUSED(module), PyObject *arguments) {
     save_job job;
-    tl_dtype *dtypes = NULL;
+    tl_tensor_info *stored = NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     if (begin_save(&job, arguments) &&
-        ((dtypes = calloc(job.count + 1, sizeof *dtypes)) || PyErr_NoMemory()))
-        status = tl_stored_dtypes(job.inputs, job.count, &job.options, dtypes, &job.error);
-    PyObject *result = status == TL_OK ? make_list(job.count, dtype_at, dtypes) : NULL;
-    free(dtypes);
+        ((stored = calloc(job.count + 1, sizeof *stored)) || PyErr_NoMemory()))
+        status = tl_save_preview(job.inputs, job.count, &job.options, stored, &job.error);
+    PyObject *result = status == TL_OK ? make_list(job.count, stored_at, stored) : NULL;
+    free(stored);
     return end_save(&job, status, result);
 }
 
@@ -214,7 +215,7 @@ PyType_Spec recorder_spec = {"tensorlift._native.Recorder", sizeof(handle), 0, P
 
 PyMethodDef save_functions[] = {{"save", save, METH_VARARGS, NULL},
                                 {"serialize", serialize, METH_VARARGS, NULL},
-                                {"stored_dtypes", stored_dtypes, METH_VARARGS, NULL},
+                                {"preview", preview, METH_VARARGS, NULL},
                                 {"save_async", save_async, METH_VARARGS, NULL},
                                 {"open_recorder", open_recorder, METH_VARARGS, NULL},
                                 {0}};

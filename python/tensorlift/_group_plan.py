@@ -41,8 +41,8 @@ def _measure(entries: Sequence[Entry], cast: str | None) -> None:
     """Only all the names together tell which tensors a cast leaves alone."""
     codes = [entry.code for entry in entries]
     if cast:
-        inputs = tuple((entry.name, entry.code, (), 0, None) for entry in entries)
-        codes = _native.stored_dtypes("", inputs, SaveOptions(None, dtype=cast))
+        inputs = tuple((entry.name, entry.code, (0,), 0, None) for entry in entries)
+        codes = [code for code, _ in _native.preview("", inputs, SaveOptions(None, dtype=cast))]
     for entry, code in zip(entries, codes, strict=True):
         entry.size = math.prod(entry.shape) * _torch.DTYPES[code].itemsize
         entry.is_cast = code != entry.code
@@ -88,7 +88,7 @@ class Plan:
             for box, ranks in entry.holders.items():
                 sender = entry.writer if entry.writer in ranks else ranks[entry.writer % len(ranks)]
                 entry.senders[sender] = box
-        self.shard_count = self._number_shards(max_shard_size or math.inf)
+        self.shard_count = self._number_shards(max_shard_size)
 
     def _balance(self, size: int) -> None:
         """The tensors that only one rank has go first, and then the largest."""
@@ -97,13 +97,13 @@ class Plan:
             entry.writer = min(entry.candidates, key=loads.__getitem__)
             loads[entry.writer] += entry.size
 
-    def _number_shards(self, limit: float) -> int:
-        shard = -1
+    def _number_shards(self, limit: int) -> int:
+        """Each writer's tensors fill shards of their own, as they would in a save of just those."""
+        count = 0
         for entries in filter(None, self.by_writer):
-            shard, filled = shard + 1, 0
-            for entry in entries:
-                if filled and entry.size and filled + entry.size > limit:
-                    shard, filled = shard + 1, 0
-                entry.shard = shard
-                filled += entry.size
-        return max(shard + 1, 1)
+            inputs = tuple((entry.name, "U8", (entry.size,), 0, None) for entry in entries)
+            stored = _native.preview("", inputs, SaveOptions(None, max_shard_size=limit))
+            for entry, (_, shard) in zip(entries, stored, strict=True):
+                entry.shard = count + shard
+            count = entries[-1].shard + 1
+        return max(count, 1)

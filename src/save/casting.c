@@ -97,38 +97,3 @@ tl_status tl_manifest_report_cast(const tl_manifest *manifest, unsigned which, c
     tl_loss_warn(&report, path, TL_WARNER_OF(&manifest->options));
     return TL_OK;
 }
-
-/* Leaves of each tensor just the name and the dtype. */
-static tl_status copy_as_empty(const tl_input *tensors, size_t count, tl_input *copies,
-                               tl_error *error) {
-    static const uint64_t none = 0;
-    tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < count; i++) {
-        tl_input input;
-        status =
-            tl_options_copy(&input, sizeof input, tl_options_at(tensors, i), "tl_input", error);
-        copies[i] =
-            (tl_input){sizeof input, input.name, input.dtype, 1, &none, .no_cast = input.no_cast};
-    }
-    return status;
-}
-
-tl_status tl_stored_dtypes(const tl_input *tensors, size_t count, const tl_save_options *options,
-                           tl_dtype *dtypes, tl_error *error) {
-    if (count > 0 && (!tensors || !dtypes))
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_stored_dtypes needs tensors and an output");
-    tl_manifest manifest;
-    tl_input *copies = tl_allocate(count, sizeof *copies);
-    tl_status status = tl_manifest_init(&manifest, options, error);
-    if (status == TL_OK)
-        status = copies ? copy_as_empty(tensors, count, copies, error) : tl_fail_memory(error);
-    if (status == TL_OK)
-        status = tl_manifest_add_all(&manifest, copies, count, false, error);
-    if (status == TL_OK)
-        status = tl_manifest_report_cast(&manifest, TL_CAST_ROLES, NULL, error);
-    for (size_t i = 0; status == TL_OK && i < count; i++)
-        dtypes[i] = manifest.items[i]->info.dtype;
-    tl_manifest_free(&manifest);
-    free(copies);
-    return status;
-}

@@ -181,7 +181,7 @@ static int compare_items(const void *left, const void *right) {
                                 : tl_text_compare(a->name, b->name);
 }
 
-static size_t number_shards(const tl_manifest *manifest) {
+size_t tl_manifest_number_shards(const tl_manifest *manifest) {
     uint64_t limit = manifest->options.max_shard_size;
     uint64_t filled = 0;
     uint32_t shard = 0;
@@ -199,7 +199,7 @@ static size_t number_shards(const tl_manifest *manifest) {
 
 tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error) {
     tl_names_free(&manifest->names);
-    manifest->part_count = number_shards(manifest);
+    manifest->part_count = tl_manifest_number_shards(manifest);
     manifest->parts = tl_allocate_zeroed(manifest->part_count, sizeof *manifest->parts);
     if (!manifest->parts)
         return tl_fail_memory(error);

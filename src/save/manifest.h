@@ -47,6 +47,10 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *input, bool is_
                           tl_error *error);
 void tl_manifest_drop_last(tl_manifest *manifest);
 
+/* Gives each tensor its shard, filling one after another in the order given. Returns their count.
+ */
+size_t tl_manifest_number_shards(const tl_manifest *manifest);
+
 /* Deals the tensors out to parts, and puts each part's in the reference's order. */
 tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error);
 

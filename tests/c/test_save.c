@@ -276,12 +276,32 @@ static void an_async_save_reports_its_error_to_the_one_who_waits(void **state) {
     free(source);
 }
 
+static void a_preview_names_the_shards_that_a_save_makes(void **state) {
+    (void)state;
+    checkpoint *source = make_checkpoint(1, 1000);
+    const tl_save_options *options = SAVING(.max_shard_size = 2500);
+    tl_tensor_info stored[CHECKPOINT_TENSORS];
+    tl_model *model = NULL;
+    assert_ok(tl_save_preview(source->inputs, CHECKPOINT_TENSORS, options, stored, &error));
+    assert_ok(tl_save("m", source->inputs, CHECKPOINT_TENSORS, options, &error));
+    assert_ok(tl_model_open("m", NULL, &model, &error));
+    assert_int_equal(tl_model_shard_count(model), 3);
+    for (size_t i = 0; i < CHECKPOINT_TENSORS; i++) {
+        const tl_tensor_info *saved = tl_model_find(model, stored[i].name);
+        assert_true(saved->shard == stored[i].shard && saved->dtype == stored[i].dtype &&
+                    saved->size == stored[i].size);
+    }
+    tl_model_close(model);
+    free(source);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_sink_gets_the_same_bytes_and_no_padding),
         TEST(a_sink_that_only_appends_and_pads_is_refused),
         TEST(equal_saves_are_equal_files_whatever_the_order),
         TEST(the_data_can_start_on_a_page),
+        TEST(a_preview_names_the_shards_that_a_save_makes),
         TEST(no_tensors_with_empty_metadata_is_a_readable_file),
         TEST(what_could_not_be_read_back_is_refused_before_writing),
         TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode),
