@@ -65,12 +65,12 @@ else()
   message(STATUS "No RDMA (it needs libibverbs-dev): loads from peers will use HTTP")
 endif()
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 add_library(tensorlift_objects OBJECT ${library_sources})
 target_include_directories(tensorlift_objects PRIVATE include src)
 target_compile_options(tensorlift_objects PRIVATE -fPIC -fno-semantic-interposition)
 # These rely on the compiler to make vector code of their loops.
-set_source_files_properties(src/format/cast.c src/format/loss.c src/analyze/measure.c
+set_source_files_properties(src/format/cast.c src/format/loss.c src/tools/measure.c
                             PROPERTIES COMPILE_OPTIONS -O3)
 
 add_library(tensorlift SHARED $<TARGET_OBJECTS:tensorlift_objects>)
@@ -87,8 +87,9 @@ set_target_properties(tensorlift PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION
                                             LINK_DEPENDS ${exports})
 set_target_properties(tensorlift_static PROPERTIES OUTPUT_NAME tensorlift)
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(tensorlift_command ${command_sources})
+target_include_directories(tensorlift_command PRIVATE cli)
 target_link_libraries(tensorlift_command PRIVATE tensorlift_static)
 set_target_properties(tensorlift_command PROPERTIES OUTPUT_NAME tensorlift)
 

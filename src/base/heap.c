@@ -1,8 +1,7 @@
 #include "base/heap.h"
 
 #include <string.h>
-
-#include "base/system.h"
+#include <sys/mman.h>
 
 void *tl_allocate(size_t count, size_t item_size) {
     uint64_t size = 0;
@@ -15,7 +14,7 @@ void *tl_allocate(size_t count, size_t item_size) {
     size = tl_round_up(size, TL_HUGE_PAGE);
     void *memory = aligned_alloc(TL_HUGE_PAGE, size);
     if (memory)
-        tl_sys_madvise(memory, size, MADV_HUGEPAGE);
+        madvise(memory, size, MADV_HUGEPAGE);
     return memory;
 }
 

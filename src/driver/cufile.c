@@ -6,9 +6,9 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/path.h"
 #include "base/text.h"
-#include "driver/traps.h"
+#include "driver/cufile_checks.h"
+#include "os/path.h"
 
 enum {
     MOST_INTERRUPTIONS = 100

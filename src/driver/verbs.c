@@ -10,8 +10,8 @@
 
 #include "base/heap.h"
 #include "base/options.h"
-#include "base/system.h"
 #include "driver/verbs.h"
+#include "os/system.h"
 
 #define ABSENT "libibverbs is missing; install libibverbs1 and ibverbs-providers"
 

@@ -1,10 +1,6 @@
 #include "format/header.h"
 
-#include "base/error.h"
 #include "base/heap.h"
-#include "base/options.h"
-#include "format/frame.h"
-#include "format/json.h"
 
 static tl_text tensor_name_at(const void *tensors, size_t position) {
     return ((const tl_tensor_info *)tensors)[position].name;
@@ -52,54 +48,14 @@ bool tl_header_arrange(tl_header *header) {
     return index_tensors(header);
 }
 
-tl_status tl_header_adopt(char *text, size_t size, uint64_t file_size, bool lenient,
-                          tl_header **result, tl_error *error) {
-    tl_header *header = tl_allocate(1, sizeof *header);
-    if (!header) {
-        free(text);
-        return tl_fail_memory(error);
+/* Left to right, as the reference multiplies: a zero forgives only the dimensions after it. */
+bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits) {
+    uint64_t elements = 1;
+    for (size_t i = 0; i < tensor->rank; i++) {
+        if (!tl_multiply(elements, tensor->shape[i], &elements))
+            return false;
     }
-    *header = (tl_header){.text = text, .data_offset = TL_PREFIX_SIZE + size};
-    tl_status status = tl_header_read_entries(header, size, lenient, error);
-    if (status == TL_OK && !tl_header_arrange(header))
-        status = tl_fail_memory(error);
-    if (status == TL_OK)
-        status = tl_header_check_layout(header, file_size, lenient, error);
-    if (status == TL_OK)
-        *result = header;
-    else
-        tl_header_free(header);
-    return status;
-}
-
-tl_status tl_header_parse(const void *bytes, size_t size, const tl_header_options *given,
-                          tl_header **header, tl_error *error) {
-    if (header)
-        *header = NULL;
-    if (!header || !bytes)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_header_parse needs bytes and an output");
-    tl_header_options options;
-    tl_status status = tl_options_copy(&options, sizeof options, given, "tl_header_options", error);
-    if (status != TL_OK)
-        return status;
-    uint64_t file_size = options.file_size ? options.file_size : size;
-    if (size > file_size || size < tl_min(file_size, TL_PREFIX_SIZE))
-        return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "%zu bytes cannot be the start of that file: give 8 or more, and no more "
-                       "than file_size",
-                       size);
-    size_t json_size = 0;
-    status = tl_frame_read((tl_text){bytes, size}, file_size, &json_size, error);
-    if (status != TL_OK)
-        return status;
-    if (TL_PREFIX_SIZE + json_size > size)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "the header takes %zu bytes, and %zu were given",
-                       TL_PREFIX_SIZE + json_size, size);
-    char *text = tl_allocate(json_size + TL_JSON_PADDING, 1);
-    if (!text)
-        return tl_fail_memory(error);
-    memcpy(text, (const char *)bytes + TL_PREFIX_SIZE, json_size);
-    return tl_header_adopt(text, json_size, file_size, options.lenient, header, error);
+    return tl_multiply(elements, tl_dtype_bits(tensor->dtype), bits);
 }
 
 void tl_header_free(tl_header *header) {

@@ -1,4 +1,4 @@
-/* A parsed header. entries.c reads its JSON, and layout.c checks it against the file. */
+/* The tensors and the metadata that one file holds. */
 #ifndef TL_FORMAT_HEADER_H
 #define TL_FORMAT_HEADER_H
 
@@ -17,24 +17,8 @@ struct tl_header {
     size_t metadata_count;
 };
 
-/* Parses `size` bytes of JSON, followed by TL_JSON_PADDING spare ones, from a file of `file_size`
- * bytes. The header owns `text` from here on, after a failure too. */
-tl_status tl_header_adopt(char *text, size_t size, uint64_t file_size, bool lenient,
-                          tl_header **header, tl_error *error);
-
-/* Makes a header with no tensors from just the metadata in such a text, which it leaves alone. A
- * value that is no string is kept as its JSON. */
-tl_status tl_header_of_metadata(const char *text, size_t size, tl_header **header, tl_error *error);
-
 /* Drops repeated names, sorts the tensors and indexes them. False means out of memory. */
 bool tl_header_arrange(tl_header *header);
-
-/* Fills in the tensors and the metadata as they stand in the text, repeated names included. */
-tl_status tl_header_read_entries(tl_header *header, size_t size, bool lenient, tl_error *error);
-
-/* Checks that the tensors, sorted by offset, have their shapes' sizes and tile the data. */
-tl_status tl_header_check_layout(const tl_header *header, uint64_t file_size, bool lenient,
-                                 tl_error *error);
 
 /* Counts the bits of a dtype and a shape. Returns false on overflow. */
 bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits);
@@ -46,8 +30,5 @@ static inline uint64_t tl_count_elements(const tl_tensor_info *tensor) {
 
 /* A tl_name_at for an array of tl_metadata. */
 tl_text tl_metadata_key_at(const void *metadata, size_t position);
-
-/* What a refusal ends with when leniency would lift it. */
-#define TL_LENIENT_HINT "; --lenient (the lenient option) accepts that"
 
 #endif

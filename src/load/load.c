@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/machine.h"
-#include "load/pipeline.h"
+#include "load/run/pipeline.h"
+#include "os/machine.h"
 
 struct tl_tensors {
     tl_plan *plan;

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
-#include "load/options.h"
+#include "load/access_predictor.h"
+#include "load/plan/options.h"
 #include "load/stream.h"
-#include "load/trail.h"
 
 #define DEFAULT_BUDGET (256 * TL_MIB)
 

@@ -2,7 +2,7 @@
 #ifndef TL_LOAD_STREAM_H
 #define TL_LOAD_STREAM_H
 
-#include "load/plan.h"
+#include "load/plan/plan.h"
 
 /* The options have been checked. */
 tl_status tl_stream_start(const tl_model *model, const tl_load_options *options, tl_manner manner,

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/system.h"
 #include "base/text.h"
+#include "os/system.h"
 
 static size_t mapped_size(size_t size) {
     return tl_round_up(tl_max(size, 1), tl_sys_page_size());

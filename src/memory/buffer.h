@@ -8,8 +8,8 @@
 
 #include <tensorlift/rdma.h>
 
-#include "base/file.h"
 #include "memory/gpu.h"
+#include "os/file.h"
 
 struct tl_buffer {
     atomic_size_t references;

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "driver/cufile.h"
 #include "memory/buffer.h"
-#include "memory/lane.h"
+#include "memory/copy_stream.h"
 
 tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, tl_buffer **buffer,
                               tl_error *error) {

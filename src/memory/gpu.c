@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/system.h"
+#include "os/system.h"
 
 /* Making a primary context takes a third of a second, so it is kept, as CUDA's runtime keeps it. */
 static tl_gpu gpus[TL_MOST_GPUS];

@@ -2,8 +2,8 @@
  * are its alone; the two at its edges are counted, and go back with their last tenant. Counting
  * takes no lock, so a forked child can free tensors whatever its parent's threads were doing. */
 #include "base/heap.h"
-#include "base/system.h"
 #include "memory/buffer.h"
+#include "os/system.h"
 
 /* Giving back part of a file's huge page unmaps all of it, which its neighbours then pay for. */
 #define WORTH_RETURNING (256 * TL_KIB)

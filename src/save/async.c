@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "base/crew.h"
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/machine.h"
-#include "save/casting.h"
+#include "os/machine.h"
+#include "os/thread_group.h"
+#include "save/manifest/casting.h"
 #include "save/save.h"
 
 #define PAGE (4 * TL_KIB)

@@ -4,8 +4,8 @@
 
 #include <sys/uio.h>
 
-#include "memory/lane.h"
-#include "save/gather.h"
+#include "memory/copy_stream.h"
+#include "save/manifest/gather.h"
 
 /* As tl_gather(), for an array on the batch's GPU. The bytes are there once the batch is waited
  * for. A cast goes through `room`. */

@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
-#include "load/model.h"
-#include "save/commit.h"
-#include "save/overwrite.h"
+#include "model/model.h"
+#include "save/commit/commit.h"
+#include "save/commit/overwrite.h"
 
 #define MOST_SHARDS 99999 /* Their names have five digits. */
 

@@ -3,11 +3,11 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "format/frame.h"
-#include "save/casting.h"
-#include "save/print.h"
+#include "format/safetensors/frame.h"
+#include "save/manifest/casting.h"
+#include "save/manifest/print.h"
 #include "save/save.h"
-#include "sink/file.h"
+#include "save/sink/file.h"
 
 #define DEFAULT_ROOM (64 * TL_KIB)
 

@@ -3,10 +3,10 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "driver/cufile.h"
-#include "save/casting.h"
-#include "save/commit.h"
-#include "save/overwrite.h"
-#include "sink/file.h"
+#include "save/commit/commit.h"
+#include "save/commit/overwrite.h"
+#include "save/manifest/casting.h"
+#include "save/sink/file.h"
 
 tl_save_job *tl_save_job_create(void) {
     tl_save_job *job = tl_allocate_zeroed(1, sizeof *job);

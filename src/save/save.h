@@ -4,8 +4,8 @@
 
 #include <tensorlift/model.h>
 
-#include "save/part.h"
-#include "sink/target.h"
+#include "save/sink/target.h"
+#include "save/write_shard.h"
 
 /* Below this, going around the page cache gains nothing. */
 #define TL_SHORTEST_DIRECT (8 * TL_MIB)

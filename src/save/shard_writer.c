@@ -8,9 +8,9 @@
 #include "base/heap.h"
 #include "base/options.h"
 #include "base/ranges.h"
-#include "save/casting.h"
+#include "save/manifest/casting.h"
 #include "save/save.h"
-#include "sink/file.h"
+#include "save/sink/file.h"
 
 typedef struct entry {
     const tl_item *item;

@@ -1,9 +1,9 @@
 #include "save/writer.h"
 
-#include "base/crew.h"
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/machine.h"
+#include "os/machine.h"
+#include "os/thread_group.h"
 #include "save/download.h"
 
 /* Chunks end on multiples of this in the sink, so they are whole blocks and whole huge pages. */

@@ -3,10 +3,10 @@
 #ifndef TL_SAVE_WRITER_H
 #define TL_SAVE_WRITER_H
 
-#include "memory/lane.h"
+#include "memory/copy_stream.h"
 #include "memory/staging.h"
-#include "save/manifest.h"
-#include "sink/sink.h"
+#include "save/manifest/manifest.h"
+#include "save/sink/sink.h"
 
 /* Some of one tensor's stored bytes. */
 typedef struct tl_piece {

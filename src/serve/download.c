@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include "base/system.h"
+#include "os/system.h"
 
 static bool has_stalled(const tl_download *download, int socket, uint64_t timeout) {
     struct tcp_info info = {0};

@@ -4,7 +4,7 @@
 #ifndef TL_SERVE_DOWNLOAD_H
 #define TL_SERVE_DOWNLOAD_H
 
-#include "base/file.h"
+#include "os/file.h"
 
 typedef struct tl_download {
     tl_file file; /* Closed while nothing is being sent. */

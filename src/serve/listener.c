@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/system.h"
 #include "base/text.h"
+#include "os/system.h"
 
 enum {
     MOST_UNSENT = 1 << 20

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/heap.h"
-#include "base/system.h"
-#include "remote/dialect.h"
+#include "net/protocol.h"
+#include "os/system.h"
 #include "serve/server.h"
 
 #define RELAY_SIZE (2 * TL_MIB)

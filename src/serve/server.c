@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
-#include "base/system.h"
+#include "os/system.h"
 
 #define STACK_SIZE TL_MIB
 #define LARGEST_PEM TL_MIB

@@ -3,7 +3,7 @@
 #define TL_SERVE_SERVER_H
 
 #include "base/sha256.h"
-#include "serve/gate.h"
+#include "serve/connection_limit.h"
 #include "serve/listener.h"
 
 struct tl_server {

@@ -6,8 +6,8 @@
 
 #include "base/arithmetic.h"
 #include "base/builder.h"
-#include "base/path.h"
-#include "base/system.h"
+#include "os/path.h"
+#include "os/system.h"
 
 typedef struct name {
     char text[128];

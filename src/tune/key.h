@@ -2,9 +2,9 @@
 #ifndef TL_TUNE_KEY_H
 #define TL_TUNE_KEY_H
 
-#include "base/file.h"
-#include "base/mount.h"
 #include "base/text.h"
+#include "os/file.h"
+#include "os/mount.h"
 
 typedef struct tl_key {
     char text[3 * sizeof(tl_shown) + 64];

@@ -5,8 +5,8 @@
 #ifndef TL_TUNE_TUNER_H
 #define TL_TUNE_TUNER_H
 
-#include "tune/memo.h"
-#include "tune/race.h"
+#include "tune/ranking.h"
+#include "tune/tune_cache.h"
 
 /* Loads below the first size leave the store alone, and those below the second only read it. */
 #define TL_WORTH_CONSULTING (64 * TL_MIB)

@@ -31,7 +31,8 @@ string(REGEX MATCHALL "WRAP\\([^,]+, [a-z_]+" wrappers "${wrappers}")
 list(TRANSFORM wrappers REPLACE ".*, " "LINKER:--wrap=")
 target_link_options(test_support PUBLIC ${wrappers})
 
-file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+# The folders mirror those of src/, and all the programs are built into this one.
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})
   get_filename_component(test ${source} NAME_WE)
   add_executable(${test} ${source})

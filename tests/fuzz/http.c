@@ -1,7 +1,7 @@
 /* Whatever a peer puts in a header, a range that is accepted lies within its file. */
 #include "base/url.h"
 #include "fuzz.h"
-#include "remote/answer.h"
+#include "net/response.h"
 #include "serve/range.h"
 
 static void hear_answer(const char *text, size_t size) {

@@ -1,5 +1,5 @@
 /* An index that is accepted must lead each name to one file inside the folder. */
-#include "format/index.h"
+#include "format/safetensors/index.h"
 #include "fuzz.h"
 
 static void require_inside(const char *path) {

@@ -7,11 +7,11 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "base/mount.h"
-#include "base/path.h"
 #include "driver/cufile.h"
-#include "engine/engine.h"
 #include "gpus.h"
+#include "os/mount.h"
+#include "os/path.h"
+#include "source/engine.h"
 
 #define WAY(engine_name, cache_name)                                                               \
     {                                                                                              \

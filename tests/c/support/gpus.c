@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "driver/cufile.h"
-#include "load/plan.h"
+#include "load/plan/plan.h"
 
 standin_state *fake;
 tl_engine gpu_engines[2] = {TL_ENGINE_AUTO, TL_ENGINE_CUFILE};

@@ -12,8 +12,8 @@
 #endif
 
 #include "base/arithmetic.h"
-#include "base/system.h"
-#include "engine/engine.h"
+#include "os/system.h"
+#include "source/engine.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
 #define WRAP(type, name, ...)                                                                      \

@@ -2,7 +2,7 @@
 
 #include <sqlite3.h>
 
-#include "tune/table.h"
+#include "store/table.h"
 
 tl_bytes bytes(const char *string) {
     return (tl_bytes){string, strlen(string)};

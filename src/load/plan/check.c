@@ -1,0 +1,96 @@
+#include "load/plan/check.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+
+/* Threads that get here together all parse, and the first to finish wins. No lock, so no trouble
+ * in a forked child. */
+static tl_status find_checksums(tl_shard *shard, const tl_checksums **found, tl_error *error) {
+    tl_checksums *known = shard->checksums;
+    tl_checksums *parsed = NULL;
+    tl_status status = known ? TL_OK : tl_checksums_parse(shard->header, &parsed, error);
+    if (parsed && !atomic_compare_exchange_strong(&shard->checksums, &known, parsed))
+        free(parsed);
+    *found = shard->checksums;
+    return status;
+}
+
+tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error) {
+    const tl_checksums *checksums = NULL;
+    tl_status status = find_checksums(shard, &checksums, error);
+    if (status != TL_OK || checksums->block_size == 0)
+        return status;
+
+    const tl_tensor_info *stored = tensor->stored;
+    uint64_t block_size = checksums->block_size;
+    uint64_t base = shard->header->data_offset + stored->offset;
+    if (tensor->begin < tensor->end) {
+        tensor->begin = base + tl_round_down(tensor->begin - base, block_size);
+        tensor->end = base + tl_min(tl_round_up(tensor->end - base, block_size), stored->size);
+    }
+    uint64_t count = tl_count_blocks(tensor->end - tensor->begin, block_size);
+    tl_check *check = tl_allocate_zeroed(sizeof *check + count * sizeof *check->blocks, 1);
+    if (!check)
+        return tl_fail_memory(error);
+    check->sums =
+        (tl_sums){check->blocks, (tensor->begin - base) / block_size, block_size, stored->size};
+    check->base = base;
+    check->expected = checksums->tensors[stored - shard->header->tensors];
+    tensor->check = check;
+    return TL_OK;
+}
+
+static tl_status compare(const tl_tensor *tensor, tl_error *error) {
+    const tl_check *check = tensor->check;
+    const tl_sums *sums = &check->sums;
+    if (!check->expected)
+        return TL_FAIL(error, TL_ERROR_DAMAGED,
+                       "tensor \"%s\" is damaged: its checksum is missing or damaged itself",
+                       tl_show(tensor->stored->name).text);
+    for (uint64_t i = 0; i < tl_count_blocks(tensor->end - tensor->begin, sums->block_size); i++) {
+        /* A strided slice passes over some blocks. */
+        if (sums->blocks[i].bytes == 0 ||
+            sums->blocks[i].crc == check->expected[sums->first_block + i])
+            continue;
+        uint64_t begin = tensor->begin + i * sums->block_size;
+        return TL_FAIL(error, TL_ERROR_DAMAGED,
+                       "tensor \"%s\" is damaged: bytes %" PRIu64 " to %" PRIu64
+                       " of the file do not match their checksum",
+                       tl_show(tensor->stored->name).text, begin,
+                       tl_min(begin + sums->block_size, tensor->end) - 1);
+    }
+    return TL_OK;
+}
+
+tl_status tl_check_judge(const tl_tensor *tensor, tl_findings *findings, tl_error *error) {
+    tl_error damage;
+    if (!tensor->check || compare(tensor, &damage) == TL_OK) {
+        findings->verified += tensor->check != NULL;
+        return TL_OK;
+    }
+    tl_error_blame(&damage, tensor->plan->model->shards[tensor->stored->shard].path);
+    tl_findings_add(findings, tensor->stored, damage.message);
+    return tl_fail_as(error, &damage);
+}
+
+void tl_findings_add(tl_findings *findings, const tl_tensor_info *tensor, const char *message) {
+    tl_error *summary = &findings->summary;
+    if (findings->damaged++ == 0)
+        tl_error_set(summary, TL_ERROR_DAMAGED, "%s", message);
+    else if (strlen(summary->message) + sizeof(tl_shown) + 64 < sizeof summary->message)
+        tl_error_append(summary, "%s \"%s\"", findings->damaged == 2 ? "; also damaged:" : ",",
+                        tl_show(tensor->name).text);
+    if (findings->on_damage)
+        findings->on_damage(findings->context, tensor, message);
+}
+
+tl_status tl_findings_conclude(const tl_findings *findings, tl_error *error) {
+    if (findings->damaged == 0)
+        return TL_OK;
+    tl_fail_as(error, &findings->summary);
+    if (findings->damaged > 1)
+        tl_error_append(error, " (%zu in all)", findings->damaged);
+    return TL_ERROR_DAMAGED;
+}

@@ -1,0 +1,28 @@
+/* Holding the tensors of a load against their file's checksums. */
+#ifndef TL_LOAD_PLAN_CHECK_H
+#define TL_LOAD_PLAN_CHECK_H
+
+#include "load/plan/plan.h"
+
+/* If the shard has checksums, gives the tensor a check and widens its range to whole blocks. */
+tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error);
+
+/* What the checks of one load have found. It belongs to the calling thread. */
+typedef struct tl_findings {
+    tl_damage_callback on_damage;
+    void *context;
+    size_t verified;
+    size_t damaged;
+    tl_error summary;
+} tl_findings;
+
+/* Judges a tensor that has arrived. */
+tl_status tl_check_judge(const tl_tensor *tensor, tl_findings *findings, tl_error *error);
+
+/* Counts a damaged tensor, and tells the callback. */
+void tl_findings_add(tl_findings *findings, const tl_tensor_info *tensor, const char *message);
+
+/* Fails with a message that lists the damaged tensors, if there are any. */
+tl_status tl_findings_conclude(const tl_findings *findings, tl_error *error);
+
+#endif

@@ -1,0 +1,71 @@
+/* Which of a tensor's bytes a slice takes, and where each one goes.
+ *
+ * The bytes form runs of equal length on a grid, numbered in the file's order. Nothing is stored
+ * for each run, so a slice with millions of them costs no more memory than a whole tensor, which
+ * is a single run. Source offsets count from the start of the first run. */
+#ifndef TL_LOAD_PLAN_LAYOUT_H
+#define TL_LOAD_PLAN_LAYOUT_H
+
+#include <tensorlift/load.h>
+
+#include "base/arithmetic.h"
+#include "format/loss.h"
+
+/* Ranges this close share one read. The gap is about what rounding to blocks would add anyway. */
+#define TL_NEAR (8 * TL_KIB)
+
+/* Each axis has two steps or more, and a tensor has fewer than 2^64 elements. */
+enum {
+    TL_MOST_AXES = 64
+};
+
+typedef struct tl_axis {
+    uint64_t count;
+    uint64_t stride;
+    int64_t target_stride; /* Negative for a negative step. */
+} tl_axis;
+
+typedef struct tl_grid {
+    uint64_t first_target; /* Of the first run; not 0 only if an axis is reversed. */
+    uint64_t stretch;      /* This many runs in a row are close enough to be read together. */
+    size_t axis_count;
+    tl_axis *axes; /* Innermost first. */
+} tl_grid;
+
+typedef struct tl_pattern {
+    uint64_t run; /* Bytes in each run. */
+    uint64_t run_count;
+    const tl_grid *grid; /* NULL for a single run. */
+} tl_pattern;
+
+/* A run, and those after it along the innermost axis. */
+typedef struct tl_row {
+    uint64_t source;
+    uint64_t target;
+    tl_axis axis; /* Its count includes this run. */
+} tl_row;
+
+tl_row tl_pattern_row(const tl_pattern *pattern, uint64_t run);
+
+/* Returns how many of the pattern's bytes lie before `source`. */
+uint64_t tl_pattern_bytes_before(const tl_pattern *pattern, uint64_t source);
+
+/* Returns the first of the pattern's bytes at or after `source`. There must be one. */
+uint64_t tl_pattern_seek(const tl_pattern *pattern, uint64_t source);
+
+/* Returns the end of the stretch of near runs that `source` is in. */
+uint64_t tl_pattern_stretch_end(const tl_pattern *pattern, uint64_t source);
+
+/* A slice of a tensor, in one allocation that free() releases. */
+typedef struct tl_cut {
+    tl_tensor_info info; /* With the slice's shape and size, and the offset of its first run. */
+    tl_pattern pattern;
+    tl_grid grid;
+    tl_loss loss; /* Of a cast. */
+    uint64_t shape[];
+} tl_cut;
+
+tl_status tl_cut_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
+                        tl_cut **cut, tl_error *error);
+
+#endif

@@ -1,0 +1,22 @@
+/* Giving the tensors of a plan their memory, with neighbours in one buffer. */
+#ifndef TL_LOAD_PLAN_PLACEMENT_H
+#define TL_LOAD_PLAN_PLACEMENT_H
+
+#include "load/plan/plan.h"
+
+typedef struct tl_placer {
+    tl_plan *plan;
+    size_t buffer_size; /* No more tensors join a buffer that has reached this size. */
+    size_t padding_left;
+    void *(*allocate)(void *context, const tl_tensor_info *tensor, void **owner);
+    void (*release)(void *owner);
+    void *context;
+} tl_placer;
+
+tl_placer tl_placer_for(tl_plan *plan, const tl_load_options *options);
+
+/* Places the tensors at positions [from, to) of the sequence, and perhaps later ones with them.
+ * On the host, that takes address space only: memory is used as the bytes arrive. */
+tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error);
+
+#endif

@@ -1,0 +1,234 @@
+#include "load/plan/plan.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "format/cast.h"
+#include "format/header.h"
+#include "load/plan/check.h"
+#include "load/plan/only.h"
+
+/* A copy of less than this takes no more memory than the bookkeeping of a view. */
+#define SMALLEST_LONE_VIEW TL_KIB
+
+typedef struct planner {
+    tl_plan *plan;
+    const tl_load_options *options;
+    const bool *is_wanted; /* For each of the model's tensors. NULL means that all are. */
+} planner;
+
+size_t tl_tensor_alignment(const tl_tensor *tensor) {
+    size_t asked = tensor->plan->alignment;
+    if (asked == 0 && tensor->home != TL_HOME_VIEW)
+        return tensor->is_on_gpu ? TL_GPU_ALIGNMENT : 64;
+    return tl_max(asked, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
+}
+
+static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, tl_error *error) {
+    tl_buffer *buffer = request->buffer;
+    if (request->buffer_offset > buffer->size ||
+        tensor->info->size > buffer->size - request->buffer_offset)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "tensor \"%s\": its %" PRIu64
+                       " bytes do not fit at offset %zu in a buffer of %zu",
+                       tl_show(tensor->info->name).text, tensor->info->size, request->buffer_offset,
+                       buffer->size);
+    if (buffer->gpu && tensor->plan->gpu && buffer->gpu != tensor->plan->gpu)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensor \"%s\": a load goes to one GPU at most",
+                       tl_show(tensor->info->name).text);
+    if (buffer->gpu)
+        tensor->plan->gpu = buffer->gpu;
+    tensor->is_on_gpu = buffer->gpu;
+    tensor->home = TL_HOME_CALLER;
+    tensor->lease = tl_lease_take(buffer, request->buffer_offset, tensor->info->size);
+    tensor->data = buffer->data ? buffer->data + request->buffer_offset : NULL;
+    return TL_OK;
+}
+
+static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
+    tensor->is_on_gpu = options->device.kind != TL_DEVICE_CPU;
+    tensor->home = TL_HOME_VIEW;
+    if (options->engine != TL_ENGINE_MAP ||
+        (tensor->plan->manner.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
+        tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
+        tensor->end - tensor->begin != tensor->info->size ||
+        (tensor->begin % tl_tensor_alignment(tensor) != 0 &&
+         (!options->unaligned_views || tensor->begin % tl_max(options->alignment, 1) != 0))) {
+        tensor->home = TL_HOME_OWNED;
+        tensor->plan->owned_bytes += tensor->info->size;
+    }
+}
+
+static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
+                     tl_error *error) {
+    const tl_tensor_info *stored = tensor->stored;
+    tl_dtype dtype = tl_dtype_cast(stored->dtype, request->dtype ? request->dtype : wanted);
+    tl_quantised quantised = {0};
+    if (dtype != stored->dtype)
+        quantised = tl_quantised_classify((tl_typed_name){stored->name, stored->dtype},
+                                          tl_model_lookup(tensor->plan->model));
+    if (quantised.role == TL_QUANTISED_PACKED && !request->dtype)
+        dtype = stored->dtype;
+    if (request->slice_count == 0 && dtype == tensor->stored->dtype)
+        return TL_OK;
+    tl_status status =
+        tl_cut_create(tensor->stored, request->slices, request->slice_count, &tensor->cut, error);
+    if (status != TL_OK)
+        return status;
+    tensor->info = &tensor->cut->info;
+    tensor->pattern = tensor->cut->pattern;
+    tensor->cut->loss = (tl_loss){.quantised = quantised};
+    tensor->cut->info.dtype = dtype;
+    tensor->cut->info.size = tl_tensor_cast_size(tensor, tensor->info->size);
+    return TL_OK;
+}
+
+static tl_status locate(tl_tensor *tensor, bool verify, tl_error *error) {
+    tl_shard *shard = &tensor->plan->model->shards[tensor->stored->shard];
+    const tl_pattern *pattern = &tensor->pattern;
+    tensor->origin = tensor->begin = shard->header->data_offset + tensor->info->offset;
+    tensor->end = tensor->begin + pattern->run;
+    if (pattern->grid)
+        tensor->end += tl_pattern_row(pattern, pattern->run_count - 1).source;
+    return verify ? tl_check_prepare(tensor, shard, error) : TL_OK;
+}
+
+static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_request *request,
+                     tl_error *error) {
+    tl_plan *plan = planner->plan;
+    if (planner->is_wanted && !planner->is_wanted[tl_names_find(plan->model->names, stored->name)])
+        return TL_OK;
+    tl_tensor *tensor = &plan->tensors[plan->count++];
+    *tensor = (tl_tensor){
+        .stored = stored, .info = stored, .plan = plan, .pattern = {stored->size, 1, NULL}};
+    tl_status status = cut(tensor, request, planner->options->dtype, error);
+    if (status == TL_OK)
+        status = locate(tensor, planner->options->verify, error);
+    if (status != TL_OK)
+        return status;
+    plan->stored_bytes += tensor->pattern.run * tensor->pattern.run_count;
+    if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
+    if (request->buffer)
+        status = lend_destination(tensor, request, error);
+    else
+        choose_home(tensor, planner->options);
+    plan->needs_packing |= tensor->is_on_gpu && (tensor->pattern.grid || tl_tensor_is_cast(tensor));
+    return status;
+}
+
+static tl_status add_request(planner *planner, const void *given, tl_error *error) {
+    tl_request request;
+    tl_status status = tl_options_copy(&request, sizeof request, given, "tl_request", error);
+    if (status != TL_OK)
+        return status;
+    if ((!request.name.data && request.name.size > 0) || (!request.slices && request.slice_count))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request has a NULL name or NULL slices");
+    if (request.dtype && !tl_is_cast_target(request.dtype))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request can cast only to " TL_CAST_TARGETS);
+    const tl_tensor_info *stored = tl_model_find(planner->plan->model, request.name);
+    if (!stored)
+        return TL_FAIL(error, TL_ERROR_NOT_FOUND, "there is no tensor \"%s\"",
+                       tl_show(request.name).text);
+    return add(planner, stored, &request, error);
+}
+
+static tl_status add_tensors(planner *planner, size_t count, tl_error *error) {
+    const tl_load_options *options = planner->options;
+    tl_status status = TL_OK;
+    for (size_t i = 0; i < count && status == TL_OK; i++) {
+        if (options->requests)
+            status = add_request(planner, tl_options_at(options->requests, i), error);
+        else
+            status = add(planner, planner->plan->model->tensors[i], &(tl_request){0}, error);
+    }
+    return status;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const tl_tensor *a = *(const tl_tensor *const *)left;
+    const tl_tensor *b = *(const tl_tensor *const *)right;
+    return a->info->shard != b->info->shard ? tl_compare(a->info->shard, b->info->shard)
+                                            : tl_compare(a->begin, b->begin);
+}
+
+static int compare_addresses(const void *left, const void *right) {
+    return tl_compare((uintptr_t)(*(const tl_tensor *const *)left)->data,
+                      (uintptr_t)(*(const tl_tensor *const *)right)->data);
+}
+
+/* It borrows the sequence, which is set afterwards. */
+static tl_status check_destinations(const tl_plan *plan, tl_error *error) {
+    tl_tensor **lent = plan->sequence;
+    size_t count = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->tensors[i].home == TL_HOME_CALLER && plan->tensors[i].info->size > 0)
+            lent[count++] = &plan->tensors[i];
+    }
+    qsort(lent, count, sizeof(tl_tensor *), compare_addresses);
+    for (size_t i = 1; i < count; i++) {
+        if ((uintptr_t)lent[i]->data - (uintptr_t)lent[i - 1]->data < lent[i - 1]->info->size)
+            return TL_FAIL(
+                error, TL_ERROR_ARGUMENT, "the destinations of tensors \"%s\" and \"%s\" overlap",
+                tl_show(lent[i - 1]->info->name).text, tl_show(lent[i]->info->name).text);
+    }
+    return TL_OK;
+}
+
+static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *error) {
+    size_t count = options->requests ? options->request_count : plan->model->tensor_count;
+    bool *is_wanted = NULL;
+    plan->tensors = tl_allocate(count, sizeof *plan->tensors);
+    plan->sequence = tl_allocate(count, sizeof(tl_tensor *));
+    tl_status status = plan->tensors && plan->sequence ? TL_OK : tl_fail_memory(error);
+    if (status == TL_OK && options->only_count > 0)
+        status = tl_match_only(plan->model, options, &is_wanted, error);
+    if (status == TL_OK)
+        status = add_tensors(&(planner){plan, options, is_wanted}, count, error);
+    free(is_wanted);
+    if (status == TL_OK && options->requests)
+        status = check_destinations(plan, error);
+    for (size_t i = 0; status == TL_OK && i < plan->count; i++)
+        plan->sequence[i] = &plan->tensors[i];
+    return status;
+}
+
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_manner manner,
+                         tl_plan **result, tl_error *error) {
+    tl_plan *plan = tl_allocate(1, sizeof *plan);
+    if (!plan)
+        return tl_fail_memory(error);
+    *plan = (tl_plan){.references = 1,
+                      .model = tl_model_retain(model),
+                      .manner = manner,
+                      .alignment = options->alignment};
+    tl_status status = tl_gpu_find(options->device, &plan->gpu, error);
+    if (status == TL_OK)
+        status = fill(plan, options, error);
+    if (status != TL_OK) {
+        tl_error_blame(error, model->path);
+        tl_plan_release(plan);
+        return status;
+    }
+    if (options->requests && !manner.is_stream)
+        qsort(plan->sequence, plan->count, sizeof(tl_tensor *), compare_places);
+    *result = plan;
+    return TL_OK;
+}
+
+bool tl_plan_is_sparse(const tl_plan *plan) {
+    return !plan->manner.is_ahead &&
+           plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
+}
+
+bool tl_plan_is_plain(const tl_plan *plan) {
+    uint64_t others = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        const tl_tensor *tensor = &plan->tensors[i];
+        if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
+            others += tensor->info->size;
+    }
+    return others <= plan->bytes / 16;
+}

@@ -1,0 +1,92 @@
+/* The workers' side of the pipeline: handing chunks out and taking them back. */
+#include "load/run/pipeline.h"
+
+#include "os/system.h"
+
+tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk) {
+    const tl_plan *plan = pipeline->plan;
+    tl_seat *seat = NULL;
+    pthread_mutex_lock(&pipeline->lock);
+    while (pipeline->failure.status == TL_OK && pipeline->leg_left > 0) {
+        const tl_tensor *next = tl_cursor_peek(&pipeline->cursor, pipeline->admitted);
+        if (next)
+            seat = tl_seats_reserve(&pipeline->seats, &plan->model->shards[next->info->shard]);
+        /* A worker on the calling thread would wait for itself to admit more. */
+        if (seat || !wait || pipeline->strategy.threads == 0 ||
+            pipeline->cursor.next == plan->count)
+            break;
+        pthread_cond_wait(&pipeline->work_changed, &pipeline->lock);
+    }
+    if (seat) {
+        *chunk = tl_cursor_cut(&pipeline->cursor, pipeline->admitted);
+        for (size_t i = 0; i < chunk->count; i++)
+            chunk->tensors[i]->reads_in_flight++;
+        pipeline->claimed++;
+        pipeline->leg_left -= tl_min(pipeline->leg_left, chunk->end - chunk->begin);
+        /* Waking one worker for each chunk spares the rest a stampede when there is little. */
+        if (pipeline->leg_left == 0)
+            pthread_cond_broadcast(&pipeline->work_changed);
+        else if (pipeline->cursor.next < pipeline->admitted)
+            pthread_cond_signal(&pipeline->work_changed);
+    }
+    pthread_mutex_unlock(&pipeline->lock);
+    return seat;
+}
+
+static void record_failure(tl_pipeline *pipeline, const tl_error *failure) {
+    if (pipeline->failure.status == TL_OK)
+        pipeline->failure = *failure;
+    pipeline->has_failed = true;
+    pthread_cond_broadcast(&pipeline->work_changed);
+    pthread_cond_signal(&pipeline->news);
+}
+
+void tl_pipeline_fail(tl_pipeline *pipeline, const tl_error *failure) {
+    pthread_mutex_lock(&pipeline->lock);
+    record_failure(pipeline, failure);
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
+size_t tl_pipeline_count_arrived(tl_pipeline *pipeline) {
+    tl_cursor_peek(&pipeline->cursor, pipeline->admitted);
+    while (pipeline->arrived < pipeline->cursor.next &&
+           pipeline->plan->sequence[pipeline->arrived]->reads_in_flight == 0)
+        pipeline->arrived++;
+    return pipeline->arrived;
+}
+
+static void add_tally(tl_tally *total, const tl_tally *part) {
+    total->bytes += part->bytes;
+    total->read_bytes += part->read_bytes;
+    total->direct_bytes += part->direct_bytes;
+    total->copied_bytes += part->copied_bytes;
+    total->queued_bytes += part->queued_bytes;
+    total->cufile_bytes += part->cufile_bytes;
+    total->rdma_bytes += part->rdma_bytes;
+    if (part->rdma_refusal)
+        total->rdma_refusal = part->rdma_refusal;
+    if (part->cufile_refusal)
+        total->cufile_refusal = part->cufile_refusal;
+    total->direct_refused |= part->direct_refused;
+    total->queue_refused |= part->queue_refused;
+}
+
+void tl_pipeline_retire(tl_pipeline *pipeline, const tl_chunk *chunk, tl_seat *seat,
+                        const tl_tally *tally, const tl_error *failure) {
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->claimed--;
+    pipeline->retired_at = tl_sys_now();
+    if (--seat->users == 0 && pipeline->cursor.next < pipeline->admitted)
+        pthread_cond_signal(&pipeline->work_changed);
+    if (failure) {
+        record_failure(pipeline, failure);
+    } else {
+        for (size_t i = 0; i < chunk->count; i++)
+            chunk->tensors[i]->reads_in_flight--;
+        add_tally(&pipeline->tally, tally);
+        if (tl_pipeline_count_arrived(pipeline) >= pipeline->awaited ||
+            pipeline->tally.bytes >= pipeline->report_due || tl_pipeline_is_between_legs(pipeline))
+            pthread_cond_signal(&pipeline->news);
+    }
+    pthread_mutex_unlock(&pipeline->lock);
+}

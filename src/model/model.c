@@ -1,0 +1,234 @@
+#include "model/model.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "format/header.h"
+#include "net/session.h"
+
+static tl_text tensor_name_at(const void *tensors, size_t position) {
+    return ((const tl_tensor_info *const *)tensors)[position]->name;
+}
+
+static bool merge_metadata(tl_model *model) {
+    size_t count = 0;
+    bool present = false;
+    for (size_t i = 0; i < model->shard_count; i++) {
+        count += model->shards[i].header->metadata_count;
+        present |= model->shards[i].header->metadata != NULL;
+    }
+    if (!present)
+        return true;
+    tl_names keys;
+    model->metadata = tl_allocate(count, sizeof *model->metadata);
+    if (!model->metadata || !tl_names_init(&keys, count, tl_metadata_key_at, model->metadata))
+        return false;
+    for (size_t i = 0; i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; header->metadata && k < header->metadata_count; k++) {
+            model->metadata[model->metadata_count] = header->metadata[k];
+            if (tl_names_add(&keys, model->metadata_count) == model->metadata_count)
+                model->metadata_count++;
+        }
+    }
+    tl_names_free(&keys);
+    return true;
+}
+
+/* Fills in the tensors of all shards, whatever their names, and the metadata. */
+static tl_status gather(tl_model *model, tl_error *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < model->shard_count; i++)
+        count += model->shards[i].header->tensor_count;
+    model->tensors = tl_allocate(count, sizeof(const tl_tensor_info *));
+    if (!model->tensors || !merge_metadata(model))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; k < header->tensor_count; k++) {
+            model->tensors[model->tensor_count++] = &header->tensors[k];
+            model->bytes += header->tensors[k].size;
+        }
+    }
+    return TL_OK;
+}
+
+static tl_status index_names(tl_model *model, tl_error *error) {
+    if (model->shard_count == 1 && model->tensor_count == model->shards[0].header->tensor_count) {
+        model->names = &model->shards[0].header->names;
+        return TL_OK;
+    }
+    model->names = &model->own_names;
+    if (!tl_names_init(&model->own_names, model->tensor_count, tensor_name_at, model->tensors))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const tl_tensor_info *first = model->tensors[tl_names_add(&model->own_names, i)];
+        if (first != model->tensors[i])
+            return TL_FAIL(error, TL_ERROR_FORMAT,
+                           "%s: the files are not one model, since tensor \"%s\" is in both %s "
+                           "and %s",
+                           tl_show_string(model->path).text, tl_show(first->name).text,
+                           tl_show_string(model->shards[first->shard].info.name).text,
+                           tl_show_string(model->shards[model->tensors[i]->shard].info.name).text);
+    }
+    return TL_OK;
+}
+
+tl_status tl_model_list_all(tl_model *model, tl_error *error) {
+    tl_status status = gather(model, error);
+    return status == TL_OK ? index_names(model, error) : status;
+}
+
+tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
+                                tl_error *error) {
+    for (size_t i = 0; i < index->entry_count; i++) {
+        const tl_index_entry *entry = &index->entries[i];
+        if (!tl_header_find(model->shards[entry->file].header, entry->name))
+            return TL_FAIL(error, TL_ERROR_FORMAT,
+                           "%s: the index puts tensor \"%s\" in %s, which does not have it",
+                           tl_show_string(index_path).text, tl_show(entry->name).text,
+                           tl_show_string(index->files[entry->file]).text);
+    }
+    tl_status status = gather(model, error);
+    if (status != TL_OK)
+        return status;
+
+    /* A stale copy in another shard, or a tensor that the index omits, is not part of the model. */
+    size_t kept = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const tl_tensor_info *tensor = model->tensors[i];
+        size_t listed = tl_names_find(&index->names, tensor->name);
+        if (listed != TL_NO_POSITION && index->entries[listed].file == tensor->shard)
+            model->tensors[kept++] = tensor;
+        else
+            model->bytes -= tensor->size;
+    }
+    model->tensor_count = kept;
+    return index_names(model, error);
+}
+
+const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count) {
+    const tl_tensor_info *first = NULL;
+    *count = 0;
+    for (size_t i = 0; model->index.path && i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; k < header->tensor_count; k++) {
+            if (!tl_model_find(model, header->tensors[k].name) && (*count)++ == 0)
+                first = &header->tensors[k];
+        }
+    }
+    return first;
+}
+
+static tl_typed_name look_up(const void *model, tl_text name) {
+    const tl_tensor_info *tensor = tl_model_find(model, name);
+    return tensor ? (tl_typed_name){tensor->name, tensor->dtype} : (tl_typed_name){0};
+}
+
+tl_tensor_lookup tl_model_lookup(const tl_model *model) {
+    if (model->has_extensions == 0) {
+        bool has_any = false;
+        for (size_t i = 0; !has_any && i < model->tensor_count; i++)
+            has_any = tl_extends_packed_name(model->tensors[i]->name);
+        ((tl_model *)model)->has_extensions = has_any ? 1 : -1;
+    }
+    return (tl_tensor_lookup){look_up, model, model->has_extensions < 0};
+}
+
+bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor) {
+    if (!tensor || tl_dtype_cast(tensor->dtype, TL_DTYPE_F64) != TL_DTYPE_F64)
+        return false;
+    tl_quantised_role role =
+        tl_quantised_classify((tl_typed_name){tensor->name, tensor->dtype}, tl_model_lookup(model))
+            .role;
+    return role == TL_QUANTISED_PACKED || role == TL_QUANTISED_WEIGHT;
+}
+
+tl_model *tl_model_retain(const tl_model *model) {
+    /* What changes in a model is atomic. */
+    tl_model *shared = (tl_model *)model;
+    shared->references++;
+    return shared;
+}
+
+tl_model *tl_model_use(const tl_model *model) {
+    tl_model *shared = tl_model_retain(model);
+    shared->users++;
+    return shared;
+}
+
+static void close_held_files(tl_model *model) {
+    for (size_t i = 0; i < model->shard_count; i++) {
+        if (model->shards[i].held.path)
+            tl_file_close(&model->shards[i].held);
+    }
+}
+
+void tl_model_clear(tl_model *model) {
+    close_held_files(model);
+    for (size_t i = 0; i < model->shard_count; i++)
+        tl_shard_free(&model->shards[i]);
+    tl_shard_free(&model->index);
+    tl_names_free(&model->own_names);
+    free(model->metadata);
+    free(model->tensors);
+    free(model->shards);
+    *model = (tl_model){model->references, model->users, model->path, model->site,
+                        .original = model->original};
+}
+
+static void end_use(tl_model *model) {
+    if (--model->users > 0)
+        return;
+    close_held_files(model);
+    tl_site_hang_up(model->site);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): an original has no original.
+void tl_model_close(tl_model *model) {
+    if (!model)
+        return;
+    end_use(model);
+    tl_model_release(model);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as above.
+void tl_model_release(tl_model *model) {
+    if (--model->references > 0)
+        return;
+    tl_model_clear(model);
+    if (model->original)
+        tl_model_close(model->original);
+    else
+        tl_site_free(model->site);
+    free(model->path);
+    free(model);
+}
+
+const char *tl_model_path(const tl_model *model) {
+    return model->path;
+}
+
+size_t tl_model_tensor_count(const tl_model *model) {
+    return model->tensor_count;
+}
+
+const tl_tensor_info *tl_model_tensor(const tl_model *model, size_t index) {
+    return index < model->tensor_count ? model->tensors[index] : NULL;
+}
+
+const tl_tensor_info *tl_model_find(const tl_model *model, tl_text name) {
+    return tl_model_tensor(model, tl_names_find(model->names, name));
+}
+
+size_t tl_model_shard_count(const tl_model *model) {
+    return model->shard_count;
+}
+
+const tl_shard_info *tl_model_shard(const tl_model *model, size_t index) {
+    return index < model->shard_count ? &model->shards[index].info : NULL;
+}
+
+const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count) {
+    *count = model->metadata_count;
+    return model->metadata;
+}

@@ -1,0 +1,70 @@
+/* An open model. open.c has its shards found, and model.c lists their tensors. */
+#ifndef TL_MODEL_MODEL_H
+#define TL_MODEL_MODEL_H
+
+#include <stdatomic.h>
+
+#include "base/names.h"
+#include "format/quantised.h"
+#include "format/safetensors/index.h"
+#include "model/shard.h"
+
+struct tl_model {
+    atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
+    atomic_size_t users;      /* Those that may still read, and so keep held files open. */
+    char *path;
+    tl_site *site;      /* NULL unless it is remote. */
+    tl_model *original; /* Set in one of whole files. It owns the site and the held files. */
+    tl_shard index;     /* Its path is NULL unless an index named the shards. It has no header. */
+    tl_shard *shards;
+    size_t shard_count;
+    const tl_tensor_info **tensors;
+    size_t tensor_count;
+    uint64_t bytes;
+    const tl_names *names; /* The table below, or that of a lone file's header. */
+    tl_names own_names;
+    tl_metadata *metadata;
+    size_t metadata_count;
+    atomic_int has_extensions; /* For tl_model_lookup(): 1 or -1, and 0 until the first cast. */
+};
+
+/* For a reference that only looks at the headers. */
+tl_model *tl_model_retain(const tl_model *model);
+void tl_model_release(tl_model *model);
+
+/* For one that reads tensors too. tl_model_close() ends it. */
+tl_model *tl_model_use(const tl_model *model);
+
+/* Leaves a model that is being opened with no files, so that others can be tried. */
+void tl_model_clear(tl_model *model);
+
+/* Opens a file for nothing but its metadata, so that the rest of it may be anything. */
+tl_status tl_model_open_metadata(const char *path, tl_model **model, tl_error *error);
+
+/* Opens exactly these files of an absolute folder as one model, numbered in the order given. */
+tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
+                              tl_model **model, tl_error *error);
+
+/* Lists the tensors that the index names. Errors blame `index_path`. */
+tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
+                                tl_error *error);
+
+/* Returns the first of the shards' tensors whose names the index omits, or NULL, and counts them.
+ */
+const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count);
+
+/* For telling the parts of the model's quantised weights. */
+tl_tensor_lookup tl_model_lookup(const tl_model *model);
+
+/* Lists the tensors of all shards. A name that repeats is TL_ERROR_FORMAT. */
+tl_status tl_model_list_all(tl_model *model, tl_error *error);
+
+/* Makes a model in which each of the shards is one tensor of bytes, header and all. So whole files
+ * can go through the pipeline too. */
+tl_status tl_model_of_whole_files(const tl_model *model, tl_model **whole, tl_error *error);
+
+/* Reads the text of the index again, for the caller to free. */
+tl_status tl_model_read_index(const tl_model *model, char **text, tl_canceller *canceller,
+                              tl_error *error);
+
+#endif

@@ -1,0 +1,122 @@
+/* Opening a model, and starting again when a save replaces it meanwhile. */
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "base/url.h"
+#include "model/resolve.h"
+#include "os/path.h"
+
+enum {
+    MOST_ATTEMPTS = 32,
+    MOST_REMOTE_ATTEMPTS = 3,
+    /* Two saves in a row can take a file away and bring it back between two listings. */
+    MOST_DOUBTS = 3,
+};
+
+/* Links stay unresolved: in the Hugging Face cache, an index's shards lie beside its link. The path
+ * is made absolute, since shards are opened again for each load. */
+static tl_status resolve_path(tl_resolver *resolver, const char *given, tl_error *error) {
+    tl_path absolute;
+    tl_status status = tl_path_absolute(given, &absolute, error);
+    if (status != TL_OK)
+        return status;
+    const char *path = resolver->model->path = tl_concatenate(absolute.text, "", "");
+    struct statx found;
+    int result = path ? tl_sys_stat(AT_FDCWD, path, 0, &found) : -ENOMEM;
+    if (result < 0)
+        return tl_fail_system(error, -result, absolute.text, "open");
+    const char *name = tl_path_name(path);
+    char *folder = tl_concatenate(path, *name ? "/" : "", "");
+    if (!folder)
+        return tl_fail_memory(error);
+    if (!S_ISDIR(found.stx_mode))
+        folder[name - path] = '\0';
+    status = S_ISDIR(found.stx_mode) ? tl_resolve_folder(resolver, folder, error)
+                                     : tl_resolve_file(resolver, folder, name, error);
+    free(folder);
+    return status;
+}
+
+static tl_model *create_model(void) {
+    tl_model *model = tl_allocate(1, sizeof *model);
+    if (model)
+        *model = (tl_model){.references = 1, .users = 1};
+    return model;
+}
+
+/* Each one ends with a NUL. */
+static void keep_warning(void *warnings, const char *message) {
+    tl_build(warnings, (tl_text){message, strlen(message) + 1});
+}
+
+static tl_status attempt(tl_resolver *resolver, const char *path, tl_warner warner,
+                         tl_error *error) {
+    tl_builder warnings = {0};
+    resolver->warner = (tl_warner){keep_warning, &warnings};
+    resolver->model = create_model();
+    tl_status status = !resolver->model  ? tl_fail_memory(error)
+                       : tl_is_url(path) ? tl_resolve_url(resolver, path, error)
+                                         : resolve_path(resolver, path, error);
+    if (status == TL_OK && warnings.has_failed)
+        status = tl_fail_memory(error);
+    for (size_t at = 0; status == TL_OK && at < warnings.size; at += strlen(warnings.data + at) + 1)
+        tl_warn(warner, "%s", warnings.data + at);
+    free(warnings.data);
+    if (status != TL_OK)
+        tl_model_close(resolver->model);
+    return status;
+}
+
+tl_status tl_model_open(const char *path, const tl_model_options *given, tl_model **result,
+                        tl_error *error) {
+    if (result)
+        *result = NULL;
+    if (!result || !path)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_model_open needs a path and an output");
+    if (path[0] == '\0')
+        return TL_FAIL(error, TL_ERROR_NOT_FOUND, "the model's path is empty");
+    tl_model_options options;
+    tl_status status = tl_options_copy(&options, sizeof options, given, "tl_model_options", error);
+    if (status != TL_OK)
+        return status;
+    tl_canceller canceller = tl_canceller_of(options.progress, options.progress_context, 0, 0);
+    tl_error failure;
+    unsigned attempts_left = tl_is_url(path) ? MOST_REMOTE_ATTEMPTS : MOST_ATTEMPTS;
+    for (unsigned doubts = 0; tl_goes_on(&canceller);) {
+        tl_resolver resolver = {.options = {options.lenient, options.hold_files, false},
+                                .canceller = &canceller};
+        status = attempt(&resolver, path, TL_WARNER_OF(&options), &failure);
+        if (status == TL_OK) {
+            *result = resolver.model;
+            return TL_OK;
+        }
+        doubts = resolver.may_have_raced ? doubts + 1 : 0;
+        if (status == TL_ERROR_CHANGED ? --attempts_left == 0 : doubts % MOST_DOUBTS == 0)
+            return tl_fail_as(error, &failure);
+    }
+    return TL_FAIL(error, TL_ERROR_CANCELLED, "%s: opening the model was cancelled",
+                   tl_show_location(path).text);
+}
+
+tl_status tl_model_open_metadata(const char *path, tl_model **result, tl_error *error) {
+    tl_resolver resolver = {.options.metadata_only = true, .canceller = &(tl_canceller){0}};
+    tl_status status = attempt(&resolver, path, (tl_warner){0}, error);
+    *result = status == TL_OK ? resolver.model : NULL;
+    return status;
+}
+
+tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
+                              tl_model **result, tl_error *error) {
+    tl_model *model = create_model();
+    if (!model)
+        return tl_fail_memory(error);
+    model->path = tl_concatenate(folder, "/", "");
+    tl_resolver resolver = {.model = model};
+    tl_status status = model->path ? tl_resolve_shards(&resolver, model->path, names, count, error)
+                                   : tl_fail_memory(error);
+    if (status == TL_OK)
+        *result = model;
+    else
+        tl_model_close(model);
+    return status;
+}

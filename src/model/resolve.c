@@ -1,0 +1,174 @@
+#include "model/resolve.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "format/filename.h"
+#include "format/safetensors/frame.h"
+#include "model/index_file.h"
+#include "os/thread_group.h"
+
+/* Headers are read in parallel, because on a cold disk or a network each one is mostly waiting. */
+enum {
+    SHARDS_PER_THREAD = 4,
+    MOST_THREADS = 8,
+    MOST_REMOTE_THREADS = 16,
+};
+
+static tl_status open_start(tl_resolver *resolver, const char *path, tl_opening *opening,
+                            tl_error *error) {
+    tl_site *site = resolver->model->site;
+    return site ? tl_opening_fetch(opening, site, path, (tl_watch){tl_goes_on, resolver->canceller},
+                                   error)
+                : tl_opening_read(opening, path, error);
+}
+
+/* `folder` ends with a slash. */
+static tl_status name_shards(tl_model *model, const char *folder, const char *const *names,
+                             size_t count, tl_error *error) {
+    model->shards = tl_allocate(count, sizeof *model->shards);
+    if (!model->shards)
+        return tl_fail_memory(error);
+    for (; model->shard_count < count; model->shard_count++) {
+        char *path = tl_concatenate(folder, names[model->shard_count], "");
+        if (!path)
+            return tl_fail_memory(error);
+        model->shards[model->shard_count] =
+            (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
+    }
+    return TL_OK;
+}
+
+static tl_status read_shard(void *context, size_t number, tl_error *error) {
+    tl_resolver *resolver = context;
+    const char *index_path = resolver->model->index.path;
+    tl_shard *shard = &resolver->model->shards[number];
+    tl_opening opening;
+    tl_status status = open_start(resolver, shard->path, &opening, error);
+    if (status == TL_ERROR_NOT_FOUND && index_path)
+        tl_error_append(error, "; this shard of %s is missing", tl_show_string(index_path).text);
+    if (status != TL_OK)
+        return status;
+    status = tl_shard_read(shard, (uint32_t)number, &opening, resolver->options, error);
+    tl_file_close(&opening.file);
+    return status;
+}
+
+static tl_status read_shards(tl_resolver *resolver, const char *folder, const char *const *names,
+                             size_t count, tl_error *error) {
+    tl_status status = name_shards(resolver->model, folder, names, count, error);
+    if (status != TL_OK)
+        return status;
+    /* A server that ignores ranges may also serve one request at a time. */
+    const tl_object *index = resolver->model->index.object;
+    size_t threads = !index                  ? tl_min(count / SHARDS_PER_THREAD, MOST_THREADS)
+                     : index->ignores_ranges ? 1
+                                             : MOST_REMOTE_THREADS;
+    return tl_run_cancellable_tasks(read_shard, resolver, count, tl_min(threads, count),
+                                    resolver->canceller, error);
+}
+
+/* Shards are replaced only after their index. So if that is still in place once the last of them is
+ * open, they are all of one version, and one that is missing is really missing. */
+static tl_status check_index(const tl_opening *opening, tl_status status, tl_error *error) {
+    tl_object *object = opening->object;
+    if (status == TL_ERROR_CANCELLED || (object && object->site->kind == TL_SITE_HUB))
+        return status;
+    tl_error cause;
+    tl_status verdict = object ? tl_object_read(object, &(char){0}, 1, 0, opening->watch, &cause)
+                               : tl_file_check_path(&opening->file, &cause);
+    return verdict == TL_OK || (status != TL_OK && verdict != TL_ERROR_CHANGED)
+               ? status
+               : tl_fail_as(error, &cause);
+}
+
+static tl_status open_index(tl_resolver *resolver, const char *folder, tl_opening *opening,
+                            tl_error *error) {
+    tl_shard *file = &resolver->model->index;
+    char *path = tl_concatenate(opening->file.path, "", "");
+    if (!path)
+        return tl_fail_memory(error);
+    *file = (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
+    tl_shard_identify(file, opening, false);
+    tl_index index;
+    char *text = NULL;
+    tl_status status = tl_opening_read_index(opening, &index, &text, error);
+    if (status == TL_OK)
+        status = read_shards(resolver, folder, index.files, index.file_count, error);
+    if (status == TL_OK)
+        status = tl_model_list_indexed(resolver->model, &index, path, error);
+    tl_index_free(&index);
+    free(text);
+    return check_index(opening, status, error);
+}
+
+static tl_status open_lone_shard(tl_resolver *resolver, const char *folder, const char *name,
+                                 tl_opening *opening, tl_error *error) {
+    tl_status status = name_shards(resolver->model, folder, &name, 1, error);
+    if (status == TL_OK)
+        status = tl_shard_read(resolver->model->shards, 0, opening, resolver->options, error);
+    return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
+}
+
+/* Any extension will do, so the content tells an index from a safetensors file. */
+tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char *name,
+                          tl_error *error) {
+    char *path = tl_concatenate(folder, name, "");
+    if (!path)
+        return tl_fail_memory(error);
+    tl_opening opening;
+    tl_status status = open_start(resolver, path, &opening, error);
+    if (status == TL_OK) {
+        status = tl_frame_is_json((tl_text){opening.bytes, opening.size})
+                     ? open_index(resolver, folder, &opening, error)
+                     : open_lone_shard(resolver, folder, name, &opening, error);
+        tl_file_close(&opening.file);
+    }
+    free(path);
+    return status;
+}
+
+tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const char *const *names,
+                            size_t count, tl_error *error) {
+    tl_status status = read_shards(resolver, folder, names, count, error);
+    return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
+}
+
+/* Counts the tensors that the index puts in the lone file, and says whether that has them all. */
+static bool fits_single(const tl_model *single, const tl_index *index, size_t *count) {
+    bool fits = true;
+    for (size_t i = 0; i < index->entry_count; i++) {
+        const tl_index_entry *entry = &index->entries[i];
+        tl_text path = entry->path;
+        tl_take_word(&path, "./");
+        bool is_in_single = tl_text_equal(path, TL_LITERAL(TL_SINGLE_NAME));
+        *count += is_in_single;
+        fits &= !is_in_single || tl_model_find(single, entry->name);
+    }
+    return fits;
+}
+
+/* An index that cannot be read is no reason to refuse a file that can. */
+tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, const char *name,
+                                   bool *hides_index, tl_error *error) {
+    char *path = tl_concatenate(folder, name, "");
+    tl_opening opening = {.file.descriptor = -1};
+    tl_index_file file = {0};
+    tl_error cause;
+    tl_status status = path ? open_start(resolver, path, &opening, &cause) : tl_fail_memory(&cause);
+    if (status == TL_OK)
+        status = tl_opening_read_index(&opening, &file.index, &file.text, &cause);
+    size_t count = 0;
+    bool fits = status == TL_OK && fits_single(resolver->model, &file.index, &count);
+    bool decides = fits && tl_index_has_single_as_shard(&file.index);
+    *hides_index = status == TL_OK && !decides && !(fits && count == resolver->model->tensor_count);
+    tl_index_file_free(&file);
+    tl_file_close(&opening.file);
+    free(path);
+    if (decides) {
+        tl_model_clear(resolver->model);
+        return tl_resolve_file(resolver, folder, name, error);
+    }
+    bool is_absent = status == TL_ERROR_NOT_FOUND || status == TL_ERROR_FORMAT;
+    return status == TL_OK || is_absent || cause.system_code == EACCES ? TL_OK
+                                                                       : tl_fail_as(error, &cause);
+}

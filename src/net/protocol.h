@@ -1,0 +1,24 @@
+/* What our server says beyond plain HTTP, mostly to agree on RDMA. docs/serving.md describes it. */
+#ifndef TL_NET_PROTOCOL_H
+#define TL_NET_PROTOCOL_H
+
+#include "base/arithmetic.h"
+
+/* The Server header of an answer that comes from its memory or a local disk. */
+#define TL_SERVER_NAME "tensorlift"
+
+#define TL_HEADER_RDMA "Tensorlift-RDMA"   /* One of the words below. */
+#define TL_HEADER_PAIR "Tensorlift-Pair"   /* An endpoint; in an answer, then the pair's name. */
+#define TL_HEADER_PLACE "Tensorlift-Place" /* The pair's name, an address and a key, in hex. */
+#define TL_HEADER_WRITTEN "Tensorlift-Written" /* As Content-Range. */
+
+#define TL_WORD_READY "ready"
+#define TL_WORD_NO_DEVICE "no-device"
+#define TL_WORD_NO_MEMORY "no-memory"
+#define TL_WORD_NO_PAIR "no-pair"
+#define TL_WORD_FAILED "failed"
+
+/* The longest range that the server writes to a place. */
+#define TL_MOST_WRITTEN (16 * TL_MIB)
+
+#endif

@@ -1,0 +1,120 @@
+#include "net/response.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/crc32c.h"
+#include "net/protocol.h"
+
+static bool is_named(tl_text name, const char *wanted) {
+    return name.size == strlen(wanted) && strncasecmp(name.data, wanted, name.size) == 0;
+}
+
+static void copy_text(char *to, size_t capacity, tl_text text) {
+    size_t size = tl_min(text.size, capacity - 1);
+    memcpy(to, text.data, size);
+    to[size] = '\0';
+}
+
+/* One that is too long ends in a checksum of the whole, so that a change anywhere shows. */
+static void copy_validator(char *to, size_t capacity, tl_text text) {
+    const size_t room = sizeof "01234567";
+    copy_text(to, capacity, text);
+    if (text.size >= capacity)
+        snprintf(to + capacity - room, room, "%08" PRIx32, tl_crc32c(text.data, text.size));
+}
+
+/* These words go into messages and URLs. */
+static void copy_word(char *to, size_t capacity, tl_text text) {
+    copy_text(to, capacity, text);
+    if (strspn(to, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-") != text.size)
+        to[0] = '\0';
+}
+
+/* "bytes 0-4095/548105171" */
+static bool read_range(tl_answer *answer, tl_text value) {
+    uint64_t last = 0;
+    bool is_sound = tl_take_word(&value, "bytes ") && tl_take_number(&value, &answer->first) &&
+                    tl_take_word(&value, "-") && tl_take_number(&value, &last) &&
+                    tl_take_word(&value, "/") && tl_take_number(&value, &answer->total);
+    answer->end = last + 1;
+    return is_sound && value.size == 0 && answer->first <= last && last < answer->total;
+}
+
+static void take_header(tl_answer *answer, tl_text name, tl_text value) {
+    if (is_named(name, "Content-Length")) {
+        answer->has_length = tl_take_number(&value, &answer->length);
+    } else if (is_named(name, "Content-Range") || is_named(name, TL_HEADER_WRITTEN)) {
+        answer->has_range = read_range(answer, value);
+        answer->is_written = is_named(name, TL_HEADER_WRITTEN);
+    } else if (is_named(name, "ETag")) {
+        answer->edition.is_weak = tl_take_word(&value, "W/");
+        copy_validator(answer->edition.tag, sizeof answer->edition.tag, value);
+    } else if (is_named(name, "Last-Modified")) {
+        copy_validator(answer->edition.date, sizeof answer->edition.date, value);
+    } else if (is_named(name, "Content-Encoding")) {
+        answer->is_encoded = value.size > 0 && !is_named(value, "identity");
+    } else if (is_named(name, "Server")) {
+        answer->is_from_peer = is_named(value, TL_SERVER_NAME);
+    } else if (is_named(name, "Location")) {
+        answer->has_location = true;
+    } else if (is_named(name, "Retry-After")) {
+        tl_take_number(&value, &answer->retry_after);
+    } else if (is_named(name, "X-Error-Code")) {
+        copy_word(answer->code, sizeof answer->code, value);
+    } else if (is_named(name, "X-Repo-Commit")) {
+        copy_word(answer->commit, sizeof answer->commit, value);
+    } else if (is_named(name, "x-amz-bucket-region")) {
+        copy_word(answer->region, sizeof answer->region, value);
+    } else if (is_named(name, TL_HEADER_RDMA)) {
+        copy_word(answer->rdma, sizeof answer->rdma, value);
+    } else if (is_named(name, TL_HEADER_PAIR)) {
+        copy_text(answer->pair, sizeof answer->pair, value);
+    }
+}
+
+void tl_answer_take_line(tl_answer *answer, tl_text line) {
+    bool is_status = tl_text_starts_with(line, TL_LITERAL("HTTP/"));
+    const char *mark = memchr(line.data, is_status ? ' ' : ':', line.size);
+    if (!mark)
+        return;
+    tl_text name = {line.data, (size_t)(mark - line.data)};
+    tl_text value = tl_trim((tl_text){mark + 1, line.size - name.size - 1});
+    uint64_t status = 0;
+    if (!is_status)
+        take_header(answer, name, value);
+    else if (tl_take_number(&value, &status)) /* It starts anew after a 1xx. */
+        *answer = (tl_answer){.status = (int)tl_min(status, 999)};
+}
+
+static void take_element(char *to, size_t capacity, tl_text body, const char *tag) {
+    const char *start = memmem(body.data, body.size, tag, strlen(tag));
+    start = start ? start + strlen(tag) : NULL;
+    const char *end = start ? memchr(start, '<', body.size - (size_t)(start - body.data)) : NULL;
+    if (end && to[0] == '\0')
+        copy_word(to, capacity, (tl_text){start, (size_t)(end - start)});
+}
+
+/* The rest of S3's text may quote the access key. */
+void tl_answer_take_body(tl_answer *answer, tl_text body) {
+    take_element(answer->code, sizeof answer->code, body, "<Code>");
+    take_element(answer->region, sizeof answer->region, body, "<Region>");
+}
+
+/* Mirrors give one file different dates, so strong tags decide alone. A cache may weaken a tag that
+ * it passes on, or drop it and keep the date. */
+tl_validation tl_editions_compare(const tl_edition *a, const tl_edition *b) {
+    bool have_dates = a->date[0] && b->date[0];
+    bool dates_differ = have_dates && strcmp(a->date, b->date) != 0;
+    if (a->tag[0] && b->tag[0]) {
+        if (strcmp(a->tag, b->tag) != 0)
+            return TL_VALIDATION_CHANGED;
+        bool is_weak = a->is_weak || b->is_weak;
+        return is_weak && dates_differ ? TL_VALIDATION_UNKNOWN : TL_VALIDATION_SAME;
+    }
+    if (have_dates)
+        return dates_differ ? TL_VALIDATION_CHANGED : TL_VALIDATION_SAME;
+    bool has_any = a->tag[0] || a->date[0] || b->tag[0] || b->date[0];
+    return has_any ? TL_VALIDATION_UNKNOWN : TL_VALIDATION_SAME;
+}

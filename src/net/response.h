@@ -1,0 +1,50 @@
+/* What the headers of one HTTP response say. */
+#ifndef TL_NET_RESPONSE_H
+#define TL_NET_RESPONSE_H
+
+#include "base/text.h"
+
+/* Tells one state of an object from another. Either text may be empty. */
+typedef struct tl_edition {
+    char tag[256];
+    char date[40];
+    bool is_weak; /* The tag may stay the same when the bytes change. */
+} tl_edition;
+
+/* It starts zeroed. A text is empty if its header is absent. */
+typedef struct tl_answer {
+    int status;
+    bool has_length;
+    bool has_range;
+    bool has_location;
+    bool is_encoded;
+    bool is_from_peer;
+    bool is_written; /* The range came by RDMA. */
+    uint64_t length;
+    uint64_t first;
+    uint64_t end;
+    uint64_t total;
+    uint64_t retry_after; /* In seconds. */
+    tl_edition edition;
+    /* These have nothing but letters, digits and dashes. */
+    char code[48]; /* S3's or the Hub's name for an error. */
+    char region[48];
+    char commit[72];
+    char rdma[24];
+    char pair[96];
+} tl_answer;
+
+void tl_answer_take_line(tl_answer *answer, tl_text line);
+
+/* For the start of an error's body. */
+void tl_answer_take_body(tl_answer *answer, tl_text body);
+
+typedef enum tl_validation {
+    TL_VALIDATION_SAME, /* Or neither has a tag or a date. */
+    TL_VALIDATION_CHANGED,
+    TL_VALIDATION_UNKNOWN, /* They have no validator in common, or theirs disagree. */
+} tl_validation;
+
+tl_validation tl_editions_compare(const tl_edition *a, const tl_edition *b);
+
+#endif

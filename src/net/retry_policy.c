@@ -1,0 +1,180 @@
+#include "net/retry_policy.h"
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "os/system.h"
+
+#define NEAR (TL_SECOND / 400) /* From before connecting to the first answer. */
+#define CHANGED "the file was replaced or modified after it was opened; open the model again"
+#define MAYBE_CHANGED                                                                              \
+    "the file may have been replaced or modified after it was opened, since the server's ETag "    \
+    "and Last-Modified do not match its first answer"
+
+void tl_judge_as(tl_attempt *attempt, tl_reaction reaction, tl_status status, const char *problem) {
+    attempt->reaction = reaction;
+    attempt->status = status;
+    attempt->problem = problem;
+}
+
+static void describe(tl_transfer *transfer, uint64_t size) {
+    const tl_answer *answer = &transfer->attempt.answer;
+    const tl_way *way = tl_transfer_way(transfer);
+    tl_object *object = transfer->fetch->object;
+    object->is_known = size != UINT64_MAX;
+    object->size = size;
+    object->edition = answer->edition;
+    object->ignores_ranges = !answer->has_range;
+    object->is_near = answer->is_from_peer && tl_sys_now() - transfer->attempt.heard_at < NEAR;
+    if (!way || way->is_home)
+        memcpy(object->rdma, answer->rdma, sizeof object->rdma);
+    transfer->fetch->size = tl_min(transfer->fetch->size, size);
+}
+
+/* Returns what is wrong with it, or NULL. An answer with no range is the whole file. */
+static const char *settle_range(const tl_attempt *attempt, tl_answer *answer) {
+    if (!answer->has_range && answer->status != 200)
+        return "the server does not say which range it sends";
+    if (!answer->has_range) {
+        uint64_t size = attempt->object->is_known ? attempt->object->size : UINT64_MAX;
+        answer->first = 0;
+        answer->end = answer->total = answer->has_length ? answer->length : size;
+        return NULL;
+    }
+    if (answer->is_written)
+        return attempt->names_place && answer->status == 204 && answer->end <= attempt->end &&
+                       answer->first == attempt->first
+                   ? NULL
+                   : "the server claims a write that was not asked for";
+    return answer->has_length && answer->length != answer->end - answer->first
+               ? "the server's length contradicts its range"
+               : NULL;
+}
+
+static void judge_content(tl_transfer *transfer) {
+    tl_attempt *attempt = &transfer->attempt;
+    tl_answer *answer = &attempt->answer;
+    const tl_object *object = attempt->object;
+    const char *problem = settle_range(attempt, answer);
+    tl_validation validation = object->is_known
+                                   ? tl_editions_compare(&answer->edition, &object->edition)
+                                   : TL_VALIDATION_SAME;
+    if (answer->is_encoded)
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_UNSUPPORTED,
+                    "the server sends the file compressed, so its ranges cannot be read");
+    else if (problem)
+        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
+    else if (validation == TL_VALIDATION_CHANGED ||
+             (object->is_known && answer->total != object->size))
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED, CHANGED);
+    else if (validation == TL_VALIDATION_UNKNOWN) /* Another of a CDN's servers may know. */
+        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_CHANGED, MAYBE_CHANGED);
+    else if (answer->has_range && (answer->first > attempt->first || answer->end <= attempt->first))
+        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
+                    "the server sends another range than was asked for");
+    else
+        attempt->reaction = TL_REACT_TAKE;
+    if (attempt->reaction == TL_REACT_TAKE && !object->is_known)
+        describe(transfer, answer->total);
+    attempt->position = attempt->heard_position = answer->first;
+}
+
+static bool is_passing(int status) {
+    return status == 408 || status == 429 || (status >= 500 && status != 501);
+}
+
+void tl_judge_answer(tl_transfer *transfer) {
+    tl_attempt *attempt = &transfer->attempt;
+    tl_answer *answer = &attempt->answer;
+    tl_object *object = attempt->object;
+    int status = answer->status;
+    bool took_shortcut = transfer->shortcut && !transfer->avoids_shortcut;
+    if (!object->is_known && !transfer->redirect) {
+        const char *hint = object->site->kind == TL_SITE_S3 ? answer->region : answer->commit;
+        memcpy(object->hint, hint, strlen(hint) + 1);
+    }
+    if (status == 200 || status == 206 || (status == 204 && answer->is_written)) {
+        judge_content(transfer);
+    } else if (status >= 301 && status <= 308 && answer->has_location) {
+        attempt->reaction = TL_REACT_FOLLOW;
+    } else if (is_passing(status) || took_shortcut) {
+        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, NULL);
+    } else if (status == 416 && !object->is_known) { /* An empty file has no first byte. */
+        *answer = (tl_answer){.status = status, .has_range = true, .edition = answer->edition};
+        attempt->reaction = TL_REACT_TAKE;
+        describe(transfer, 0);
+    } else if (status == 410) {
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED,
+                    "the server answers 410: the file has gone or changed since that started");
+    } else if (object->is_known && (status == 404 || status == 412 || status == 416)) {
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED,
+                    status == 404 ? "the file was removed after it was opened" : CHANGED);
+    } else {
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, status == 404 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO,
+                    NULL);
+    }
+}
+
+/* libcurl's own sentence may quote a proxy's URL, password and all. So it serves only where it is
+ * known to name just a host or a certificate. */
+void tl_judge_result(tl_transfer *transfer, unsigned result) {
+    tl_reaction reaction = TL_REACT_RETRY;
+    const char *problem = transfer->curl->explain(result);
+    const char *detail = transfer->message[0] ? transfer->message : problem;
+    switch (result) {
+    case TL_CURLE_PEER_FAILED_VERIFICATION:
+    case TL_CURLE_SSL_CACERT_BADFILE:
+        reaction = TL_REACT_GIVE_UP;
+        problem = detail;
+        break;
+    case TL_CURLE_COULDNT_RESOLVE_HOST:
+    case TL_CURLE_COULDNT_CONNECT:
+    case TL_CURLE_SSL_CONNECT_ERROR:
+        problem = detail;
+        break;
+    case TL_CURLE_PARTIAL_FILE:
+    case TL_CURLE_GOT_NOTHING:
+    case TL_CURLE_SEND_ERROR:
+    case TL_CURLE_RECV_ERROR:
+        problem = "the connection was cut";
+        break;
+    case TL_CURLE_COULDNT_RESOLVE_PROXY:
+    case TL_CURLE_OPERATION_TIMEDOUT:
+        break;
+    default:
+        reaction = TL_REACT_GIVE_UP;
+    }
+    tl_judge_as(&transfer->attempt, reaction,
+                result == TL_CURLE_OUT_OF_MEMORY ? TL_ERROR_MEMORY : TL_ERROR_IO, problem);
+}
+
+static void explain_status(const tl_transfer *transfer, tl_error *error) {
+    const tl_answer *answer = &transfer->attempt.answer;
+    const tl_way *way = tl_transfer_way(transfer);
+    bool is_home = !way || way->is_home;
+    bool is_denied = answer->status == 401 || answer->status == 403;
+    bool is_missing = transfer->attempt.status == TL_ERROR_NOT_FOUND;
+    tl_error_append(error, "%s%s answers %d",
+                    is_missing  ? "not found: "
+                    : is_denied ? "access denied: "
+                                : "",
+                    is_home ? "the server" : "the server that it redirects to", answer->status);
+    if (answer->code[0])
+        tl_error_append(error, " (%s)", answer->code);
+    if (is_denied && is_home)
+        tl_error_append(error, "; %s",
+                        tl_site_advice(transfer->fetch->object->site, answer->status));
+    if (error)
+        error->system_code = is_missing ? ENOENT : is_denied ? EACCES : 0;
+}
+
+void tl_explain_failure(const tl_transfer *transfer) {
+    const tl_attempt *attempt = &transfer->attempt;
+    tl_fetch *fetch = transfer->fetch;
+    fetch->status = attempt->status;
+    tl_error_set(fetch->error, attempt->status, "%s: %s", tl_show_string(fetch->object->path).text,
+                 attempt->problem ? attempt->problem : "");
+    if (!attempt->problem)
+        explain_status(transfer, fetch->error);
+    if (attempt->reaction == TL_REACT_RETRY)
+        tl_error_append(fetch->error, "; gave up after %u tries", transfer->failures);
+}

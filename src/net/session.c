@@ -1,0 +1,211 @@
+#include "net/session.h"
+
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "net/transfer.h"
+#include "os/system.h"
+
+enum {
+    TICK_MS = 25, /* The longest that a cancel, or the end of a backoff, goes unnoticed. */
+    MOST_CONNECTIONS = 1024,
+};
+
+struct tl_session {
+    tl_site *site;
+    pid_t process;
+    tl_curl_multi *multi;
+    tl_link link;
+    tl_transfer **transfers;
+    size_t count;
+    size_t capacity;
+    /* The most requests at once. It shrinks to what a server has shown that it takes, and grows by
+     * one with each windowful that comes back. */
+    size_t window;
+    size_t successes;
+    bool has_failed;
+};
+
+static void destroy(tl_session *session) {
+    /* A forked child must not say goodbye on its parent's connections. */
+    if (!session || session->process != getpid())
+        return;
+    const tl_curl *curl = session->site->curl;
+    tl_link_close(&session->link);
+    for (size_t i = 0; i < session->count; i++) {
+        tl_transfer *transfer = session->transfers[i];
+        tl_transfer_detach(transfer);
+        curl->destroy_easy(transfer->easy);
+        curl->destroy_list(transfer->headers);
+        free(transfer->redirect);
+        free(transfer);
+    }
+    curl->destroy_multi(session->multi);
+    free(session->transfers);
+    free(session);
+}
+
+void tl_site_hang_up(tl_site *site) {
+    for (size_t i = 0; site && i < TL_MOST_SESSIONS; i++)
+        destroy(atomic_exchange(&site->idle[i], NULL));
+}
+
+static tl_session *take(tl_site *site) {
+    for (size_t i = 0; i < TL_MOST_SESSIONS; i++) {
+        tl_session *idle = site->idle[i] ? atomic_exchange(&site->idle[i], NULL) : NULL;
+        if (idle && idle->process == getpid())
+            return idle;
+    }
+    tl_session *session = tl_allocate(1, sizeof *session);
+    if (!session)
+        return NULL;
+    *session = (tl_session){site, getpid(), site->curl->create_multi(), .window = MOST_CONNECTIONS};
+    /* Where the multi handle owns the threads that look names up, a cancel would wait for them. */
+    if (session->multi)
+        site->curl->set_multi(session->multi, TL_NEWER_CURLMOPT_QUICK_EXIT, 1L);
+    if (session->multi &&
+        site->curl->set_multi(session->multi, TL_CURLMOPT_MAXCONNECTS, (long)MOST_CONNECTIONS) == 0)
+        return session;
+    destroy(session);
+    return NULL;
+}
+
+void tl_session_give_back(tl_session *session) {
+    if (session && session->link.state != TL_LINK_READY)
+        tl_link_close(&session->link);
+    for (size_t i = 0; session && !session->has_failed && i < TL_MOST_SESSIONS; i++) {
+        if (atomic_compare_exchange_strong(&session->site->idle[i], &(tl_session *){NULL}, session))
+            return;
+    }
+    destroy(session);
+}
+
+static tl_transfer *add_transfer(tl_session *session) {
+    const tl_curl *curl = session->site->curl;
+    if (session->count == session->capacity) {
+        tl_transfer **grown = tl_grow(session->transfers, &session->capacity, sizeof *grown);
+        if (!grown)
+            return NULL;
+        session->transfers = grown;
+    }
+    tl_transfer *transfer = tl_allocate(1, sizeof *transfer);
+    tl_curl_easy *easy = transfer ? curl->create_easy() : NULL;
+    if (!easy) {
+        free(transfer);
+        return NULL;
+    }
+    *transfer = (tl_transfer){curl, session->multi, &session->link, session->count, .easy = easy};
+    return session->transfers[session->count++] = transfer;
+}
+
+static tl_transfer *choose_transfer(tl_session *session, const tl_fetch *fetch) {
+    tl_transfer *chosen = NULL;
+    for (size_t i = 0; i < session->count; i++) {
+        tl_transfer *transfer = session->transfers[i];
+        if (transfer->state == TL_TRANSFER_IDLE &&
+            (!chosen || tl_transfer_leads_to(transfer, fetch)))
+            chosen = transfer;
+    }
+    return chosen ? chosen : add_transfer(session);
+}
+
+bool tl_session_submit(tl_session **session, tl_fetch *fetch) {
+    if (!*session)
+        *session = take(fetch->object->site);
+    tl_transfer *transfer = *session ? choose_transfer(*session, fetch) : NULL;
+    fetch->status = transfer ? TL_OK : tl_fail_memory(fetch->error);
+    if (transfer)
+        tl_transfer_assign(transfer, fetch);
+    return transfer != NULL;
+}
+
+/* Returns the transfer in that state that was submitted first, among those that are due. */
+static tl_transfer *oldest(const tl_session *session, tl_transfer_state state, uint64_t now) {
+    tl_transfer *found = NULL;
+    for (size_t i = 0; i < session->count; i++) {
+        tl_transfer *transfer = session->transfers[i];
+        if (transfer->state == state && transfer->due_at <= now &&
+            (!found || transfer->submitted_at < found->submitted_at))
+            found = transfer;
+    }
+    return found;
+}
+
+/* Returns how many requests are going. */
+static size_t fit_window(tl_session *session) {
+    size_t active = 0;
+    bool was_turned_away = false;
+    for (size_t i = 0; i < session->count; i++) {
+        active += session->transfers[i]->state == TL_TRANSFER_ACTIVE;
+        was_turned_away |= session->transfers[i]->was_turned_away;
+        session->transfers[i]->was_turned_away = false;
+    }
+    if (was_turned_away) {
+        tl_site_hang_up(session->site); /* Our own idle connections may be what fills the server. */
+        session->window = tl_max(active, 1);
+        session->successes = 0;
+    } else if (session->successes >= session->window) {
+        session->window++;
+        session->successes = 0;
+    }
+    return active;
+}
+
+static void start_due(tl_session *session) {
+    size_t active = fit_window(session);
+    tl_link *link = &session->link;
+    if (link->state == TL_LINK_STALE && active == 0)
+        tl_link_close(link);
+    for (; active < session->window; active++) {
+        tl_transfer *next = oldest(session, TL_TRANSFER_WAITING, tl_sys_now());
+        if (!next || link->state == TL_LINK_PAIRING || link->state == TL_LINK_STALE)
+            return;
+        tl_transfer_start(next);
+    }
+}
+
+static void advance(tl_session *session) {
+    const tl_curl *curl = session->site->curl;
+    int count = 0;
+    start_due(session);
+    /* Taken first, so that the time spent on some connections is no stall of the others. */
+    uint64_t now = tl_sys_now();
+    curl->perform(session->multi, &count);
+    for (tl_curl_message *message; (message = curl->read_message(session->multi, &count));) {
+        tl_curl_message news = *message;
+        for (size_t i = 0; news.kind == TL_CURLMSG_DONE && i < session->count; i++) {
+            if (session->transfers[i]->easy == news.easy)
+                tl_transfer_conclude(session->transfers[i], news.data.result);
+        }
+    }
+    for (size_t i = 0; i < session->count; i++) {
+        tl_transfer *transfer = session->transfers[i];
+        if (transfer->state == TL_TRANSFER_WAITING || transfer->state == TL_TRANSFER_ACTIVE)
+            tl_transfer_supervise(transfer, now);
+    }
+    start_due(session);
+}
+
+static tl_fetch *hand_over(tl_session *session, tl_transfer *transfer) {
+    tl_fetch *fetch = transfer->fetch;
+    fetch->rdma_refusal = fetch->wants_rdma ? session->link.refusal : NULL;
+    session->has_failed |= fetch->status != TL_OK && fetch->status != TL_ERROR_NOT_FOUND;
+    session->successes++;
+    transfer->state = TL_TRANSFER_IDLE;
+    transfer->fetch = NULL;
+    return fetch;
+}
+
+tl_fetch *tl_session_reap(tl_session *session, bool wait) {
+    for (bool is_first = true;; is_first = false) {
+        tl_transfer *over = oldest(session, TL_TRANSFER_OVER, UINT64_MAX);
+        if (over)
+            return hand_over(session, over);
+        if (!is_first && !wait)
+            return NULL;
+        if (!is_first)
+            session->site->curl->poll(session->multi, NULL, 0, TICK_MS, NULL);
+        advance(session);
+    }
+}

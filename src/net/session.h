@@ -1,0 +1,23 @@
+/* One thread's connections to a site, and the fetches that it has going on them. Between uses a
+ * session rests in its site, so that the next load finds the connections open. */
+#ifndef TL_NET_SESSION_H
+#define TL_NET_SESSION_H
+
+#include "net/object.h"
+
+typedef struct tl_session tl_session;
+
+/* Takes a session of the object's site if `*session` is NULL. Returns false if the fetch has failed
+ * already; otherwise it stays in use until it is reaped. */
+bool tl_session_submit(tl_session **session, tl_fetch *fetch);
+
+/* Returns a fetch that is over, or without `wait` perhaps NULL. */
+tl_fetch *tl_session_reap(tl_session *session, bool wait);
+
+/* With no fetch going. It accepts NULL. */
+void tl_session_give_back(tl_session *session);
+
+/* Closes the sessions that rest in the site. */
+void tl_site_hang_up(tl_site *site);
+
+#endif

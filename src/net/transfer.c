@@ -1,0 +1,302 @@
+#include "net/transfer.h"
+
+#include <stdlib.h>
+
+#include "base/heap.h"
+#include "net/retry_policy.h"
+#include "os/system.h"
+
+#define FIRST_BACKOFF (TL_SECOND / 10)
+#define LEAST_PROGRESS TL_KIB      /* Less than this in a whole timeout is a stall. */
+#define MOST_IGNORED (64 * TL_KIB) /* Of an error's body, which is read to keep the connection. */
+
+enum {
+    MOST_CUTS = 64,
+    MOST_FAILURES = 6, /* In a row; and of lies, in all. */
+    MOST_TRIES = 256,  /* However well the site's other requests go. */
+    MOST_DOUBLINGS = 4,
+    LONGEST_RETRY_AFTER = 20,
+};
+
+static void seek(tl_transfer *transfer, size_t done) {
+    transfer->fetch->done = transfer->filled = done;
+    transfer->vector = transfer->fetch->vectors;
+}
+
+/* Keeps what the fetch wants of a piece of the body. */
+static void take(tl_transfer *transfer, const char *bytes, size_t size) {
+    tl_fetch *fetch = transfer->fetch;
+    uint64_t skipped = fetch->offset + fetch->done - transfer->attempt.position;
+    size_t left = skipped < size ? tl_min(size - skipped, fetch->size - fetch->done) : 0;
+    for (bytes += left ? skipped : 0; left > 0;) {
+        while (transfer->filled >= transfer->vector->iov_len)
+            transfer->filled -= transfer->vector++->iov_len;
+        char *to = (char *)transfer->vector->iov_base + transfer->filled;
+        size_t in_page = TL_HUGE_PAGE - (uintptr_t)to % TL_HUGE_PAGE;
+        size_t room = tl_min(transfer->vector->iov_len - transfer->filled, in_page);
+        /* A page that is cleared only now is still in the CPU's cache when it is filled. */
+        if (transfer->filled == 0 || in_page == TL_HUGE_PAGE)
+            tl_prefault(to, room);
+        size_t some = tl_min(left, room);
+        memcpy(to, bytes, some);
+        transfer->filled += some;
+        fetch->done += some;
+        bytes += some;
+        left -= some;
+    }
+}
+
+static void disbelieve(tl_transfer *transfer, const char *problem) {
+    seek(transfer, transfer->attempt.done_before);
+    transfer->lies++;
+    tl_judge_as(&transfer->attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
+}
+
+static void begin_chain(tl_transfer *transfer, bool avoids_shortcut) {
+    free(transfer->redirect);
+    transfer->redirect = NULL;
+    transfer->redirects = 0;
+    transfer->shortcut = transfer->fetch->object->shortcut;
+    transfer->avoids_shortcut = avoids_shortcut;
+    transfer->state = TL_TRANSFER_WAITING;
+}
+
+static void note_success(tl_transfer *transfer) {
+    tl_request_remember(transfer);
+    transfer->fetch->object->site->progressed_at = tl_sys_now();
+    begin_chain(transfer, false);
+    if (transfer->fetch->done == transfer->fetch->size)
+        transfer->state = TL_TRANSFER_OVER;
+}
+
+size_t tl_transfer_hear_header(char *bytes, size_t one, size_t size, void *context) {
+    tl_attempt *attempt = &((tl_transfer *)context)->attempt;
+    if (attempt->reaction == TL_REACT_NOT_YET) /* Trailers have no say. */
+        tl_answer_take_line(&attempt->answer, (tl_text){bytes, one * size});
+    return size;
+}
+
+/* An answer may go on past the fetch, as it does from a server that ignores ranges. It is paused
+ * there, and libcurl brings the same piece again for the fetch that continues it. */
+size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *context) {
+    tl_transfer *transfer = context;
+    tl_attempt *attempt = &transfer->attempt;
+    size *= one;
+    if (transfer->state != TL_TRANSFER_ACTIVE)
+        return TL_CURL_WRITEFUNC_PAUSE;
+    if (attempt->reaction == TL_REACT_NOT_YET) {
+        tl_answer_take_body(&attempt->answer,
+                            (tl_text){bytes, attempt->answer.status < 300 ? 0 : size});
+        tl_judge_answer(transfer);
+    }
+    if (attempt->reaction != TL_REACT_TAKE || attempt->answer.status == 416)
+        return attempt->problem || (attempt->ignored += size) > MOST_IGNORED ? 0 : size;
+    if (size > attempt->answer.end - attempt->position) {
+        disbelieve(transfer, "the server sends more than it announces");
+        return 0;
+    }
+    if (!attempt->object->is_known && attempt->position > TL_MOST_UNSIZED) {
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_UNSUPPORTED,
+                    "the server takes no ranges and tells no size, and sends more than 256 MiB");
+        return 0;
+    }
+    tl_fetch *fetch = transfer->fetch;
+    if (!attempt->offers_pair)
+        take(transfer, bytes, size);
+    if (fetch->done == fetch->size && attempt->object->is_known &&
+        attempt->answer.end > fetch->offset + fetch->size) {
+        note_success(transfer);
+        return TL_CURL_WRITEFUNC_PAUSE;
+    }
+    attempt->position += size;
+    return size;
+}
+
+void tl_transfer_detach(tl_transfer *transfer) {
+    if (transfer->attempt.object)
+        transfer->curl->remove(transfer->multi, transfer->easy);
+    transfer->attempt.object = NULL;
+}
+
+static void give_up(tl_transfer *transfer) {
+    tl_explain_failure(transfer);
+    transfer->state = TL_TRANSFER_OVER;
+}
+
+/* Failures count against the bound only while nothing else arrives either: a busy server that turns
+ * some requests away is still serving the load. One that says it is busy gets a whole timeout. */
+static bool is_hopeless(const tl_transfer *transfer, uint64_t silence) {
+    int status = transfer->attempt.answer.status;
+    uint64_t timeout = transfer->fetch->object->site->timeout;
+    bool is_busy = (status == 429 || status == 503) && silence < timeout;
+    return (transfer->failures_in_a_row >= MOST_FAILURES && !is_busy) || silence >= 3 * timeout ||
+           transfer->cuts == MOST_CUTS || transfer->lies == MOST_FAILURES ||
+           transfer->failures == MOST_TRIES;
+}
+
+static void retry(tl_transfer *transfer) {
+    const tl_attempt *attempt = &transfer->attempt;
+    tl_object *object = transfer->fetch->object;
+    uint64_t now = tl_sys_now();
+    if (!object->is_known)
+        seek(transfer, 0);
+    if (transfer->fetch->done > attempt->done_before) {
+        object->site->progressed_at = now;
+        transfer->cuts++;
+    }
+    uint64_t progressed_at = tl_clamp(object->site->progressed_at, transfer->submitted_at, now);
+    transfer->failures_in_a_row =
+        progressed_at > transfer->failed_at ? 1 : transfer->failures_in_a_row + 1;
+    transfer->failures++;
+    transfer->failed_at = now;
+    if (is_hopeless(transfer, now - progressed_at)) {
+        give_up(transfer);
+        return;
+    }
+    unsigned fruitless = transfer->failures - transfer->cuts;
+    uint64_t backoff = FIRST_BACKOFF << tl_min(tl_max(fruitless, 1) - 1, MOST_DOUBLINGS);
+    backoff += now % (backoff / 2); /* So that many clients do not come back at once. */
+    transfer->due_at =
+        now + tl_max(backoff, tl_min(attempt->answer.retry_after, LONGEST_RETRY_AFTER) * TL_SECOND);
+    transfer->was_turned_away = true;
+    begin_chain(transfer, true);
+}
+
+/* The body has ended. What came before a cut is sound, but a body that ends early in good order may
+ * lack bytes anywhere. */
+static void check_body(tl_transfer *transfer) {
+    tl_attempt *attempt = &transfer->attempt;
+    tl_fetch *fetch = transfer->fetch;
+    if (attempt->answer.is_written) {
+        size_t size = attempt->answer.end - attempt->answer.first;
+        take(transfer, (const char *)transfer->link->places[transfer->number]->data, size);
+        fetch->written += size;
+    } else if (!fetch->object->is_known) {
+        fetch->object->is_known = true;
+        fetch->object->size = attempt->position;
+        fetch->size = fetch->done;
+    } else if (attempt->position != attempt->answer.end) {
+        disbelieve(transfer, "the server sends less than it announces");
+    }
+}
+
+static void tell_link(const tl_transfer *transfer) {
+    const tl_attempt *attempt = &transfer->attempt;
+    if (!attempt->offers_pair && !attempt->names_place)
+        return;
+    if (attempt->reaction != TL_REACT_TAKE)
+        tl_link_retire(transfer->link, "a request failed while a write may have been under way");
+    else if (attempt->offers_pair)
+        tl_link_accept(transfer->link, &attempt->answer);
+    else
+        tl_link_hear(transfer->link, &attempt->answer);
+}
+
+static void react(tl_transfer *transfer) {
+    tl_attempt *attempt = &transfer->attempt;
+    const char *problem = attempt->reaction == TL_REACT_FOLLOW ? tl_request_follow(transfer) : NULL;
+    if (problem)
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_IO, problem);
+    tl_transfer_detach(transfer);
+    tell_link(transfer);
+    if (attempt->reaction == TL_REACT_TAKE)
+        note_success(transfer);
+    else if (attempt->reaction == TL_REACT_FOLLOW)
+        transfer->state = TL_TRANSFER_WAITING;
+    else if (attempt->reaction == TL_REACT_RETRY)
+        retry(transfer);
+    else
+        give_up(transfer);
+}
+
+void tl_transfer_conclude(tl_transfer *transfer, unsigned result) {
+    tl_attempt *attempt = &transfer->attempt;
+    if (transfer->state != TL_TRANSFER_ACTIVE) {
+        tl_transfer_detach(transfer);
+        return;
+    }
+    if (attempt->reaction == TL_REACT_NOT_YET && result == 0)
+        tl_judge_answer(transfer);
+    if (attempt->reaction == TL_REACT_TAKE && result == 0)
+        check_body(transfer);
+    else if (attempt->reaction == TL_REACT_TAKE || attempt->reaction == TL_REACT_NOT_YET)
+        tl_judge_result(transfer, result);
+    react(transfer);
+}
+
+void tl_transfer_supervise(tl_transfer *transfer, uint64_t now) {
+    tl_attempt *attempt = &transfer->attempt;
+    const tl_fetch *fetch = transfer->fetch;
+    if (fetch->watch.goes_on && !fetch->watch.goes_on(fetch->watch.context)) {
+        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CANCELLED, "reading was cancelled");
+        react(transfer);
+    } else if (transfer->state != TL_TRANSFER_ACTIVE) {
+        return;
+    } else if (attempt->position >= attempt->heard_position + LEAST_PROGRESS) {
+        attempt->heard_position = attempt->position;
+        attempt->heard_at = now;
+        if (fetch->done > attempt->done_before && fetch->object->is_known)
+            fetch->object->site->progressed_at = now;
+    } else if (now > attempt->heard_at + fetch->object->site->timeout) {
+        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
+                    "the server stalls for longer than TENSORLIFT_TIMEOUT");
+        react(transfer);
+    }
+}
+
+void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch) {
+    transfer->fetch = fetch;
+    transfer->submitted_at = tl_sys_now();
+    transfer->due_at = transfer->failed_at = 0;
+    transfer->failures = transfer->cuts = transfer->lies = 0;
+    seek(transfer, 0);
+    begin_chain(transfer, false);
+}
+
+bool tl_transfer_leads_to(const tl_transfer *transfer, const tl_fetch *fetch) {
+    const tl_attempt *paused = &transfer->attempt;
+    return paused->object == fetch->object && fetch->object->ignores_ranges && fetch->offset > 0 &&
+           paused->position <= fetch->offset && paused->answer.end >= fetch->offset + fetch->size;
+}
+
+/* A pair is offered in a request for one byte, which is not kept. */
+static tl_header_line plan_rdma(tl_transfer *transfer) {
+    tl_attempt *attempt = &transfer->attempt;
+    tl_link *link = transfer->link;
+    tl_header_line line = {""};
+    if (!transfer->fetch->wants_rdma || attempt->object->rdma[0] == '\0')
+        return line;
+    if (link->state == TL_LINK_UNTRIED) {
+        line = tl_link_offer(link, attempt->object->rdma);
+        attempt->offers_pair = line.text[0];
+    } else if (link->state == TL_LINK_READY) {
+        line = tl_link_place(link, transfer->number);
+        attempt->names_place = line.text[0];
+    }
+    if (line.text[0])
+        attempt->end =
+            tl_min(attempt->end, attempt->first + (attempt->offers_pair ? 1 : TL_PLACE_SIZE));
+    return line;
+}
+
+void tl_transfer_start(tl_transfer *transfer) {
+    tl_attempt *attempt = &transfer->attempt;
+    tl_fetch *fetch = transfer->fetch;
+    transfer->state = TL_TRANSFER_ACTIVE;
+    if (tl_transfer_leads_to(transfer, fetch)) {
+        attempt->heard_at = tl_sys_now();
+        attempt->done_before = 0;
+        unsigned result = transfer->curl->pause(transfer->easy, TL_CURLPAUSE_CONT);
+        if (result != 0)
+            tl_transfer_conclude(transfer, TL_CURLE_RECV_ERROR);
+        return;
+    }
+    tl_transfer_detach(transfer);
+    *attempt = (tl_attempt){fetch->object, fetch->offset + fetch->done, fetch->offset + fetch->size,
+                            .done_before = fetch->done};
+    tl_header_line line = plan_rdma(transfer);
+    attempt->heard_at = tl_sys_now();
+    if (!tl_request_prepare(transfer, line.text) ||
+        transfer->curl->add(transfer->multi, transfer->easy) != 0)
+        tl_transfer_conclude(transfer, TL_CURLE_OUT_OF_MEMORY);
+}

@@ -1,0 +1,110 @@
+/* One fetch on its way, through as many requests as it takes: redirects, retries, and the rest of a
+ * range that came in part. request.c makes the requests, and transfer.c hears the answers. */
+#ifndef TL_NET_TRANSFER_H
+#define TL_NET_TRANSFER_H
+
+#include "net/object.h"
+#include "net/rdma_client.h"
+
+typedef enum tl_transfer_state {
+    TL_TRANSFER_IDLE,
+    TL_TRANSFER_WAITING, /* For its turn, and for `due_at`. */
+    TL_TRANSFER_ACTIVE,
+    TL_TRANSFER_OVER,
+} tl_transfer_state;
+
+typedef enum tl_reaction {
+    TL_REACT_NOT_YET,
+    TL_REACT_TAKE,
+    TL_REACT_FOLLOW,
+    TL_REACT_RETRY,
+    TL_REACT_GIVE_UP,
+} tl_reaction;
+
+/* One request and its answer. */
+typedef struct tl_attempt {
+    tl_object *object; /* NULL while libcurl does not have the handle. */
+    uint64_t first;    /* What was asked for. */
+    uint64_t end;
+    bool offers_pair;
+    bool names_place;
+    tl_answer answer;
+    tl_reaction reaction;
+    tl_status status; /* These two say what is wrong, if the status code does not. */
+    const char *problem;
+    uint64_t position; /* In the object, of the body's next byte. */
+    uint64_t heard_at;
+    uint64_t heard_position;
+    size_t done_before; /* Of the fetch. */
+    size_t ignored;
+} tl_attempt;
+
+typedef struct tl_transfer {
+    const tl_curl *curl;
+    tl_curl_multi *multi;
+    tl_link *link;
+    size_t number; /* Of its place in the link. */
+    tl_curl_easy *easy;
+    tl_curl_list *headers;
+    char message[TL_CURL_ERROR_SIZE];
+
+    tl_transfer_state state;
+    tl_fetch *fetch;
+    const struct iovec *vector; /* Where the fetch's next byte goes. */
+    size_t filled;
+    uint64_t submitted_at;
+    uint64_t due_at;
+    uint64_t failed_at;
+    unsigned failures;
+    unsigned failures_in_a_row; /* With no progress on the site in between. */
+    unsigned cuts;              /* Failures that brought some bytes. */
+    unsigned lies;              /* Bodies of another length than was announced. */
+    bool was_turned_away;       /* For the session to clear. */
+
+    tl_way *shortcut; /* The object's, when the current chain of requests began. */
+    tl_way *redirect; /* Our own. NULL at the start of a chain. */
+    unsigned redirects;
+    bool avoids_shortcut;
+    tl_attempt attempt;
+} tl_transfer;
+
+/* For the session. */
+
+void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch);
+
+/* Whether it holds a paused answer that goes on to this fetch's bytes. */
+bool tl_transfer_leads_to(const tl_transfer *transfer, const tl_fetch *fetch);
+
+void tl_transfer_start(tl_transfer *transfer);
+
+/* Takes what libcurl says of the request. */
+void tl_transfer_conclude(tl_transfer *transfer, unsigned result);
+
+/* Ends a request that has stalled, and a fetch that is cancelled. */
+void tl_transfer_supervise(tl_transfer *transfer, uint64_t now);
+
+/* Takes the handle back from libcurl, which closes a connection that is in the middle of a body. */
+void tl_transfer_detach(tl_transfer *transfer);
+
+/* Between the two files. */
+
+/* NULL stands for the object's own URL. */
+static inline const tl_way *tl_transfer_way(const tl_transfer *transfer) {
+    if (transfer->redirect)
+        return transfer->redirect;
+    return transfer->avoids_shortcut ? NULL : transfer->shortcut;
+}
+
+/* Sets the handle up for the attempt. Returns false when memory runs out. */
+bool tl_request_prepare(tl_transfer *transfer, const char *extra_header);
+
+/* Takes the answer's Location as the next URL. Returns why it cannot, or NULL. */
+const char *tl_request_follow(tl_transfer *transfer);
+
+/* Lets later requests go straight to where this one was answered. */
+void tl_request_remember(tl_transfer *transfer);
+
+size_t tl_transfer_hear_header(char *bytes, size_t one, size_t size, void *transfer);
+size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *transfer);
+
+#endif

@@ -1,0 +1,32 @@
+/* Letting the caller's progress callback cancel a wait in which nothing progresses. */
+#ifndef TL_OS_CANCEL_H
+#define TL_OS_CANCEL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include <tensorlift/progress.h>
+
+#include "os/system.h"
+
+#define TL_PROGRESS_INTERVAL (TL_SECOND / 20)
+
+typedef struct tl_canceller {
+    tl_progress_callback progress; /* It may be NULL. */
+    void *context;
+    uint64_t done; /* What the callback is told. */
+    uint64_t total;
+    pthread_t caller;
+    uint64_t asked_at;
+    atomic_bool is_cancelled;
+} tl_canceller;
+
+/* For the calling thread. */
+tl_canceller tl_canceller_of(tl_progress_callback progress, void *context, uint64_t done,
+                             uint64_t total);
+
+/* Takes a tl_canceller, and returns false once it is cancelled. Any thread may ask. The callback
+ * runs only on the caller's, and only when an interval has passed. */
+bool tl_goes_on(void *canceller);
+
+#endif

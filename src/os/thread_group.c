@@ -1,0 +1,84 @@
+#include "os/thread_group.h"
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "os/system.h"
+
+tl_status tl_crew_start(tl_crew *crew, size_t wanted, void *(*run)(void *), void *argument,
+                        tl_error *error) {
+    *crew = (tl_crew){.threads = tl_allocate(wanted, sizeof *crew->threads)};
+    if (!crew->threads)
+        return tl_fail_memory(error);
+    int result = 0;
+    while (crew->count < wanted &&
+           (result = tl_sys_start_thread(&crew->threads[crew->count], run, argument)) == 0)
+        crew->count++;
+    if (crew->count > 0)
+        return TL_OK;
+    tl_crew_join(crew);
+    return tl_fail_system(error, -result, NULL, "start a thread");
+}
+
+void tl_crew_join(tl_crew *crew) {
+    for (size_t i = 0; i < crew->count; i++)
+        pthread_join(crew->threads[i], NULL);
+    free(crew->threads);
+    *crew = (tl_crew){0};
+}
+
+typedef struct task_list {
+    tl_task task;
+    void *context;
+    atomic_size_t next;
+    atomic_size_t end; /* Lowered to the first index that failed. */
+    pthread_mutex_t lock;
+    tl_error failure;
+} task_list;
+
+static void *work_through(void *argument) {
+    task_list *list = argument;
+    tl_error error;
+    for (size_t index = list->next++; index < list->end; index = list->next++) {
+        if (list->task(list->context, index, &error) == TL_OK)
+            continue;
+        pthread_mutex_lock(&list->lock);
+        if (index < list->end) {
+            list->end = index;
+            list->failure = error;
+        }
+        pthread_mutex_unlock(&list->lock);
+    }
+    return NULL;
+}
+
+static void await_helpers(tl_crew *helpers, tl_canceller *canceller) {
+    while (canceller && helpers->count > 0 && tl_goes_on(canceller)) {
+        struct timespec due = tl_sys_deadline(TL_PROGRESS_INTERVAL);
+        if (pthread_timedjoin_np(helpers->threads[helpers->count - 1], NULL, &due) == 0)
+            helpers->count--;
+    }
+    tl_crew_join(helpers);
+}
+
+tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
+                                   tl_canceller *canceller, tl_error *error) {
+    task_list list = {
+        .task = task, .context = context, .end = count, .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_crew helpers = {0};
+    if (tl_min(threads, count) > 1)
+        tl_crew_start(&helpers, tl_min(threads, count) - 1, work_through, &list, NULL);
+    work_through(&list);
+    await_helpers(&helpers, canceller);
+    pthread_mutex_destroy(&list.lock);
+    if (list.end < count)
+        return tl_fail_as(error, &list.failure);
+    return canceller && canceller->is_cancelled
+               ? TL_FAIL(error, TL_ERROR_CANCELLED, "reading was cancelled")
+               : TL_OK;
+}
+
+tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error) {
+    return tl_run_cancellable_tasks(task, context, count, threads, NULL, error);
+}

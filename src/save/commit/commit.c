@@ -1,0 +1,238 @@
+/* A reader takes model.safetensors if it is there, and else the index. So one rename commits:
+ *
+ *   to a single file         the file goes in, over the old one or in front of the old index
+ *   to shards, from shards   the shards go in under new names; the index goes in over the old one
+ *   to shards, from a file   the shards and the index go in behind the file; the file goes out
+ *
+ * Only then are the old checkpoint's other files removed. A transaction keeps other saves out. */
+#include "save/commit/commit.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "format/filename.h"
+#include "save/commit/replace_plan.h"
+#include "save/commit/transaction.h"
+#include "save/manifest/print.h"
+
+enum {
+    MOST_GENERATIONS = 1000 /* That are tried, and found taken. */
+};
+
+typedef struct file_name {
+    char text[NAME_MAX + 64];
+} file_name;
+
+typedef struct commit {
+    const tl_target *target;
+    const tl_manifest *manifest;
+    tl_provenance from;
+    const char *folder;
+    tl_transaction transaction;
+    tl_successor successor;
+    tl_succession plan;
+    file_name *shards;
+    tl_text *shard_texts;
+} commit;
+
+static file_name shard_name(const commit *commit, unsigned long generation, size_t number) {
+    char mark[32] = "";
+    if (generation > 1)
+        snprintf(mark, sizeof mark, "-v%lu", generation);
+    file_name name;
+    snprintf(name.text, sizeof name.text, "%.*s%s-%05zu-of-%05zu" TL_SUFFIX,
+             (int)(strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX)), commit->plan.index, mark,
+             number + 1, commit->manifest->part_count);
+    return name;
+}
+
+/* Generations only go up, so that a slow reader of an old index finds no new shard by its names. */
+static unsigned long first_generation(const commit *commit) {
+    size_t stem = strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX);
+    const char *old = commit->plan.old.index.file_count > 0 ? commit->plan.old.index.files[0] : "";
+    if (strncmp(old, commit->plan.index, stem) != 0 || strncmp(old + stem, "-v", 2) != 0)
+        return 1;
+    return strtoul(old + stem + 2, NULL, 10) % 1000000000 + 1;
+}
+
+static bool keeps_names(const commit *commit) {
+    return commit->from.import && commit->from.import->kept_names;
+}
+
+static size_t scratch_number(const commit *commit, size_t shard) {
+    return shard + (commit->from.import ? commit->from.import->first : 0);
+}
+
+static tl_status name_shards(commit *commit, tl_error *error) {
+    size_t count = commit->manifest->part_count;
+    commit->shards = tl_allocate(count, sizeof *commit->shards);
+    commit->shard_texts = tl_allocate(count, sizeof *commit->shard_texts);
+    if (!commit->shards || !commit->shard_texts)
+        return tl_fail_memory(error);
+    tl_import *import = commit->from.import;
+    if (import)
+        import->kept_names = import->names != NULL;
+    unsigned long generation = first_generation(commit);
+    unsigned long last = generation + MOST_GENERATIONS;
+    for (size_t named = 0; named < count;) {
+        commit->shards[named] = shard_name(commit, generation, named);
+        char *name = commit->shards[named].text;
+        if (import && import->names && import->kept_names)
+            snprintf(name, sizeof(file_name), "%s", import->names[named]);
+        commit->shard_texts[named] = tl_text_of(name);
+        tl_identity found;
+        int result = tl_identify(tl_path_join(commit->folder, name).text, &found);
+        if (!tl_is_utf8(tl_text_of(name)))
+            result = -EILSEQ;
+        if (generation == last)
+            result = -EEXIST;
+        if (result < 0 && result != -ENOENT)
+            return tl_fail_system(error, -result, commit->folder, "name the shards");
+        bool is_free = result < 0 && !tl_index_names(&commit->plan.old.index, name);
+        named = is_free ? named + 1 : 0;
+        if (!is_free && import && import->kept_names)
+            import->kept_names = false;
+        else
+            generation += !is_free;
+    }
+    return TL_OK;
+}
+
+static tl_status plan(commit *commit, tl_error *error) {
+    const tl_import *import = commit->from.import;
+    commit->successor = (tl_successor){commit->manifest, commit->from.source,
+                                       import ? import->index_name : NULL, import != NULL};
+    tl_status status = tl_succession_plan(&commit->plan, commit->folder, &commit->successor, error);
+    return status != TL_OK || commit->plan.single[0] ? status : name_shards(commit, error);
+}
+
+static void free_commit(commit *commit) {
+    tl_succession_free(&commit->plan);
+    free(commit->shard_texts);
+    free(commit->shards);
+}
+
+static tl_status print_index(const commit *commit, tl_builder *text, tl_error *error) {
+    if (keeps_names(commit)) {
+        tl_build(text, commit->from.import->index);
+        return text->has_failed ? tl_fail_memory(error) : TL_OK;
+    }
+    tl_status status = tl_print_index(text, commit->manifest, commit->shard_texts, error);
+    if (status != TL_OK)
+        tl_error_blame(error, commit->folder);
+    return status;
+}
+
+/* Returns the file whose mode and owner the new ones keep. */
+static const char *find_model_file(const tl_succession *plan) {
+    if (plan->has_single)
+        return TL_SINGLE_NAME;
+    for (size_t i = 0; i < plan->replaced.count; i++) {
+        if (tl_has_suffix(plan->replaced.names[i], TL_SUFFIX))
+            return plan->replaced.names[i];
+    }
+    return plan->index;
+}
+
+tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
+                            tl_error *error) {
+    commit commit = {target, manifest, from, .folder = target->folder.text};
+    tl_error cause = {0};
+    tl_status status = tl_transaction_begin(&commit.transaction, target, false, &cause);
+    bool is_busy = cause.system_code == EBUSY;
+    if (status == TL_OK || is_busy)
+        status = plan(&commit, &cause);
+    if (status == TL_OK && !commit.plan.single[0] && manifest->items)
+        status = print_index(&commit, &(tl_builder){.only_counts = true}, &cause);
+    if (status == TL_OK)
+        status = tl_target_imitate(
+            target, tl_path_join(commit.folder, find_model_file(&commit.plan)).text, &cause);
+    tl_transaction_end(&commit.transaction, false);
+    if (status == TL_OK && manifest->items) {
+        tl_succession_warn(&commit.plan, commit.folder, &commit.successor, target->warner);
+        target->warner = (tl_warner){0};
+    }
+    free_commit(&commit);
+    /* In the middle of another save's commit, a refusal may not hold by the time of ours. */
+    return status == TL_OK || is_busy ? TL_OK
+                                      : tl_target_explain(target, tl_fail_as(error, &cause), error);
+}
+
+static tl_status write_index(const commit *commit, tl_error *error) {
+    tl_builder text = {0};
+    tl_status status = print_index(commit, &text, error);
+    if (status == TL_OK)
+        status = tl_target_write(commit->target, TL_SCRATCH_INDEX, text.data, text.size, error);
+    free(text.data);
+    return status;
+}
+
+static tl_status note_new(commit *commit, uint64_t role, const char *name, size_t number,
+                          tl_error *error) {
+    return tl_transaction_note(&commit->transaction, role, name,
+                               tl_scratch_file(&commit->target->scratch, number).text, error);
+}
+
+static tl_status write_journal(commit *commit, tl_error *error) {
+    const tl_succession *plan = &commit->plan;
+    tl_status status =
+        plan->single[0]
+            ? note_new(commit, TL_JOURNAL_NEW_HEAD, plan->single, 0, error)
+            : note_new(commit, TL_JOURNAL_NEW_HEAD, plan->index, TL_SCRATCH_INDEX, error);
+    for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->part_count; i++)
+        status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
+                          scratch_number(commit, i), error);
+    for (size_t i = 0; status == TL_OK && i < plan->replaced.count; i++) {
+        const char *name = plan->replaced.names[i];
+        status = tl_transaction_note(&commit->transaction, TL_JOURNAL_OLD, name,
+                                     tl_path_join(commit->folder, name).text, error);
+    }
+    return status == TL_OK ? tl_transaction_publish(&commit->transaction, error) : status;
+}
+
+static tl_status hide_index_behind_single(const commit *commit, tl_error *error) {
+    tl_path path = tl_path_join(commit->folder, commit->plan.index);
+    int result =
+        tl_sys_rename(tl_scratch_file(&commit->target->scratch, TL_SCRATCH_INDEX).text, path.text);
+    return result == 0
+               ? TL_OK
+               : tl_fail_system(error, -result, path.text, "rename the new file into place");
+}
+
+static tl_status switch_to_shards(const commit *commit, tl_error *error) {
+    const tl_target *target = commit->target;
+    bool is_hidden = commit->plan.has_single;
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < commit->manifest->part_count; i++)
+        status = tl_target_add(target, scratch_number(commit, i), commit->shards[i].text, error);
+    if (status == TL_OK && is_hidden)
+        status = hide_index_behind_single(commit, error);
+    if (status == TL_OK)
+        status = tl_target_sync(target, error);
+    if (status != TL_OK)
+        return status;
+    return is_hidden ? tl_target_withdraw(target, TL_SINGLE_NAME, error)
+                     : tl_target_replace(target, TL_SCRATCH_INDEX, commit->plan.index, error);
+}
+
+tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest, tl_provenance from,
+                           tl_error *error) {
+    commit commit = {target, manifest, from, .folder = target->folder.text};
+    const char *single = commit.plan.single;
+    tl_status status = tl_transaction_begin(&commit.transaction, target, true, error);
+    if (status == TL_OK)
+        status = plan(&commit, error);
+    if (status == TL_OK && !single[0])
+        status = write_index(&commit, error);
+    if (status == TL_OK)
+        status = write_journal(&commit, error);
+    if (status == TL_OK)
+        status = single[0] ? tl_target_replace(target, 0, single, error)
+                           : switch_to_shards(&commit, error);
+    tl_transaction_end(&commit.transaction, status == TL_OK);
+    if (status == TL_OK)
+        tl_succession_warn(&commit.plan, commit.folder, &commit.successor, target->warner);
+    free_commit(&commit);
+    return tl_target_explain(target, status, error);
+}

@@ -1,0 +1,80 @@
+#include "save/commit/overwrite.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "format/safetensors/frame.h"
+#include "model/folder.h"
+#include "model/index_file.h"
+#include "model/model.h"
+
+/* An index may have any name, but reading each old checkpoint's start would slow small saves. */
+tl_status tl_check_not_index(const tl_target *target, tl_error *error) {
+    const char *name = tl_path_name(target->path.text);
+    tl_index_file old = {0};
+    tl_opening opening;
+    if (target->has_like && !tl_has_suffix(name, TL_SUFFIX) &&
+        tl_opening_read(&opening, target->path.text, NULL) == TL_OK) {
+        if (tl_frame_is_json((tl_text){opening.bytes, opening.size}))
+            tl_opening_read_index(&opening, &old.index, &old.text, NULL);
+        tl_file_close(&opening.file);
+    }
+    bool is_index = old.index.file_count > 0;
+    tl_index_file_free(&old);
+    if (is_index)
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "%s: this is an index, which tensors would overwrite; save to its folder",
+                       tl_show_string(target->path.text).text);
+    if (tl_filename_parse(name).role == TL_FILE_INDEX)
+        tl_warn(target->warner,
+                "%s: the tensors are saved under the name of an index, where other programs "
+                "expect JSON; give the folder to get an index",
+                tl_show_string(target->path.text).text);
+    return TL_OK;
+}
+
+static tl_status check_index(const char *path, const char *index, tl_error *error) {
+    tl_index_file file;
+    tl_status status = tl_index_file_read(&file, tl_path_folder(path).text, index, error);
+    if (file.index.file_count > 1 && tl_index_names(&file.index, tl_path_name(path)))
+        status = TL_FAIL(error, TL_ERROR_FORMAT,
+                         "%s: this is one shard of %s, which would be left mixed or broken; "
+                         "give the folder or another file as the output",
+                         tl_show_string(path).text, tl_show_string(index).text);
+    tl_index_file_free(&file);
+    return status;
+}
+
+tl_status tl_check_not_shard(const char *path, const tl_model *source, size_t count,
+                             tl_error *error) {
+    tl_path absolute;
+    tl_identity found;
+    tl_status status = tl_path_absolute(path, &absolute, error);
+    if (status != TL_OK || tl_identify(absolute.text, &found) == -ENOENT)
+        return status;
+    const char *first = source->shards[0].path;
+    tl_path folder = tl_path_folder(absolute.text);
+    if (source->shard_count == 1 && count == source->shards[0].header->tensor_count &&
+        strcmp(tl_path_name(first), tl_path_name(absolute.text)) == 0 &&
+        tl_is_same_file(tl_path_folder(first).text, folder.text))
+        return TL_OK;
+    tl_listing files;
+    status = tl_folder_scan(folder.text, &files, error);
+    for (size_t i = 0; status == TL_OK && i < files.count; i++) {
+        if (tl_filename_parse(files.names[i]).role == TL_FILE_INDEX)
+            status = check_index(absolute.text, files.names[i], error);
+    }
+    tl_listing_free(&files);
+    return status;
+}
+
+bool tl_replaces_source(const char *path, const tl_model *source) {
+    for (size_t i = 0; !source->site && i < source->shard_count; i++) {
+        const char *shard = source->shards[i].path;
+        tl_path real;
+        if (tl_is_same_file(path, shard) || tl_is_same_file(path, tl_path_folder(shard).text) ||
+            (realpath(shard, real.text) && tl_is_same_file(path, tl_path_folder(real.text).text)))
+            return true;
+    }
+    return !source->site && tl_is_same_file(path, source->path);
+}

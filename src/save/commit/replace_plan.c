@@ -1,0 +1,235 @@
+#include "save/commit/replace_plan.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "model/folder.h"
+#include "model/model.h"
+#include "os/path.h"
+
+static tl_status refuse(const char *folder, const char *problem, const char *name,
+                        tl_error *error) {
+    return TL_FAIL(error, TL_ERROR_FORMAT, "%s: %s \"%s\"; save to another folder",
+                   tl_show_string(folder).text, problem, tl_show_string(name).text);
+}
+
+/* A shard in a folder below may belong to another model too, and an index can name anything. */
+static tl_status replace(tl_succession *succession, const char *name, tl_error *error) {
+    name += strncmp(name, "./", 2) == 0 ? 2 : 0;
+    if (strchr(name, '/') || tl_filename_parse(name).role == TL_FILE_OTHER)
+        return TL_OK;
+    return tl_listing_adopt(&succession->replaced, tl_concatenate(name, "", ""))
+               ? TL_OK
+               : tl_fail_memory(error);
+}
+
+static void set_stem(tl_succession *succession, tl_text stem, tl_text variant) {
+    snprintf(succession->index, sizeof succession->index, "%.*s%s%.*s" TL_INDEX_SUFFIX,
+             (int)stem.size, stem.data, variant.size > 0 ? "." : "", (int)variant.size,
+             variant.size > 0 ? variant.data : "");
+}
+
+static const char *source_stem(const tl_model *source) {
+    const tl_shard *head = source->index.path ? &source->index : source->shards;
+    return tl_library_stem(tl_filename_parse(head->info.name).stem);
+}
+
+static tl_status check_unindexed(const tl_succession *succession, const char *folder,
+                                 const char *shard, tl_error *error) {
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < succession->files.count; i++) {
+        const char *name = succession->files.names[i];
+        tl_index_file file = {0};
+        if (tl_filename_parse(name).role == TL_FILE_INDEX)
+            status = tl_index_file_read(&file, folder, name, error);
+        if (tl_index_names(&file.index, shard))
+            status = refuse(folder, "the files belong to the index of a variant,", name, error);
+        tl_index_file_free(&file);
+    }
+    return status;
+}
+
+/* Any files whose tensors differ can be read as one model, but that is no ground to remove them. */
+static tl_status adopt_loose(tl_succession *succession, const char *folder, const tl_model *source,
+                             size_t part_count, tl_error *error) {
+    tl_filename first = tl_filename_parse(source->shards[0].info.name);
+    tl_status status = check_unindexed(succession, folder, first.text, error);
+    for (size_t i = 0; status == TL_OK && i < source->shard_count; i++) {
+        tl_filename name = tl_filename_parse(source->shards[i].info.name);
+        status =
+            tl_is_same_set(&name, &first)
+                ? replace(succession, name.text, error)
+                : refuse(folder, "the files are not one numbered set, so this would merge away",
+                         name.text, error);
+    }
+    if (first.stem.size > 0)
+        set_stem(succession, first.stem, first.variant);
+    if (part_count == 1 && source->shard_count == 1)
+        snprintf(succession->single, sizeof succession->single, "%s", first.text);
+    return status;
+}
+
+static tl_status check_complete(const char *folder, const tl_model *source, tl_error *error) {
+    size_t count = 0;
+    const tl_tensor_info *omitted = tl_model_find_omitted(source, &count);
+    return omitted ? refuse(folder, "this would lose a tensor that the index omits,",
+                            omitted->name.data, error)
+                   : TL_OK;
+}
+
+/* For a source that lies in the folder, whose checkpoint starts from the file `head`. */
+static tl_status check_source(const char *folder, const char *head, const tl_model *source,
+                              tl_error *error) {
+    const tl_shard *own = source->index.path ? &source->index : source->shards;
+    if (strcmp(tl_path_name(own->path), head) != 0)
+        return refuse(folder, "the input lies in this folder, but what would be replaced is", head,
+                      error);
+    return check_complete(folder, source, error);
+}
+
+/* A folder that has an adapter may be about to get the model that it adapts. */
+static bool shares_a_tensor(const char *folder, const char *name, const tl_manifest *manifest) {
+    tl_model *old = NULL;
+    bool shares = !manifest->items;
+    tl_model_open_files(folder, &name, 1, &old, NULL);
+    for (size_t i = 0; old && !shares && i < manifest->count; i++)
+        shares = tl_model_find(old, manifest->items[i]->info.name);
+    tl_model_close(old);
+    return shares;
+}
+
+/* For a folder that has no checkpoint under the usual names. The new one gets the name that
+ * diffusers or PEFT looks for, if the old one or the source has that. */
+static tl_status adopt_library_name(tl_succession *succession, const char *folder,
+                                    const tl_successor *successor, tl_error *error) {
+    const char *wanted = successor->source ? source_stem(successor->source) : NULL;
+    const char *stem = wanted;
+    bool has_shards = false;
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < succession->files.count; i++) {
+        tl_filename name = tl_filename_parse(succession->files.names[i]);
+        const char *found = name.role == TL_FILE_SHARD ? tl_library_stem(name.stem) : NULL;
+        if (!found || (stem && strcmp(stem, found) != 0) ||
+            !(stem || shares_a_tensor(folder, name.text, successor->manifest)))
+            continue;
+        stem = found;
+        has_shards |= name.variant.size == 0 && name.digits.size > 0;
+        if (name.variant.size == 0 && name.digits.size == 0)
+            status = replace(succession, name.text, error);
+    }
+    if (stem)
+        set_stem(succession, tl_text_of(stem), (tl_text){0});
+    /* Only an index tells a reader to leave those shards alone. */
+    if (stem && successor->manifest->part_count == 1 && !has_shards)
+        snprintf(succession->single, sizeof succession->single, "%s" TL_SUFFIX, stem);
+    return status;
+}
+
+/* Finds the checkpoint that readers see. That of a variant is another one, and stays. */
+static tl_status find_checkpoint(tl_succession *succession, const char *folder, tl_error *error) {
+    tl_status status = tl_folder_scan(folder, &succession->files, error);
+    const char *index = tl_folder_index(&succession->files);
+    succession->has_single = tl_listing_find(&succession->files, TL_SINGLE_NAME);
+    if (status != TL_OK || !index || !tl_has_suffix(index, TL_INDEX_SUFFIX))
+        return status;
+    status = tl_index_file_read(&succession->old, folder, index, error);
+    const tl_index *old = &succession->old.index;
+    succession->has_single &= !tl_index_has_single_as_shard(old);
+    succession->is_indexed = !succession->has_single;
+    if (succession->is_indexed)
+        snprintf(succession->index, sizeof succession->index, "%s", index);
+    /* An index of nothing but the single file would be wrong about the new one. */
+    if (status == TL_OK && (succession->is_indexed || tl_index_names(old, TL_SINGLE_NAME)))
+        status = replace(succession, index, error);
+    for (size_t i = 0; status == TL_OK && succession->is_indexed && i < old->file_count; i++)
+        status = replace(succession, old->files[i], error);
+    return status;
+}
+
+/* A new index needs its name to be free, or to be that of one that leads nowhere. */
+static tl_status check_other_indexes(const tl_succession *succession, const char *folder,
+                                     tl_error *error) {
+    for (size_t i = 0; i < succession->files.count; i++) {
+        const char *name = succession->files.names[i];
+        if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, succession->index) != 0)
+            return refuse(folder, "a second index would make the folder ambiguous, beside", name,
+                          error);
+    }
+    const tl_index *old = &succession->old.index;
+    for (size_t i = 0; i < old->file_count; i++) {
+        tl_identity found;
+        if (strcmp(old->files[i], TL_SINGLE_NAME) != 0 &&
+            tl_identify(tl_path_join(folder, old->files[i]).text, &found) != -ENOENT)
+            return refuse(folder,
+                          "a second checkpoint lies behind " TL_SINGLE_NAME ", with the index",
+                          succession->index, error);
+    }
+    return TL_OK;
+}
+
+static tl_status choose_stem(tl_succession *succession, const char *folder,
+                             const tl_successor *successor, tl_error *error) {
+    const tl_model *source = successor->source;
+    bool is_local = source && !source->site;
+    if (succession->has_single || succession->is_indexed)
+        return is_local && (tl_is_same_file(source->path, folder) ||
+                            tl_is_same_file(tl_path_folder(source->shards[0].path).text, folder))
+                   ? check_source(folder,
+                                  succession->has_single ? TL_SINGLE_NAME : succession->index,
+                                  source, error)
+                   : TL_OK;
+    if (is_local && tl_is_same_file(source->path, folder))
+        return adopt_loose(succession, folder, source, successor->manifest->part_count, error);
+    return successor->is_copy ? TL_OK : adopt_library_name(succession, folder, successor, error);
+}
+
+tl_status tl_succession_plan(tl_succession *succession, const char *folder,
+                             const tl_successor *successor, tl_error *error) {
+    *succession = (tl_succession){0};
+    snprintf(succession->index, sizeof succession->index, "%s",
+             successor->index_name ? successor->index_name : TL_USUAL_INDEX);
+    tl_status status = find_checkpoint(succession, folder, error);
+    if (status == TL_OK)
+        status = choose_stem(succession, folder, successor, error);
+    if (status != TL_OK || succession->single[0])
+        return status;
+    /* Where model.safetensors is one shard of several, replacing it would not be one step. */
+    if (successor->manifest->part_count == 1 && !successor->index_name &&
+        strcmp(succession->index, TL_USUAL_INDEX) == 0 &&
+        !(succession->is_indexed && tl_listing_find(&succession->files, TL_SINGLE_NAME)))
+        snprintf(succession->single, sizeof succession->single, TL_SINGLE_NAME);
+    return succession->single[0] || succession->is_indexed
+               ? TL_OK
+               : check_other_indexes(succession, folder, error);
+}
+
+void tl_succession_free(tl_succession *succession) {
+    tl_listing_free(&succession->replaced);
+    tl_index_file_free(&succession->old);
+    tl_listing_free(&succession->files);
+}
+
+void tl_succession_warn(const tl_succession *succession, const char *folder,
+                        const tl_successor *successor, tl_warner warner) {
+    const char *head = succession->single[0] ? succession->single : succession->index;
+    const char *stem = tl_library_stem(tl_filename_parse(head).stem);
+    const char *wanted = successor->source ? source_stem(successor->source) : NULL;
+    if (stem && strcmp(stem, TL_PEFT_STEM) == 0 && !succession->single[0])
+        tl_warn(warner, "%s: the adapter is saved in shards, and PEFT reads only one file",
+                tl_show_string(folder).text);
+    if (wanted && !stem)
+        tl_warn(warner,
+                "%s: this replaces the folder's checkpoint %s, though the input's library looks "
+                "for %s" TL_SUFFIX,
+                tl_show_string(folder).text, tl_show_string(head).text, wanted);
+    for (size_t i = 0; !stem && i < succession->files.count; i++) {
+        tl_filename name = tl_filename_parse(succession->files.names[i]);
+        if (tl_library_stem(name.stem) && name.variant.size == 0 && name.digits.size == 0)
+            tl_warn(warner,
+                    "%s: the checkpoint is saved as %s, and %s stays as it was, which is what "
+                    "diffusers or PEFT will load",
+                    tl_show_string(folder).text, tl_show_string(head).text,
+                    tl_show_string(name.text).text);
+    }
+}

@@ -1,0 +1,44 @@
+/* Which checkpoint a save replaces and what the new one is called. Whatever would lose tensors
+ * that the caller did not mean to replace is refused here. */
+#ifndef TL_SAVE_COMMIT_REPLACE_PLAN_H
+#define TL_SAVE_COMMIT_REPLACE_PLAN_H
+
+#include <limits.h>
+
+#include "base/warning.h"
+#include "model/index_file.h"
+#include "os/listing.h"
+#include "save/manifest/manifest.h"
+
+#define TL_NAME_SIZE (NAME_MAX + 32)
+
+typedef struct tl_succession {
+    tl_listing files;          /* The folder's shards and indexes. */
+    bool has_single;           /* model.safetensors is there, and hides any index. */
+    bool is_indexed;           /* The index is the folder's checkpoint. */
+    char index[TL_NAME_SIZE];  /* The old one's name, and the new one's if there is to be one. */
+    char single[TL_NAME_SIZE]; /* The name of the new checkpoint's one file; empty for shards. */
+    tl_index_file old;         /* What that index names. */
+    tl_listing
+        replaced; /* The old checkpoint's files that the commit leaves, in the order to go. */
+} tl_succession;
+
+typedef struct tl_successor {
+    const tl_manifest *manifest; /* With no items, it says just how many parts there will be. */
+    const tl_model *source;      /* The model that is being converted, or NULL. */
+    /* If set, there is to be an index even for one part. It has this name unless the folder has
+     * one already. */
+    const char *index_name;
+    bool is_copy; /* Its files have names of their own. */
+} tl_successor;
+
+/* Free the succession after a failure too. */
+tl_status tl_succession_plan(tl_succession *succession, const char *folder,
+                             const tl_successor *successor, tl_error *error);
+void tl_succession_free(tl_succession *succession);
+
+/* Warns if diffusers or PEFT will not find the new checkpoint. */
+void tl_succession_warn(const tl_succession *succession, const char *folder,
+                        const tl_successor *successor, tl_warner warner);
+
+#endif

@@ -1,0 +1,30 @@
+/* What a save's cast does to the parts of quantised weights, and to values out of its range. */
+#ifndef TL_SAVE_MANIFEST_CASTING_H
+#define TL_SAVE_MANIFEST_CASTING_H
+
+#include "save/manifest/manifest.h"
+
+/* It works until the manifest is divided. */
+tl_tensor_lookup tl_manifest_lookup(const tl_manifest *manifest);
+
+/* Finds the role of each item that is cast. */
+void tl_manifest_classify(const tl_manifest *manifest, tl_tensor_lookup lookup);
+
+/* Adds a tensor of which the later ones are not known yet. It is left uncast if the earlier ones
+ * tell that it is packed codes. */
+tl_status tl_manifest_add_next(tl_manifest *manifest, const tl_input *input, tl_error *error);
+
+/* Adds all tensors of the caller's array to an empty manifest, and leaves packed codes uncast. */
+tl_status tl_manifest_add_all(tl_manifest *manifest, const tl_input *inputs, size_t count,
+                              bool are_present, tl_error *error);
+
+enum {
+    TL_CAST_ROLES = 1,  /* What is known before anything is written. */
+    TL_CAST_COUNTS = 2, /* What is known afterwards. */
+};
+
+/* Warns of these, or fails if the manifest refuses loss. `path` may be NULL. */
+tl_status tl_manifest_report_cast(const tl_manifest *manifest, unsigned which, const char *path,
+                                  tl_error *error);
+
+#endif

@@ -1,0 +1,245 @@
+#include "save/manifest/manifest.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/options.h"
+#include "format/cast.h"
+#include "format/header.h"
+#include "format/safetensors/frame.h"
+#include "save/manifest/casting.h"
+#include "save/manifest/metadata.h"
+#include "save/manifest/print.h"
+
+tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *given, tl_error *error) {
+    *manifest = (tl_manifest){0};
+    tl_save_options options;
+    tl_status status = tl_options_copy(&options, sizeof options, given, "tl_save_options", error);
+    if (status != TL_OK)
+        return status;
+    if (options.dtype && !tl_is_cast_target(options.dtype))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensors can be cast only to " TL_CAST_TARGETS);
+    if (options.threads > 1024)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "the threads can be 1024 at most");
+    if (options.engine > TL_ENGINE_THREADS && options.engine != TL_ENGINE_CUFILE)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a save's engine is auto, threads or cufile");
+    status = tl_metadata_adopt(&options, error);
+    if (status == TL_OK)
+        manifest->options = options;
+    return status;
+}
+
+void tl_manifest_free(tl_manifest *manifest) {
+    for (size_t i = 0; i < manifest->count; i++)
+        free(manifest->items[i]);
+    free(manifest->items);
+    free(manifest->parts);
+    free((void *)manifest->options.metadata);
+    tl_names_free(&manifest->names);
+    *manifest = (tl_manifest){0};
+}
+
+static tl_text name_at(const void *items, size_t position) {
+    return ((tl_item *const *)items)[position]->info.name;
+}
+
+static bool make_room(tl_manifest *manifest) {
+    if (manifest->count < manifest->capacity)
+        return true;
+    tl_names names;
+    if (!tl_names_init(&names, tl_max(2 * manifest->capacity, 16), name_at, NULL))
+        return false;
+    tl_item **items = tl_grow(manifest->items, &manifest->capacity, sizeof(tl_item *));
+    if (items) {
+        tl_names_free(&manifest->names);
+        manifest->names = names;
+        manifest->names.items = manifest->items = items;
+    } else {
+        tl_names_free(&names);
+    }
+    for (size_t i = 0; items && i < manifest->count; i++)
+        tl_names_add(&manifest->names, i);
+    return items != NULL;
+}
+
+/* Sets the size, or says what is wrong. */
+static const char *measure(const tl_input *input, bool is_present, tl_tensor_info *info) {
+    uint64_t bits = 0;
+    if (!tl_is_utf8(input->name))
+        return "its name is not UTF-8";
+    if (tl_text_equal(input->name, TL_LITERAL("__metadata__")))
+        return "the format reserves that name";
+    if (!tl_dtype_name(input->dtype))
+        return "its dtype is unknown";
+    if (!input->shape && input->rank > 0)
+        return "its shape is NULL";
+    if (input->rank > TL_MAX_HEADER_SIZE / 2 || !tl_count_bits(info, &bits))
+        return "its shape overflows 64 bits";
+    if (bits % 8 != 0)
+        return "its elements do not fill whole bytes";
+    if (input->strides && tl_dtype_bits(input->dtype) < 8)
+        return "a sub-byte dtype cannot have strides";
+    if (!input->data && is_present && bits > 0)
+        return "its data is NULL";
+    info->size = bits / 8;
+    return NULL;
+}
+
+static tl_item *create_item(const tl_input *input, const tl_tensor_info *info, bool with_sums) {
+    size_t axis_count = input->strides && info->size > 0 ? input->rank : 0;
+    size_t block_count = with_sums ? tl_count_blocks(info->size, TL_CHECKSUM_BLOCK) : 0;
+    size_t size = sizeof(tl_item) + info->rank * sizeof(uint64_t) + axis_count * sizeof(tl_stride) +
+                  block_count * sizeof(tl_block_sum) + info->name.size + 1;
+    tl_item *item = tl_allocate_zeroed(size, 1);
+    if (!item)
+        return NULL;
+    uint64_t *shape = (uint64_t *)(item + 1);
+    tl_stride *axes = (tl_stride *)(shape + info->rank);
+    tl_block_sum *blocks = (tl_block_sum *)(axes + axis_count);
+    char *name = (char *)(blocks + block_count);
+    for (size_t i = 0; i < info->rank; i++)
+        shape[i] = info->shape[i];
+    if (info->name.size > 0)
+        memcpy(name, info->name.data, info->name.size);
+    item->info = *info;
+    item->info.shape = shape;
+    item->info.name.data = name;
+    item->source = info->size > 0 ? tl_array_of(input, axes) : (tl_array){.dtype = input->dtype};
+    item->source.loss = &item->loss;
+    item->given_dtype = input->dtype;
+    item->sums = (tl_sums){with_sums ? blocks : NULL, 0, TL_CHECKSUM_BLOCK, info->size};
+    return item;
+}
+
+static tl_status find_gpu(const tl_input *input, tl_item *item, tl_error *error) {
+    tl_array *source = &item->source;
+    tl_error cause;
+    tl_status status =
+        item->info.size > 0 ? tl_gpu_find(input->device, &source->gpu, &cause) : TL_OK;
+    if (source->gpu && source->axis_count > 0)
+        status = TL_FAIL(&cause, TL_ERROR_ARGUMENT, "on a GPU it must be row-major, without gaps");
+    else if (source->gpu)
+        status = tl_gpu_check_range(
+            source->gpu, input->data,
+            tl_count_elements(&item->info) * tl_dtype_bits(input->dtype) / 8, &cause);
+    if (status == TL_OK)
+        return TL_OK;
+    return TL_FAIL(error, status, "cannot save tensor \"%s\": %s", tl_show(input->name).text,
+                   cause.message);
+}
+
+tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_present,
+                          tl_error *error) {
+    tl_input input;
+    tl_status status = tl_options_copy(&input, sizeof input, given, "tl_input", error);
+    if (status != TL_OK)
+        return status;
+    if (!given || (!input.name.data && input.name.size > 0))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a tensor or its name is NULL");
+    if (!make_room(manifest))
+        return tl_fail_memory(error);
+    tl_tensor_info info = {
+        .name = input.name,
+        .dtype = tl_dtype_cast(input.dtype, input.no_cast ? 0 : manifest->options.dtype),
+        .rank = input.rank,
+        .shape = input.shape,
+        .offset = manifest->bytes};
+    const char *problem = measure(&input, is_present, &info);
+    if (!problem && tl_names_find(&manifest->names, input.name) != TL_NO_POSITION)
+        problem = "another tensor has that name";
+    if (!problem && info.size > INT64_MAX / 2 - manifest->bytes)
+        problem = "the tensors add up to more than 2^62 bytes";
+    if (problem)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "cannot save tensor \"%s\": %s",
+                       tl_show(input.name).text, problem);
+    tl_item *item = create_item(&input, &info, manifest->options.checksum);
+    status = item ? find_gpu(&input, item, error) : tl_fail_memory(error);
+    if (status != TL_OK) {
+        free(item);
+        return status;
+    }
+    manifest->items[manifest->count] = item;
+    tl_names_add(&manifest->names, manifest->count++);
+    manifest->bytes += info.size;
+    return TL_OK;
+}
+
+void tl_manifest_drop_last(tl_manifest *manifest) {
+    tl_names_drop_last(&manifest->names, --manifest->count);
+    manifest->bytes -= manifest->items[manifest->count]->info.size;
+    free(manifest->items[manifest->count]);
+}
+
+/* The dtypes are numbered in the reference's order, which keeps every element aligned. */
+static int compare_items(const void *left, const void *right) {
+    const tl_tensor_info *a = &(*(const tl_item *const *)left)->info;
+    const tl_tensor_info *b = &(*(const tl_item *const *)right)->info;
+    if (a->shard != b->shard)
+        return tl_compare(a->shard, b->shard);
+    return a->dtype != b->dtype ? tl_compare(a->dtype, b->dtype)
+                                : tl_text_compare(a->name, b->name);
+}
+
+size_t tl_manifest_number_shards(const tl_manifest *manifest) {
+    uint64_t limit = manifest->options.max_shard_size;
+    uint64_t filled = 0;
+    uint32_t shard = 0;
+    for (size_t i = 0; limit > 0 && i < manifest->count; i++) {
+        tl_tensor_info *info = &manifest->items[i]->info;
+        if (filled > 0 && info->size > 0 && filled + info->size > limit) {
+            shard++;
+            filled = 0;
+        }
+        info->shard = shard;
+        filled += info->size;
+    }
+    return (size_t)shard + 1;
+}
+
+tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error) {
+    tl_names_free(&manifest->names);
+    manifest->part_count = tl_manifest_number_shards(manifest);
+    manifest->parts = tl_allocate_zeroed(manifest->part_count, sizeof *manifest->parts);
+    if (!manifest->parts)
+        return tl_fail_memory(error);
+    if (manifest->count > 1)
+        qsort(manifest->items, manifest->count, sizeof(tl_item *), compare_items);
+    for (size_t i = 0; i < manifest->count; i++) {
+        tl_tensor_info *info = &manifest->items[i]->info;
+        tl_part *part = &manifest->parts[info->shard];
+        if (part->count++ == 0)
+            part->items = &manifest->items[i];
+        info->offset = part->data_size;
+        part->data_size += info->size;
+    }
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < manifest->part_count; i++) {
+        manifest->parts[i].header_size = tl_measure_header(manifest, &manifest->parts[i]);
+        status = tl_pad_header(manifest, &manifest->parts[i].header_size, error);
+    }
+    return status;
+}
+
+tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size_t count,
+                             const tl_save_options *options, tl_error *error) {
+    tl_status status = tl_manifest_init(manifest, options, error);
+    if (status == TL_OK)
+        status = tl_manifest_add_all(manifest, inputs, count, true, error);
+    return status == TL_OK ? tl_manifest_divide(manifest, error) : status;
+}
+
+tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error) {
+    size_t count = tl_model_tensor_count(model);
+    *manifest = (tl_manifest){.items = tl_allocate(count, sizeof(tl_item *)),
+                              .part_count = tl_model_shard_count(model)};
+    while (manifest->items && manifest->count < count) {
+        tl_item *item = tl_allocate(1, sizeof *item);
+        if (!item)
+            break;
+        *item = (tl_item){.info = *tl_model_tensor(model, manifest->count)};
+        manifest->items[manifest->count++] = item;
+        manifest->bytes += item->info.size;
+    }
+    return manifest->items && manifest->count == count ? TL_OK : tl_fail_memory(error);
+}

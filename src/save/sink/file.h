@@ -1,0 +1,33 @@
+/* The file sink, as a save opens it. */
+#ifndef TL_SAVE_SINK_FILE_H
+#define TL_SAVE_SINK_FILE_H
+
+#include <sys/stat.h>
+
+#include "save/sink/sink.h"
+
+/* What a refusal ends with on a mount that lacks what a save needs. */
+#define TL_BUCKET_HINT "; save to a local disk and upload that, which then loads from its s3:// URL"
+
+typedef struct tl_file_setup {
+    const char *path;
+    const char *shown_path; /* What errors call it. */
+    size_t alignment;
+    bool direct;
+    bool uses_cufile;    /* For the direct writes, unless it refuses. */
+    bool empties;        /* A file that exists. */
+    bool allocates_late; /* Reserving does nothing. */
+    bool sync;
+    bool sync_name;
+    const struct statx *like; /* A file whose mode and owner it should have, or NULL. */
+} tl_file_setup;
+
+tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_error *error);
+
+/* Returns why cuFile does not serve a sink that was to use it, or NULL. */
+const char *tl_file_sink_fallback(const tl_sink *sink);
+
+/* Closes it without waiting for the storage, for a file that is about to be removed. */
+void tl_file_sink_abandon(tl_sink *sink);
+
+#endif

@@ -1,0 +1,116 @@
+#include "save/write_shard.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "save/manifest/casting.h"
+#include "save/manifest/print.h"
+
+tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_part *part, uint64_t data_start,
+                        bool with_sums, tl_error *error) {
+    tl_piece *pieces = tl_allocate(part->count, sizeof *pieces);
+    if (!pieces)
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < part->count; i++) {
+        pieces[i] = tl_piece_of(part->items[i], data_start);
+        if (!with_sums)
+            pieces[i].sums = NULL;
+        if (!sink) /* The pass that writes will count. */
+            pieces[i].source.loss = NULL;
+    }
+    tl_status status = tl_writer_send(writer, sink, pieces, part->count, error);
+    free(pieces);
+    return status;
+}
+
+tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_part *part,
+                         uint64_t *start, tl_error *error) {
+    tl_builder header = {0};
+    tl_print_header(&header, manifest, part);
+    tl_status status = TL_OK;
+    if (header.has_failed)
+        status = tl_fail_memory(error);
+    else if (sink->ops->write_at)
+        status = tl_sink_write_at(sink, *start, header.data, header.size, error);
+    else
+        status = tl_sink_write(sink, header.data, header.size, start, error);
+    free(header.data);
+    return status;
+}
+
+/* The header holds the checksums and has to go first, so they take a pass of their own. */
+static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_part *part,
+                                uint64_t *start, tl_error *error) {
+    tl_status status = TL_OK;
+    if (writer->manifest->options.checksum)
+        status = tl_send_items(writer, NULL, part, 0, true, error);
+    if (status == TL_OK)
+        status = tl_send_header(writer->manifest, sink, part, start, error);
+    if (status == TL_OK)
+        status = tl_send_items(writer, sink, part, *start + part->header_size, false, error);
+    return status;
+}
+
+tl_status tl_write_part(tl_writer *writer, tl_sink *sink, const tl_part *part, const tl_feed *feed,
+                        uint64_t *start, tl_error *error) {
+    *start = sink->used;
+    if (!sink->ops->write_at)
+        return write_in_order(writer, sink, part, start, error);
+    uint64_t data_start = *start + part->header_size;
+    tl_status status = tl_sink_reserve(sink, data_start + part->data_size, error);
+    if (status == TL_OK)
+        status = feed ? feed->send(feed->context, writer, sink, part, data_start, error)
+                      : tl_send_items(writer, sink, part, data_start, true, error);
+    return status == TL_OK ? tl_send_header(writer->manifest, sink, part, start, error) : status;
+}
+
+static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint64_t *offset,
+                                tl_error *error) {
+    tl_writer writer;
+    tl_writer_init(&writer, manifest);
+    uint64_t start = sink->used;
+    tl_status status = tl_writer_report(&writer, error);
+    if (status == TL_OK)
+        status = tl_write_part(&writer, sink, manifest->parts, NULL, &start, error);
+    if (status == TL_OK)
+        status = tl_writer_report(&writer, error);
+    if (status == TL_OK)
+        status = tl_manifest_report_cast(manifest, TL_CAST_ROLES | TL_CAST_COUNTS, NULL, error);
+    if (status == TL_OK && offset)
+        *offset = start;
+    if (status != TL_OK && sink->ops->rewind)
+        sink->ops->rewind(sink, start);
+    tl_writer_free(&writer);
+    return status;
+}
+
+/* Free the manifest after a failure too. */
+static tl_status plan_one_file(tl_manifest *manifest, const tl_input *tensors, size_t count,
+                               const tl_save_options *options, tl_error *error) {
+    tl_status status = tl_manifest_create(manifest, tensors, count, options, error);
+    if (status == TL_OK && manifest->options.max_shard_size > 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a sink takes one file; tl_save writes shards");
+    return status;
+}
+
+tl_status tl_write_size(const tl_input *tensors, size_t count, const tl_save_options *options,
+                        uint64_t *size, tl_error *error) {
+    if (!size)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_write_size needs an output");
+    tl_manifest manifest;
+    tl_status status = plan_one_file(&manifest, tensors, count, options, error);
+    *size = status == TL_OK ? manifest.parts->header_size + manifest.parts->data_size : 0;
+    tl_manifest_free(&manifest);
+    return status;
+}
+
+tl_status tl_write(tl_sink *sink, const tl_input *tensors, size_t count,
+                   const tl_save_options *options, uint64_t *offset, tl_error *error) {
+    if (!sink)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_write needs a sink");
+    tl_manifest manifest;
+    tl_status status = plan_one_file(&manifest, tensors, count, options, error);
+    if (status == TL_OK)
+        status = write_manifest(&manifest, sink, offset, error);
+    tl_manifest_free(&manifest);
+    return status;
+}

@@ -1,0 +1,183 @@
+/* The doctor's findings on a file: what is cached of it, and which engines read it. */
+#include "base/heap.h"
+#include "base/options.h"
+#include "load/run/tuning.h"
+#include "os/listing.h"
+#include "os/machine.h"
+#include "tools/doctor/doctor.h"
+
+static void examine_tuning(const tl_patient *patient, const tl_source *source) {
+    tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
+    tl_champion champion;
+    tl_memo memo = tl_memo_recall(NULL, &key, &champion);
+    if (tl_is_switched_off("TENSORLIFT_TUNE"))
+        tl_tell(patient, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "TENSORLIFT_TUNE switches it off");
+    else if (memo == TL_MEMO_UNUSABLE)
+        tl_tell(patient, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "it needs the store");
+    else if (memo == TL_MEMO_FOUND || memo == TL_MEMO_FIXED)
+        tl_tell(patient, "tuning", TL_VERDICT_GOOD, NULL, "%s, with %zu reads of %zu KiB at a time",
+                tl_engine_name(champion.setting.engine), champion.setting.depth,
+                champion.setting.request_size / TL_KIB);
+    else
+        tl_tell(patient, "tuning", TL_VERDICT_UNTESTED, "run `tensorlift tune` on this path",
+                "none for %s", key.text);
+}
+
+/* Reads the start of a file into `memory`, or populates it. Returns an errno. */
+static int try_read(const tl_engine_ops *engine, tl_queue *queue, const tl_file *file,
+                    const tl_buffer *memory, bool is_direct) {
+    struct iovec vector = {memory->data, file->block};
+    tl_read read = {.descriptor = file->descriptor,
+                    .vectors = &vector,
+                    .vector_count = 1,
+                    .needed = 1,
+                    .block = is_direct ? file->block : 1,
+                    .is_view = engine == &tl_map_engine};
+    if (!engine->submit(queue, &read))
+        engine->reap(queue, true);
+    return read.error;
+}
+
+static void tell_engine(const tl_patient *patient, const char *engine, int code,
+                        const char *works) {
+    if (code)
+        tl_tell(patient, engine, TL_VERDICT_UNAVAILABLE, NULL, "a read failed: %s", strerror(code));
+    else
+        tl_tell(patient, engine, TL_VERDICT_GOOD, NULL, "%s", works);
+}
+
+/* `source` is NULL when there is no file to try. */
+static void examine_uring(const tl_patient *patient, const tl_source *source,
+                          const tl_buffer *memory) {
+    tl_queue *queue = NULL;
+    int result = tl_uring_engine.open(1, &queue);
+    if (result < 0) {
+        tl_tell(patient, "uring", TL_VERDICT_UNAVAILABLE,
+                "the threads engine serves instead, with more threads; in a container, allow "
+                "io_uring_setup and io_uring_enter in the seccomp profile",
+                "%s", tl_uring_refusal(result));
+        return;
+    }
+    if (!source)
+        tl_tell(patient, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
+    else if (source->refuses_direct)
+        tl_tell(patient, "uring", TL_VERDICT_UNAVAILABLE, NULL, "it needs O_DIRECT on this mount");
+    else
+        tell_engine(patient, "uring",
+                    try_read(&tl_uring_engine, queue, &source->direct, memory, true),
+                    "direct reads through a ring work");
+    tl_uring_engine.close(queue);
+}
+
+static void examine_direct(const tl_patient *patient, tl_source *source, const tl_buffer *memory) {
+    if (!source->refuses_direct)
+        source->refuses_direct = try_read(&tl_threads_engine, NULL, &source->direct, memory, true);
+    if (!source->refuses_direct)
+        tl_tell(patient, "direct", TL_VERDICT_GOOD, NULL, "O_DIRECT works, in blocks of %zu bytes",
+                source->direct.block);
+    else if (source->mount->kind == TL_MOUNT_MEMORY)
+        tl_tell(patient, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
+    else
+        tl_tell(patient, "direct", TL_VERDICT_SLOW,
+                "keep models on a mount that has it, such as ext4",
+                "the mount refuses O_DIRECT, so cold reads go through the page cache");
+}
+
+static void examine_map(const tl_patient *patient, const tl_file *file) {
+    tl_error error;
+    tl_buffer *view = NULL;
+    if (tl_buffer_map(file, 0, 1, true, &view, &error) == TL_OK)
+        tell_engine(patient, "map", try_read(&tl_map_engine, NULL, file, view, false),
+                    "the file can be mapped");
+    else
+        tl_tell(patient, "map", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+    tl_buffer_release(view);
+}
+
+static void examine_cache(const tl_patient *patient, tl_source *source) {
+    static const char *const ways[] = {"cachestat", "RWF_NOWAIT", "mincore"};
+    if (source->mount->kind == TL_MOUNT_MEMORY)
+        return;
+    uint64_t size = source->file.identity.size;
+    uint64_t step = tl_max(size / 100 + 1, TL_HUGE_PAGE);
+    unsigned samples = 0;
+    unsigned cached = 0;
+    for (uint64_t at = 0; at < size; at += step, samples++)
+        cached += tl_prober_ask(&source->prober, &source->file, at,
+                                tl_min(at + TL_HUGE_PAGE, size)) == TL_CACHED;
+    tl_probe way = source->prober.way;
+    if (way == TL_PROBE_NONE)
+        tl_tell(patient, "page_cache", TL_VERDICT_SLOW,
+                "choose a cache policy: bypass for a cold model, keep for a cached one",
+                "this user cannot tell what is cached on this mount");
+    else
+        tl_tell(patient, "page_cache", TL_VERDICT_GOOD, NULL, "about %u%% of %s is cached, by %s",
+                cached * 100 / (samples ? samples : 1), tl_show_string(source->file.path).text,
+                ways[way]);
+}
+
+tl_status tl_examine_file(const tl_patient *patient, const char *path, const tl_mount *mount,
+                          tl_error *error) {
+    tl_source source;
+    tl_file file;
+    tl_status status = tl_file_open(&file, path, 0, NULL, error);
+    if (status == TL_OK)
+        status = tl_source_open(&source, &file, mount, TL_CACHE_BYPASS, true, error);
+    if (status != TL_OK)
+        return status;
+    tl_buffer *memory = NULL;
+    status = tl_buffer_allocate_host(source.file.block, &memory, error);
+    if (status == TL_OK) {
+        examine_cache(patient, &source);
+        examine_direct(patient, &source, memory);
+        tell_engine(patient, "threads",
+                    try_read(&tl_threads_engine, NULL, &source.file, memory, false), "reads work");
+        examine_uring(patient, &source, memory);
+        examine_map(patient, &source.file);
+        examine_tuning(patient, &source);
+    }
+    tl_buffer_release(memory);
+    tl_source_close(&source);
+    return status;
+}
+
+static bool can_be_tried(const char *path) {
+    tl_file file;
+    bool usable = tl_file_open(&file, path, 0, NULL, NULL) == TL_OK && file.identity.size > 0;
+    tl_file_close(&file);
+    return usable;
+}
+
+/* Returns the path of some readable file that is not empty, to be freed; or NULL. */
+static char *find_file(const char *path) {
+    if (can_be_tried(path))
+        return tl_concatenate(path, "", "");
+    tl_listing listing;
+    tl_folder_list(path, "", &listing, NULL);
+    char *found = NULL;
+    for (size_t i = 0; i < listing.count && !found; i++) {
+        found = tl_concatenate(path, "/", listing.names[i]);
+        if (found && !can_be_tried(found)) {
+            free(found);
+            found = NULL;
+        }
+    }
+    tl_listing_free(&listing);
+    return found;
+}
+
+tl_status tl_examine_other(const tl_patient *patient, const char *path, const tl_mount *mount,
+                           tl_error *error) {
+    char *file = find_file(path);
+    if (file) {
+        tl_status status = tl_examine_file(patient, file, mount, error);
+        free(file);
+        return status;
+    }
+    static const char *const topics[] = {"direct", "threads", "map"};
+    for (size_t i = 0; i < TL_COUNT_OF(topics); i++)
+        tl_tell(patient, topics[i], TL_VERDICT_UNTESTED,
+                i ? NULL : "name a model, or any file there", "there is no file to read");
+    examine_uring(patient, NULL, NULL);
+    return TL_OK;
+}

@@ -1,0 +1,62 @@
+/* The doctor's findings on other machines: the libraries, an RDMA device, and one URL. */
+#include <sys/resource.h>
+
+#include "driver/microhttpd.h"
+#include "model/model.h"
+#include "net/rdma_client.h"
+#include "tools/doctor/doctor.h"
+
+static void examine_libraries(const tl_patient *patient) {
+    const tl_curl *curl = NULL;
+    const tl_mhd *mhd = NULL;
+    tl_error error;
+    if (tl_curl_start(&curl, &error) == TL_OK)
+        tl_tell(patient, "http", TL_VERDICT_GOOD, NULL, "libcurl %s reads URLs",
+                curl->version(0)->text);
+    else
+        tl_tell(patient, "http", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+    if (tl_mhd_start(&mhd, &error) == TL_OK)
+        tl_tell(patient, "serve", TL_VERDICT_GOOD, NULL, "libmicrohttpd is there");
+    else
+        tl_tell(patient, "serve", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+}
+
+static void examine_rdma(const tl_patient *patient) {
+    tl_card *card = NULL;
+    struct rlimit limit = {0};
+    const char *refusal = tl_card_open(&card);
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (refusal)
+        tl_tell(patient, "rdma", TL_VERDICT_UNAVAILABLE, NULL, "%s", refusal);
+    else if (limit.rlim_cur < (TL_MOST_PLACES + 4) * TL_PLACE_SIZE)
+        tl_tell(patient, "rdma", TL_VERDICT_SLOW, "raise ulimit -l to 72 MiB or more",
+                "%s is active, but too little memory may be locked",
+                tl_show_string(tl_card_name(card)).text);
+    else
+        tl_tell(patient, "rdma", TL_VERDICT_GOOD, NULL, "%s is active",
+                tl_show_string(tl_card_name(card)).text);
+    tl_card_close(card);
+}
+
+static void examine_url(const tl_patient *patient, const char *url) {
+    tl_model *model = NULL;
+    tl_error error;
+    if (tl_model_open(url, NULL, &model, &error) != TL_OK)
+        tl_tell(patient, "model", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+    else if (model->shards->object->ignores_ranges)
+        tl_tell(patient, "model", TL_VERDICT_SLOW, "use a server that takes them, such as nginx",
+                "the server ignores ranges, so one connection has to read it all");
+    else
+        tl_tell(patient, "model", TL_VERDICT_GOOD, NULL, "the server takes ranges%s",
+                tl_object_has_edition(model->shards->object)
+                    ? ""
+                    : ", but sends no ETag or date: only a change of size would show");
+    tl_model_close(model);
+}
+
+void tl_examine_network(const tl_patient *patient, const char *url) {
+    examine_libraries(patient);
+    examine_rdma(patient);
+    if (url)
+        examine_url(patient, url);
+}

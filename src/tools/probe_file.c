@@ -1,0 +1,176 @@
+#include "tools/probe_file.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include <tensorlift/buffer.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/url.h"
+#include "format/header.h"
+#include "model/folder.h"
+#include "model/model.h"
+#include "os/path.h"
+#include "os/system.h"
+#include "os/writing.h"
+
+#define LARGE_ENOUGH (256 * TL_MIB)
+#define BLOCK (8 * TL_MIB)
+#define HEADER_SIZE (4 * TL_KIB + 8) /* As in most files, the data is off any sector boundary. */
+
+/* Where the mount has no nameless files, the name goes at once. */
+static int create_nameless(const char *folder) {
+    int descriptor = tl_sys_open(folder, O_TMPFILE | O_RDWR);
+    if (descriptor != -EOPNOTSUPP && descriptor != -EISDIR)
+        return descriptor;
+    char name[64];
+    snprintf(name, sizeof name, ".tensorlift-%d-%" PRIx64 ".tune", getpid(), tl_sys_now());
+    descriptor = tl_sys_open(tl_path_join(folder, name).text, O_CREAT | O_EXCL | O_RDWR);
+    if (descriptor >= 0)
+        tl_sys_unlink(tl_path_join(folder, name).text);
+    return descriptor;
+}
+
+/* No two blocks are alike, since storage may compress or share them. */
+static int write_noise(int descriptor, uint64_t most, double seconds, uint64_t *size) {
+    uint64_t *words = tl_allocate(BLOCK, 1);
+    uint64_t state = tl_sys_now() | 1U;
+    uint64_t deadline = tl_sys_now() + (uint64_t)(seconds * 1e9);
+    int result = words ? 0 : -ENOMEM;
+    for (*size = 0; result == 0 && *size < most; *size += BLOCK) {
+        if (*size >= 4 * BLOCK && tl_sys_now() > deadline)
+            break;
+        for (size_t i = 0; i < BLOCK / sizeof *words; i++) {
+            state = state * 6364136223846793005U + 1442695040888963407U;
+            words[i] = state ^ state >> 32;
+        }
+        result = tl_write_fully(descriptor, words, BLOCK, HEADER_SIZE + *size);
+        if (result == 0 && *size % (8 * BLOCK) == 0)
+            result = tl_sys_sync(descriptor);
+    }
+    free(words);
+    return result;
+}
+
+static int write_model(int descriptor, double seconds) {
+    struct statfs disk;
+    int result = tl_sys_statfs(descriptor, &disk);
+    uint64_t most = tl_min(TL_GIB, tl_max(tl_available_memory() / 4, 4 * BLOCK));
+    if (result == 0 && disk.f_blocks > 0)
+        most = tl_clamp(disk.f_bavail * (uint64_t)disk.f_bsize / 2, 4 * BLOCK, most);
+    uint64_t size = 0;
+    result = write_noise(descriptor, most, seconds, &size);
+    char header[HEADER_SIZE];
+    memset(header, ' ', sizeof header);
+    memcpy(header, &(uint64_t){HEADER_SIZE - 8}, 8);
+    int length = snprintf(header + 8, sizeof header - 8,
+                          "{\"noise\":{\"dtype\":\"U8\",\"shape\":[%" PRIu64
+                          "],\"data_offsets\":[0,%" PRIu64 "]}}",
+                          size, size);
+    header[8 + length] = ' ';
+    if (result == 0)
+        result = tl_write_fully(descriptor, header, sizeof header, 0);
+    return result == 0 ? tl_sys_sync(descriptor) : result;
+}
+
+static tl_status make_own(tl_specimen *specimen, const char *folder, double seconds,
+                          tl_error *error) {
+    int descriptor = create_nameless(folder);
+    specimen->descriptor = descriptor < 0 ? 0 : descriptor + 1;
+    int result = descriptor < 0 ? descriptor : write_model(descriptor, seconds);
+    if (result < 0) {
+        tl_status status = tl_fail_system(error, -result, folder, "write a file to measure with");
+        tl_error_append(error, "; name a model of 256 MiB or more on that mount");
+        return status;
+    }
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return tl_model_open(path, NULL, &specimen->model, error);
+}
+
+static tl_status find_or_make(tl_specimen *specimen, const char *path, double seconds,
+                              tl_error *error) {
+    if (tl_is_url(path))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: tuning is for mounts, not for URLs",
+                       tl_show_location(path).text);
+    tl_status status = tl_model_open(path, NULL, &specimen->model, error);
+    if (status == TL_OK && specimen->model->bytes >= LARGE_ENOUGH)
+        return TL_OK;
+    if (status != TL_OK)
+        return tl_is_folder(path) ? make_own(specimen, path, seconds, error) : status;
+    tl_path file = tl_path_join("", specimen->model->shards->path);
+    tl_model_close(specimen->model);
+    specimen->model = NULL;
+    status = tl_path_follow(&file, error);
+    return status == TL_OK ? make_own(specimen, tl_path_folder(file.text).text, seconds, error)
+                           : status;
+}
+
+tl_status tl_specimen_open(tl_specimen *specimen, const char *path, double seconds,
+                           tl_error *error) {
+    tl_error cause;
+    if (find_or_make(specimen, path, seconds, &cause) != TL_OK)
+        return tl_fail_as(error, &cause);
+    specimen->requests = tl_allocate(specimen->model->tensor_count, sizeof *specimen->requests);
+    return specimen->requests ? TL_OK : tl_fail_memory(error);
+}
+
+void tl_specimen_close(tl_specimen *specimen) {
+    tl_model_close(specimen->model);
+    if (specimen->descriptor > 0)
+        tl_sys_close(specimen->descriptor - 1);
+    free(specimen->requests);
+}
+
+static void evict(const tl_model *model) {
+    for (size_t i = 0; i < model->shard_count; i++) {
+        tl_file file;
+        if (tl_shard_open(&model->shards[i], &file, NULL) != TL_OK)
+            continue;
+        tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_DONTNEED);
+        tl_file_close(&file);
+    }
+}
+
+static uint64_t bytes_left(const tl_specimen *specimen, uint64_t enough) {
+    const tl_model *model = specimen->model;
+    uint64_t bytes = 0;
+    uint64_t passed = 0;
+    for (size_t i = specimen->tensor; i < model->tensor_count && bytes < enough + passed; i++) {
+        if (i == specimen->tensor)
+            passed = specimen->element * tl_dtype_bits(model->tensors[i]->dtype) / 8;
+        bytes += model->tensors[i]->size;
+    }
+    return bytes - passed;
+}
+
+/* A window is cut at multiples of 4096 elements, which are whole bytes in any dtype. */
+void tl_specimen_advance(tl_specimen *specimen, uint64_t size, bool evicts,
+                         tl_load_options *options) {
+    const tl_model *model = specimen->model;
+    if (evicts)
+        evict(model);
+    if (bytes_left(specimen, size) < size)
+        specimen->tensor = specimen->element = 0;
+    size_t count = 0;
+    for (uint64_t taken = 0; taken < size && specimen->tensor < model->tensor_count; count++) {
+        const tl_tensor_info *tensor = model->tensors[specimen->tensor];
+        uint64_t bits = tl_dtype_bits(tensor->dtype);
+        uint64_t all = tl_count_elements(tensor);
+        uint64_t start = specimen->element;
+        uint64_t stop = tl_min(all, start + tl_round_up((size - taken) * 8 / bits + 1, 4096));
+        tl_slice *slice = &specimen->ends[count > 0];
+        *slice = (tl_slice){TL_FLATTENED, (int64_t)start, (int64_t)stop, 1};
+        specimen->requests[count] = (tl_request){.struct_size = sizeof(tl_request),
+                                                 .name = tensor->name,
+                                                 .slices = slice,
+                                                 .slice_count = stop - start < all};
+        taken += (stop - start) * bits / 8;
+        specimen->element = stop < all ? stop : 0;
+        specimen->tensor += stop == all;
+    }
+    options->requests = specimen->requests;
+    options->request_count = count;
+}
