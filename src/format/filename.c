@@ -119,7 +119,14 @@ bool tl_is_copy_variant(tl_text variant) {
 }
 
 const char *tl_library_stem(tl_text stem) {
-    return tl_text_equal(stem, TL_LITERAL(TL_DIFFUSERS_STEM)) ? TL_DIFFUSERS_STEM
-           : tl_text_equal(stem, TL_LITERAL(TL_PEFT_STEM))    ? TL_PEFT_STEM
-                                                              : NULL;
+    static const char *const stems[] = {TL_DIFFUSERS_STEM, TL_PEFT_STEM, TL_LORA_STEM};
+    for (size_t i = 0; i < TL_COUNT_OF(stems); i++) {
+        if (tl_text_equal(stem, (tl_text){stems[i], strlen(stems[i])}))
+            return stems[i];
+    }
+    return NULL;
+}
+
+bool tl_is_adapter_stem(const char *stem) {
+    return stem && (strcmp(stem, TL_PEFT_STEM) == 0 || strcmp(stem, TL_LORA_STEM) == 0);
 }

@@ -19,6 +19,7 @@
 #define TL_USUAL_STEM "model"
 #define TL_DIFFUSERS_STEM "diffusion_pytorch_model"
 #define TL_PEFT_STEM "adapter_model"
+#define TL_LORA_STEM "pytorch_lora_weights" /* An adapter, as diffusers saves it. */
 #define TL_MISTRAL_STEM "consolidated"
 
 #define TL_SINGLE_NAME TL_USUAL_STEM TL_SUFFIX
@@ -51,5 +52,8 @@ bool tl_is_copy_variant(tl_text variant);
 
 /* Returns the static stem that diffusers or PEFT looks for, if this is one of them, or NULL. */
 const char *tl_library_stem(tl_text stem);
+
+/* Whether it is one of those stems, and its library reads no shards. It may be NULL. */
+bool tl_is_adapter_stem(const char *stem);
 
 #endif

@@ -62,6 +62,7 @@ static tl_status attempt(tl_resolver *resolver, const char *path, tl_warner warn
     for (size_t at = 0; status == TL_OK && at < warnings.size; at += strlen(warnings.data + at) + 1)
         tl_warn(warner, "%s", warnings.data + at);
     free(warnings.data);
+    resolver->warner = (tl_warner){0};
     if (status != TL_OK)
         tl_model_close(resolver->model);
     return status;

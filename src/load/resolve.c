@@ -168,7 +168,17 @@ tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, co
         tl_model_clear(resolver->model);
         return tl_resolve_file(resolver, folder, name, error);
     }
-    bool is_absent = status == TL_ERROR_NOT_FOUND || status == TL_ERROR_FORMAT;
-    return status == TL_OK || is_absent || cause.system_code == EACCES ? TL_OK
-                                                                       : tl_fail_as(error, &cause);
+    /* S3 answers 403 for a missing key, unless the caller may list the bucket. */
+    bool is_remote = resolver->model->site;
+    if (status == TL_OK || status == TL_ERROR_NOT_FOUND ||
+        (is_remote && cause.system_code == EACCES))
+        return TL_OK;
+    bool is_refused =
+        is_remote ? opening.size == 0 && status != TL_ERROR_CANCELLED && status != TL_ERROR_MEMORY
+                  : cause.system_code == EACCES;
+    if (status != TL_ERROR_FORMAT && !is_refused)
+        return tl_fail_as(error, &cause);
+    tl_warn(resolver->warner, "%s; so this index is passed over, and " TL_SINGLE_NAME " is read",
+            cause.message);
+    return TL_OK;
 }

@@ -253,7 +253,7 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
         status = tl_check_not_shard(path, job->source, job->manifest.count, error);
     if (status == TL_OK)
         status = open_stream(converter, &job->manifest, error);
-    job->manifest.refuses_loss = !converter->options.force && tl_replaces_source(path, job->source);
+    job->protects_source = !converter->options.force;
     if (status == TL_OK)
         status = tl_save_job_aim(job, path, error);
     if (status == TL_OK)

@@ -175,7 +175,7 @@ static tl_status stage(const puller *puller, size_t first, bool *are_linked, tl_
             return status;
         bool is_linked = tl_sys_link(path.text, staged.text) == 0;
         *are_linked &= is_linked;
-        tl_identity found;
+        tl_identity found = {0};
         int result = is_linked ? 0 : tl_sys_rename(path.text, staged.text);
         if (result == 0)
             result = tl_identify(staged.text, &found);

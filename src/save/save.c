@@ -37,6 +37,8 @@ tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
     tl_status status = tl_target_open(target, path, is_folder(job) ? TL_AT_FOLDER : TL_AT_FILE,
                                       &options, job->manifest.bytes, error);
     target->progress = job->manifest.options.progress;
+    /* Only now do all the folders on the path exist. */
+    job->manifest.refuses_loss = job->protects_source && tl_replaces_source(path, job->source);
     if (status == TL_OK)
         status = is_folder(job) ? tl_commit_prepare(target, &job->manifest,
                                                     (tl_provenance){.source = job->source}, error)

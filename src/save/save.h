@@ -14,6 +14,7 @@ typedef struct tl_save_job {
     tl_manifest manifest;
     tl_target target;
     const tl_model *source; /* For a conversion. */
+    bool protects_source;   /* A lossy cast may not replace it. */
     bool is_async; /* Then warnings come before it runs, and progress only while it does. */
 } tl_save_job;
 

@@ -88,42 +88,82 @@ static tl_status check_source(const char *folder, const char *head, const tl_mod
     return check_complete(folder, source, error);
 }
 
-/* A folder that has an adapter may be about to get the model that it adapts. */
-static bool shares_a_tensor(const char *folder, const char *name, const tl_manifest *manifest) {
+static bool lies_in(const char *folder, const tl_model *source) {
+    return source && !source->site &&
+           (tl_is_same_file(source->path, folder) ||
+            tl_is_same_file(tl_path_folder(source->shards[0].path).text, folder));
+}
+
+/* A folder that has an adapter may be about to get the model that it adapts, and the two can have
+ * some names in common. */
+static bool has_every_tensor_of(const char *folder, const char *name, const tl_manifest *manifest) {
+    if (!manifest->items)
+        return true;
     tl_model *old = NULL;
-    bool shares = !manifest->items;
+    size_t shared = 0;
     tl_model_open_files(folder, &name, 1, &old, NULL);
-    for (size_t i = 0; old && !shares && i < manifest->count; i++)
-        shares = tl_model_find(old, manifest->items[i]->info.name);
+    for (size_t i = 0; old && i < manifest->count; i++)
+        shared += tl_model_find(old, manifest->items[i]->info.name) != NULL;
+    bool has_all = shared > 0 && shared == old->tensor_count;
     tl_model_close(old);
-    return shares;
+    return has_all;
+}
+
+static const char *find_library_stem(const tl_listing *files, const char *folder,
+                                     const tl_manifest *manifest) {
+    for (size_t i = 0; i < files->count; i++) {
+        tl_filename name = tl_filename_parse(files->names[i]);
+        const char *stem = name.role == TL_FILE_SHARD ? tl_library_stem(name.stem) : NULL;
+        if (stem && has_every_tensor_of(folder, name.text, manifest))
+            return stem;
+    }
+    return NULL;
+}
+
+static bool has_numbered_shards(const tl_listing *files, const char *stem) {
+    for (size_t i = 0; i < files->count; i++) {
+        tl_filename name = tl_filename_parse(files->names[i]);
+        if (name.digits.size > 0 && name.variant.size == 0 &&
+            tl_text_equal(name.stem, tl_text_of(stem)))
+            return true;
+    }
+    return false;
 }
 
 /* For a folder that has no checkpoint under the usual names. The new one gets the name that
  * diffusers or PEFT looks for, if the old one or the source has that. */
 static tl_status adopt_library_name(tl_succession *succession, const char *folder,
                                     const tl_successor *successor, tl_error *error) {
-    const char *wanted = successor->source ? source_stem(successor->source) : NULL;
-    const char *stem = wanted;
-    bool has_shards = false;
-    tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < succession->files.count; i++) {
-        tl_filename name = tl_filename_parse(succession->files.names[i]);
-        const char *found = name.role == TL_FILE_SHARD ? tl_library_stem(name.stem) : NULL;
-        if (!found || (stem && strcmp(stem, found) != 0) ||
-            !(stem || shares_a_tensor(folder, name.text, successor->manifest)))
-            continue;
-        stem = found;
-        has_shards |= name.variant.size == 0 && name.digits.size > 0;
-        if (name.variant.size == 0 && name.digits.size == 0)
-            status = replace(succession, name.text, error);
-    }
-    if (stem)
-        set_stem(succession, tl_text_of(stem), (tl_text){0});
-    /* Only an index tells a reader to leave those shards alone. */
-    if (stem && successor->manifest->part_count == 1 && !has_shards)
-        snprintf(succession->single, sizeof succession->single, "%s" TL_SUFFIX, stem);
-    return status;
+    const tl_model *source = successor->source;
+    const tl_manifest *manifest = successor->manifest;
+    const char *wanted = source ? source_stem(source) : NULL;
+    const char *stem = wanted ? wanted : find_library_stem(&succession->files, folder, manifest);
+    if (!stem)
+        return TL_OK;
+    char single[TL_NAME_SIZE];
+    snprintf(single, sizeof single, "%s" TL_SUFFIX, stem);
+    bool is_taken = tl_listing_find(&succession->files, single);
+    /* A source in the folder, such as a variant, is a different model from the file beside it. */
+    if (is_taken &&
+        (lies_in(folder, source) ? strcmp(tl_path_name(source->shards->path), single) != 0
+                                 : !wanted && !has_every_tensor_of(folder, single, manifest)))
+        return TL_OK;
+    set_stem(succession, tl_text_of(stem), (tl_text){0});
+    /* Only an index tells a reader to leave numbered shards alone. */
+    if (manifest->part_count == 1 && !has_numbered_shards(&succession->files, stem))
+        memcpy(succession->single, single, sizeof single);
+    return is_taken ? replace(succession, single, error) : TL_OK;
+}
+
+/* An adapter that was saved in shards becomes one file again, since no index of one is read. */
+static void unshard_adapter(tl_succession *succession) {
+    tl_filename index = tl_filename_parse(succession->index);
+    const char *stem = index.variant.size == 0 ? tl_library_stem(index.stem) : NULL;
+    if (!tl_is_adapter_stem(stem))
+        return;
+    snprintf(succession->single, sizeof succession->single, "%s" TL_SUFFIX, stem);
+    if (tl_listing_find(&succession->files, succession->single))
+        succession->single[0] = '\0';
 }
 
 /* Finds the checkpoint that readers see. That of a variant is another one, and stays. */
@@ -152,12 +192,16 @@ static tl_status check_other_indexes(const tl_succession *succession, const char
                                      tl_error *error) {
     for (size_t i = 0; i < succession->files.count; i++) {
         const char *name = succession->files.names[i];
-        if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, succession->index) != 0)
+        bool gives_way = strcmp(name, TL_MISTRAL_STEM TL_INDEX_SUFFIX) == 0 &&
+                         strcmp(succession->index, TL_USUAL_INDEX) == 0;
+        if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, succession->index) != 0 &&
+            !gives_way)
             return refuse(folder, "a second index would make the folder ambiguous, beside", name,
                           error);
     }
     const tl_index *old = &succession->old.index;
-    for (size_t i = 0; i < old->file_count; i++) {
+    bool is_taken = tl_listing_find(&succession->files, succession->index);
+    for (size_t i = 0; is_taken && i < old->file_count; i++) {
         tl_identity found;
         if (strcmp(old->files[i], TL_SINGLE_NAME) != 0 &&
             tl_identify(tl_path_join(folder, old->files[i]).text, &found) != -ENOENT)
@@ -171,15 +215,10 @@ static tl_status check_other_indexes(const tl_succession *succession, const char
 static tl_status choose_stem(tl_succession *succession, const char *folder,
                              const tl_successor *successor, tl_error *error) {
     const tl_model *source = successor->source;
-    bool is_local = source && !source->site;
+    const char *head = succession->has_single ? TL_SINGLE_NAME : succession->index;
     if (succession->has_single || succession->is_indexed)
-        return is_local && (tl_is_same_file(source->path, folder) ||
-                            tl_is_same_file(tl_path_folder(source->shards[0].path).text, folder))
-                   ? check_source(folder,
-                                  succession->has_single ? TL_SINGLE_NAME : succession->index,
-                                  source, error)
-                   : TL_OK;
-    if (is_local && tl_is_same_file(source->path, folder))
+        return lies_in(folder, source) ? check_source(folder, head, source, error) : TL_OK;
+    if (lies_in(folder, source) && tl_is_same_file(source->path, folder))
         return adopt_loose(succession, folder, source, successor->manifest->part_count, error);
     return successor->is_copy ? TL_OK : adopt_library_name(succession, folder, successor, error);
 }
@@ -192,6 +231,8 @@ tl_status tl_succession_plan(tl_succession *succession, const char *folder,
     tl_status status = find_checkpoint(succession, folder, error);
     if (status == TL_OK)
         status = choose_stem(succession, folder, successor, error);
+    if (succession->is_indexed && successor->manifest->part_count == 1 && !successor->index_name)
+        unshard_adapter(succession);
     if (status != TL_OK || succession->single[0])
         return status;
     /* Where model.safetensors is one shard of several, replacing it would not be one step. */
@@ -210,19 +251,39 @@ void tl_succession_free(tl_succession *succession) {
     tl_listing_free(&succession->files);
 }
 
+/* Only model.safetensors or an index keeps a reader of the folder from merging these in. */
+static void warn_of_loose_files(const tl_succession *succession, const char *folder,
+                                tl_warner warner) {
+    tl_filename own = tl_filename_parse(succession->single);
+    tl_listing others = {0};
+    for (size_t i = 0; i < succession->files.count; i++) {
+        tl_filename name = tl_filename_parse(succession->files.names[i]);
+        if (name.role == TL_FILE_SHARD && !tl_text_equal(name.stem, own.stem))
+            tl_listing_adopt(&others, tl_concatenate(name.text, "", ""));
+    }
+    if (others.count > 0)
+        tl_warn_of_files(warner, folder, succession->single,
+                         " is saved; load it by that name, since the folder also has", &others);
+    tl_listing_free(&others);
+}
+
 void tl_succession_warn(const tl_succession *succession, const char *folder,
                         const tl_successor *successor, tl_warner warner) {
     const char *head = succession->single[0] ? succession->single : succession->index;
     const char *stem = tl_library_stem(tl_filename_parse(head).stem);
     const char *wanted = successor->source ? source_stem(successor->source) : NULL;
-    if (stem && strcmp(stem, TL_PEFT_STEM) == 0 && !succession->single[0])
-        tl_warn(warner, "%s: the adapter is saved in shards, and PEFT reads only one file",
+    if (tl_is_adapter_stem(stem) && !succession->single[0])
+        tl_warn(warner,
+                "%s: the adapter is saved in shards, and PEFT reads only one file; allow larger "
+                "shards",
                 tl_show_string(folder).text);
-    if (wanted && !stem)
+    if (wanted && !stem && (succession->has_single || succession->is_indexed))
         tl_warn(warner,
                 "%s: this replaces the folder's checkpoint %s, though the input's library looks "
                 "for %s" TL_SUFFIX,
                 tl_show_string(folder).text, tl_show_string(head).text, wanted);
+    if (stem && succession->single[0])
+        warn_of_loose_files(succession, folder, warner);
     for (size_t i = 0; !stem && i < succession->files.count; i++) {
         tl_filename name = tl_filename_parse(succession->files.names[i]);
         if (tl_library_stem(name.stem) && name.variant.size == 0 && name.digits.size == 0)

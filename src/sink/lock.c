@@ -36,6 +36,7 @@ static bool has_own_stamp(const tl_lock *lock) {
     return strcmp(found.text, own_stamp(lock).text) == 0;
 }
 
+/* It sets the mount only if it succeeds. */
 static int open_file(tl_lock *lock, int flags) {
     tl_error cause;
     if (tl_file_open(&lock->file, lock->path.text, flags | O_NOFOLLOW, NULL, &cause) != TL_OK)
@@ -99,7 +100,7 @@ int tl_lock_take(tl_lock *lock, const char *path, tl_lock_mode mode) {
     bool is_new = result == 0;
     if (result == -EEXIST && mode != TL_LOCK_NEW)
         result = open_file(lock, O_RDWR);
-    if (result == 0)
+    if (lock->mount)
         result = acquire(lock, !is_new && mode == TL_LOCK_DEAD);
     if (result < 0)
         tl_lock_release(lock, is_new && result != -EWOULDBLOCK);
@@ -113,7 +114,7 @@ int tl_lock_probe(const char *path, uint64_t *heartbeat) {
     *heartbeat = found.modified;
     if (result == 0)
         result = open_file(&lock, O_RDONLY);
-    if (result < 0)
+    if (!lock.mount)
         return result;
     result = try_lock(&lock, LOCK_SH);
     if (result == 0 && !has_own_stamp(&lock))
@@ -124,7 +125,7 @@ int tl_lock_probe(const char *path, uint64_t *heartbeat) {
 
 void tl_lock_remove_if_dead(const char *path) {
     tl_lock lock = {.path = tl_path_join("", path)};
-    if (open_file(&lock, O_RDONLY) == 0)
+    if (open_file(&lock, O_RDONLY) == 0 && lock.mount)
         tl_lock_release(&lock, try_lock(&lock, LOCK_EX) == 0 && is_in_place(&lock, false));
 }
 

@@ -183,7 +183,7 @@ static int note_change(const char *call, const char *path, const char *to) {
     bool is_visible = !strstr(path, "/.tensorlift");
     if (to && strstr(to, "-of-"))
         letter = 'r';
-    else if (strcmp(call, "rename") == 0)
+    else if (to && strcmp(call, "rename") == 0)
         letter = (char)(strcmp(strrchr(to, '/'), removed_name()) != 0 ? 'R' : is_visible ? 'u' : 0);
     else if (to || strcmp(call, "unlink") == 0)
         letter = !to && is_visible ? 'u' : 0;

@@ -116,7 +116,7 @@ static void run(actor *self, int steps, int *visible, unsigned *were_visible) {
     assert_true(now == *visible || (self->shard_size > 0 && now == self->version));
     *visible = now;
     *were_visible |= now == NO_CHECKPOINT ? 0 : 1U << now;
-    if (self->is_done && self->shard_size > 0)
+    if (self->is_done && self->shard_size > 0 && self->version != NO_CHECKPOINT)
         assert_int_equal(self->error.status == TL_OK, *were_visible >> self->version & 1);
 }
 

@@ -207,6 +207,67 @@ def test_a_model_that_is_saved_beside_its_adapter_does_not_replace_that(tmp_path
     assert sorted(os.listdir(tmp_path)) == ["adapter_model.safetensors", "model.safetensors"]
 
 
+@pytest.mark.parametrize("stem", [UNET, "adapter_model", "pytorch_lora_weights"])
+def test_some_names_in_common_are_no_ground_to_replace_a_model(tmp_path, stem):
+    fill(tmp_path, {f"{stem}.safetensors": ["a", "b"]})
+    with pytest.warns(UserWarning, match=f"{stem}.safetensors stays as it was"):
+        tensorlift.save({"a": np.ones(2), "c": np.ones(2)}, tmp_path)
+    assert sorted(load_file(tmp_path / f"{stem}.safetensors")) == ["a", "b"]
+    (tmp_path / "model.safetensors").unlink()
+    tensorlift.save({name: np.ones(2) for name in "abc"}, tmp_path)
+    assert os.listdir(tmp_path) == [f"{stem}.safetensors"]
+
+
+@pytest.mark.parametrize("source", [f"{UNET}.fp16.safetensors", "ema.safetensors"])
+def test_converting_a_file_into_its_folder_keeps_the_model_beside_it(tmp_path, source):
+    fill(fill(tmp_path, {f"{UNET}.safetensors": ["a"]}, 1), {source: ["a"]}, 2)
+    assert "stays as it was" in command("convert", tmp_path / source, tmp_path).stderr
+    assert load_file(tmp_path / f"{UNET}.safetensors")["a"][0] == 1
+    assert load_file(tmp_path / "model.safetensors")["a"][0] == 2
+
+
+def test_a_sharded_adapter_can_be_merged_in_place(tmp_path):
+    fill(tmp_path, indexed(two("adapter_model-{}.safetensors"), INDEX.replace("m", "adapter_m", 1)))
+    assert command("convert", tmp_path, tmp_path).stderr == ""
+    assert os.listdir(tmp_path) == ["adapter_model.safetensors"]
+    assert load(tmp_path) == ("ab", "")
+
+
+def test_a_conversion_says_when_its_folder_reads_as_more_than_its_output(tmp_path):
+    source = fill(tmp_path / "in", {"adapter_model.safetensors": ["a"]})
+    output = fill(tmp_path / "out", {"optimizer.safetensors": ["b"]})
+    assert "also has optimizer.safetensors" in command("convert", source, output).stderr
+
+
+def test_a_model_can_be_sharded_beside_the_index_of_mistrals_copy(tmp_path):
+    copy = indexed(two("consolidated-{}.safetensors", "xy"), "consolidated.safetensors.index.json")
+    fill(tmp_path, copy | {"model.safetensors": ["a", "b"]})
+    command("convert", tmp_path, tmp_path, "--max-shard-size=8")
+    assert load(tmp_path)[0] == "ab"
+    assert {*copy, INDEX} < set(os.listdir(tmp_path))
+
+
+def test_a_damaged_index_beside_the_single_file_is_mentioned(tmp_path):
+    (fill(tmp_path, {"model.safetensors": ["a"]}) / INDEX).write_text("{")
+    names, said = load(tmp_path)
+    assert names == "a"
+    assert f"{INDEX}: " in said
+    assert "this index is passed over" in said
+
+
+@pytest.mark.parametrize("status", [400, 410, 501])
+def test_a_server_that_fails_on_the_index_still_gives_the_single_file(tmp_path, status):
+    content = (fill(tmp_path, {"m": ["a"]}) / "m").read_bytes()
+
+    def behave(request):
+        return request.answer(status) if request.path.endswith(".json") else request.serve()
+
+    with Server({"model.safetensors": content}, behave) as server:
+        names, said = load(server.url + "/")
+    assert names == "a"
+    assert "this index is passed over" in said
+
+
 def test_the_first_metadata_key_comes_with_the_format(tmp_path):
     def metadata(name):
         with safe_open(tmp_path / name, "numpy") as handle:

@@ -167,7 +167,7 @@ def test_only_the_elements_of_a_slice_count(tmp_path):
         tensorlift.load(tmp_path / "in", dtype=F16, slices={"w": (slice(2), slice(0, 6, 2))})
 
 
-@pytest.mark.parametrize("out", ["m/model.safetensors", "m", "link.safetensors"])
+@pytest.mark.parametrize("out", ["new/../m/", "m/model.safetensors", "m", "link.safetensors"])
 @pytest.mark.parametrize(
     "state",
     [
