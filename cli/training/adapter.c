@@ -35,7 +35,7 @@ tl_text module_of(const char *name, const char *end) {
     return (tl_text){start, (size_t)(end - start)};
 }
 
-adapter examine_adapter(const tl_model *model, tally *modules) {
+adapter examine_adapter(const tl_model *model, counter *modules) {
     adapter adapter = {.least_rank = UINT64_MAX};
     bool has_magnitudes = false;
     for (size_t i = 0; i < tl_model_tensor_count(model); i++) {
@@ -52,7 +52,7 @@ adapter examine_adapter(const tl_model *model, tally *modules) {
             adapter.least_rank = rank < adapter.least_rank ? rank : adapter.least_rank;
             adapter.most_rank = rank > adapter.most_rank ? rank : adapter.most_rank;
             if (modules)
-                tally_add(modules, module_of(name, marker), 1);
+                counter_add(modules, module_of(name, marker), 1);
             break;
         }
     }

@@ -11,7 +11,7 @@ typedef struct adapter {
 } adapter;
 
 /* `modules` may be NULL. It gets the kinds of layer that are targeted, such as "attn1_to_q". */
-adapter examine_adapter(const tl_model *model, tally *modules);
+adapter examine_adapter(const tl_model *model, counter *modules);
 
 /* Returns that part of a layer's name, which ends at `end`. */
 tl_text module_of(const char *name, const char *end);

@@ -5,49 +5,49 @@
 
 #include "output.h"
 
-void tally_add(tally *tally, tl_text text, double count) {
+void counter_add(counter *counter, tl_text text, double count) {
     while (text.size > 0 && text.data[0] == ' ')
         text = (tl_text){text.data + 1, text.size - 1};
     while (text.size > 0 && text.data[text.size - 1] == ' ')
         text.size--;
     if (text.size == 0)
         return;
-    if (tally->count == tally->capacity) {
-        tally->capacity = 2 * tally->capacity + 64;
-        mark *grown = allocate(tally->capacity, sizeof *grown);
-        if (tally->marks)
-            memcpy(grown, tally->marks, tally->count * sizeof *grown);
-        free(tally->marks);
-        tally->marks = grown;
+    if (counter->count == counter->capacity) {
+        counter->capacity = 2 * counter->capacity + 64;
+        counter_entry *grown = allocate(counter->capacity, sizeof *grown);
+        if (counter->entries)
+            memcpy(grown, counter->entries, counter->count * sizeof *grown);
+        free(counter->entries);
+        counter->entries = grown;
     }
-    tally->marks[tally->count++] = (mark){text, count};
+    counter->entries[counter->count++] = (counter_entry){text, count};
 }
 
 static int compare_texts(const void *left, const void *right) {
-    tl_text a = ((const mark *)left)->text;
-    tl_text b = ((const mark *)right)->text;
+    tl_text a = ((const counter_entry *)left)->text;
+    tl_text b = ((const counter_entry *)right)->text;
     int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
 static int compare_counts(const void *left, const void *right) {
-    double a = ((const mark *)left)->count;
-    double b = ((const mark *)right)->count;
+    double a = ((const counter_entry *)left)->count;
+    double b = ((const counter_entry *)right)->count;
     return a == b ? compare_texts(left, right) : a < b ? 1 : -1;
 }
 
-void tally_rank(tally *tally) {
-    if (tally->count == 0)
+void counter_rank(counter *counter) {
+    if (counter->count == 0)
         return;
-    mark *marks = tally->marks;
-    qsort(marks, tally->count, sizeof *marks, compare_texts);
+    counter_entry *entries = counter->entries;
+    qsort(entries, counter->count, sizeof *entries, compare_texts);
     size_t last = 0;
-    for (size_t i = 1; i < tally->count; i++) {
-        if (compare_texts(&marks[last], &marks[i]) == 0)
-            marks[last].count += marks[i].count;
+    for (size_t i = 1; i < counter->count; i++) {
+        if (compare_texts(&entries[last], &entries[i]) == 0)
+            entries[last].count += entries[i].count;
         else
-            marks[++last] = marks[i];
+            entries[++last] = entries[i];
     }
-    tally->count = last + 1;
-    qsort(marks, tally->count, sizeof *marks, compare_counts);
+    counter->count = last + 1;
+    qsort(entries, counter->count, sizeof *entries, compare_counts);
 }

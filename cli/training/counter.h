@@ -4,22 +4,22 @@
 
 #include <tensorlift/tensorlift.h>
 
-typedef struct mark {
+typedef struct counter_entry {
     tl_text text; /* Borrowed. */
     double count;
-} mark;
+} counter_entry;
 
-/* It starts zeroed, and the user frees `marks`. */
-typedef struct tally {
-    mark *marks;
+/* It starts zeroed, and the user frees `entries`. */
+typedef struct counter {
+    counter_entry *entries;
     size_t count;
     size_t capacity;
-} tally;
+} counter;
 
 /* Leaves out the spaces around the text, and text that has nothing else. */
-void tally_add(tally *tally, tl_text text, double count);
+void counter_add(counter *counter, tl_text text, double count);
 
 /* Adds up equal texts, and puts the most frequent first. */
-void tally_rank(tally *tally);
+void counter_rank(counter *counter);
 
 #endif

@@ -167,36 +167,36 @@ bucket *find_buckets(const tl_value *metadata, size_t *count) {
     return buckets;
 }
 
-static void add_tags(tally *tags, const tl_value *frequencies) {
+static void add_tags(counter *tags, const tl_value *frequencies) {
     FOR_EACH (folder, frequencies) {
         FOR_EACH (tag, folder)
-            tally_add(tags, tag->key, count_in(tag));
+            counter_add(tags, tag->key, count_in(tag));
     }
 }
 
-tally find_tags(const tl_value *metadata) {
-    tally tags = {0};
+counter find_tags(const tl_value *metadata) {
+    counter tags = {0};
     add_tags(&tags, follow(metadata, "ss_tag_frequency"));
     FOR_EACH (set, tags.count == 0 ? follow(metadata, "ss_datasets") : NULL)
         add_tags(&tags, follow(set, "tag_frequency"));
-    tally_rank(&tags);
+    counter_rank(&tags);
     return tags;
 }
 
-tally find_triggers(const tl_value *metadata) {
-    tally triggers = {0};
+counter find_triggers(const tl_value *metadata) {
+    counter triggers = {0};
     const tl_value *stated = find_fact(metadata, TRIGGER);
     if (stated)
-        tally_add(&triggers, stated->text, 1);
+        counter_add(&triggers, stated->text, 1);
     FOR_EACH (phrase, stated)
-        tally_add(&triggers, phrase->text, 1);
+        counter_add(&triggers, phrase->text, 1);
     FOR_EACH (set, stated ? NULL : follow(metadata, "ss_datasets")) {
         FOR_EACH (subset, follow(set, "subsets")) {
             const tl_value *tokens = follow(subset, "class_tokens");
             if (tokens && !says(subset, "is_reg", "true"))
-                tally_add(&triggers, tokens->text, count_in(follow(subset, "img_count")));
+                counter_add(&triggers, tokens->text, count_in(follow(subset, "img_count")));
         }
     }
-    tally_rank(&triggers);
+    counter_rank(&triggers);
     return triggers;
 }

@@ -54,7 +54,7 @@ typedef struct bucket {
 bucket *find_buckets(const tl_value *metadata, size_t *count);
 
 /* These return them ranked. */
-tally find_tags(const tl_value *metadata);
-tally find_triggers(const tl_value *metadata);
+counter find_tags(const tl_value *metadata);
+counter find_triggers(const tl_value *metadata);
 
 #endif

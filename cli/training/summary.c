@@ -109,7 +109,7 @@ static size_t put_fact(const char *label, const tl_value *metadata, fact fact) {
 }
 
 static size_t print_network(const tl_model *model, const tl_value *metadata) {
-    tally modules = {0};
+    counter modules = {0};
     adapter adapter = examine_adapter(model, &modules);
     line line = network_of(metadata, adapter);
     size_t lines = put("Network", &line);
@@ -124,13 +124,13 @@ static size_t print_network(const tl_model *model, const tl_value *metadata) {
         modules.count = 0;
         for (size_t i = 0; i < stated->count; i++) {
             tl_text name = stated->items[i].text;
-            tally_add(&modules, module_of(name.data, name.data + name.size), 1);
+            counter_add(&modules, module_of(name.data, name.data + name.size), 1);
         }
     }
-    tally_rank(&modules);
+    counter_rank(&modules);
     const char *label = "Modules";
     for (size_t i = 0, wraps = 0; i < modules.count && line.size < sizeof line.text; i++) {
-        tl_text name = modules.marks[i].text;
+        tl_text name = modules.entries[i].text;
         if (line.size > 0 && line.size + name.size + 2 > VALUE_WIDTH && wraps++ < 2) {
             lines += put(label, &line);
             label = "";
@@ -138,7 +138,7 @@ static size_t print_network(const tl_model *model, const tl_value *metadata) {
         add_part(&line, "");
         add_text(&line, name);
     }
-    free(modules.marks);
+    free(modules.entries);
     return lines + put(label, &line);
 }
 
@@ -206,30 +206,30 @@ static size_t print_buckets(const tl_value *metadata) {
 
 /* People copy these, so they may take several lines. */
 static size_t print_triggers(const tl_value *metadata) {
-    tally triggers = find_triggers(metadata);
+    counter triggers = find_triggers(metadata);
     for (size_t i = 0; i < triggers.count && i < MOST_DATASETS; i++) {
         printf("%-*s", LABEL_WIDTH, i == 0 ? "Trigger" : "");
-        print_fitted(triggers.marks[i].text, 5 * VALUE_WIDTH);
+        print_fitted(triggers.entries[i].text, 5 * VALUE_WIDTH);
         putchar('\n');
     }
-    free(triggers.marks);
+    free(triggers.entries);
     return triggers.count;
 }
 
 static size_t print_tags(const tl_value *metadata) {
-    tally tags = find_tags(metadata);
+    counter tags = find_tags(metadata);
     for (size_t i = 0; i < tags.count && i < MOST_TAGS; i++) {
-        double count = tags.marks[i].count;
+        double count = tags.entries[i].count;
         printf("%-*s", LABEL_WIDTH, i == 0 ? "Tags" : "");
-        print_column(tags.marks[i].text, TAG_WIDTH);
+        print_column(tags.entries[i].text, TAG_WIDTH);
         printf("%6.0f ", count);
-        for (int drawn = 0; drawn * tags.marks->count < count * BAR_WIDTH; drawn++)
+        for (int drawn = 0; drawn * tags.entries->count < count * BAR_WIDTH; drawn++)
             fputs("\u2588", stdout);
         putchar('\n');
     }
     if (tags.count > MOST_TAGS)
         printf("%*sand %s more\n", LABEL_WIDTH, "", format_count(tags.count - MOST_TAGS).text);
-    free(tags.marks);
+    free(tags.entries);
     return tags.count;
 }
 
@@ -297,12 +297,12 @@ void print_training_row(const tl_training_entry *entry) {
     add_fact(&cells[4], "", metadata, STEP);
     if (cells[4].size == 0)
         add_fact(&cells[4], "of ", metadata, STEPS);
-    tally tags = find_triggers(metadata);
+    counter tags = find_triggers(metadata);
     if (tags.count == 0)
         tags = find_tags(metadata);
     if (tags.count > 0)
-        add_text(&cells[5], tags.marks->text);
-    free(tags.marks);
+        add_text(&cells[5], tags.entries->text);
+    free(tags.entries);
     for (size_t i = 0; i < sizeof columns / sizeof *columns; i++)
         print_column(cells[i].size ? (tl_text){cells[i].text, cells[i].size} : tl_text_of("-"),
                      columns[i].width);

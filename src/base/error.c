@@ -47,7 +47,7 @@ void tl_warn(tl_warner warner, const char *format, ...) {
     warner.callback(warner.context, warning.message);
 }
 
-void tl_error_blame(tl_error *error, const char *path) {
+void tl_error_prefix_path(tl_error *error, const char *path) {
     if (!error)
         return;
     tl_error cause = *error;
@@ -61,5 +61,5 @@ void tl_error_set_system(tl_error *error, int code, const char *path, const char
     tl_error_set(error, tl_status_of_errno(code), "cannot %s: %s", action, strerror(code));
     error->system_code = code;
     if (path)
-        tl_error_blame(error, path);
+        tl_error_prefix_path(error, path);
 }

@@ -13,7 +13,7 @@ void tl_error_set(tl_error *error, tl_status status, const char *format, ...) TL
 void tl_error_append(tl_error *error, const char *format, ...) TL_PRINTF(2);
 
 /* Puts "path: " before the message. */
-void tl_error_blame(tl_error *error, const char *path);
+void tl_error_prefix_path(tl_error *error, const char *path);
 
 /* Sets "path: cannot <action>: <what the errno means>". `path` may be NULL. */
 void tl_error_set_system(tl_error *error, int code, const char *path, const char *action);

@@ -60,14 +60,14 @@ static void bind(void) {
                     &driver.unbound);
 }
 
-static const char *fork_trap(void) {
+static const char *check_fork(void) {
     bool has_forked = driver.process != 0 && driver.process != getpid();
     return has_forked ? "cuFile does not work after a fork" : NULL;
 }
 
 tl_status tl_cufile_check(tl_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const char *trap = driver.process == 0 ? tl_cufile_driver_trap() : fork_trap();
+    const char *trap = driver.process == 0 ? tl_cufile_check_driver() : check_fork();
     if (trap)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s", trap);
     pthread_once(&once, bind);
@@ -76,7 +76,7 @@ tl_status tl_cufile_check(tl_error *error) {
 
 tl_status tl_cufile_require(const char *path, tl_error *error) {
     tl_error cause;
-    if (fork_trap() || tl_cufile_check(&cause) == TL_OK)
+    if (check_fork() || tl_cufile_check(&cause) == TL_OK)
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: cannot use cuFile: %s",
                    tl_show_string(path).text, cause.message);
@@ -123,7 +123,7 @@ bool tl_cufile_has_module(void) {
 
 const char *tl_cufile_add_file(int descriptor, void **handle) {
     *handle = NULL;
-    const char *trap = fork_trap() ? fork_trap() : tl_cufile_file_trap(descriptor);
+    const char *trap = check_fork() ? check_fork() : tl_cufile_check_file(descriptor);
     if (trap)
         return trap;
     if (tl_cufile_start(NULL) != TL_OK)

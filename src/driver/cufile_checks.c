@@ -33,7 +33,7 @@ static bool keeps_statistics(void) {
     return false;
 }
 
-const char *tl_cufile_driver_trap(void) {
+const char *tl_cufile_check_driver(void) {
     char release[128];
     if (tl_read_setting("/proc/sys/kernel/osrelease", release, sizeof release) &&
         strcasestr(release, "microsoft"))
@@ -49,7 +49,7 @@ const char *tl_cufile_driver_trap(void) {
     return NULL;
 }
 
-const char *tl_cufile_file_trap(int descriptor) {
+const char *tl_cufile_check_file(int descriptor) {
     struct statfs mount;
     struct statx file;
     if (tl_sys_statfs(descriptor, &mount) == 0 && mount.f_type == OVERLAY_MAGIC)
@@ -60,7 +60,7 @@ const char *tl_cufile_file_trap(int descriptor) {
     return NULL;
 }
 
-const char *tl_cufile_crowd_trap(int gpus) {
+const char *tl_cufile_check_gpu_count(int gpus) {
     static const char *const counts[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
                                          "SLURM_STEP_TASKS_PER_NODE"};
     for (size_t i = 0; gpus > 1 && i < TL_COUNT_OF(counts); i++) {

@@ -2,10 +2,10 @@
 #ifndef TL_DRIVER_CUFILE_CHECKS_H
 #define TL_DRIVER_CUFILE_CHECKS_H
 
-const char *tl_cufile_driver_trap(void);
-const char *tl_cufile_file_trap(int descriptor);
+const char *tl_cufile_check_driver(void);
+const char *tl_cufile_check_file(int descriptor);
 
 /* It works then, at a cost that nobody should pay unasked. */
-const char *tl_cufile_crowd_trap(int gpus);
+const char *tl_cufile_check_gpu_count(int gpus);
 
 #endif

@@ -19,7 +19,7 @@ enum {
 };
 
 struct tl_pair {
-    const tl_card *card;
+    const tl_rdma_device *card;
     bool writes;
     uint32_t first_packet;
     struct ibv_comp_channel *channel; /* Only for one that writes. */
@@ -28,7 +28,7 @@ struct tl_pair {
 };
 
 static bool create_parts(tl_pair *pair) {
-    const tl_card *card = pair->card;
+    const tl_rdma_device *card = pair->card;
     if (pair->writes && !(pair->channel = card->verbs->create_channel(card->context)))
         return false;
     pair->queue = card->verbs->create_queue(card->context, 2, NULL, pair->channel, 0);
@@ -46,7 +46,8 @@ static bool create_parts(tl_pair *pair) {
     return pair->handle && card->verbs->modify_pair(pair->handle, &state, fields) == 0;
 }
 
-const char *tl_pair_create(const tl_card *card, bool writes, tl_pair **result, tl_endpoint *ours) {
+const char *tl_pair_create(const tl_rdma_device *card, bool writes, tl_pair **result,
+                           tl_pair_address *ours) {
     tl_pair *pair = tl_allocate(1, sizeof *pair);
     if (!pair)
         return "out of memory";
@@ -77,7 +78,7 @@ static uint32_t take_hex(const char **text, size_t count, const char *end) {
     return (uint32_t)strtoul(digits, NULL, 16);
 }
 
-static bool read_endpoint(const tl_card *card, const char *text, struct ibv_qp_attr *path) {
+static bool read_endpoint(const tl_rdma_device *card, const char *text, struct ibv_qp_attr *path) {
     path->ah_attr.dlid = (uint16_t)take_hex(&text, 4, " ");
     path->dest_qp_num = take_hex(&text, 6, " ");
     path->rq_psn = take_hex(&text, 6, " ");
@@ -88,7 +89,7 @@ static bool read_endpoint(const tl_card *card, const char *text, struct ibv_qp_a
 }
 
 const char *tl_pair_connect(tl_pair *pair, const char *theirs) {
-    const tl_card *card = pair->card;
+    const tl_rdma_device *card = pair->card;
     /* InfiniBand finds a peer by its LID, and Ethernet by its GID. */
     struct ibv_qp_attr path = {
         .qp_state = IBV_QPS_RTR,

@@ -11,15 +11,15 @@
 #include <tensorlift/rdma.h>
 
 /* One active port of a device, with a protection domain. Threads may share it. */
-typedef struct tl_card tl_card;
+typedef struct tl_rdma_device tl_rdma_device;
 
 /* Takes the device that TENSORLIFT_RDMA names, or else the first that has an active port. */
-const char *tl_card_open(tl_card **card);
+const char *tl_rdma_device_open(tl_rdma_device **card);
 
 /* After its regions and pairs. */
-void tl_card_close(tl_card *card);
-struct ibv_pd *tl_card_domain(const tl_card *card);
-const char *tl_card_name(const tl_card *card);
+void tl_rdma_device_close(tl_rdma_device *card);
+struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *card);
+const char *tl_rdma_device_name(const tl_rdma_device *card);
 
 typedef struct tl_region {
     struct ibv_mr *handle;
@@ -36,12 +36,13 @@ void tl_region_drop(tl_region *region);
 typedef struct tl_pair tl_pair;
 
 /* What the other end must know: "LID QPN PSN MTU GID", each in hex. */
-typedef struct tl_endpoint {
+typedef struct tl_pair_address {
     char text[64];
-} tl_endpoint;
+} tl_pair_address;
 
 /* A pair either writes or is written to. None can be read from. */
-const char *tl_pair_create(const tl_card *card, bool writes, tl_pair **pair, tl_endpoint *ours);
+const char *tl_pair_create(const tl_rdma_device *card, bool writes, tl_pair **pair,
+                           tl_pair_address *ours);
 
 /* The text comes from outside, and may go on after a space. */
 const char *tl_pair_connect(tl_pair *pair, const char *theirs);

@@ -48,7 +48,7 @@ static int merit(const struct ibv_gid_entry *entry) {
            2 * !IN6_IS_ADDR_LINKLOCAL(&address) + !!IN6_IS_ADDR_V4MAPPED(&address);
 }
 
-static bool take_port(tl_card *card, uint8_t number) {
+static bool take_port(tl_rdma_device *card, uint8_t number) {
     card->port_number = number;
     card->port = (struct ibv_port_attr){0};
     if (card->verbs->ask_port(card->context, number, (struct _compat_ibv_port_attr *)&card->port) ||
@@ -68,7 +68,7 @@ static bool take_port(tl_card *card, uint8_t number) {
     return best > 0;
 }
 
-static bool take_device(tl_card *card, struct ibv_device *device) {
+static bool take_device(tl_rdma_device *card, struct ibv_device *device) {
     card->context = card->verbs->open_device(device);
     for (unsigned port = 1; card->context && !card->domain && port <= MOST_PORTS; port++) {
         if (take_port(card, (uint8_t)port))
@@ -79,7 +79,7 @@ static bool take_device(tl_card *card, struct ibv_device *device) {
     return card->domain != NULL;
 }
 
-static const char *find_device(tl_card *card, const char *name) {
+static const char *find_device(tl_rdma_device *card, const char *name) {
     struct ibv_device **devices = card->verbs->list_devices(NULL); /* NULL without the modules. */
     const char *refusal = name[0] ? "there is no verbs device of the name in TENSORLIFT_RDMA"
                                   : "there is no verbs device";
@@ -92,12 +92,12 @@ static const char *find_device(tl_card *card, const char *name) {
     return refusal;
 }
 
-const char *tl_card_open(tl_card **card) {
+const char *tl_rdma_device_open(tl_rdma_device **card) {
     *card = NULL;
     const char *name = getenv("TENSORLIFT_RDMA");
     if (tl_is_switched_off("TENSORLIFT_RDMA"))
         return "TENSORLIFT_RDMA switches it off";
-    tl_card *found = tl_allocate_zeroed(1, sizeof *found);
+    tl_rdma_device *found = tl_allocate_zeroed(1, sizeof *found);
     if (!found)
         return "out of memory";
     found->verbs = start();
@@ -109,7 +109,7 @@ const char *tl_card_open(tl_card **card) {
     return refusal;
 }
 
-void tl_card_close(tl_card *card) {
+void tl_rdma_device_close(tl_rdma_device *card) {
     if (!card)
         return;
     card->verbs->destroy_domain(card->domain);
@@ -117,11 +117,11 @@ void tl_card_close(tl_card *card) {
     free(card);
 }
 
-struct ibv_pd *tl_card_domain(const tl_card *card) {
+struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *card) {
     return card->domain;
 }
 
-const char *tl_card_name(const tl_card *card) {
+const char *tl_rdma_device_name(const tl_rdma_device *card) {
     return card->context->device->name;
 }
 
@@ -169,7 +169,7 @@ void tl_region_drop(tl_region *region) {
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #define ABSENT "this build has no RDMA; install libibverbs-dev and build again"
 
-const char *tl_card_open(tl_card **card) {
+const char *tl_rdma_device_open(tl_rdma_device **card) {
     *card = NULL;
     return ABSENT;
 }
@@ -180,7 +180,8 @@ const char *tl_region_add(tl_region *region, struct ibv_pd *domain, void *data, 
     return ABSENT;
 }
 
-const char *tl_pair_create(const tl_card *card, bool writes, tl_pair **pair, tl_endpoint *ours) {
+const char *tl_pair_create(const tl_rdma_device *card, bool writes, tl_pair **pair,
+                           tl_pair_address *ours) {
     return ABSENT;
 }
 
@@ -193,15 +194,15 @@ const char *tl_pair_write(tl_pair *pair, const void *bytes, size_t size, uint32_
     return ABSENT;
 }
 
-struct ibv_pd *tl_card_domain(const tl_card *card) {
+struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *card) {
     return NULL;
 }
 
-const char *tl_card_name(const tl_card *card) {
+const char *tl_rdma_device_name(const tl_rdma_device *card) {
     return NULL;
 }
 
-void tl_card_close(tl_card *card) {
+void tl_rdma_device_close(tl_rdma_device *card) {
 }
 void tl_region_drop(tl_region *region) {
 }

@@ -37,7 +37,7 @@ typedef struct tl_verbs {
     TL_VERBS_FUNCTIONS(TL_DECLARE_FUNCTION)
 } tl_verbs;
 
-struct tl_card {
+struct tl_rdma_device {
     const tl_verbs *verbs;
     struct ibv_context *context;
     struct ibv_pd *domain;

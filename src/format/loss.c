@@ -122,7 +122,7 @@ void tl_loss_warn(const tl_loss_report *report, const char *path, tl_warner warn
         tl_error text = {0};
         describe(report, kind, &text);
         if (path)
-            tl_error_blame(&text, path);
+            tl_error_prefix_path(&text, path);
         tl_warn(warner, "%s", text.message);
     }
 }

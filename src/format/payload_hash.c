@@ -30,15 +30,15 @@ bool tl_is_opaque_hash(const tl_metadata *entry) {
            (hash_key(entry->key) && !digits_in(entry->value));
 }
 
-static void add(tl_claims *claims, tl_text key, tl_text value) {
-    tl_claim claim = {hash_key(key), NULL};
+static void add(tl_payload_hashes *claims, tl_text key, tl_text value) {
+    tl_payload_hash claim = {hash_key(key), NULL};
     if (claim.key && (claim.digits = digits_in(value)) &&
         claims->count < TL_COUNT_OF(claims->items))
         claims->items[claims->count++] = claim;
 }
 
 /* The reader leaves each string where it starts, so its place in the copy is that in the text. */
-static tl_status add_nested(tl_claims *claims, tl_text text, tl_error *error) {
+static tl_status add_nested(tl_payload_hashes *claims, tl_text text, tl_error *error) {
     char *copy = tl_allocate(text.size + TL_JSON_PADDING, 1);
     if (!copy)
         return tl_fail_memory(error);
@@ -58,8 +58,8 @@ static tl_status add_nested(tl_claims *claims, tl_text text, tl_error *error) {
     return TL_OK;
 }
 
-tl_status tl_find_claims(const tl_metadata *entries, size_t count, tl_claims *claims,
-                         tl_error *error) {
+tl_status tl_find_payload_hashes(const tl_metadata *entries, size_t count,
+                                 tl_payload_hashes *claims, tl_error *error) {
     tl_text nested = {0};
     claims->count = 0;
     for (size_t i = 0; i < count; i++) {

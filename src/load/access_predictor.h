@@ -14,22 +14,22 @@ typedef struct tl_order {
 } tl_order;
 
 /* It starts zeroed but for the model. */
-typedef struct tl_trail {
+typedef struct tl_access_predictor {
     const tl_model *model;
     tl_order orders[TL_ORDERS]; /* Sorted when they are first needed, in one allocation. */
     size_t current;             /* The one that explains the last step best. */
     size_t last;
     size_t length; /* Requests in a row that were each near the one before. */
     bool went_back;
-} tl_trail;
+} tl_access_predictor;
 
 /* Notes a request for the tensor at this position in the model. */
-void tl_trail_extend(tl_trail *trail, size_t position);
+void tl_access_predictor_record(tl_access_predictor *predictor, size_t position);
 
 /* Returns the position that lies `steps` after the last one, or TL_NO_POSITION past the end. The
- * trail's length is at least two. */
-size_t tl_trail_ahead(const tl_trail *trail, size_t steps);
+ * predictor's length is at least two. */
+size_t tl_access_predictor_ahead(const tl_access_predictor *predictor, size_t steps);
 
-void tl_trail_free(tl_trail *trail);
+void tl_access_predictor_free(tl_access_predictor *predictor);
 
 #endif

@@ -10,7 +10,7 @@ struct tl_tensors {
     tl_plan *plan;
     const tl_names *names; /* The model's table if the order is the model's, else the one below. */
     tl_names own_names;
-    tl_account account;
+    tl_report_buffer report_buffer;
 };
 
 /* The kernel would grant the address space, and kill the process when the bytes arrive. */
@@ -31,7 +31,7 @@ static tl_status admit_in_steps(tl_pipeline *pipeline, tl_error *error) {
     tl_status status = TL_OK;
     if (!pipeline->placer.allocate &&
         (status = tl_gpu_check_room(plan->gpu, plan->owned_bytes, error)) != TL_OK)
-        tl_error_blame(error, plan->model->path);
+        tl_error_prefix_path(error, plan->model->path);
     uint64_t step = 0;
     for (size_t count = 1; status == TL_OK && count <= plan->count; count++) {
         step += tl_max(plan->sequence[count - 1]->info->size, 128 * TL_KIB);
@@ -59,7 +59,7 @@ static tl_status run(tl_pipeline *pipeline, const tl_load_options *options, tl_e
         tl_pipeline_finish(pipeline);
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         if (plan->tensors[i].ends_buffer)
-            tl_buffer_settle(plan->tensors[i].lease.buffer);
+            tl_buffer_mark_filled(plan->tensors[i].lease.buffer);
         tl_check_judge(&plan->tensors[i], &pipeline->findings, NULL);
     }
     if (status == TL_OK)
@@ -102,10 +102,10 @@ tl_status tl_load(const tl_model *model, const tl_load_options *given, tl_tensor
     if (!set)
         return tl_fail_memory(error);
     tl_pipeline *pipeline = NULL;
-    status = tl_pipeline_open(model, &options, (tl_manner){0}, &pipeline, error);
+    status = tl_pipeline_open(model, &options, (tl_load_mode){0}, &pipeline, error);
     if (status == TL_OK) {
         status = run(pipeline, &options, error);
-        tl_pipeline_account(pipeline, &set->account);
+        tl_pipeline_report(pipeline, &set->report_buffer);
         set->plan = tl_pipeline_close(pipeline);
     }
     if (status == TL_OK && tensors)
@@ -118,7 +118,7 @@ tl_status tl_load(const tl_model *model, const tl_load_options *given, tl_tensor
 }
 
 const tl_report *tl_tensors_report(const tl_tensors *tensors) {
-    return &tensors->account.report;
+    return &tensors->report_buffer.report;
 }
 
 size_t tl_tensors_count(const tl_tensors *tensors) {

@@ -1,5 +1,5 @@
-/* Reading ahead is a stream, the window, over the tensors that the trail predicts. Those that it
- * delivers before they are asked for are parked. Every other request is a stream of one. */
+/* Reading ahead is a stream, the window, over the tensors that the predictor predicts. Those that
+ * it delivers before they are asked for are parked. Every other request is a stream of one. */
 #include <tensorlift/reader.h>
 
 #include <pthread.h>
@@ -18,7 +18,7 @@
 #define LEAST_WEIGHT (4 * TL_KIB)
 
 enum {
-    SHORTEST_TRAIL = 3,
+    SHORTEST_SEQUENCE = 3,
     CREDIT_FACTOR = 4,
     MOST_PASSED = 64, /* A window ends where this many tensors in a row are dealt with already. */
 };
@@ -51,7 +51,7 @@ struct tl_reader {
     size_t view_count;
     pid_t process;        /* A forked child has neither the lock's holder nor the threads. */
     pthread_mutex_t lock; /* Guards all below. */
-    tl_trail trail;
+    tl_access_predictor predictor;
     uint64_t credit; /* What may still be read on speculation. */
     window window;
     uint64_t parked_weight;
@@ -99,7 +99,7 @@ static bool add_to_window(tl_reader *reader, size_t position, uint64_t distance)
 static void plan_window(tl_reader *reader) {
     uint64_t distance = 0;
     for (size_t steps = 0, passed = 0; passed < MOST_PASSED; steps++) {
-        size_t position = tl_trail_ahead(&reader->trail, steps);
+        size_t position = tl_access_predictor_ahead(&reader->predictor, steps);
         if (position == TL_NO_POSITION)
             return;
         passed = reader->entries[position].state == FRESH ? 0 : passed + 1;
@@ -128,9 +128,9 @@ static tl_status open_window(tl_reader *reader, tl_error *error) {
     /* Nobody hears of a tensor before asking for it. */
     options.on_damage = NULL;
     options.on_warning = NULL;
-    tl_manner manner = {.is_stream = true, .is_ahead = true, .views = reader->views};
+    tl_load_mode mode = {.is_stream = true, .is_ahead = true, .views = reader->views};
     tl_status status =
-        requests ? tl_stream_start(reader->model, &options, manner, &window->stream, error) : TL_OK;
+        requests ? tl_stream_start(reader->model, &options, mode, &window->stream, error) : TL_OK;
     free(requests);
     if (window->stream)
         reader->budget = tl_stream_fitted_budget(window->stream);
@@ -169,14 +169,14 @@ static bool is_in_reach(const tl_reader *reader, const entry *planned) {
  * The lock is held. */
 static tl_status serve(tl_reader *reader, size_t position, tl_tensor **tensor, tl_error *error) {
     entry *entry = &reader->entries[position];
-    const tl_trail *trail = &reader->trail;
-    tl_trail_extend(&reader->trail, position);
-    if (trail->length > 1 || entry->state != FRESH)
+    const tl_access_predictor *predictor = &reader->predictor;
+    tl_access_predictor_record(&reader->predictor, position);
+    if (predictor->length > 1 || entry->state != FRESH)
         reader->credit += CREDIT_FACTOR * weight_of(reader, position);
     if (entry->state == PLANNED && !is_in_reach(reader, entry))
         close_window(reader);
     tl_status status = TL_OK;
-    if (entry->state == FRESH && trail->length >= SHORTEST_TRAIL && !trail->went_back)
+    if (entry->state == FRESH && predictor->length >= SHORTEST_SEQUENCE && !predictor->went_back)
         status = open_window(reader, error);
     if (status == TL_OK)
         status = pull(reader, entry, error);
@@ -194,9 +194,9 @@ static tl_status read_alone(const tl_reader *reader, const tl_request *request, 
     tl_load_options options = reader->options;
     options.requests = request;
     options.request_count = 1;
-    tl_manner manner = {.is_stream = true, .is_alone = true, .views = reader->views};
+    tl_load_mode mode = {.is_stream = true, .is_alone = true, .views = reader->views};
     tl_stream *stream = NULL;
-    tl_status status = tl_stream_start(reader->model, &options, manner, &stream, error);
+    tl_status status = tl_stream_start(reader->model, &options, mode, &stream, error);
     if (status == TL_OK)
         status = tl_stream_next(stream, tensor, error);
     tl_stream_close(stream);
@@ -269,7 +269,7 @@ tl_status tl_reader_open(const tl_model *model, const tl_load_options *given, tl
                           .options = options,
                           .process = getpid(),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .trail.model = model};
+                          .predictor.model = model};
     status = options.engine == TL_ENGINE_MAP ? map_shards(reader, error) : TL_OK;
     if (status == TL_OK)
         *result = reader;
@@ -288,7 +288,7 @@ void tl_reader_close(tl_reader *reader) {
         tl_views_free(&reader->views[i]);
     free(reader->views);
     free(reader->window.positions);
-    tl_trail_free(&reader->trail);
+    tl_access_predictor_free(&reader->predictor);
     pthread_mutex_destroy(&reader->lock);
     tl_model_close(reader->model);
     free(reader);

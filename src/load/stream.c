@@ -18,7 +18,7 @@ struct tl_stream {
     size_t admitted;
     size_t handed;
     tl_error failure;
-    tl_account account;
+    tl_report_buffer report_buffer;
 };
 
 /* Admitting each small tensor as soon as it fits would make a read of each, so they go in batches
@@ -39,19 +39,19 @@ static tl_status admit(tl_stream *stream, tl_error *error) {
                                      : TL_OK;
 }
 
-tl_status tl_stream_start(const tl_model *model, const tl_load_options *options, tl_manner manner,
+tl_status tl_stream_start(const tl_model *model, const tl_load_options *options, tl_load_mode mode,
                           tl_stream **result, tl_error *error) {
     tl_stream *stream = tl_allocate_zeroed(1, sizeof *stream);
     if (!stream)
         return tl_fail_memory(error);
     stream->process = getpid();
     stream->warner = TL_WARNER_OF(options);
-    tl_status status = tl_pipeline_open(model, options, manner, &stream->pipeline, error);
+    tl_status status = tl_pipeline_open(model, options, mode, &stream->pipeline, error);
     if (status == TL_OK) {
         const tl_plan *plan = stream->pipeline->plan;
         stream->budget = tl_stream_budget(options);
         /* Views are page cache, which the kernel takes back when it must. */
-        if (!plan->gpu && !manner.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
+        if (!plan->gpu && !mode.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
             stream->budget = tl_fit_memory(stream->budget);
         tl_warn_of_casts(plan->tensors, plan->count, true, false, stream->warner);
         status = admit(stream, error);
@@ -73,7 +73,7 @@ tl_status tl_stream_open(const tl_model *model, const tl_load_options *given, tl
     tl_status status = tl_load_options_read(&options, given, error);
     if (status != TL_OK)
         return status;
-    return tl_stream_start(model, &options, (tl_manner){.is_stream = true}, result, error);
+    return tl_stream_start(model, &options, (tl_load_mode){.is_stream = true}, result, error);
 }
 
 static tl_status advance(tl_stream *stream, tl_tensor **tensor, tl_error *error) {
@@ -87,12 +87,12 @@ static tl_status advance(tl_stream *stream, tl_tensor **tensor, tl_error *error)
     if (status != TL_OK || stream->handed == plan->count)
         return status;
     /* A reader's many small streams would each pay a round trip for it. */
-    if (stream->handed + 1 == plan->count && !plan->manner.is_alone && !plan->manner.is_ahead &&
+    if (stream->handed + 1 == plan->count && !plan->mode.is_alone && !plan->mode.is_ahead &&
         (status = tl_pipeline_confirm(stream->pipeline, error)) != TL_OK)
         return status;
     tl_tensor *next = plan->sequence[stream->handed++];
     if (next->ends_buffer)
-        tl_buffer_settle(next->lease.buffer);
+        tl_buffer_mark_filled(next->lease.buffer);
     stream->last_size = next->info->size;
     *tensor = tl_plan_take(next);
     return TL_OK;
@@ -122,7 +122,7 @@ uint64_t tl_stream_fitted_budget(const tl_stream *stream) {
 }
 
 const tl_report *tl_stream_report(tl_stream *stream) {
-    return tl_pipeline_account(stream->pipeline, &stream->account);
+    return tl_pipeline_report(stream->pipeline, &stream->report_buffer);
 }
 
 void tl_stream_close(tl_stream *stream) {

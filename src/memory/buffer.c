@@ -90,10 +90,10 @@ tl_buffer *tl_buffer_retain(tl_buffer *buffer) {
 void tl_buffer_release(tl_buffer *buffer) {
     if (buffer)
         tl_buffer_drop_regions(buffer);
-    tl_buffer_let_go(buffer);
+    tl_buffer_unref(buffer);
 }
 
-void tl_buffer_let_go(tl_buffer *buffer) {
+void tl_buffer_unref(tl_buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     tl_buffer_detach(buffer);

@@ -62,7 +62,7 @@ tl_status tl_buffer_map(const tl_file *file, uint64_t offset, size_t size, bool 
 
 /* For references other than the handle. */
 tl_buffer *tl_buffer_retain(tl_buffer *buffer);
-void tl_buffer_let_go(tl_buffer *buffer);
+void tl_buffer_unref(tl_buffer *buffer);
 
 /* As tl_buffer_register_rdma(), but it fails as tl_region_add() does. */
 const char *tl_buffer_add_region(tl_buffer *buffer, struct ibv_pd *domain, unsigned access,
@@ -91,6 +91,6 @@ tl_lease tl_lease_take(tl_buffer *buffer, size_t offset, size_t size);
 void tl_lease_end(tl_lease lease, unsigned char *data, size_t size);
 
 /* Says that a divided buffer is completely filled. */
-void tl_buffer_settle(tl_buffer *buffer);
+void tl_buffer_mark_filled(tl_buffer *buffer);
 
 #endif

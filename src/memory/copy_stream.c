@@ -7,72 +7,75 @@ static tl_cuda_result mark(const tl_cuda *cuda, tl_cuda_stream stream, tl_cuda_e
     return result ? result : cuda->record_event(*event, stream);
 }
 
-tl_status tl_lane_follow(tl_lane *lane, const tl_gpu *gpu, void *callers_stream, tl_error *error) {
+tl_status tl_copy_stream_follow(tl_copy_stream *copy_stream, const tl_gpu *gpu,
+                                void *callers_stream, tl_error *error) {
     const tl_cuda *cuda = gpu->cuda;
     tl_cuda_event event = NULL;
     tl_cuda_result entered = tl_gpu_enter(gpu);
     tl_cuda_result result = entered;
-    if (result == 0 && !lane->gpu) {
-        result = cuda->create_stream(&lane->stream, TL_CU_STREAM_NON_BLOCKING);
-        lane->gpu = result == 0 ? gpu : NULL;
+    if (result == 0 && !copy_stream->gpu) {
+        result = cuda->create_stream(&copy_stream->stream, TL_CU_STREAM_NON_BLOCKING);
+        copy_stream->gpu = result == 0 ? gpu : NULL;
     }
     if (result == 0)
         result = mark(cuda, callers_stream, &event);
     if (result == 0)
-        result = cuda->hold_stream(lane->stream, event, 0);
+        result = cuda->hold_stream(copy_stream->stream, event, 0);
     if (event)
         cuda->destroy_event(event);
     tl_gpu_leave(gpu, entered);
     return tl_cuda_check(result, gpu->number, "wait for the caller's stream", error);
 }
 
-tl_status tl_lane_catch_up(const tl_lane *lane, tl_error *error) {
-    tl_batch batch = tl_batch_begin(lane);
+tl_status tl_copy_stream_catch_up(const tl_copy_stream *copy_stream, tl_error *error) {
+    tl_batch batch = tl_batch_begin(copy_stream);
     return tl_batch_end(&batch, error);
 }
 
-void tl_lane_close(tl_lane *lane) {
-    if (!lane->gpu)
+void tl_copy_stream_close(tl_copy_stream *copy_stream) {
+    if (!copy_stream->gpu)
         return;
-    tl_cuda_result entered = tl_gpu_enter(lane->gpu);
-    lane->gpu->cuda->destroy_stream(lane->stream);
-    tl_gpu_leave(lane->gpu, entered);
-    *lane = (tl_lane){0};
+    tl_cuda_result entered = tl_gpu_enter(copy_stream->gpu);
+    copy_stream->gpu->cuda->destroy_stream(copy_stream->stream);
+    tl_gpu_leave(copy_stream->gpu, entered);
+    *copy_stream = (tl_copy_stream){0};
 }
 
-tl_batch tl_batch_begin(const tl_lane *lane) {
-    tl_cuda_result entered = tl_gpu_enter(lane->gpu);
-    return (tl_batch){lane, entered, entered};
+tl_batch tl_batch_begin(const tl_copy_stream *copy_stream) {
+    tl_cuda_result entered = tl_gpu_enter(copy_stream->gpu);
+    return (tl_batch){copy_stream, entered, entered};
 }
 
 void tl_batch_upload(tl_batch *batch, void *to, const void *from, size_t size) {
-    const tl_lane *lane = batch->lane;
+    const tl_copy_stream *copy_stream = batch->copy_stream;
     if (batch->result == 0 && size > 0)
-        batch->result = lane->gpu->cuda->upload((uintptr_t)to, from, size, lane->stream);
+        batch->result =
+            copy_stream->gpu->cuda->upload((uintptr_t)to, from, size, copy_stream->stream);
 }
 
 void tl_batch_download(tl_batch *batch, void *to, const void *from, size_t size) {
-    const tl_lane *lane = batch->lane;
+    const tl_copy_stream *copy_stream = batch->copy_stream;
     if (batch->result == 0 && size > 0)
-        batch->result = lane->gpu->cuda->download(to, (uintptr_t)from, size, lane->stream);
+        batch->result =
+            copy_stream->gpu->cuda->download(to, (uintptr_t)from, size, copy_stream->stream);
 }
 
 void tl_batch_clear(tl_batch *batch, void *to, size_t size) {
-    const tl_lane *lane = batch->lane;
+    const tl_copy_stream *copy_stream = batch->copy_stream;
     if (batch->result == 0 && size > 0)
-        batch->result = lane->gpu->cuda->fill((uintptr_t)to, 0, size, lane->stream);
+        batch->result = copy_stream->gpu->cuda->fill((uintptr_t)to, 0, size, copy_stream->stream);
 }
 
 void tl_batch_wait(tl_batch *batch) {
     if (batch->entered != 0)
         return;
-    const tl_cuda *cuda = batch->lane->gpu->cuda;
+    const tl_cuda *cuda = batch->copy_stream->gpu->cuda;
     tl_cuda_event event = NULL;
-    tl_cuda_result result = mark(cuda, batch->lane->stream, &event);
+    tl_cuda_result result = mark(cuda, batch->copy_stream->stream, &event);
     if (result == 0)
         result = cuda->await_event(event);
     if (result != 0)
-        cuda->await_stream(batch->lane->stream);
+        cuda->await_stream(batch->copy_stream->stream);
     if (event)
         cuda->destroy_event(event);
     if (batch->result == 0)
@@ -81,6 +84,6 @@ void tl_batch_wait(tl_batch *batch) {
 
 tl_status tl_batch_end(tl_batch *batch, tl_error *error) {
     tl_batch_wait(batch);
-    tl_gpu_leave(batch->lane->gpu, batch->entered);
-    return tl_cuda_check(batch->result, batch->lane->gpu->number, "copy", error);
+    tl_gpu_leave(batch->copy_stream->gpu, batch->entered);
+    return tl_cuda_check(batch->result, batch->copy_stream->gpu->number, "copy", error);
 }

@@ -1,31 +1,33 @@
-/* Copies to and from a GPU, on a stream of our own. Threads share a lane, and each waits for just
- * its own batch of copies while the others read or write. */
+/* Copies to and from a GPU, on a stream of our own. Threads share a copy stream, and each waits for
+ * just its own batch of copies while the others read or write. */
 #ifndef TL_MEMORY_COPY_STREAM_H
 #define TL_MEMORY_COPY_STREAM_H
 
 #include "memory/gpu.h"
 
 /* It starts zeroed. */
-typedef struct tl_lane {
+typedef struct tl_copy_stream {
     const tl_gpu *gpu;
     tl_cuda_stream stream;
-} tl_lane;
+} tl_copy_stream;
 
-/* Opens the lane if need be, and has its later copies wait for what the caller has queued. */
-tl_status tl_lane_follow(tl_lane *lane, const tl_gpu *gpu, void *callers_stream, tl_error *error);
+/* Opens the copy stream if need be, and has its later copies wait for what the caller has queued.
+ */
+tl_status tl_copy_stream_follow(tl_copy_stream *copy_stream, const tl_gpu *gpu,
+                                void *callers_stream, tl_error *error);
 
-/* Waits for that work itself, for transfers that take no lane. */
-tl_status tl_lane_catch_up(const tl_lane *lane, tl_error *error);
-void tl_lane_close(tl_lane *lane);
+/* Waits for that work itself, for transfers that take no copy stream. */
+tl_status tl_copy_stream_catch_up(const tl_copy_stream *copy_stream, tl_error *error);
+void tl_copy_stream_close(tl_copy_stream *copy_stream);
 
 /* One thread's copies, with the context current. The first failure sticks. */
 typedef struct tl_batch {
-    const tl_lane *lane;
+    const tl_copy_stream *copy_stream;
     tl_cuda_result entered;
     tl_cuda_result result;
 } tl_batch;
 
-tl_batch tl_batch_begin(const tl_lane *lane);
+tl_batch tl_batch_begin(const tl_copy_stream *copy_stream);
 
 /* A range on the GPU lies within one allocation. */
 void tl_batch_upload(tl_batch *batch, void *to, const void *from, size_t size);

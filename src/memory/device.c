@@ -24,14 +24,14 @@ tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, 
 }
 
 static tl_status clear(const tl_buffer *buffer, tl_error *error) {
-    tl_lane lane = {0};
-    tl_status status = tl_lane_follow(&lane, buffer->gpu, NULL, error);
+    tl_copy_stream copy_stream = {0};
+    tl_status status = tl_copy_stream_follow(&copy_stream, buffer->gpu, NULL, error);
     if (status == TL_OK) {
-        tl_batch batch = tl_batch_begin(&lane);
+        tl_batch batch = tl_batch_begin(&copy_stream);
         tl_batch_clear(&batch, buffer->data, buffer->size);
         status = tl_batch_end(&batch, error);
     }
-    tl_lane_close(&lane);
+    tl_copy_stream_close(&copy_stream);
     return status;
 }
 
@@ -110,13 +110,13 @@ void tl_buffer_detach(tl_buffer *buffer) {
 
 tl_status tl_copy_to_host(const tl_gpu *gpu, void *to, const void *from, size_t size,
                           void *cuda_stream, tl_error *error) {
-    tl_lane lane = {0};
-    tl_status status = tl_lane_follow(&lane, gpu, cuda_stream, error);
+    tl_copy_stream copy_stream = {0};
+    tl_status status = tl_copy_stream_follow(&copy_stream, gpu, cuda_stream, error);
     if (status == TL_OK) {
-        tl_batch batch = tl_batch_begin(&lane);
+        tl_batch batch = tl_batch_begin(&copy_stream);
         tl_batch_download(&batch, to, from, size);
         status = tl_batch_end(&batch, error);
     }
-    tl_lane_close(&lane);
+    tl_copy_stream_close(&copy_stream);
     return status;
 }

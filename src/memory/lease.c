@@ -56,12 +56,12 @@ void tl_lease_end(tl_lease lease, unsigned char *data, size_t size) {
         if (begin < end)
             tl_sys_madvise(begin, (size_t)(end - begin), MADV_DONTNEED);
     }
-    tl_buffer_let_go(buffer);
+    tl_buffer_unref(buffer);
 }
 
 /* Otherwise khugepaged would rebuild a huge page around each living tensor, and with it take back
  * the memory that freed ones gave up. The huge pages that are there stay. */
-void tl_buffer_settle(tl_buffer *buffer) {
+void tl_buffer_mark_filled(tl_buffer *buffer) {
     if (buffer->edges && buffer->size >= TL_HUGE_PAGE)
         tl_sys_madvise(buffer->data, buffer->size, MADV_NOHUGEPAGE);
 }

@@ -11,12 +11,12 @@ tl_status tl_index_file_read(tl_index_file *file, const char *folder, const char
                              tl_error *error) {
     *file = (tl_index_file){0};
     tl_path path = tl_path_join(folder, name);
-    tl_opening opening;
+    tl_file_head head;
     tl_error cause;
-    tl_status status = tl_opening_read(&opening, path.text, &cause);
+    tl_status status = tl_file_head_read(&head, path.text, &cause);
     if (status == TL_OK) {
-        status = tl_opening_read_index(&opening, &file->index, &file->text, &cause);
-        tl_file_close(&opening.file);
+        status = tl_file_head_read_index(&head, &file->index, &file->text, &cause);
+        tl_file_close(&head.file);
     }
     if (status != TL_OK)
         tl_index_file_free(file);

@@ -172,7 +172,7 @@ void tl_model_clear(tl_model *model) {
     free(model->metadata);
     free(model->tensors);
     free(model->shards);
-    *model = (tl_model){model->references, model->users, model->path, model->site,
+    *model = (tl_model){model->references, model->users, model->path, model->endpoint,
                         .original = model->original};
 }
 
@@ -180,7 +180,7 @@ static void end_use(tl_model *model) {
     if (--model->users > 0)
         return;
     close_held_files(model);
-    tl_site_hang_up(model->site);
+    tl_endpoint_close_connections(model->endpoint);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): an original has no original.
@@ -199,7 +199,7 @@ void tl_model_release(tl_model *model) {
     if (model->original)
         tl_model_close(model->original);
     else
-        tl_site_free(model->site);
+        tl_endpoint_free(model->endpoint);
     free(model->path);
     free(model);
 }

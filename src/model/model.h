@@ -13,9 +13,9 @@ struct tl_model {
     atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
     atomic_size_t users;      /* Those that may still read, and so keep held files open. */
     char *path;
-    tl_site *site;      /* NULL unless it is remote. */
-    tl_model *original; /* Set in one of whole files. It owns the site and the held files. */
-    tl_shard index;     /* Its path is NULL unless an index named the shards. It has no header. */
+    tl_endpoint *endpoint; /* NULL unless it is remote. */
+    tl_model *original;    /* Set in one of whole files. It owns the endpoint and the held files. */
+    tl_shard index; /* Its path is NULL unless an index named the shards. It has no header. */
     tl_shard *shards;
     size_t shard_count;
     const tl_tensor_info **tensors;

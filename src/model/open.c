@@ -83,7 +83,7 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
     tl_canceller canceller = tl_canceller_of(options.progress, options.progress_context, 0, 0);
     tl_error failure;
     unsigned attempts_left = tl_is_url(path) ? MOST_REMOTE_ATTEMPTS : MOST_ATTEMPTS;
-    for (unsigned doubts = 0; tl_goes_on(&canceller);) {
+    for (unsigned doubts = 0; tl_should_continue(&canceller);) {
         tl_resolver resolver = {.options = {options.lenient, options.hold_files, false},
                                 .canceller = &canceller};
         status = attempt(&resolver, path, TL_WARNER_OF(&options), &failure);

@@ -14,12 +14,13 @@ enum {
     MOST_REMOTE_THREADS = 16,
 };
 
-static tl_status open_start(tl_resolver *resolver, const char *path, tl_opening *opening,
+static tl_status open_start(tl_resolver *resolver, const char *path, tl_file_head *head,
                             tl_error *error) {
-    tl_site *site = resolver->model->site;
-    return site ? tl_opening_fetch(opening, site, path, (tl_watch){tl_goes_on, resolver->canceller},
-                                   error)
-                : tl_opening_read(opening, path, error);
+    tl_endpoint *endpoint = resolver->model->endpoint;
+    return endpoint ? tl_file_head_fetch(head, endpoint, path,
+                                         (tl_cancel_check){tl_should_continue, resolver->canceller},
+                                         error)
+                    : tl_file_head_read(head, path, error);
 }
 
 /* `folder` ends with a slash. */
@@ -42,14 +43,14 @@ static tl_status read_shard(void *context, size_t number, tl_error *error) {
     tl_resolver *resolver = context;
     const char *index_path = resolver->model->index.path;
     tl_shard *shard = &resolver->model->shards[number];
-    tl_opening opening;
-    tl_status status = open_start(resolver, shard->path, &opening, error);
+    tl_file_head head;
+    tl_status status = open_start(resolver, shard->path, &head, error);
     if (status == TL_ERROR_NOT_FOUND && index_path)
         tl_error_append(error, "; this shard of %s is missing", tl_show_string(index_path).text);
     if (status != TL_OK)
         return status;
-    status = tl_shard_read(shard, (uint32_t)number, &opening, resolver->options, error);
-    tl_file_close(&opening.file);
+    status = tl_shard_read(shard, (uint32_t)number, &head, resolver->options, error);
+    tl_file_close(&head.file);
     return status;
 }
 
@@ -69,43 +70,44 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
 
 /* Shards are replaced only after their index. So if that is still in place once the last of them is
  * open, they are all of one version, and one that is missing is really missing. */
-static tl_status check_index(const tl_opening *opening, tl_status status, tl_error *error) {
-    tl_object *object = opening->object;
-    if (status == TL_ERROR_CANCELLED || (object && object->site->kind == TL_SITE_HUB))
+static tl_status check_index(const tl_file_head *head, tl_status status, tl_error *error) {
+    tl_object *object = head->object;
+    if (status == TL_ERROR_CANCELLED || (object && object->endpoint->kind == TL_ENDPOINT_HUB))
         return status;
     tl_error cause;
-    tl_status verdict = object ? tl_object_read(object, &(char){0}, 1, 0, opening->watch, &cause)
-                               : tl_file_check_path(&opening->file, &cause);
+    tl_status verdict = object
+                            ? tl_object_read(object, &(char){0}, 1, 0, head->cancel_check, &cause)
+                            : tl_file_check_path(&head->file, &cause);
     return verdict == TL_OK || (status != TL_OK && verdict != TL_ERROR_CHANGED)
                ? status
                : tl_fail_as(error, &cause);
 }
 
-static tl_status open_index(tl_resolver *resolver, const char *folder, tl_opening *opening,
+static tl_status open_index(tl_resolver *resolver, const char *folder, tl_file_head *head,
                             tl_error *error) {
     tl_shard *file = &resolver->model->index;
-    char *path = tl_concatenate(opening->file.path, "", "");
+    char *path = tl_concatenate(head->file.path, "", "");
     if (!path)
         return tl_fail_memory(error);
     *file = (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
-    tl_shard_identify(file, opening, false);
+    tl_shard_identify(file, head, false);
     tl_index index;
     char *text = NULL;
-    tl_status status = tl_opening_read_index(opening, &index, &text, error);
+    tl_status status = tl_file_head_read_index(head, &index, &text, error);
     if (status == TL_OK)
         status = read_shards(resolver, folder, index.files, index.file_count, error);
     if (status == TL_OK)
         status = tl_model_list_indexed(resolver->model, &index, path, error);
     tl_index_free(&index);
     free(text);
-    return check_index(opening, status, error);
+    return check_index(head, status, error);
 }
 
 static tl_status open_lone_shard(tl_resolver *resolver, const char *folder, const char *name,
-                                 tl_opening *opening, tl_error *error) {
+                                 tl_file_head *head, tl_error *error) {
     tl_status status = name_shards(resolver->model, folder, &name, 1, error);
     if (status == TL_OK)
-        status = tl_shard_read(resolver->model->shards, 0, opening, resolver->options, error);
+        status = tl_shard_read(resolver->model->shards, 0, head, resolver->options, error);
     return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
 }
 
@@ -115,13 +117,13 @@ tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char 
     char *path = tl_concatenate(folder, name, "");
     if (!path)
         return tl_fail_memory(error);
-    tl_opening opening;
-    tl_status status = open_start(resolver, path, &opening, error);
+    tl_file_head head;
+    tl_status status = open_start(resolver, path, &head, error);
     if (status == TL_OK) {
-        status = tl_frame_is_json((tl_text){opening.bytes, opening.size})
-                     ? open_index(resolver, folder, &opening, error)
-                     : open_lone_shard(resolver, folder, name, &opening, error);
-        tl_file_close(&opening.file);
+        status = tl_frame_is_json((tl_text){head.bytes, head.size})
+                     ? open_index(resolver, folder, &head, error)
+                     : open_lone_shard(resolver, folder, name, &head, error);
+        tl_file_close(&head.file);
     }
     free(path);
     return status;
@@ -151,30 +153,30 @@ static bool fits_single(const tl_model *single, const tl_index *index, size_t *c
 tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, const char *name,
                                    bool *hides_index, tl_error *error) {
     char *path = tl_concatenate(folder, name, "");
-    tl_opening opening = {.file.descriptor = -1};
+    tl_file_head head = {.file.descriptor = -1};
     tl_index_file file = {0};
     tl_error cause;
-    tl_status status = path ? open_start(resolver, path, &opening, &cause) : tl_fail_memory(&cause);
+    tl_status status = path ? open_start(resolver, path, &head, &cause) : tl_fail_memory(&cause);
     if (status == TL_OK)
-        status = tl_opening_read_index(&opening, &file.index, &file.text, &cause);
+        status = tl_file_head_read_index(&head, &file.index, &file.text, &cause);
     size_t count = 0;
     bool fits = status == TL_OK && fits_single(resolver->model, &file.index, &count);
     bool decides = fits && tl_index_has_single_as_shard(&file.index);
     *hides_index = status == TL_OK && !decides && !(fits && count == resolver->model->tensor_count);
     tl_index_file_free(&file);
-    tl_file_close(&opening.file);
+    tl_file_close(&head.file);
     free(path);
     if (decides) {
         tl_model_clear(resolver->model);
         return tl_resolve_file(resolver, folder, name, error);
     }
     /* S3 answers 403 for a missing key, unless the caller may list the bucket. */
-    bool is_remote = resolver->model->site;
+    bool is_remote = resolver->model->endpoint;
     if (status == TL_OK || status == TL_ERROR_NOT_FOUND ||
         (is_remote && cause.system_code == EACCES))
         return TL_OK;
     bool is_refused =
-        is_remote ? opening.size == 0 && status != TL_ERROR_CANCELLED && status != TL_ERROR_MEMORY
+        is_remote ? head.size == 0 && status != TL_ERROR_CANCELLED && status != TL_ERROR_MEMORY
                   : cause.system_code == EACCES;
     if (status != TL_ERROR_FORMAT && !is_refused)
         return tl_fail_as(error, &cause);

@@ -40,16 +40,17 @@ static tl_status probe_folder(tl_resolver *resolver, const char *folder, tl_erro
 }
 
 /* For the name of a folder, a server may send an error, an empty file or a page. */
-static tl_status open_file_or_folder(tl_resolver *resolver, const tl_site *site, tl_error *error) {
+static tl_status open_file_or_folder(tl_resolver *resolver, const tl_endpoint *endpoint,
+                                     tl_error *error) {
     tl_error as_file;
-    tl_status status = tl_resolve_file(resolver, site->folder, site->leaf, &as_file);
+    tl_status status = tl_resolve_file(resolver, endpoint->folder, endpoint->leaf, &as_file);
     bool was_absent = status != TL_OK && found_nothing(resolver, &as_file);
-    if (status == TL_OK || tl_has_suffix(site->leaf, TL_SUFFIX) ||
-        tl_has_suffix(site->leaf, ".json") || resolver->model->tensors ||
+    if (status == TL_OK || tl_has_suffix(endpoint->leaf, TL_SUFFIX) ||
+        tl_has_suffix(endpoint->leaf, ".json") || resolver->model->tensors ||
         (!was_absent && status != TL_ERROR_FORMAT))
         return status == TL_OK ? TL_OK : tl_fail_as(error, &as_file);
     tl_model_clear(resolver->model);
-    char *folder = tl_concatenate(site->folder, site->leaf, "/");
+    char *folder = tl_concatenate(endpoint->folder, endpoint->leaf, "/");
     status = folder ? probe_folder(resolver, folder, error) : tl_fail_memory(error);
     free(folder);
     bool was_file = !was_absent && status != TL_OK && found_nothing(resolver, error);
@@ -58,14 +59,14 @@ static tl_status open_file_or_folder(tl_resolver *resolver, const tl_site *site,
 
 tl_status tl_resolve_url(tl_resolver *resolver, const char *url, tl_error *error) {
     tl_model *model = resolver->model;
-    tl_status status = tl_site_open(url, &model->site, error);
+    tl_status status = tl_endpoint_open(url, &model->endpoint, error);
     if (status != TL_OK)
         return status;
-    model->path = tl_concatenate(model->site->path, "", "");
+    model->path = tl_concatenate(model->endpoint->path, "", "");
     if (!model->path)
         return tl_fail_memory(error);
     tl_error cause;
-    status = model->site->leaf[0] ? open_file_or_folder(resolver, model->site, &cause)
-                                  : probe_folder(resolver, model->site->folder, &cause);
+    status = model->endpoint->leaf[0] ? open_file_or_folder(resolver, model->endpoint, &cause)
+                                      : probe_folder(resolver, model->endpoint->folder, &cause);
     return status == TL_OK ? TL_OK : tl_fail_as(error, &cause);
 }

@@ -9,17 +9,17 @@
 #include "format/safetensors/parse.h"
 #include "os/system.h"
 
-tl_status tl_opening_read(tl_opening *opening, const char *path, tl_error *error) {
-    opening->object = NULL;
-    tl_status status = tl_file_open(&opening->file, path, 0, NULL, error);
+tl_status tl_file_head_read(tl_file_head *head, const char *path, tl_error *error) {
+    head->object = NULL;
+    tl_status status = tl_file_open(&head->file, path, 0, NULL, error);
     if (status != TL_OK)
         return status;
     /* Readahead would run on into the tensors. */
-    tl_sys_fadvise(opening->file.descriptor, 0, 0, POSIX_FADV_RANDOM);
-    opening->size = tl_min(opening->file.identity.size, sizeof opening->bytes);
-    status = tl_file_read(&opening->file, opening->bytes, opening->size, 0, error);
+    tl_sys_fadvise(head->file.descriptor, 0, 0, POSIX_FADV_RANDOM);
+    head->size = tl_min(head->file.identity.size, sizeof head->bytes);
+    status = tl_file_read(&head->file, head->bytes, head->size, 0, error);
     if (status != TL_OK)
-        tl_file_close(&opening->file);
+        tl_file_close(&head->file);
     return status;
 }
 
@@ -27,30 +27,29 @@ static tl_file closed_file(const tl_object *object) {
     return (tl_file){.path = object->path, .descriptor = -1, .identity.size = object->size};
 }
 
-tl_status tl_opening_fetch(tl_opening *opening, tl_site *site, const char *path, tl_watch watch,
-                           tl_error *error) {
-    struct iovec start = {opening->bytes, sizeof opening->bytes};
-    tl_status status = tl_object_open(site, path, start, watch, &opening->object, error);
+tl_status tl_file_head_fetch(tl_file_head *head, tl_endpoint *endpoint, const char *path,
+                             tl_cancel_check cancel_check, tl_error *error) {
+    struct iovec start = {head->bytes, sizeof head->bytes};
+    tl_status status = tl_object_open(endpoint, path, start, cancel_check, &head->object, error);
     if (status != TL_OK)
         return status;
-    opening->file = closed_file(opening->object);
-    opening->watch = watch;
-    opening->size = tl_min(opening->object->size, sizeof opening->bytes);
+    head->file = closed_file(head->object);
+    head->cancel_check = cancel_check;
+    head->size = tl_min(head->object->size, sizeof head->bytes);
     return TL_OK;
 }
 
-tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t size, char **text,
-                               tl_error *error) {
+tl_status tl_file_head_read_text(const tl_file_head *head, size_t offset, size_t size, char **text,
+                                 tl_error *error) {
     char *bytes = tl_allocate(size + TL_JSON_PADDING, 1);
     if (!bytes)
-        return tl_fail_system(error, ENOMEM, opening->file.path, "read");
-    size_t known = tl_min(size, opening->size - offset);
-    memcpy(bytes, opening->bytes + offset, known);
-    tl_status status =
-        opening->object
-            ? tl_object_read(opening->object, bytes + known, size - known, offset + known,
-                             opening->watch, error)
-            : tl_file_read(&opening->file, bytes + known, size - known, offset + known, error);
+        return tl_fail_system(error, ENOMEM, head->file.path, "read");
+    size_t known = tl_min(size, head->size - offset);
+    memcpy(bytes, head->bytes + offset, known);
+    tl_status status = head->object ? tl_object_read(head->object, bytes + known, size - known,
+                                                     offset + known, head->cancel_check, error)
+                                    : tl_file_read(&head->file, bytes + known, size - known,
+                                                   offset + known, error);
     if (status == TL_OK)
         *text = bytes;
     else
@@ -58,33 +57,32 @@ tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t 
     return status;
 }
 
-tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char **text,
-                                tl_error *error) {
+tl_status tl_file_head_read_index(const tl_file_head *head, tl_index *index, char **text,
+                                  tl_error *error) {
     *index = (tl_index){0};
     *text = NULL;
-    uint64_t size = opening->file.identity.size;
+    uint64_t size = head->file.identity.size;
     if (size > TL_MAX_INDEX_SIZE)
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "%s: an index of %" PRIu64 " bytes is over the limit of 256 MiB",
-                       tl_show_string(opening->file.path).text, size);
-    tl_status status = tl_opening_read_text(opening, 0, size, text, error);
+                       tl_show_string(head->file.path).text, size);
+    tl_status status = tl_file_head_read_text(head, 0, size, text, error);
     if (status != TL_OK)
         return status;
     status = tl_index_parse(*text, size, index, error);
     if (status != TL_OK)
-        tl_error_blame(error, opening->file.path);
+        tl_error_prefix_path(error, head->file.path);
     return status;
 }
 
-static tl_status read_header(tl_shard *shard, const tl_opening *opening, tl_shard_options options,
+static tl_status read_header(tl_shard *shard, const tl_file_head *head, tl_shard_options options,
                              tl_error *error) {
-    uint64_t file_size = opening->file.identity.size;
+    uint64_t file_size = head->file.identity.size;
     size_t size = 0;
     char *text = NULL;
-    tl_status status =
-        tl_frame_read((tl_text){opening->bytes, opening->size}, file_size, &size, error);
+    tl_status status = tl_frame_read((tl_text){head->bytes, head->size}, file_size, &size, error);
     if (status == TL_OK) {
-        status = tl_opening_read_text(opening, TL_PREFIX_SIZE, size, &text, error);
+        status = tl_file_head_read_text(head, TL_PREFIX_SIZE, size, &text, error);
         if (status != TL_OK)
             return status;
         status = options.metadata_only ? tl_header_of_metadata(text, size, &shard->header, error)
@@ -94,30 +92,29 @@ static tl_status read_header(tl_shard *shard, const tl_opening *opening, tl_shar
             free(text);
     }
     if (status != TL_OK)
-        tl_error_blame(error, shard->path);
+        tl_error_prefix_path(error, shard->path);
     return status;
 }
 
-void tl_shard_identify(tl_shard *shard, tl_opening *opening, bool holds_file) {
-    shard->identity = opening->file.identity;
-    shard->object = opening->object;
-    shard->mount = shard->object ? &tl_remote_mount : tl_mount_of(opening->file.descriptor);
+void tl_shard_identify(tl_shard *shard, tl_file_head *head, bool holds_file) {
+    shard->identity = head->file.identity;
+    shard->object = head->object;
+    shard->mount = shard->object ? &tl_remote_mount : tl_mount_of(head->file.descriptor);
     shard->info.size = shard->identity.size;
     shard->info.on_network = shard->mount->kind == TL_MOUNT_NETWORK;
-    if (holds_file && !shard->object &&
-        (uint64_t)opening->file.descriptor < tl_sys_most_files() / 2) {
-        shard->held = opening->file;
+    if (holds_file && !shard->object && (uint64_t)head->file.descriptor < tl_sys_most_files() / 2) {
+        shard->held = head->file;
         shard->held.path = shard->path;
-        opening->file.is_borrowed = true;
+        head->file.is_borrowed = true;
     }
 }
 
-tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
+tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_file_head *head,
                         tl_shard_options options, tl_error *error) {
-    tl_status status = read_header(shard, opening, options, error);
+    tl_status status = read_header(shard, head, options, error);
     if (status != TL_OK)
         return status;
-    tl_shard_identify(shard, opening, options.hold_files);
+    tl_shard_identify(shard, head, options.hold_files);
     shard->info.header = shard->header;
     for (size_t i = 0; number > 0 && i < shard->header->tensor_count; i++)
         shard->header->tensors[i].shard = number;
@@ -136,7 +133,8 @@ tl_status tl_shard_read_at(const tl_shard *shard, void *bytes, size_t size, uint
                            tl_canceller *canceller, tl_error *error) {
     if (shard->object)
         return tl_object_read(shard->object, bytes, size, offset,
-                              (tl_watch){canceller ? tl_goes_on : NULL, canceller}, error);
+                              (tl_cancel_check){canceller ? tl_should_continue : NULL, canceller},
+                              error);
     tl_file file;
     tl_status status = tl_shard_open(shard, &file, error);
     if (status == TL_OK)

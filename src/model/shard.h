@@ -24,30 +24,30 @@ typedef struct tl_shard {
 } tl_shard;
 
 /* An open file with its first bytes, which tell what it is. */
-typedef struct tl_opening {
+typedef struct tl_file_head {
     tl_file file; /* For a remote one, it is closed and has just the path and the size. */
     tl_object *object;
-    tl_watch watch;
+    tl_cancel_check cancel_check;
     size_t size;
     char bytes[4096];
-} tl_opening;
+} tl_file_head;
 
 /* On success the caller closes `opening->file`. */
-tl_status tl_opening_read(tl_opening *opening, const char *path, tl_error *error);
-tl_status tl_opening_fetch(tl_opening *opening, tl_site *site, const char *path, tl_watch watch,
-                           tl_error *error);
+tl_status tl_file_head_read(tl_file_head *head, const char *path, tl_error *error);
+tl_status tl_file_head_fetch(tl_file_head *head, tl_endpoint *endpoint, const char *path,
+                             tl_cancel_check cancel_check, tl_error *error);
 
 /* Returns `size` bytes from `offset` on, with the padding that the JSON reader needs. `offset` is
  * within the first bytes. The caller frees the text. */
-tl_status tl_opening_read_text(const tl_opening *opening, size_t offset, size_t size, char **text,
-                               tl_error *error);
+tl_status tl_file_head_read_text(const tl_file_head *head, size_t offset, size_t size, char **text,
+                                 tl_error *error);
 
 /* Reads an open file as an index. Free the index and then `*text`, after a failure too. */
-tl_status tl_opening_read_index(const tl_opening *opening, tl_index *index, char **text,
-                                tl_error *error);
+tl_status tl_file_head_read_index(const tl_file_head *head, tl_index *index, char **text,
+                                  tl_error *error);
 
 /* Notes which file a shard is, whose path is set. It may take the opening's descriptor over. */
-void tl_shard_identify(tl_shard *shard, tl_opening *opening, bool holds_file);
+void tl_shard_identify(tl_shard *shard, tl_file_head *head, bool holds_file);
 
 typedef struct tl_shard_options {
     bool lenient;
@@ -57,7 +57,7 @@ typedef struct tl_shard_options {
 
 /* Reads the header of a shard whose path is set, identifies it, and marks its tensors with
  * `number`. */
-tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_opening *opening,
+tl_status tl_shard_read(tl_shard *shard, uint32_t number, tl_file_head *head,
                         tl_shard_options options, tl_error *error);
 void tl_shard_free(tl_shard *shard);
 

@@ -39,7 +39,7 @@ tl_status tl_model_of_whole_files(const tl_model *model, tl_model **result, tl_e
     *whole = (tl_model){.references = 1,
                         .users = 1,
                         .path = tl_concatenate(model->path, "", ""),
-                        .site = model->site,
+                        .endpoint = model->endpoint,
                         .original = tl_model_use(model),
                         .shards = tl_allocate(model->shard_count, sizeof(tl_shard))};
     bool works = whole->path && whole->shards;

@@ -62,23 +62,23 @@ static tl_path token_path(void) {
     return tl_path_join("", named ? named : "");
 }
 
-static tl_status sign_in(tl_site *site, tl_error *error) {
+static tl_status sign_in(tl_endpoint *endpoint, tl_error *error) {
     char stored[4 * TL_KIB];
     const char *token = tl_variable("HF_TOKEN");
     if (!token && tl_read_setting(token_path().text, stored, sizeof stored) &&
         stored[strspn(stored, " \r\n")])
         token = stored;
-    return token ? tl_site_present(site, "Authorization: Bearer ", token,
-                                   token == stored ? "the Hub's token file" : "HF_TOKEN", error)
+    return token ? tl_endpoint_present(endpoint, "Authorization: Bearer ", token,
+                                       token == stored ? "the Hub's token file" : "HF_TOKEN", error)
                  : TL_OK;
 }
 
 static char *build_url(const reference *reference, const char *commit) {
-    const char *endpoint = tl_variable("HF_ENDPOINT");
-    endpoint = endpoint ? endpoint : "https://huggingface.co";
+    const char *base_url = tl_variable("HF_ENDPOINT");
+    base_url = base_url ? base_url : "https://huggingface.co";
     tl_builder url = {0};
-    tl_build_string(&url, endpoint);
-    tl_build_string(&url, endpoint[strlen(endpoint) - 1] == '/' ? "" : "/");
+    tl_build_string(&url, base_url);
+    tl_build_string(&url, base_url[strlen(base_url) - 1] == '/' ? "" : "/");
     tl_build(&url, reference->repository);
     tl_build_string(&url, "/resolve/");
     tl_build_encoded(&url, commit ? tl_text_of(commit) : reference->revision, "%");
@@ -86,18 +86,19 @@ static char *build_url(const reference *reference, const char *commit) {
     return tl_build_finish(&url);
 }
 
-tl_status tl_hub_locate(tl_site *site, const char *url, const char *commit, tl_error *error) {
+tl_status tl_hub_locate(tl_endpoint *endpoint, const char *url, const char *commit,
+                        tl_error *error) {
     reference reference;
     if (!read_reference(url, &reference))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a Hub URL is hf://owner/name, then any @revision and any /path");
     const char *leaf = *reference.rest ? strrchr(url, '/') + 1 : reference.rest;
     char *resolved = build_url(&reference, commit);
-    tl_status status =
-        resolved ? tl_site_aim(site, resolved, "HF_ENDPOINT", error) : tl_fail_memory(error);
+    tl_status status = resolved ? tl_endpoint_set_url(endpoint, resolved, "HF_ENDPOINT", error)
+                                : tl_fail_memory(error);
     free(resolved);
     if (status != TL_OK || commit)
         return status;
-    status = tl_site_name(site, url, (size_t)(leaf - url), error);
-    return status == TL_OK ? sign_in(site, error) : status;
+    status = tl_endpoint_name(endpoint, url, (size_t)(leaf - url), error);
+    return status == TL_OK ? sign_in(endpoint, error) : status;
 }

@@ -4,11 +4,11 @@
 
 #include "base/arithmetic.h"
 
-/* The Server header of an answer that comes from its memory or a local disk. */
+/* The Server header of a response that comes from its memory or a local disk. */
 #define TL_SERVER_NAME "tensorlift"
 
 #define TL_HEADER_RDMA "Tensorlift-RDMA"   /* One of the words below. */
-#define TL_HEADER_PAIR "Tensorlift-Pair"   /* An endpoint; in an answer, then the pair's name. */
+#define TL_HEADER_PAIR "Tensorlift-Pair"   /* An endpoint; in a response, then the pair's name. */
 #define TL_HEADER_PLACE "Tensorlift-Place" /* The pair's name, an address and a key, in hex. */
 #define TL_HEADER_WRITTEN "Tensorlift-Written" /* As Content-Range. */
 

@@ -1,7 +1,7 @@
 /* The client's side of RDMA: one thread's queue pair, and the places that the server fills.
  *
- * A place whose request did not end in an answer may still be written to. So any trouble retires
- * the whole link, and its memory is freed only after its pair is destroyed. */
+ * A place whose request did not end in a response may still be written to. So any trouble retires
+ * the whole RDMA client, and its memory is freed only after its pair is destroyed. */
 #ifndef TL_NET_RDMA_CLIENT_H
 #define TL_NET_RDMA_CLIENT_H
 
@@ -9,48 +9,49 @@
 #include "memory/buffer.h"
 #include "net/response.h"
 
-#define TL_PLACE_SIZE (2 * (size_t)1024 * 1024)
+#define TL_RDMA_BUFFER_SIZE (2 * (size_t)1024 * 1024)
 
 enum {
-    TL_MOST_PLACES = 32
+    TL_MOST_RDMA_BUFFERS = 32
 };
 
-typedef enum tl_link_state {
-    TL_LINK_UNTRIED,
-    TL_LINK_PAIRING,
-    TL_LINK_READY,
-    TL_LINK_STALE, /* The server has dropped the pair with its idle connections. */
-    TL_LINK_RETIRED,
-} tl_link_state;
+typedef enum tl_rdma_client_state {
+    TL_RDMA_CLIENT_UNTRIED,
+    TL_RDMA_CLIENT_PAIRING,
+    TL_RDMA_CLIENT_READY,
+    TL_RDMA_CLIENT_STALE, /* The server has dropped the pair with its idle connections. */
+    TL_RDMA_CLIENT_RETIRED,
+} tl_rdma_client_state;
 
 /* It starts zeroed. */
-typedef struct tl_link {
-    tl_link_state state;
+typedef struct tl_rdma_client {
+    tl_rdma_client_state state;
     const char *refusal; /* Why it is retired. */
     bool has_served;
-    tl_card *card;
+    tl_rdma_device *card;
     tl_pair *pair;
     uint64_t name; /* Of the pair, on the server. */
-    tl_buffer *places[TL_MOST_PLACES];
-} tl_link;
+    tl_buffer *places[TL_MOST_RDMA_BUFFERS];
+} tl_rdma_client;
 
 typedef struct tl_header_line {
     char text[128]; /* Empty for none. */
 } tl_header_line;
 
-/* `word` is what the server said of RDMA. The line offers a pair, unless the link retires. */
-tl_header_line tl_link_offer(tl_link *link, const char *word);
-void tl_link_accept(tl_link *link, const tl_answer *answer);
+/* `word` is what the server said of RDMA. The line offers a pair, unless the RDMA client retires.
+ */
+tl_header_line tl_rdma_client_offer(tl_rdma_client *rdma_client, const char *word);
+void tl_rdma_client_accept(tl_rdma_client *rdma_client, const tl_response *response);
 
-/* The line names a place, unless the link retires. */
-tl_header_line tl_link_place(tl_link *link, size_t number);
+/* The line names a place, unless the RDMA client retires. */
+tl_header_line tl_rdma_client_place(tl_rdma_client *rdma_client, size_t number);
 
-/* Takes the answer to a request that named a place. */
-void tl_link_hear(tl_link *link, const tl_answer *answer);
+/* Takes the response to a request that named a place. */
+void tl_rdma_client_hear(tl_rdma_client *rdma_client, const tl_response *response);
 
-void tl_link_retire(tl_link *link, const char *refusal);
+void tl_rdma_client_retire(tl_rdma_client *rdma_client, const char *refusal);
 
 /* Leaves it zeroed. */
-void tl_link_close(tl_link *link);
+void tl_rdma_client_close(tl_rdma_client *rdma_client);
 
 #endif

@@ -1,5 +1,5 @@
 /* Where a request goes, and what it may carry there. We follow redirects ourselves, so that one
- * rule covers every kind of credential: none leaves the site's origin. */
+ * rule covers every kind of credential: none leaves the endpoint's origin. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,7 +30,7 @@ static bool add_header(tl_transfer *transfer, const char *line) {
     return longer != NULL;
 }
 
-static void set_constants(tl_transfer *transfer, const tl_site *site) {
+static void set_constants(tl_transfer *transfer, const tl_endpoint *endpoint) {
     const tl_curl *curl = transfer->curl;
     tl_curl_easy *easy = transfer->easy;
     /* HTTP/2 would put all ranges on one connection, and one connection is slow. */
@@ -48,29 +48,29 @@ static void set_constants(tl_transfer *transfer, const tl_site *site) {
     curl->set(easy, TL_CURLOPT_HEADERDATA, transfer);
     curl->set(easy, TL_CURLOPT_WRITEFUNCTION, tl_transfer_hear_body);
     curl->set(easy, TL_CURLOPT_WRITEDATA, transfer);
-    if (site->trusted_file)
-        curl->set(easy, TL_CURLOPT_CAINFO, site->trusted_file);
-    if (site->trusted_file || site->trusted_folder)
-        curl->set(easy, TL_CURLOPT_CAPATH, site->trusted_folder);
+    if (endpoint->trusted_file)
+        curl->set(easy, TL_CURLOPT_CAINFO, endpoint->trusted_file);
+    if (endpoint->trusted_file || endpoint->trusted_folder)
+        curl->set(easy, TL_CURLOPT_CAPATH, endpoint->trusted_folder);
 }
 
 static const char *url_of(const tl_transfer *transfer) {
-    const tl_way *way = tl_transfer_way(transfer);
+    const tl_redirect *way = tl_transfer_redirect(transfer);
     return way ? way->url : transfer->fetch->object->url;
 }
 
-static bool is_at_home(const tl_transfer *transfer) {
-    const tl_way *way = tl_transfer_way(transfer);
-    return !way || way->is_home;
+static bool is_at_origin(const tl_transfer *transfer) {
+    const tl_redirect *way = tl_transfer_redirect(transfer);
+    return !way || way->is_same_origin;
 }
 
 /* Each request is signed anew, since a signature covers its path and lasts for minutes only. */
-static bool add_signature(tl_transfer *transfer, const tl_site *site) {
+static bool add_signature(tl_transfer *transfer, const tl_endpoint *endpoint) {
     tl_signed_request request = {0};
     char *target = tl_target_of(transfer->curl, url_of(transfer));
     bool works =
         target &&
-        tl_sigv4_sign(&site->credentials.aws, site->origin, target, time(NULL), &request) &&
+        tl_sigv4_sign(&endpoint->credentials.aws, endpoint->origin, target, time(NULL), &request) &&
         transfer->curl->set(transfer->easy, TL_CURLOPT_URL, request.url) == 0;
     for (char **line = request.headers; works && *line; line++)
         works = add_header(transfer, *line);
@@ -79,11 +79,11 @@ static bool add_signature(tl_transfer *transfer, const tl_site *site) {
     return works;
 }
 
-static bool add_credentials(tl_transfer *transfer, const tl_site *site) {
-    const tl_credentials *credentials = &site->credentials;
+static bool add_credentials(tl_transfer *transfer, const tl_endpoint *endpoint) {
+    const tl_credentials *credentials = &endpoint->credentials;
     const tl_curl *curl = transfer->curl;
     if (credentials->aws.access_key)
-        return tl_is_presigned(url_of(transfer)) || add_signature(transfer, site);
+        return tl_is_presigned(url_of(transfer)) || add_signature(transfer, endpoint);
     return add_header(transfer, credentials->header) &&
            curl->set(transfer->easy, TL_CURLOPT_USERNAME, credentials->user) == 0 &&
            curl->set(transfer->easy, TL_CURLOPT_PASSWORD, credentials->password) == 0;
@@ -91,7 +91,7 @@ static bool add_credentials(tl_transfer *transfer, const tl_site *site) {
 
 bool tl_request_prepare(tl_transfer *transfer, const char *extra_header) {
     const tl_curl *curl = transfer->curl;
-    const tl_site *site = transfer->fetch->object->site;
+    const tl_endpoint *endpoint = transfer->fetch->object->endpoint;
     char range[48];
     snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, transfer->attempt.first,
              transfer->attempt.end - 1);
@@ -99,18 +99,18 @@ bool tl_request_prepare(tl_transfer *transfer, const char *extra_header) {
     curl->destroy_list(transfer->headers);
     transfer->headers = NULL;
     transfer->message[0] = '\0';
-    set_constants(transfer, site);
+    set_constants(transfer, endpoint);
     return curl->set(transfer->easy, TL_CURLOPT_URL, url_of(transfer)) == 0 &&
            curl->set(transfer->easy, TL_CURLOPT_RANGE, range) == 0 &&
-           (!is_at_home(transfer) || add_credentials(transfer, site)) &&
+           (!is_at_origin(transfer) || add_credentials(transfer, endpoint)) &&
            add_header(transfer, extra_header) &&
            curl->set(transfer->easy, TL_CURLOPT_HTTPHEADER, transfer->headers) == 0;
 }
 
-static tl_way *make_way(const char *url, bool is_home) {
-    tl_way *way = tl_allocate(sizeof *way + strlen(url) + 1, 1);
+static tl_redirect *make_redirect(const char *url, bool is_same_origin) {
+    tl_redirect *way = tl_allocate(sizeof *way + strlen(url) + 1, 1);
     if (way) {
-        *way = (tl_way){.is_home = is_home};
+        *way = (tl_redirect){.is_same_origin = is_same_origin};
         memcpy(way->url, url, strlen(url) + 1);
     }
     return way;
@@ -126,8 +126,8 @@ const char *tl_request_follow(tl_transfer *transfer) {
     char *origin = url ? tl_origin_of(transfer->curl, url) : NULL;
     if (!origin)
         return "the server redirects to something that is no http or https URL";
-    bool stays = strcmp(origin, transfer->fetch->object->site->origin) == 0;
-    tl_way *way = make_way(url, stays && is_at_home(transfer));
+    bool stays = strcmp(origin, transfer->fetch->object->endpoint->origin) == 0;
+    tl_redirect *way = make_redirect(url, stays && is_at_origin(transfer));
     free(origin);
     free(transfer->redirect);
     transfer->redirect = way;
@@ -137,10 +137,10 @@ const char *tl_request_follow(tl_transfer *transfer) {
 /* Other threads may be using the old shortcut, so it stays until the object goes. */
 void tl_request_remember(tl_transfer *transfer) {
     tl_object *object = transfer->fetch->object;
-    tl_way *old = transfer->shortcut;
+    tl_redirect *old = transfer->shortcut;
     if (strcmp(url_of(transfer), old ? old->url : object->url) == 0)
         return;
-    tl_way *way = make_way(url_of(transfer), is_at_home(transfer));
+    tl_redirect *way = make_redirect(url_of(transfer), is_at_origin(transfer));
     if (way)
         way->earlier = old;
     if (way && !atomic_compare_exchange_strong(&object->shortcut, &old, way))

@@ -33,48 +33,48 @@ static void copy_word(char *to, size_t capacity, tl_text text) {
 }
 
 /* "bytes 0-4095/548105171" */
-static bool read_range(tl_answer *answer, tl_text value) {
+static bool read_range(tl_response *response, tl_text value) {
     uint64_t last = 0;
-    bool is_sound = tl_take_word(&value, "bytes ") && tl_take_number(&value, &answer->first) &&
+    bool is_sound = tl_take_word(&value, "bytes ") && tl_take_number(&value, &response->first) &&
                     tl_take_word(&value, "-") && tl_take_number(&value, &last) &&
-                    tl_take_word(&value, "/") && tl_take_number(&value, &answer->total);
-    answer->end = last + 1;
-    return is_sound && value.size == 0 && answer->first <= last && last < answer->total;
+                    tl_take_word(&value, "/") && tl_take_number(&value, &response->total);
+    response->end = last + 1;
+    return is_sound && value.size == 0 && response->first <= last && last < response->total;
 }
 
-static void take_header(tl_answer *answer, tl_text name, tl_text value) {
+static void take_header(tl_response *response, tl_text name, tl_text value) {
     if (is_named(name, "Content-Length")) {
-        answer->has_length = tl_take_number(&value, &answer->length);
+        response->has_length = tl_take_number(&value, &response->length);
     } else if (is_named(name, "Content-Range") || is_named(name, TL_HEADER_WRITTEN)) {
-        answer->has_range = read_range(answer, value);
-        answer->is_written = is_named(name, TL_HEADER_WRITTEN);
+        response->has_range = read_range(response, value);
+        response->is_written = is_named(name, TL_HEADER_WRITTEN);
     } else if (is_named(name, "ETag")) {
-        answer->edition.is_weak = tl_take_word(&value, "W/");
-        copy_validator(answer->edition.tag, sizeof answer->edition.tag, value);
+        response->validator.is_weak = tl_take_word(&value, "W/");
+        copy_validator(response->validator.tag, sizeof response->validator.tag, value);
     } else if (is_named(name, "Last-Modified")) {
-        copy_validator(answer->edition.date, sizeof answer->edition.date, value);
+        copy_validator(response->validator.date, sizeof response->validator.date, value);
     } else if (is_named(name, "Content-Encoding")) {
-        answer->is_encoded = value.size > 0 && !is_named(value, "identity");
+        response->is_encoded = value.size > 0 && !is_named(value, "identity");
     } else if (is_named(name, "Server")) {
-        answer->is_from_peer = is_named(value, TL_SERVER_NAME);
+        response->is_from_peer = is_named(value, TL_SERVER_NAME);
     } else if (is_named(name, "Location")) {
-        answer->has_location = true;
+        response->has_location = true;
     } else if (is_named(name, "Retry-After")) {
-        tl_take_number(&value, &answer->retry_after);
+        tl_take_number(&value, &response->retry_after);
     } else if (is_named(name, "X-Error-Code")) {
-        copy_word(answer->code, sizeof answer->code, value);
+        copy_word(response->code, sizeof response->code, value);
     } else if (is_named(name, "X-Repo-Commit")) {
-        copy_word(answer->commit, sizeof answer->commit, value);
+        copy_word(response->commit, sizeof response->commit, value);
     } else if (is_named(name, "x-amz-bucket-region")) {
-        copy_word(answer->region, sizeof answer->region, value);
+        copy_word(response->region, sizeof response->region, value);
     } else if (is_named(name, TL_HEADER_RDMA)) {
-        copy_word(answer->rdma, sizeof answer->rdma, value);
+        copy_word(response->rdma, sizeof response->rdma, value);
     } else if (is_named(name, TL_HEADER_PAIR)) {
-        copy_text(answer->pair, sizeof answer->pair, value);
+        copy_text(response->pair, sizeof response->pair, value);
     }
 }
 
-void tl_answer_take_line(tl_answer *answer, tl_text line) {
+void tl_response_take_line(tl_response *response, tl_text line) {
     bool is_status = tl_text_starts_with(line, TL_LITERAL("HTTP/"));
     const char *mark = memchr(line.data, is_status ? ' ' : ':', line.size);
     if (!mark)
@@ -83,9 +83,9 @@ void tl_answer_take_line(tl_answer *answer, tl_text line) {
     tl_text value = tl_trim((tl_text){mark + 1, line.size - name.size - 1});
     uint64_t status = 0;
     if (!is_status)
-        take_header(answer, name, value);
+        take_header(response, name, value);
     else if (tl_take_number(&value, &status)) /* It starts anew after a 1xx. */
-        *answer = (tl_answer){.status = (int)tl_min(status, 999)};
+        *response = (tl_response){.status = (int)tl_min(status, 999)};
 }
 
 static void take_element(char *to, size_t capacity, tl_text body, const char *tag) {
@@ -97,14 +97,14 @@ static void take_element(char *to, size_t capacity, tl_text body, const char *ta
 }
 
 /* The rest of S3's text may quote the access key. */
-void tl_answer_take_body(tl_answer *answer, tl_text body) {
-    take_element(answer->code, sizeof answer->code, body, "<Code>");
-    take_element(answer->region, sizeof answer->region, body, "<Region>");
+void tl_response_take_body(tl_response *response, tl_text body) {
+    take_element(response->code, sizeof response->code, body, "<Code>");
+    take_element(response->region, sizeof response->region, body, "<Region>");
 }
 
 /* Mirrors give one file different dates, so strong tags decide alone. A cache may weaken a tag that
  * it passes on, or drop it and keep the date. */
-tl_validation tl_editions_compare(const tl_edition *a, const tl_edition *b) {
+tl_validation tl_validators_compare(const tl_validator *a, const tl_validator *b) {
     bool have_dates = a->date[0] && b->date[0];
     bool dates_differ = have_dates && strcmp(a->date, b->date) != 0;
     if (a->tag[0] && b->tag[0]) {

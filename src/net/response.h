@@ -5,14 +5,14 @@
 #include "base/text.h"
 
 /* Tells one state of an object from another. Either text may be empty. */
-typedef struct tl_edition {
+typedef struct tl_validator {
     char tag[256];
     char date[40];
     bool is_weak; /* The tag may stay the same when the bytes change. */
-} tl_edition;
+} tl_validator;
 
 /* It starts zeroed. A text is empty if its header is absent. */
-typedef struct tl_answer {
+typedef struct tl_response {
     int status;
     bool has_length;
     bool has_range;
@@ -25,19 +25,19 @@ typedef struct tl_answer {
     uint64_t end;
     uint64_t total;
     uint64_t retry_after; /* In seconds. */
-    tl_edition edition;
+    tl_validator validator;
     /* These have nothing but letters, digits and dashes. */
     char code[48]; /* S3's or the Hub's name for an error. */
     char region[48];
     char commit[72];
     char rdma[24];
     char pair[96];
-} tl_answer;
+} tl_response;
 
-void tl_answer_take_line(tl_answer *answer, tl_text line);
+void tl_response_take_line(tl_response *response, tl_text line);
 
 /* For the start of an error's body. */
-void tl_answer_take_body(tl_answer *answer, tl_text body);
+void tl_response_take_body(tl_response *response, tl_text body);
 
 typedef enum tl_validation {
     TL_VALIDATION_SAME, /* Or neither has a tag or a date. */
@@ -45,6 +45,6 @@ typedef enum tl_validation {
     TL_VALIDATION_UNKNOWN, /* They have no validator in common, or theirs disagree. */
 } tl_validation;
 
-tl_validation tl_editions_compare(const tl_edition *a, const tl_edition *b);
+tl_validation tl_validators_compare(const tl_validator *a, const tl_validator *b);
 
 #endif

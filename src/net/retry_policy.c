@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "os/system.h"
 
-#define NEAR (TL_SECOND / 400) /* From before connecting to the first answer. */
+#define NEAR (TL_SECOND / 400) /* From before connecting to the first response. */
 #define CHANGED "the file was replaced or modified after it was opened; open the model again"
 #define MAYBE_CHANGED                                                                              \
     "the file may have been replaced or modified after it was opened, since the server's ETag "    \
@@ -17,89 +17,92 @@ void tl_judge_as(tl_attempt *attempt, tl_reaction reaction, tl_status status, co
 }
 
 static void describe(tl_transfer *transfer, uint64_t size) {
-    const tl_answer *answer = &transfer->attempt.answer;
-    const tl_way *way = tl_transfer_way(transfer);
+    const tl_response *response = &transfer->attempt.response;
+    const tl_redirect *way = tl_transfer_redirect(transfer);
     tl_object *object = transfer->fetch->object;
     object->is_known = size != UINT64_MAX;
     object->size = size;
-    object->edition = answer->edition;
-    object->ignores_ranges = !answer->has_range;
-    object->is_near = answer->is_from_peer && tl_sys_now() - transfer->attempt.heard_at < NEAR;
-    if (!way || way->is_home)
-        memcpy(object->rdma, answer->rdma, sizeof object->rdma);
+    object->validator = response->validator;
+    object->ignores_ranges = !response->has_range;
+    object->is_near = response->is_from_peer && tl_sys_now() - transfer->attempt.heard_at < NEAR;
+    if (!way || way->is_same_origin)
+        memcpy(object->rdma, response->rdma, sizeof object->rdma);
     transfer->fetch->size = tl_min(transfer->fetch->size, size);
 }
 
-/* Returns what is wrong with it, or NULL. An answer with no range is the whole file. */
-static const char *settle_range(const tl_attempt *attempt, tl_answer *answer) {
-    if (!answer->has_range && answer->status != 200)
+/* Returns what is wrong with it, or NULL. A response with no range is the whole file. */
+static const char *settle_range(const tl_attempt *attempt, tl_response *response) {
+    if (!response->has_range && response->status != 200)
         return "the server does not say which range it sends";
-    if (!answer->has_range) {
+    if (!response->has_range) {
         uint64_t size = attempt->object->is_known ? attempt->object->size : UINT64_MAX;
-        answer->first = 0;
-        answer->end = answer->total = answer->has_length ? answer->length : size;
+        response->first = 0;
+        response->end = response->total = response->has_length ? response->length : size;
         return NULL;
     }
-    if (answer->is_written)
-        return attempt->names_place && answer->status == 204 && answer->end <= attempt->end &&
-                       answer->first == attempt->first
+    if (response->is_written)
+        return attempt->names_place && response->status == 204 && response->end <= attempt->end &&
+                       response->first == attempt->first
                    ? NULL
                    : "the server claims a write that was not asked for";
-    return answer->has_length && answer->length != answer->end - answer->first
+    return response->has_length && response->length != response->end - response->first
                ? "the server's length contradicts its range"
                : NULL;
 }
 
 static void judge_content(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
-    tl_answer *answer = &attempt->answer;
+    tl_response *response = &attempt->response;
     const tl_object *object = attempt->object;
-    const char *problem = settle_range(attempt, answer);
+    const char *problem = settle_range(attempt, response);
     tl_validation validation = object->is_known
-                                   ? tl_editions_compare(&answer->edition, &object->edition)
+                                   ? tl_validators_compare(&response->validator, &object->validator)
                                    : TL_VALIDATION_SAME;
-    if (answer->is_encoded)
+    if (response->is_encoded)
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_UNSUPPORTED,
                     "the server sends the file compressed, so its ranges cannot be read");
     else if (problem)
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
     else if (validation == TL_VALIDATION_CHANGED ||
-             (object->is_known && answer->total != object->size))
+             (object->is_known && response->total != object->size))
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED, CHANGED);
     else if (validation == TL_VALIDATION_UNKNOWN) /* Another of a CDN's servers may know. */
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_CHANGED, MAYBE_CHANGED);
-    else if (answer->has_range && (answer->first > attempt->first || answer->end <= attempt->first))
+    else if (response->has_range &&
+             (response->first > attempt->first || response->end <= attempt->first))
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
                     "the server sends another range than was asked for");
     else
         attempt->reaction = TL_REACT_TAKE;
     if (attempt->reaction == TL_REACT_TAKE && !object->is_known)
-        describe(transfer, answer->total);
-    attempt->position = attempt->heard_position = answer->first;
+        describe(transfer, response->total);
+    attempt->position = attempt->heard_position = response->first;
 }
 
 static bool is_passing(int status) {
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-void tl_judge_answer(tl_transfer *transfer) {
+void tl_judge_response(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
-    tl_answer *answer = &attempt->answer;
+    tl_response *response = &attempt->response;
     tl_object *object = attempt->object;
-    int status = answer->status;
+    int status = response->status;
     bool took_shortcut = transfer->shortcut && !transfer->avoids_shortcut;
     if (!object->is_known && !transfer->redirect) {
-        const char *hint = object->site->kind == TL_SITE_S3 ? answer->region : answer->commit;
+        const char *hint =
+            object->endpoint->kind == TL_ENDPOINT_S3 ? response->region : response->commit;
         memcpy(object->hint, hint, strlen(hint) + 1);
     }
-    if (status == 200 || status == 206 || (status == 204 && answer->is_written)) {
+    if (status == 200 || status == 206 || (status == 204 && response->is_written)) {
         judge_content(transfer);
-    } else if (status >= 301 && status <= 308 && answer->has_location) {
+    } else if (status >= 301 && status <= 308 && response->has_location) {
         attempt->reaction = TL_REACT_FOLLOW;
     } else if (is_passing(status) || took_shortcut) {
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, NULL);
     } else if (status == 416 && !object->is_known) { /* An empty file has no first byte. */
-        *answer = (tl_answer){.status = status, .has_range = true, .edition = answer->edition};
+        *response =
+            (tl_response){.status = status, .has_range = true, .validator = response->validator};
         attempt->reaction = TL_REACT_TAKE;
         describe(transfer, 0);
     } else if (status == 410) {
@@ -148,21 +151,22 @@ void tl_judge_result(tl_transfer *transfer, unsigned result) {
 }
 
 static void explain_status(const tl_transfer *transfer, tl_error *error) {
-    const tl_answer *answer = &transfer->attempt.answer;
-    const tl_way *way = tl_transfer_way(transfer);
-    bool is_home = !way || way->is_home;
-    bool is_denied = answer->status == 401 || answer->status == 403;
+    const tl_response *response = &transfer->attempt.response;
+    const tl_redirect *way = tl_transfer_redirect(transfer);
+    bool is_same_origin = !way || way->is_same_origin;
+    bool is_denied = response->status == 401 || response->status == 403;
     bool is_missing = transfer->attempt.status == TL_ERROR_NOT_FOUND;
     tl_error_append(error, "%s%s answers %d",
                     is_missing  ? "not found: "
                     : is_denied ? "access denied: "
                                 : "",
-                    is_home ? "the server" : "the server that it redirects to", answer->status);
-    if (answer->code[0])
-        tl_error_append(error, " (%s)", answer->code);
-    if (is_denied && is_home)
+                    is_same_origin ? "the server" : "the server that it redirects to",
+                    response->status);
+    if (response->code[0])
+        tl_error_append(error, " (%s)", response->code);
+    if (is_denied && is_same_origin)
         tl_error_append(error, "; %s",
-                        tl_site_advice(transfer->fetch->object->site, answer->status));
+                        tl_endpoint_advice(transfer->fetch->object->endpoint, response->status));
     if (error)
         error->system_code = is_missing ? ENOENT : is_denied ? EACCES : 0;
 }

@@ -1,4 +1,4 @@
-/* What an answer, or the lack of one, means for a transfer. */
+/* What a response, or the lack of one, means for a transfer. */
 #ifndef TL_NET_RETRY_POLICY_H
 #define TL_NET_RETRY_POLICY_H
 
@@ -7,9 +7,9 @@
 /* The most that is counted through, to learn the size of a file whose server does not tell it. */
 #define TL_MOST_UNSIZED (256 * (uint64_t)1024 * 1024)
 
-/* Once the headers are there: sets the attempt's reaction. For TL_REACT_TAKE, the answer's range is
- * set and has the next byte that is wanted; a first answer also describes the object. */
-void tl_judge_answer(tl_transfer *transfer);
+/* Once the headers are there: sets the attempt's reaction. For TL_REACT_TAKE, the response's range
+ * is set and has the next byte that is wanted; a first response also describes the object. */
+void tl_judge_response(tl_transfer *transfer);
 
 /* The same for a request that libcurl has failed. */
 void tl_judge_result(tl_transfer *transfer, unsigned result);

@@ -84,7 +84,7 @@ static const char *first_of(const char *variable, const char *other, const char 
 }
 
 /* The three come from one place, so that a key never meets another's token. */
-static tl_status sign_in(tl_site *site, const profile *profile, const char *region,
+static tl_status sign_in(tl_endpoint *endpoint, const profile *profile, const char *region,
                          tl_error *error) {
     bool is_set = tl_variable("AWS_ACCESS_KEY_ID");
     const char *key = is_set ? tl_variable("AWS_ACCESS_KEY_ID") : profile->values[KEY];
@@ -97,7 +97,7 @@ static tl_status sign_in(tl_site *site, const profile *profile, const char *regi
     if (!secret || !tl_read_secret(key, &name) || name.size != strlen(key))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the AWS access key %s",
                        secret ? "has characters that no key has" : "comes without its secret");
-    tl_aws_credentials *ours = &site->credentials.aws;
+    tl_aws_credentials *ours = &endpoint->credentials.aws;
     tl_aws_credentials_free(ours);
     ours->access_key = tl_concatenate(key, "", "");
     ours->secret_key = tl_concatenate(secret, "", "");
@@ -109,62 +109,65 @@ static tl_status sign_in(tl_site *site, const profile *profile, const char *regi
 }
 
 /* A bucket with a dot in its name would not match the certificate as part of a host name. */
-static void build_bucket_url(tl_builder *url, const char *endpoint, tl_text bucket,
+static void build_bucket_url(tl_builder *url, const char *base_url, tl_text bucket,
                              const char *region) {
-    bool is_in_host = !endpoint && strspn(bucket.data, HOST_CHARACTERS) == bucket.size;
-    tl_build_string(url, endpoint ? endpoint : "https://");
+    bool is_in_host = !base_url && strspn(bucket.data, HOST_CHARACTERS) == bucket.size;
+    tl_build_string(url, base_url ? base_url : "https://");
     if (is_in_host) {
         tl_build(url, bucket);
         tl_build_string(url, ".");
     }
-    if (!endpoint) {
+    if (!base_url) {
         tl_build_string(url, "s3.");
         tl_build_string(url, region);
         tl_build_string(url, strncmp(region, "cn-", 3) ? ".amazonaws.com" : ".amazonaws.com.cn");
     }
     if (!is_in_host) {
-        tl_build_string(url, endpoint && endpoint[strlen(endpoint) - 1] == '/' ? "" : "/");
+        tl_build_string(url, base_url && base_url[strlen(base_url) - 1] == '/' ? "" : "/");
         tl_build(url, bucket);
     }
 }
 
-static tl_status aim(tl_site *site, const profile *profile, const char *region, tl_error *error) {
+static tl_status aim(tl_endpoint *endpoint, const profile *profile, const char *region,
+                     tl_error *error) {
     if (!region)
         region = first_of("AWS_REGION", "AWS_DEFAULT_REGION", profile->values[REGION]);
     region = region ? region : "us-east-1";
     if (region[strspn(region, BUCKET_CHARACTERS)] != '\0')
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "\"%s\" is no AWS region",
                        tl_show_string(region).text);
-    const char *bucket = strstr(site->folder, "://") + 3;
+    const char *bucket = strstr(endpoint->folder, "://") + 3;
     const char *key = strchr(bucket, '/');
-    const char *endpoint =
+    const char *base_url =
         first_of("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", profile->values[ENDPOINT]);
-    if (endpoint && strpbrk(endpoint, "?#"))
+    if (base_url && strpbrk(base_url, "?#"))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "the S3 endpoint has a query or a fragment, so no key can follow it");
     tl_builder text = {0};
-    build_bucket_url(&text, endpoint, (tl_text){bucket, (size_t)(key - bucket)}, region);
+    build_bucket_url(&text, base_url, (tl_text){bucket, (size_t)(key - bucket)}, region);
     tl_build_encoded(&text, tl_text_of(key), "/");
     char *url = tl_build_finish(&text);
     tl_status status =
-        url ? tl_site_aim(site, url, "the S3 endpoint", error) : tl_fail_memory(error);
+        url ? tl_endpoint_set_url(endpoint, url, "the S3 endpoint", error) : tl_fail_memory(error);
     free(url);
-    return status == TL_OK ? sign_in(site, profile, region, error) : status;
+    return status == TL_OK ? sign_in(endpoint, profile, region, error) : status;
 }
 
-tl_status tl_s3_locate(tl_site *site, const char *url, const char *region, tl_error *error) {
+tl_status tl_s3_locate(tl_endpoint *endpoint, const char *url, const char *region,
+                       tl_error *error) {
     const char *bucket = strstr(url, "://") + 3;
     size_t size = strspn(bucket, BUCKET_CHARACTERS);
     if (size == 0 || !strchr("/", bucket[size]))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "an S3 URL is s3://bucket/key");
     const char *leaf = bucket[size] ? strrchr(bucket, '/') + 1 : bucket + size;
-    tl_status status = region ? TL_OK : tl_site_name(site, url, (size_t)(leaf - url), error);
+    tl_status status =
+        region ? TL_OK : tl_endpoint_name(endpoint, url, (size_t)(leaf - url), error);
     if (status != TL_OK)
         return status;
     profile profile = {0};
     read_profile(&profile, "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
     read_profile(&profile, "AWS_CONFIG_FILE", ".aws/config");
-    status = aim(site, &profile, region, error);
+    status = aim(endpoint, &profile, region, error);
     for (size_t i = 0; i < SETTING_COUNT; i++)
         free(profile.values[i]);
     return status;

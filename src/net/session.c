@@ -13,10 +13,10 @@ enum {
 };
 
 struct tl_session {
-    tl_site *site;
+    tl_endpoint *endpoint;
     pid_t process;
     tl_curl_multi *multi;
-    tl_link link;
+    tl_rdma_client rdma_client;
     tl_transfer **transfers;
     size_t count;
     size_t capacity;
@@ -31,8 +31,8 @@ static void destroy(tl_session *session) {
     /* A forked child must not say goodbye on its parent's connections. */
     if (!session || session->process != getpid())
         return;
-    const tl_curl *curl = session->site->curl;
-    tl_link_close(&session->link);
+    const tl_curl *curl = session->endpoint->curl;
+    tl_rdma_client_close(&session->rdma_client);
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
         tl_transfer_detach(transfer);
@@ -46,43 +46,45 @@ static void destroy(tl_session *session) {
     free(session);
 }
 
-void tl_site_hang_up(tl_site *site) {
-    for (size_t i = 0; site && i < TL_MOST_SESSIONS; i++)
-        destroy(atomic_exchange(&site->idle[i], NULL));
+void tl_endpoint_close_connections(tl_endpoint *endpoint) {
+    for (size_t i = 0; endpoint && i < TL_MOST_SESSIONS; i++)
+        destroy(atomic_exchange(&endpoint->idle[i], NULL));
 }
 
-static tl_session *take(tl_site *site) {
+static tl_session *take(tl_endpoint *endpoint) {
     for (size_t i = 0; i < TL_MOST_SESSIONS; i++) {
-        tl_session *idle = site->idle[i] ? atomic_exchange(&site->idle[i], NULL) : NULL;
+        tl_session *idle = endpoint->idle[i] ? atomic_exchange(&endpoint->idle[i], NULL) : NULL;
         if (idle && idle->process == getpid())
             return idle;
     }
     tl_session *session = tl_allocate(1, sizeof *session);
     if (!session)
         return NULL;
-    *session = (tl_session){site, getpid(), site->curl->create_multi(), .window = MOST_CONNECTIONS};
+    *session = (tl_session){endpoint, getpid(), endpoint->curl->create_multi(),
+                            .window = MOST_CONNECTIONS};
     /* Where the multi handle owns the threads that look names up, a cancel would wait for them. */
     if (session->multi)
-        site->curl->set_multi(session->multi, TL_NEWER_CURLMOPT_QUICK_EXIT, 1L);
-    if (session->multi &&
-        site->curl->set_multi(session->multi, TL_CURLMOPT_MAXCONNECTS, (long)MOST_CONNECTIONS) == 0)
+        endpoint->curl->set_multi(session->multi, TL_NEWER_CURLMOPT_QUICK_EXIT, 1L);
+    if (session->multi && endpoint->curl->set_multi(session->multi, TL_CURLMOPT_MAXCONNECTS,
+                                                    (long)MOST_CONNECTIONS) == 0)
         return session;
     destroy(session);
     return NULL;
 }
 
 void tl_session_give_back(tl_session *session) {
-    if (session && session->link.state != TL_LINK_READY)
-        tl_link_close(&session->link);
+    if (session && session->rdma_client.state != TL_RDMA_CLIENT_READY)
+        tl_rdma_client_close(&session->rdma_client);
     for (size_t i = 0; session && !session->has_failed && i < TL_MOST_SESSIONS; i++) {
-        if (atomic_compare_exchange_strong(&session->site->idle[i], &(tl_session *){NULL}, session))
+        if (atomic_compare_exchange_strong(&session->endpoint->idle[i], &(tl_session *){NULL},
+                                           session))
             return;
     }
     destroy(session);
 }
 
 static tl_transfer *add_transfer(tl_session *session) {
-    const tl_curl *curl = session->site->curl;
+    const tl_curl *curl = session->endpoint->curl;
     if (session->count == session->capacity) {
         tl_transfer **grown = tl_grow(session->transfers, &session->capacity, sizeof *grown);
         if (!grown)
@@ -95,7 +97,8 @@ static tl_transfer *add_transfer(tl_session *session) {
         free(transfer);
         return NULL;
     }
-    *transfer = (tl_transfer){curl, session->multi, &session->link, session->count, .easy = easy};
+    *transfer =
+        (tl_transfer){curl, session->multi, &session->rdma_client, session->count, .easy = easy};
     return session->transfers[session->count++] = transfer;
 }
 
@@ -112,7 +115,7 @@ static tl_transfer *choose_transfer(tl_session *session, const tl_fetch *fetch) 
 
 bool tl_session_submit(tl_session **session, tl_fetch *fetch) {
     if (!*session)
-        *session = take(fetch->object->site);
+        *session = take(fetch->object->endpoint);
     tl_transfer *transfer = *session ? choose_transfer(*session, fetch) : NULL;
     fetch->status = transfer ? TL_OK : tl_fail_memory(fetch->error);
     if (transfer)
@@ -142,7 +145,8 @@ static size_t fit_window(tl_session *session) {
         session->transfers[i]->was_turned_away = false;
     }
     if (was_turned_away) {
-        tl_site_hang_up(session->site); /* Our own idle connections may be what fills the server. */
+        tl_endpoint_close_connections(
+            session->endpoint); /* Our own idle connections may be what fills the server. */
         session->window = tl_max(active, 1);
         session->successes = 0;
     } else if (session->successes >= session->window) {
@@ -154,19 +158,20 @@ static size_t fit_window(tl_session *session) {
 
 static void start_due(tl_session *session) {
     size_t active = fit_window(session);
-    tl_link *link = &session->link;
-    if (link->state == TL_LINK_STALE && active == 0)
-        tl_link_close(link);
+    tl_rdma_client *rdma_client = &session->rdma_client;
+    if (rdma_client->state == TL_RDMA_CLIENT_STALE && active == 0)
+        tl_rdma_client_close(rdma_client);
     for (; active < session->window; active++) {
         tl_transfer *next = oldest(session, TL_TRANSFER_WAITING, tl_sys_now());
-        if (!next || link->state == TL_LINK_PAIRING || link->state == TL_LINK_STALE)
+        if (!next || rdma_client->state == TL_RDMA_CLIENT_PAIRING ||
+            rdma_client->state == TL_RDMA_CLIENT_STALE)
             return;
         tl_transfer_start(next);
     }
 }
 
 static void advance(tl_session *session) {
-    const tl_curl *curl = session->site->curl;
+    const tl_curl *curl = session->endpoint->curl;
     int count = 0;
     start_due(session);
     /* Taken first, so that the time spent on some connections is no stall of the others. */
@@ -189,7 +194,7 @@ static void advance(tl_session *session) {
 
 static tl_fetch *hand_over(tl_session *session, tl_transfer *transfer) {
     tl_fetch *fetch = transfer->fetch;
-    fetch->rdma_refusal = fetch->wants_rdma ? session->link.refusal : NULL;
+    fetch->rdma_refusal = fetch->wants_rdma ? session->rdma_client.refusal : NULL;
     session->has_failed |= fetch->status != TL_OK && fetch->status != TL_ERROR_NOT_FOUND;
     session->successes++;
     transfer->state = TL_TRANSFER_IDLE;
@@ -205,7 +210,7 @@ tl_fetch *tl_session_reap(tl_session *session, bool wait) {
         if (!is_first && !wait)
             return NULL;
         if (!is_first)
-            session->site->curl->poll(session->multi, NULL, 0, TICK_MS, NULL);
+            session->endpoint->curl->poll(session->multi, NULL, 0, TICK_MS, NULL);
         advance(session);
     }
 }

@@ -13,7 +13,7 @@
 enum {
     MOST_CUTS = 64,
     MOST_FAILURES = 6, /* In a row; and of lies, in all. */
-    MOST_TRIES = 256,  /* However well the site's other requests go. */
+    MOST_TRIES = 256,  /* However well the endpoint's other requests go. */
     MOST_DOUBLINGS = 4,
     LONGEST_RETRY_AFTER = 20,
 };
@@ -63,7 +63,7 @@ static void begin_chain(tl_transfer *transfer, bool avoids_shortcut) {
 
 static void note_success(tl_transfer *transfer) {
     tl_request_remember(transfer);
-    transfer->fetch->object->site->progressed_at = tl_sys_now();
+    transfer->fetch->object->endpoint->progressed_at = tl_sys_now();
     begin_chain(transfer, false);
     if (transfer->fetch->done == transfer->fetch->size)
         transfer->state = TL_TRANSFER_OVER;
@@ -72,11 +72,11 @@ static void note_success(tl_transfer *transfer) {
 size_t tl_transfer_hear_header(char *bytes, size_t one, size_t size, void *context) {
     tl_attempt *attempt = &((tl_transfer *)context)->attempt;
     if (attempt->reaction == TL_REACT_NOT_YET) /* Trailers have no say. */
-        tl_answer_take_line(&attempt->answer, (tl_text){bytes, one * size});
+        tl_response_take_line(&attempt->response, (tl_text){bytes, one * size});
     return size;
 }
 
-/* An answer may go on past the fetch, as it does from a server that ignores ranges. It is paused
+/* A response may go on past the fetch, as it does from a server that ignores ranges. It is paused
  * there, and libcurl brings the same piece again for the fetch that continues it. */
 size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *context) {
     tl_transfer *transfer = context;
@@ -85,13 +85,13 @@ size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *context
     if (transfer->state != TL_TRANSFER_ACTIVE)
         return TL_CURL_WRITEFUNC_PAUSE;
     if (attempt->reaction == TL_REACT_NOT_YET) {
-        tl_answer_take_body(&attempt->answer,
-                            (tl_text){bytes, attempt->answer.status < 300 ? 0 : size});
-        tl_judge_answer(transfer);
+        tl_response_take_body(&attempt->response,
+                              (tl_text){bytes, attempt->response.status < 300 ? 0 : size});
+        tl_judge_response(transfer);
     }
-    if (attempt->reaction != TL_REACT_TAKE || attempt->answer.status == 416)
+    if (attempt->reaction != TL_REACT_TAKE || attempt->response.status == 416)
         return attempt->problem || (attempt->ignored += size) > MOST_IGNORED ? 0 : size;
-    if (size > attempt->answer.end - attempt->position) {
+    if (size > attempt->response.end - attempt->position) {
         disbelieve(transfer, "the server sends more than it announces");
         return 0;
     }
@@ -104,7 +104,7 @@ size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *context
     if (!attempt->offers_pair)
         take(transfer, bytes, size);
     if (fetch->done == fetch->size && attempt->object->is_known &&
-        attempt->answer.end > fetch->offset + fetch->size) {
+        attempt->response.end > fetch->offset + fetch->size) {
         note_success(transfer);
         return TL_CURL_WRITEFUNC_PAUSE;
     }
@@ -126,8 +126,8 @@ static void give_up(tl_transfer *transfer) {
 /* Failures count against the bound only while nothing else arrives either: a busy server that turns
  * some requests away is still serving the load. One that says it is busy gets a whole timeout. */
 static bool is_hopeless(const tl_transfer *transfer, uint64_t silence) {
-    int status = transfer->attempt.answer.status;
-    uint64_t timeout = transfer->fetch->object->site->timeout;
+    int status = transfer->attempt.response.status;
+    uint64_t timeout = transfer->fetch->object->endpoint->timeout;
     bool is_busy = (status == 429 || status == 503) && silence < timeout;
     return (transfer->failures_in_a_row >= MOST_FAILURES && !is_busy) || silence >= 3 * timeout ||
            transfer->cuts == MOST_CUTS || transfer->lies == MOST_FAILURES ||
@@ -141,10 +141,10 @@ static void retry(tl_transfer *transfer) {
     if (!object->is_known)
         seek(transfer, 0);
     if (transfer->fetch->done > attempt->done_before) {
-        object->site->progressed_at = now;
+        object->endpoint->progressed_at = now;
         transfer->cuts++;
     }
-    uint64_t progressed_at = tl_clamp(object->site->progressed_at, transfer->submitted_at, now);
+    uint64_t progressed_at = tl_clamp(object->endpoint->progressed_at, transfer->submitted_at, now);
     transfer->failures_in_a_row =
         progressed_at > transfer->failed_at ? 1 : transfer->failures_in_a_row + 1;
     transfer->failures++;
@@ -157,7 +157,8 @@ static void retry(tl_transfer *transfer) {
     uint64_t backoff = FIRST_BACKOFF << tl_min(tl_max(fruitless, 1) - 1, MOST_DOUBLINGS);
     backoff += now % (backoff / 2); /* So that many clients do not come back at once. */
     transfer->due_at =
-        now + tl_max(backoff, tl_min(attempt->answer.retry_after, LONGEST_RETRY_AFTER) * TL_SECOND);
+        now +
+        tl_max(backoff, tl_min(attempt->response.retry_after, LONGEST_RETRY_AFTER) * TL_SECOND);
     transfer->was_turned_away = true;
     begin_chain(transfer, true);
 }
@@ -167,29 +168,30 @@ static void retry(tl_transfer *transfer) {
 static void check_body(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     tl_fetch *fetch = transfer->fetch;
-    if (attempt->answer.is_written) {
-        size_t size = attempt->answer.end - attempt->answer.first;
-        take(transfer, (const char *)transfer->link->places[transfer->number]->data, size);
+    if (attempt->response.is_written) {
+        size_t size = attempt->response.end - attempt->response.first;
+        take(transfer, (const char *)transfer->rdma_client->places[transfer->number]->data, size);
         fetch->written += size;
     } else if (!fetch->object->is_known) {
         fetch->object->is_known = true;
         fetch->object->size = attempt->position;
         fetch->size = fetch->done;
-    } else if (attempt->position != attempt->answer.end) {
+    } else if (attempt->position != attempt->response.end) {
         disbelieve(transfer, "the server sends less than it announces");
     }
 }
 
-static void tell_link(const tl_transfer *transfer) {
+static void tell_rdma_client(const tl_transfer *transfer) {
     const tl_attempt *attempt = &transfer->attempt;
     if (!attempt->offers_pair && !attempt->names_place)
         return;
     if (attempt->reaction != TL_REACT_TAKE)
-        tl_link_retire(transfer->link, "a request failed while a write may have been under way");
+        tl_rdma_client_retire(transfer->rdma_client,
+                              "a request failed while a write may have been under way");
     else if (attempt->offers_pair)
-        tl_link_accept(transfer->link, &attempt->answer);
+        tl_rdma_client_accept(transfer->rdma_client, &attempt->response);
     else
-        tl_link_hear(transfer->link, &attempt->answer);
+        tl_rdma_client_hear(transfer->rdma_client, &attempt->response);
 }
 
 static void react(tl_transfer *transfer) {
@@ -198,7 +200,7 @@ static void react(tl_transfer *transfer) {
     if (problem)
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_IO, problem);
     tl_transfer_detach(transfer);
-    tell_link(transfer);
+    tell_rdma_client(transfer);
     if (attempt->reaction == TL_REACT_TAKE)
         note_success(transfer);
     else if (attempt->reaction == TL_REACT_FOLLOW)
@@ -216,7 +218,7 @@ void tl_transfer_conclude(tl_transfer *transfer, unsigned result) {
         return;
     }
     if (attempt->reaction == TL_REACT_NOT_YET && result == 0)
-        tl_judge_answer(transfer);
+        tl_judge_response(transfer);
     if (attempt->reaction == TL_REACT_TAKE && result == 0)
         check_body(transfer);
     else if (attempt->reaction == TL_REACT_TAKE || attempt->reaction == TL_REACT_NOT_YET)
@@ -227,7 +229,8 @@ void tl_transfer_conclude(tl_transfer *transfer, unsigned result) {
 void tl_transfer_supervise(tl_transfer *transfer, uint64_t now) {
     tl_attempt *attempt = &transfer->attempt;
     const tl_fetch *fetch = transfer->fetch;
-    if (fetch->watch.goes_on && !fetch->watch.goes_on(fetch->watch.context)) {
+    if (fetch->cancel_check.should_continue &&
+        !fetch->cancel_check.should_continue(fetch->cancel_check.context)) {
         tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CANCELLED, "reading was cancelled");
         react(transfer);
     } else if (transfer->state != TL_TRANSFER_ACTIVE) {
@@ -236,8 +239,8 @@ void tl_transfer_supervise(tl_transfer *transfer, uint64_t now) {
         attempt->heard_position = attempt->position;
         attempt->heard_at = now;
         if (fetch->done > attempt->done_before && fetch->object->is_known)
-            fetch->object->site->progressed_at = now;
-    } else if (now > attempt->heard_at + fetch->object->site->timeout) {
+            fetch->object->endpoint->progressed_at = now;
+    } else if (now > attempt->heard_at + fetch->object->endpoint->timeout) {
         tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
                     "the server stalls for longer than TENSORLIFT_TIMEOUT");
         react(transfer);
@@ -256,26 +259,26 @@ void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch) {
 bool tl_transfer_leads_to(const tl_transfer *transfer, const tl_fetch *fetch) {
     const tl_attempt *paused = &transfer->attempt;
     return paused->object == fetch->object && fetch->object->ignores_ranges && fetch->offset > 0 &&
-           paused->position <= fetch->offset && paused->answer.end >= fetch->offset + fetch->size;
+           paused->position <= fetch->offset && paused->response.end >= fetch->offset + fetch->size;
 }
 
 /* A pair is offered in a request for one byte, which is not kept. */
 static tl_header_line plan_rdma(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
-    tl_link *link = transfer->link;
+    tl_rdma_client *rdma_client = transfer->rdma_client;
     tl_header_line line = {""};
     if (!transfer->fetch->wants_rdma || attempt->object->rdma[0] == '\0')
         return line;
-    if (link->state == TL_LINK_UNTRIED) {
-        line = tl_link_offer(link, attempt->object->rdma);
+    if (rdma_client->state == TL_RDMA_CLIENT_UNTRIED) {
+        line = tl_rdma_client_offer(rdma_client, attempt->object->rdma);
         attempt->offers_pair = line.text[0];
-    } else if (link->state == TL_LINK_READY) {
-        line = tl_link_place(link, transfer->number);
+    } else if (rdma_client->state == TL_RDMA_CLIENT_READY) {
+        line = tl_rdma_client_place(rdma_client, transfer->number);
         attempt->names_place = line.text[0];
     }
     if (line.text[0])
         attempt->end =
-            tl_min(attempt->end, attempt->first + (attempt->offers_pair ? 1 : TL_PLACE_SIZE));
+            tl_min(attempt->end, attempt->first + (attempt->offers_pair ? 1 : TL_RDMA_BUFFER_SIZE));
     return line;
 }
 

@@ -1,5 +1,5 @@
 /* One fetch on its way, through as many requests as it takes: redirects, retries, and the rest of a
- * range that came in part. request.c makes the requests, and transfer.c hears the answers. */
+ * range that came in part. request.c makes the requests, and transfer.c hears the responses. */
 #ifndef TL_NET_TRANSFER_H
 #define TL_NET_TRANSFER_H
 
@@ -21,14 +21,14 @@ typedef enum tl_reaction {
     TL_REACT_GIVE_UP,
 } tl_reaction;
 
-/* One request and its answer. */
+/* One request and its response. */
 typedef struct tl_attempt {
     tl_object *object; /* NULL while libcurl does not have the handle. */
     uint64_t first;    /* What was asked for. */
     uint64_t end;
     bool offers_pair;
     bool names_place;
-    tl_answer answer;
+    tl_response response;
     tl_reaction reaction;
     tl_status status; /* These two say what is wrong, if the status code does not. */
     const char *problem;
@@ -42,8 +42,8 @@ typedef struct tl_attempt {
 typedef struct tl_transfer {
     const tl_curl *curl;
     tl_curl_multi *multi;
-    tl_link *link;
-    size_t number; /* Of its place in the link. */
+    tl_rdma_client *rdma_client;
+    size_t number; /* Of its place in the RDMA client. */
     tl_curl_easy *easy;
     tl_curl_list *headers;
     char message[TL_CURL_ERROR_SIZE];
@@ -56,13 +56,13 @@ typedef struct tl_transfer {
     uint64_t due_at;
     uint64_t failed_at;
     unsigned failures;
-    unsigned failures_in_a_row; /* With no progress on the site in between. */
+    unsigned failures_in_a_row; /* With no progress on the endpoint in between. */
     unsigned cuts;              /* Failures that brought some bytes. */
     unsigned lies;              /* Bodies of another length than was announced. */
     bool was_turned_away;       /* For the session to clear. */
 
-    tl_way *shortcut; /* The object's, when the current chain of requests began. */
-    tl_way *redirect; /* Our own. NULL at the start of a chain. */
+    tl_redirect *shortcut; /* The object's, when the current chain of requests began. */
+    tl_redirect *redirect; /* Our own. NULL at the start of a chain. */
     unsigned redirects;
     bool avoids_shortcut;
     tl_attempt attempt;
@@ -72,7 +72,7 @@ typedef struct tl_transfer {
 
 void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch);
 
-/* Whether it holds a paused answer that goes on to this fetch's bytes. */
+/* Whether it holds a paused response that goes on to this fetch's bytes. */
 bool tl_transfer_leads_to(const tl_transfer *transfer, const tl_fetch *fetch);
 
 void tl_transfer_start(tl_transfer *transfer);
@@ -89,7 +89,7 @@ void tl_transfer_detach(tl_transfer *transfer);
 /* Between the two files. */
 
 /* NULL stands for the object's own URL. */
-static inline const tl_way *tl_transfer_way(const tl_transfer *transfer) {
+static inline const tl_redirect *tl_transfer_redirect(const tl_transfer *transfer) {
     if (transfer->redirect)
         return transfer->redirect;
     return transfer->avoids_shortcut ? NULL : transfer->shortcut;
@@ -98,7 +98,7 @@ static inline const tl_way *tl_transfer_way(const tl_transfer *transfer) {
 /* Sets the handle up for the attempt. Returns false when memory runs out. */
 bool tl_request_prepare(tl_transfer *transfer, const char *extra_header);
 
-/* Takes the answer's Location as the next URL. Returns why it cannot, or NULL. */
+/* Takes the response's Location as the next URL. Returns why it cannot, or NULL. */
 const char *tl_request_follow(tl_transfer *transfer);
 
 /* Lets later requests go straight to where this one was answered. */

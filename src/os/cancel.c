@@ -5,7 +5,7 @@ tl_canceller tl_canceller_of(tl_progress_callback progress, void *context, uint6
     return (tl_canceller){progress, context, done, total, pthread_self(), .asked_at = tl_sys_now()};
 }
 
-bool tl_goes_on(void *canceller) {
+bool tl_should_continue(void *canceller) {
     tl_canceller *self = canceller;
     if (!self->is_cancelled && self->progress && pthread_equal(pthread_self(), self->caller) &&
         tl_sys_now() - self->asked_at >= TL_PROGRESS_INTERVAL) {

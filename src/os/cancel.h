@@ -27,6 +27,6 @@ tl_canceller tl_canceller_of(tl_progress_callback progress, void *context, uint6
 
 /* Takes a tl_canceller, and returns false once it is cancelled. Any thread may ask. The callback
  * runs only on the caller's, and only when an interval has passed. */
-bool tl_goes_on(void *canceller);
+bool tl_should_continue(void *canceller);
 
 #endif

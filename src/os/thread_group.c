@@ -6,26 +6,28 @@
 #include "base/heap.h"
 #include "os/system.h"
 
-tl_status tl_crew_start(tl_crew *crew, size_t wanted, void *(*run)(void *), void *argument,
-                        tl_error *error) {
-    *crew = (tl_crew){.threads = tl_allocate(wanted, sizeof *crew->threads)};
-    if (!crew->threads)
+tl_status tl_thread_group_start(tl_thread_group *thread_group, size_t wanted, void *(*run)(void *),
+                                void *argument, tl_error *error) {
+    *thread_group =
+        (tl_thread_group){.threads = tl_allocate(wanted, sizeof *thread_group->threads)};
+    if (!thread_group->threads)
         return tl_fail_memory(error);
     int result = 0;
-    while (crew->count < wanted &&
-           (result = tl_sys_start_thread(&crew->threads[crew->count], run, argument)) == 0)
-        crew->count++;
-    if (crew->count > 0)
+    while (thread_group->count < wanted &&
+           (result = tl_sys_start_thread(&thread_group->threads[thread_group->count], run,
+                                         argument)) == 0)
+        thread_group->count++;
+    if (thread_group->count > 0)
         return TL_OK;
-    tl_crew_join(crew);
+    tl_thread_group_join(thread_group);
     return tl_fail_system(error, -result, NULL, "start a thread");
 }
 
-void tl_crew_join(tl_crew *crew) {
-    for (size_t i = 0; i < crew->count; i++)
-        pthread_join(crew->threads[i], NULL);
-    free(crew->threads);
-    *crew = (tl_crew){0};
+void tl_thread_group_join(tl_thread_group *thread_group) {
+    for (size_t i = 0; i < thread_group->count; i++)
+        pthread_join(thread_group->threads[i], NULL);
+    free(thread_group->threads);
+    *thread_group = (tl_thread_group){0};
 }
 
 typedef struct task_list {
@@ -53,22 +55,22 @@ static void *work_through(void *argument) {
     return NULL;
 }
 
-static void await_helpers(tl_crew *helpers, tl_canceller *canceller) {
-    while (canceller && helpers->count > 0 && tl_goes_on(canceller)) {
+static void await_helpers(tl_thread_group *helpers, tl_canceller *canceller) {
+    while (canceller && helpers->count > 0 && tl_should_continue(canceller)) {
         struct timespec due = tl_sys_deadline(TL_PROGRESS_INTERVAL);
         if (pthread_timedjoin_np(helpers->threads[helpers->count - 1], NULL, &due) == 0)
             helpers->count--;
     }
-    tl_crew_join(helpers);
+    tl_thread_group_join(helpers);
 }
 
 tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
                                    tl_canceller *canceller, tl_error *error) {
     task_list list = {
         .task = task, .context = context, .end = count, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_crew helpers = {0};
+    tl_thread_group helpers = {0};
     if (tl_min(threads, count) > 1)
-        tl_crew_start(&helpers, tl_min(threads, count) - 1, work_through, &list, NULL);
+        tl_thread_group_start(&helpers, tl_min(threads, count) - 1, work_through, &list, NULL);
     work_through(&list);
     await_helpers(&helpers, canceller);
     pthread_mutex_destroy(&list.lock);

@@ -9,17 +9,17 @@
 
 #include "os/cancel.h"
 
-typedef struct tl_crew {
+typedef struct tl_thread_group {
     pthread_t *threads;
     size_t count;
-} tl_crew;
+} tl_thread_group;
 
 /* Runs `run(argument)` on up to `wanted` new threads. It fails only if not even one starts. */
-tl_status tl_crew_start(tl_crew *crew, size_t wanted, void *(*run)(void *), void *argument,
-                        tl_error *error);
+tl_status tl_thread_group_start(tl_thread_group *thread_group, size_t wanted, void *(*run)(void *),
+                                void *argument, tl_error *error);
 
-/* Waits for them all. Does nothing to a crew that is zeroed or was joined already. */
-void tl_crew_join(tl_crew *crew);
+/* Waits for them all. Does nothing to a thread group that is zeroed or was joined already. */
+void tl_thread_group_join(tl_thread_group *thread_group);
 
 typedef tl_status (*tl_task)(void *context, size_t index, tl_error *error);
 

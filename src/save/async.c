@@ -15,21 +15,21 @@
 struct tl_saving {
     tl_save_job *job;
     tl_buffer *snapshot;
-    tl_crew crew;
+    tl_thread_group thread_group;
     pid_t process; /* A forked child has the handle, but not its thread. */
     atomic_bool is_done;
     tl_error outcome;
 };
 
 /* Returns where a part's data goes in the snapshot: at the same place in a page as in its file. */
-static uint64_t place_after(uint64_t used, const tl_part *part) {
+static uint64_t place_after(uint64_t used, const tl_output_shard *part) {
     return tl_round_up(used, PAGE) + part->header_size % PAGE;
 }
 
 static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
     const tl_manifest *manifest = &saving->job->manifest;
     uint64_t size = 0;
-    for (size_t i = 0; i < manifest->part_count; i++)
+    for (size_t i = 0; i < manifest->shard_count; i++)
         size = place_after(size, &manifest->parts[i]) + manifest->parts[i].data_size;
     /* The kernel would grant the address space, and kill the process when the bytes arrive. */
     if (size > 64 * TL_MIB && size > tl_usable_memory())
@@ -50,8 +50,8 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
     tl_status status =
         tl_buffer_sink_init(&storage, memory, saving->snapshot->size, 1, &sink, error);
     uint64_t used = 0;
-    for (size_t i = 0; status == TL_OK && i < manifest->part_count; i++) {
-        const tl_part *part = &manifest->parts[i];
+    for (size_t i = 0; status == TL_OK && i < manifest->shard_count; i++) {
+        const tl_output_shard *part = &manifest->parts[i];
         uint64_t start = place_after(used, part);
         used = start + part->data_size;
         status = tl_send_items(&writer, sink, part, start, false, error);
@@ -88,9 +88,9 @@ static tl_status start(tl_saving *saving, const char *path, tl_error *error) {
         status =
             tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, job->target.path.text, error);
     if (status == TL_OK)
-        status = tl_crew_start(&saving->crew, 1, save_snapshot, saving, error);
+        status = tl_thread_group_start(&saving->thread_group, 1, save_snapshot, saving, error);
     if (status != TL_OK)
-        tl_error_blame(error, path);
+        tl_error_prefix_path(error, path);
     return status;
 }
 
@@ -123,7 +123,7 @@ tl_status tl_saving_wait(tl_saving *saving, tl_error *error) {
     if (!saving || saving->process != getpid())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "tl_saving_wait needs a save that this process started");
-    tl_crew_join(&saving->crew);
+    tl_thread_group_join(&saving->thread_group);
     tl_status status =
         saving->outcome.status == TL_OK ? TL_OK : tl_fail_as(error, &saving->outcome);
     free(saving);

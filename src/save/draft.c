@@ -23,12 +23,12 @@ struct tl_draft {
 static tl_status prepare(tl_draft *draft, const char *path, const tl_save_options *options,
                          size_t count, tl_error *error) {
     tl_target *target = &draft->target;
-    tl_status status = tl_target_open(target, path, draft->is_folder ? TL_AT_FOLDER : TL_AT_FILE,
-                                      options, 0, error);
+    tl_status status = tl_target_open(
+        target, path, draft->is_folder ? TL_TARGET_FOLDER : TL_TARGET_FILE, options, 0, error);
     if (status == TL_OK && !draft->is_folder)
         status = tl_check_not_index(target, error);
     if (status == TL_OK && draft->is_folder)
-        status = tl_commit_prepare(target, &(tl_manifest){.part_count = count}, (tl_provenance){0},
+        status = tl_commit_prepare(target, &(tl_manifest){.shard_count = count}, (tl_provenance){0},
                                    error);
     for (; status == TL_OK && draft->count < count; draft->count++) {
         tl_path file = tl_scratch_file(&target->scratch, draft->count);

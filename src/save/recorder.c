@@ -25,7 +25,7 @@ struct tl_recorder {
 
 static tl_status blame(const tl_recorder *recorder, tl_status status, tl_error *error) {
     if (status != TL_OK && recorder->has_path)
-        tl_error_blame(error, recorder->job->target.path.text);
+        tl_error_prefix_path(error, recorder->job->target.path.text);
     return status;
 }
 
@@ -40,7 +40,7 @@ static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, t
     if (manifest->options.engine == TL_ENGINE_CUFILE)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a recorder does not write through cuFile");
     uint64_t room = manifest->options.header_room;
-    recorder->header_size = tl_measure_header(manifest, &(tl_part){0});
+    recorder->header_size = tl_measure_header(manifest, &(tl_output_shard){0});
     recorder->room = tl_max(room > 0 ? room : DEFAULT_ROOM, recorder->header_size);
     return tl_pad_header(manifest, &recorder->room, error);
 }
@@ -48,7 +48,7 @@ static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, t
 static tl_status attach(tl_recorder *recorder, const char *path, tl_error *error) {
     tl_status status = TL_OK;
     if (recorder->has_path) {
-        status = tl_save_job_aim(recorder->job, path, error);
+        status = tl_save_job_open_target(recorder->job, path, error);
         if (status == TL_OK)
             status = tl_target_create(&recorder->job->target, 0, TL_WRITING_RECORDED,
                                       &recorder->sink, error);
@@ -173,7 +173,8 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
 
 static tl_status write_header(tl_recorder *recorder, tl_error *error) {
     const tl_manifest *manifest = &recorder->job->manifest;
-    tl_part part = {manifest->items, manifest->count, recorder->header_size, manifest->bytes};
+    tl_output_shard part = {manifest->items, manifest->count, recorder->header_size,
+                            manifest->bytes};
     tl_status status = fit_header(recorder, &part.header_size, error);
     if (status == TL_OK && part.header_size > recorder->room)
         status = tl_sink_move_up(recorder->sink, recorder->start + recorder->room,

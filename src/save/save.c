@@ -27,15 +27,16 @@ static bool is_folder(const tl_save_job *job) {
     return job->manifest.options.max_shard_size > 0;
 }
 
-tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error) {
+tl_status tl_save_job_open_target(tl_save_job *job, const char *path, tl_error *error) {
     if (job->manifest.options.engine == TL_ENGINE_CUFILE && tl_cufile_require(path, error) != TL_OK)
         return TL_ERROR_UNSUPPORTED;
     tl_target *target = &job->target;
     tl_save_options options = job->manifest.options;
     if (job->is_async)
         options.progress = NULL;
-    tl_status status = tl_target_open(target, path, is_folder(job) ? TL_AT_FOLDER : TL_AT_FILE,
-                                      &options, job->manifest.bytes, error);
+    tl_status status =
+        tl_target_open(target, path, is_folder(job) ? TL_TARGET_FOLDER : TL_TARGET_FILE, &options,
+                       job->manifest.bytes, error);
     target->progress = job->manifest.options.progress;
     /* Only now do all the folders on the path exist. */
     job->manifest.refuses_loss = job->protects_source && tl_replaces_source(path, job->source);
@@ -56,10 +57,10 @@ tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t cou
                             : tl_fail_memory(error);
     if (status == TL_OK) {
         (*job)->is_async = is_async;
-        return tl_save_job_aim(*job, path, error);
+        return tl_save_job_open_target(*job, path, error);
     }
     if (path)
-        tl_error_blame(error, path);
+        tl_error_prefix_path(error, path);
     return status;
 }
 
@@ -67,7 +68,7 @@ tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t cou
  * bytes in the page cache, which is quicker to return from. */
 static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t number,
                             const tl_feed *feed, tl_error *error) {
-    const tl_part *part = &job->manifest.parts[number];
+    const tl_output_shard *part = &job->manifest.parts[number];
     tl_writing writing = part->data_size < TL_MIB ? TL_WRITING_SMALL : TL_WRITING_CACHED;
     if (job->target.sync && part->data_size >= TL_SHORTEST_DIRECT)
         writing = TL_WRITING_DIRECT;
@@ -77,7 +78,7 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
     uint64_t start = 0;
     tl_status status = tl_target_create(&job->target, number, writing, &sink, error);
     if (status == TL_OK)
-        status = tl_write_part(writer, sink, part, feed, &start, error);
+        status = tl_write_shard(writer, sink, part, feed, &start, error);
     const tl_save_options *options = &job->manifest.options;
     if (status == TL_OK && options->on_fallback && tl_file_sink_fallback(sink))
         options->on_fallback(options->fallback_context, tl_file_sink_fallback(sink));
@@ -92,7 +93,7 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
     tl_writer writer;
     tl_writer_init(&writer, &job->manifest);
     tl_status status = tl_writer_report(&writer, error);
-    for (size_t i = 0; status == TL_OK && i < job->manifest.part_count; i++)
+    for (size_t i = 0; status == TL_OK && i < job->manifest.shard_count; i++)
         status = write_file(job, &writer, i, feed, error);
     /* Before the last report, so that a caller who hears a warning can still cancel. */
     if (status == TL_OK && !job->is_async)
@@ -101,7 +102,7 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
         status = tl_writer_report(&writer, error);
     tl_writer_free(&writer);
     if (status == TL_ERROR_CANCELLED)
-        tl_error_blame(error, target->path.text);
+        tl_error_prefix_path(error, target->path.text);
     if (status != TL_OK)
         return tl_target_explain(target, status, error);
     target->done = target->total;

@@ -23,7 +23,7 @@ tl_save_job *tl_save_job_create(void);
 void tl_save_job_free(tl_save_job *job);
 
 /* Opens the target, for a manifest that is divided. */
-tl_status tl_save_job_aim(tl_save_job *job, const char *path, tl_error *error);
+tl_status tl_save_job_open_target(tl_save_job *job, const char *path, tl_error *error);
 
 /* Does all of the above for the caller's tensors. Free the job after a failure too. */
 tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,

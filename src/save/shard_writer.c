@@ -59,7 +59,7 @@ static tl_status list(tl_shard_writer *writer, const tl_input *tensors, size_t c
 }
 
 static tl_status create(tl_shard_writer *writer, tl_error *error) {
-    const tl_part *part = writer->manifest.parts;
+    const tl_output_shard *part = writer->manifest.parts;
     bool sync = !writer->manifest.options.no_durable;
     tl_file_setup setup = {.path = writer->path.text,
                            .shown_path = writer->path.text,
@@ -89,7 +89,7 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
     if (status == TL_OK)
         status = tl_path_absolute(path, &writer->path, error);
     if (status == TL_OK && (status = list(writer, tensors, count, options, error)) != TL_OK)
-        tl_error_blame(error, path);
+        tl_error_prefix_path(error, path);
     tl_writer_init(&writer->writer, &writer->manifest);
     if (status == TL_OK)
         status = create(writer, error);

@@ -5,8 +5,8 @@
 #include "save/manifest/casting.h"
 #include "save/manifest/print.h"
 
-tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_part *part, uint64_t data_start,
-                        bool with_sums, tl_error *error) {
+tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+                        uint64_t data_start, bool with_sums, tl_error *error) {
     tl_piece *pieces = tl_allocate(part->count, sizeof *pieces);
     if (!pieces)
         return tl_fail_memory(error);
@@ -22,7 +22,7 @@ tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_part *part, u
     return status;
 }
 
-tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_part *part,
+tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *part,
                          uint64_t *start, tl_error *error) {
     tl_builder header = {0};
     tl_print_header(&header, manifest, part);
@@ -38,7 +38,7 @@ tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_pa
 }
 
 /* The header holds the checksums and has to go first, so they take a pass of their own. */
-static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_part *part,
+static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
                                 uint64_t *start, tl_error *error) {
     tl_status status = TL_OK;
     if (writer->manifest->options.checksum)
@@ -50,8 +50,8 @@ static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_part 
     return status;
 }
 
-tl_status tl_write_part(tl_writer *writer, tl_sink *sink, const tl_part *part, const tl_feed *feed,
-                        uint64_t *start, tl_error *error) {
+tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+                         const tl_feed *feed, uint64_t *start, tl_error *error) {
     *start = sink->used;
     if (!sink->ops->write_at)
         return write_in_order(writer, sink, part, start, error);
@@ -70,7 +70,7 @@ static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint
     uint64_t start = sink->used;
     tl_status status = tl_writer_report(&writer, error);
     if (status == TL_OK)
-        status = tl_write_part(&writer, sink, manifest->parts, NULL, &start, error);
+        status = tl_write_shard(&writer, sink, manifest->parts, NULL, &start, error);
     if (status == TL_OK)
         status = tl_writer_report(&writer, error);
     if (status == TL_OK)

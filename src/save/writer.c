@@ -41,9 +41,9 @@ void tl_writer_init(tl_writer *writer, const tl_manifest *manifest) {
 
 void tl_writer_free(tl_writer *writer) {
     tl_staging_free(&writer->staging);
-    for (size_t i = 0; writer->lanes && i < TL_MOST_GPUS; i++)
-        tl_lane_close(&writer->lanes[i]);
-    free(writer->lanes);
+    for (size_t i = 0; writer->copy_streams && i < TL_MOST_GPUS; i++)
+        tl_copy_stream_close(&writer->copy_streams[i]);
+    free(writer->copy_streams);
 }
 
 static tl_status report(const tl_writer *writer, uint64_t done, tl_error *error) {
@@ -115,8 +115,8 @@ static tl_status gather(const run *run, const chunk *chunk, unsigned char *to, s
         uint64_t begin = 0;
         size_t size = share(chunk, piece, &begin);
         unsigned char *place = to + (begin - chunk->begin);
-        if (gpu && !batch.lane)
-            batch = tl_batch_begin(&run->writer->lanes[gpu->number]);
+        if (gpu && !batch.copy_stream)
+            batch = tl_batch_begin(&run->writer->copy_streams[gpu->number]);
         if (gpu)
             tl_download(&batch, &piece->source, piece->dtype, begin - piece->offset, size, place,
                         room);
@@ -124,7 +124,7 @@ static tl_status gather(const run *run, const chunk *chunk, unsigned char *to, s
             tl_gather(&piece->source, piece->dtype, begin - piece->offset, size, place);
         if (gpu && (piece + 1 == chunk->after || piece[1].source.gpu != gpu)) {
             status = tl_batch_end(&batch, error);
-            batch.lane = NULL;
+            batch.copy_stream = NULL;
         }
     }
     return status;
@@ -248,7 +248,7 @@ static size_t count_threads(const run *run, size_t chunks) {
 }
 
 /* Orders our copies after the work on each of the tensors' streams. */
-static tl_status prepare_lanes(run *run, tl_error *error) {
+static tl_status prepare_copy_streams(run *run, tl_error *error) {
     tl_writer *writer = run->writer;
     const tl_array *last = NULL;
     tl_status status = TL_OK;
@@ -259,12 +259,13 @@ static tl_status prepare_lanes(run *run, tl_error *error) {
         if (!source->gpu ||
             (last && last->gpu == source->gpu && last->cuda_stream == source->cuda_stream))
             continue;
-        if (!writer->lanes && !(writer->lanes = tl_allocate_zeroed(TL_MOST_GPUS, sizeof(tl_lane))))
+        if (!writer->copy_streams &&
+            !(writer->copy_streams = tl_allocate_zeroed(TL_MOST_GPUS, sizeof(tl_copy_stream))))
             return tl_fail_memory(error);
-        tl_lane *lane = &writer->lanes[source->gpu->number];
-        status = tl_lane_follow(lane, source->gpu, source->cuda_stream, error);
+        tl_copy_stream *copy_stream = &writer->copy_streams[source->gpu->number];
+        status = tl_copy_stream_follow(copy_stream, source->gpu, source->cuda_stream, error);
         if (status == TL_OK && run->sink && run->sink->write_from_gpu)
-            status = tl_lane_catch_up(lane, error);
+            status = tl_copy_stream_catch_up(copy_stream, error);
         last = source;
     }
     run->has_gpu = last;
@@ -284,7 +285,7 @@ tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *piece
     run run = {writer,           sink, pieces,       count,
                pieces[0].offset, end,  writer->done, .caller = pthread_self()};
     size_t chunks = (end - 1) / CHUNK - run.begin / CHUNK + 1;
-    status = prepare_lanes(&run, error);
+    status = prepare_copy_streams(&run, error);
     if (status == TL_OK)
         status = tl_run_tasks(send_chunk, &run, chunks, count_threads(&run, chunks), error);
     if (status == TL_OK)

@@ -24,7 +24,7 @@ typedef struct tl_writer {
     uint64_t done;
     size_t cpus;
     tl_staging staging;
-    tl_lane *lanes; /* One for each GPU, from the first tensor on any. */
+    tl_copy_stream *copy_streams; /* One for each GPU, from the first tensor on any. */
 } tl_writer;
 
 void tl_writer_init(tl_writer *writer, const tl_manifest *manifest);

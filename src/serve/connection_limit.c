@@ -9,18 +9,19 @@
 #define GRACE (TL_SECOND / 2) /* A connection is not put out before it could send a request. */
 
 /* The lock is held. */
-static void pause_briefly(tl_gate *gate) {
+static void pause_briefly(tl_connection_limit *connection_limit) {
     uint64_t due = tl_sys_now() + PAUSE;
-    pthread_cond_clockwait(&gate->changed, &gate->lock, CLOCK_MONOTONIC,
+    pthread_cond_clockwait(&connection_limit->changed, &connection_limit->lock, CLOCK_MONOTONIC,
                            &(struct timespec){(time_t)(due / TL_SECOND), (long)(due % TL_SECOND)});
 }
 
-static void put_out_idlest(tl_gate *gate) {
-    tl_guest *idlest = NULL;
+static void put_out_idlest(tl_connection_limit *connection_limit) {
+    tl_connection *idlest = NULL;
     uint64_t since = tl_sys_now() - GRACE;
-    for (tl_guest *guest = gate->guests; guest; guest = guest->next) {
-        uint64_t own = guest->idle_since;
-        idlest = own < since ? guest : idlest;
+    for (tl_connection *connection = connection_limit->connections; connection;
+         connection = connection->next) {
+        uint64_t own = connection->idle_since;
+        idlest = own < since ? connection : idlest;
         since = tl_min(own, since);
     }
     if (idlest && atomic_compare_exchange_strong(&idlest->idle_since, &since, UINT64_MAX))
@@ -28,102 +29,107 @@ static void put_out_idlest(tl_gate *gate) {
 }
 
 /* The lock is held. */
-static void end_failed_downloads(tl_gate *gate) {
+static void end_failed_downloads(tl_connection_limit *connection_limit) {
     uint64_t now = tl_sys_now();
-    if (now - gate->checked_at < PAUSE)
+    if (now - connection_limit->checked_at < PAUSE)
         return;
-    gate->checked_at = now;
-    for (const tl_guest *guest = gate->guests; guest; guest = guest->next) {
-        if (tl_download_has_failed(&guest->download, guest->socket, gate->idle_timeout))
-            shutdown(guest->socket, SHUT_RDWR);
+    connection_limit->checked_at = now;
+    for (const tl_connection *connection = connection_limit->connections; connection;
+         connection = connection->next) {
+        if (tl_download_has_failed(&connection->download, connection->socket,
+                                   connection_limit->idle_timeout))
+            shutdown(connection->socket, SHUT_RDWR);
     }
 }
 
-static void admit(tl_gate *gate) {
-    pthread_mutex_lock(&gate->lock);
-    while (gate->count >= gate->limit && !gate->is_closing) {
-        gate->has_queue = true;
-        put_out_idlest(gate);
-        end_failed_downloads(gate);
-        pause_briefly(gate);
+static void admit(tl_connection_limit *connection_limit) {
+    pthread_mutex_lock(&connection_limit->lock);
+    while (connection_limit->count >= connection_limit->limit && !connection_limit->is_closing) {
+        connection_limit->has_queue = true;
+        put_out_idlest(connection_limit);
+        end_failed_downloads(connection_limit);
+        pause_briefly(connection_limit);
     }
-    size_t arrivals = gate->arrivals;
-    pthread_mutex_unlock(&gate->lock);
+    size_t arrivals = connection_limit->arrivals;
+    pthread_mutex_unlock(&connection_limit->lock);
 
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
     struct sockaddr *peer = (struct sockaddr *)&address;
-    int socket = accept4(gate->listener, peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int socket = accept4(connection_limit->listener, peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (socket >= 0)
-        gate->mhd->add_connection(gate->daemon, socket, peer, size);
+        connection_limit->mhd->add_connection(connection_limit->daemon, socket, peer, size);
 
     /* It counts once the daemon has taken it. After a failure, this is a rest before the next try.
      */
-    pthread_mutex_lock(&gate->lock);
-    for (int i = 0; i < 20 && gate->arrivals == arrivals && !gate->is_closing; i++)
-        pause_briefly(gate);
-    pthread_mutex_unlock(&gate->lock);
+    pthread_mutex_lock(&connection_limit->lock);
+    for (int i = 0;
+         i < 20 && connection_limit->arrivals == arrivals && !connection_limit->is_closing; i++)
+        pause_briefly(connection_limit);
+    pthread_mutex_unlock(&connection_limit->lock);
 }
 
 static void *keep(void *argument) {
-    tl_gate *gate = argument;
-    while (!gate->is_closing) {
-        struct pollfd queue = {.fd = gate->listener, .events = POLLIN};
-        if (poll(&queue, 1, gate->has_queue ? 0 : 200) > 0)
-            admit(gate);
+    tl_connection_limit *connection_limit = argument;
+    while (!connection_limit->is_closing) {
+        struct pollfd queue = {.fd = connection_limit->listener, .events = POLLIN};
+        if (poll(&queue, 1, connection_limit->has_queue ? 0 : 200) > 0)
+            admit(connection_limit);
         else
-            gate->has_queue = false;
-        pthread_mutex_lock(&gate->lock);
-        end_failed_downloads(gate);
-        pthread_mutex_unlock(&gate->lock);
+            connection_limit->has_queue = false;
+        pthread_mutex_lock(&connection_limit->lock);
+        end_failed_downloads(connection_limit);
+        pthread_mutex_unlock(&connection_limit->lock);
     }
     return NULL;
 }
 
-tl_status tl_gate_open(tl_gate *gate, tl_error *error) {
-    return tl_crew_start(&gate->crew, 1, keep, gate, error);
+tl_status tl_connection_limit_open(tl_connection_limit *connection_limit, tl_error *error) {
+    return tl_thread_group_start(&connection_limit->thread_group, 1, keep, connection_limit, error);
 }
 
-void tl_gate_close(tl_gate *gate) {
-    gate->is_closing = true;
-    if (gate->listener >= 0)
-        shutdown(gate->listener, SHUT_RDWR);
-    tl_crew_join(&gate->crew);
+void tl_connection_limit_close(tl_connection_limit *connection_limit) {
+    connection_limit->is_closing = true;
+    if (connection_limit->listener >= 0)
+        shutdown(connection_limit->listener, SHUT_RDWR);
+    tl_thread_group_join(&connection_limit->thread_group);
 }
 
-tl_guest *tl_gate_enter(tl_gate *gate, int socket) {
-    tl_guest *guest = tl_allocate(1, sizeof *guest);
-    if (!guest)
+tl_connection *tl_connection_limit_enter(tl_connection_limit *connection_limit, int socket) {
+    tl_connection *connection = tl_allocate(1, sizeof *connection);
+    if (!connection)
         return NULL;
-    pthread_mutex_lock(&gate->lock);
-    *guest = (tl_guest){gate->guests, &gate->guests, socket, .idle_since = tl_sys_now(),
-                        .download.file.descriptor = -1};
-    if (guest->next)
-        guest->next->link = &guest->next;
-    gate->guests = guest;
-    gate->count++;
-    gate->arrivals++;
-    pthread_cond_signal(&gate->changed);
-    pthread_mutex_unlock(&gate->lock);
-    return guest;
+    pthread_mutex_lock(&connection_limit->lock);
+    *connection =
+        (tl_connection){connection_limit->connections, &connection_limit->connections, socket,
+                        .idle_since = tl_sys_now(), .download.file.descriptor = -1};
+    if (connection->next)
+        connection->next->link = &connection->next;
+    connection_limit->connections = connection;
+    connection_limit->count++;
+    connection_limit->arrivals++;
+    pthread_cond_signal(&connection_limit->changed);
+    pthread_mutex_unlock(&connection_limit->lock);
+    return connection;
 }
 
-void tl_gate_set_download(tl_gate *gate, tl_guest *guest, const tl_file *file) {
-    pthread_mutex_lock(&gate->lock);
-    tl_file previous = guest->download.file;
-    guest->download = (tl_download){file ? *file : (tl_file){.descriptor = -1}, tl_sys_now()};
-    pthread_mutex_unlock(&gate->lock);
+void tl_connection_limit_set_download(tl_connection_limit *connection_limit,
+                                      tl_connection *connection, const tl_file *file) {
+    pthread_mutex_lock(&connection_limit->lock);
+    tl_file previous = connection->download.file;
+    connection->download = (tl_download){file ? *file : (tl_file){.descriptor = -1}, tl_sys_now()};
+    pthread_mutex_unlock(&connection_limit->lock);
     tl_file_close(&previous);
 }
 
-void tl_gate_leave(tl_gate *gate, tl_guest *guest) {
-    pthread_mutex_lock(&gate->lock);
-    *guest->link = guest->next;
-    if (guest->next)
-        guest->next->link = guest->link;
-    gate->count--;
-    pthread_cond_signal(&gate->changed);
-    pthread_mutex_unlock(&gate->lock);
-    tl_file_close(&guest->download.file);
-    free(guest);
+void tl_connection_limit_leave(tl_connection_limit *connection_limit, tl_connection *connection) {
+    pthread_mutex_lock(&connection_limit->lock);
+    *connection->link = connection->next;
+    if (connection->next)
+        connection->next->link = connection->link;
+    connection_limit->count--;
+    pthread_cond_signal(&connection_limit->changed);
+    pthread_mutex_unlock(&connection_limit->lock);
+    tl_file_close(&connection->download.file);
+    free(connection);
 }

@@ -10,46 +10,47 @@
 #include "serve/rdma_server.h"
 
 /* One connection. */
-typedef struct tl_guest {
-    struct tl_guest *next;
-    struct tl_guest **link; /* The pointer that leads to it. */
+typedef struct tl_connection {
+    struct tl_connection *next;
+    struct tl_connection **link; /* The pointer that leads to it. */
     int socket;
     _Atomic uint64_t idle_since; /* UINT64_MAX during a request, and once it is put out. */
-    tl_visit visit;
-    tl_download download; /* The gate's lock guards it. */
-} tl_guest;
+    tl_rdma_binding visit;
+    tl_download download; /* The connection limit's lock guards it. */
+} tl_connection;
 
-typedef struct tl_gate {
+typedef struct tl_connection_limit {
     const tl_mhd *mhd;
     tl_mhd_daemon *daemon;
     int listener;
     uint64_t idle_timeout; /* In nanoseconds. */
     size_t limit;
-    tl_crew crew;
+    tl_thread_group thread_group;
     atomic_bool is_closing;
     atomic_bool has_queue;
     pthread_mutex_t lock; /* Guards all below. */
     pthread_cond_t changed;
-    tl_guest *guests;
+    tl_connection *connections;
     size_t count;
     size_t arrivals;
     uint64_t checked_at; /* The downloads. */
-} tl_gate;
+} tl_connection_limit;
 
 /* The fields up to `limit` are set, and the socket listens. */
-tl_status tl_gate_open(tl_gate *gate, tl_error *error);
+tl_status tl_connection_limit_open(tl_connection_limit *connection_limit, tl_error *error);
 
 /* It stops the listening, in any forked child too. */
-void tl_gate_close(tl_gate *gate);
+void tl_connection_limit_close(tl_connection_limit *connection_limit);
 
 /* Returns NULL when memory runs out. */
-tl_guest *tl_gate_enter(tl_gate *gate, int socket);
+tl_connection *tl_connection_limit_enter(tl_connection_limit *connection_limit, int socket);
 
 /* Takes over the open file that a connection is about to send, and ends the connection if that
  * download fails. With NULL, the connection sends none any more. */
-void tl_gate_set_download(tl_gate *gate, tl_guest *guest, const tl_file *file);
+void tl_connection_limit_set_download(tl_connection_limit *connection_limit,
+                                      tl_connection *connection, const tl_file *file);
 
-/* Before the socket is closed. It frees the guest. */
-void tl_gate_leave(tl_gate *gate, tl_guest *guest);
+/* Before the socket is closed. It frees the connection. */
+void tl_connection_limit_leave(tl_connection_limit *connection_limit, tl_connection *connection);
 
 #endif

@@ -7,18 +7,18 @@
 #include "base/builder.h"
 #include "model/model.h"
 
-typedef struct tl_ware {
+typedef struct tl_served_file {
     char *name;
     uint64_t size;
     char tag[64];
     const tl_shard *shard; /* NULL for the index. */
     unsigned char *bytes;  /* NULL unless it is in memory. */
-    uint64_t offset;       /* Of a resident shard, in the shelf's memory. */
-} tl_ware;
+    uint64_t offset;       /* Of a resident shard, in the file table's memory. */
+} tl_served_file;
 
-typedef struct tl_shelf {
+typedef struct tl_file_table {
     tl_model *model;
-    tl_ware *wares;
+    tl_served_file *served_files;
     size_t count;
     tl_names names;
     char *index;
@@ -26,14 +26,14 @@ typedef struct tl_shelf {
     /* Resident shards lie in a file in memory, so that sendfile serves them without a copy. */
     int descriptor;
     tl_buffer *memory;
-} tl_shelf;
+} tl_file_table;
 
-/* Free the shelf after a failure too. */
-tl_status tl_shelf_fill(tl_shelf *shelf, const tl_model *model, const tl_serve_options *options,
-                        tl_error *error);
-void tl_shelf_free(tl_shelf *shelf);
+/* Free the file table after a failure too. */
+tl_status tl_file_table_fill(tl_file_table *file_table, const tl_model *model,
+                             const tl_serve_options *options, tl_error *error);
+void tl_file_table_free(tl_file_table *file_table);
 
 /* `path` is a request's, decoded. */
-const tl_ware *tl_shelf_find(const tl_shelf *shelf, const char *path);
+const tl_served_file *tl_file_table_find(const tl_file_table *file_table, const char *path);
 
 #endif

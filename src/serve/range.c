@@ -37,7 +37,7 @@ static tl_range cut(const char *header, uint64_t file_size) {
     return first < end ? (tl_range){206, first, end - first} : (tl_range){.status = 416};
 }
 
-tl_range tl_range_choose(tl_wish wish, uint64_t file_size, const char *tag) {
+tl_range tl_range_choose(tl_range_request wish, uint64_t file_size, const char *tag) {
     if (wish.if_match && !lists(wish.if_match, tag))
         return (tl_range){.status = 412};
     if (wish.if_none_match && lists(wish.if_none_match, tag))

@@ -5,12 +5,12 @@
 #include <stdint.h>
 
 /* A request's headers. Any may be NULL. */
-typedef struct tl_wish {
+typedef struct tl_range_request {
     const char *range;
     const char *if_range;
     const char *if_match;
     const char *if_none_match;
-} tl_wish;
+} tl_range_request;
 
 typedef struct tl_range {
     unsigned status; /* 200 or 206; or 304, 412 or 416, which send none of the file. */
@@ -19,6 +19,6 @@ typedef struct tl_range {
 } tl_range;
 
 /* A Range that is malformed or lists several is ignored, as the RFC allows. */
-tl_range tl_range_choose(tl_wish wish, uint64_t file_size, const char *tag);
+tl_range tl_range_choose(tl_range_request wish, uint64_t file_size, const char *tag);
 
 #endif

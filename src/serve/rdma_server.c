@@ -9,8 +9,8 @@
 
 #define BOUNCE_SIZE (2 * TL_MIB)
 
-struct tl_customer {
-    tl_customer *next;
+struct tl_rdma_peer {
+    tl_rdma_peer *next;
     size_t visits;
     uint64_t name;        /* Random, so that one client cannot write through another's pair. */
     pthread_mutex_t lock; /* Held for each write. */
@@ -23,122 +23,126 @@ typedef struct destination {
     uint64_t key;
 } destination;
 
-void tl_courier_open(tl_courier *courier, const tl_shelf *shelf, tl_watch watch) {
-    *courier = (tl_courier){.watch = watch, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_staging_init(&courier->staging, BOUNCE_SIZE);
-    courier->refusal = tl_card_open(&courier->card);
-    courier->word = courier->refusal ? TL_WORD_NO_DEVICE : TL_WORD_READY;
-    if (!courier->card || !shelf->memory)
+void tl_rdma_server_open(tl_rdma_server *rdma_server, const tl_file_table *file_table,
+                         tl_cancel_check cancel_check) {
+    *rdma_server =
+        (tl_rdma_server){.cancel_check = cancel_check, .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_staging_init(&rdma_server->staging, BOUNCE_SIZE);
+    rdma_server->refusal = tl_rdma_device_open(&rdma_server->card);
+    rdma_server->word = rdma_server->refusal ? TL_WORD_NO_DEVICE : TL_WORD_READY;
+    if (!rdma_server->card || !file_table->memory)
         return;
-    courier->refusal = tl_buffer_add_region(shelf->memory, tl_card_domain(courier->card),
-                                            TL_RDMA_LOCAL_READ, &courier->resident);
-    courier->word = courier->refusal ? TL_WORD_NO_MEMORY : TL_WORD_READY;
+    rdma_server->refusal =
+        tl_buffer_add_region(file_table->memory, tl_rdma_device_domain(rdma_server->card),
+                             TL_RDMA_LOCAL_READ, &rdma_server->resident);
+    rdma_server->word = rdma_server->refusal ? TL_WORD_NO_MEMORY : TL_WORD_READY;
 }
 
-void tl_courier_close(tl_courier *courier, const tl_shelf *shelf) {
-    if (!courier->word)
+void tl_rdma_server_close(tl_rdma_server *rdma_server, const tl_file_table *file_table) {
+    if (!rdma_server->word)
         return;
-    if (shelf->memory)
-        tl_buffer_drop_regions(shelf->memory);
-    tl_staging_free(&courier->staging);
-    tl_card_close(courier->card);
-    pthread_mutex_destroy(&courier->lock);
+    if (file_table->memory)
+        tl_buffer_drop_regions(file_table->memory);
+    tl_staging_free(&rdma_server->staging);
+    tl_rdma_device_close(rdma_server->card);
+    pthread_mutex_destroy(&rdma_server->lock);
 }
 
-static void destroy(tl_customer *customer) {
-    tl_pair_destroy(customer->pair);
-    pthread_mutex_destroy(&customer->lock);
-    free(customer);
+static void destroy(tl_rdma_peer *rdma_peer) {
+    tl_pair_destroy(rdma_peer->pair);
+    pthread_mutex_destroy(&rdma_peer->lock);
+    free(rdma_peer);
 }
 
-void tl_courier_leave(tl_courier *courier, tl_visit *visit) {
-    tl_customer *customer = visit->customer;
-    if (!customer)
+void tl_rdma_server_leave(tl_rdma_server *rdma_server, tl_rdma_binding *visit) {
+    tl_rdma_peer *rdma_peer = visit->rdma_peer;
+    if (!rdma_peer)
         return;
-    visit->customer = NULL;
-    pthread_mutex_lock(&courier->lock);
-    bool is_last = --customer->visits == 0;
-    tl_customer **link = &courier->customers;
-    while (is_last && *link != customer)
+    visit->rdma_peer = NULL;
+    pthread_mutex_lock(&rdma_server->lock);
+    bool is_last = --rdma_peer->visits == 0;
+    tl_rdma_peer **link = &rdma_server->rdma_peers;
+    while (is_last && *link != rdma_peer)
         link = &(*link)->next;
     if (is_last)
-        *link = customer->next;
-    pthread_mutex_unlock(&courier->lock);
+        *link = rdma_peer->next;
+    pthread_mutex_unlock(&rdma_server->lock);
     if (is_last)
-        destroy(customer);
+        destroy(rdma_peer);
 }
 
-const char *tl_courier_pair(tl_courier *courier, tl_visit *visit, const char *offer,
-                            tl_pairing *answer) {
-    tl_courier_leave(courier, visit);
-    tl_customer *customer = tl_allocate(1, sizeof *customer);
-    if (!customer)
+const char *tl_rdma_server_pair(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
+                                const char *offer, tl_pairing *answer) {
+    tl_rdma_server_leave(rdma_server, visit);
+    tl_rdma_peer *rdma_peer = tl_allocate(1, sizeof *rdma_peer);
+    if (!rdma_peer)
         return TL_WORD_NO_MEMORY;
-    *customer = (tl_customer){.visits = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_endpoint ours;
-    bool exists = getrandom(&customer->name, sizeof customer->name, 0) > 0 &&
-                  !tl_pair_create(courier->card, true, &customer->pair, &ours);
-    if (!exists || tl_pair_connect(customer->pair, offer)) {
-        destroy(customer);
+    *rdma_peer = (tl_rdma_peer){.visits = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_pair_address ours;
+    bool exists = getrandom(&rdma_peer->name, sizeof rdma_peer->name, 0) > 0 &&
+                  !tl_pair_create(rdma_server->card, true, &rdma_peer->pair, &ours);
+    if (!exists || tl_pair_connect(rdma_peer->pair, offer)) {
+        destroy(rdma_peer);
         return exists ? TL_WORD_FAILED : TL_WORD_NO_MEMORY;
     }
-    snprintf(answer->text, sizeof answer->text, "%s %" PRIx64, ours.text, customer->name);
-    pthread_mutex_lock(&courier->lock);
-    customer->next = courier->customers;
-    courier->customers = visit->customer = customer;
-    pthread_mutex_unlock(&courier->lock);
+    snprintf(answer->text, sizeof answer->text, "%s %" PRIx64, ours.text, rdma_peer->name);
+    pthread_mutex_lock(&rdma_server->lock);
+    rdma_peer->next = rdma_server->rdma_peers;
+    rdma_server->rdma_peers = visit->rdma_peer = rdma_peer;
+    pthread_mutex_unlock(&rdma_server->lock);
     return TL_WORD_READY;
 }
 
-static bool meet(tl_courier *courier, tl_visit *visit, uint64_t name) {
-    if (visit->customer && visit->customer->name == name)
+static bool meet(tl_rdma_server *rdma_server, tl_rdma_binding *visit, uint64_t name) {
+    if (visit->rdma_peer && visit->rdma_peer->name == name)
         return true;
-    tl_courier_leave(courier, visit);
-    pthread_mutex_lock(&courier->lock);
-    tl_customer *found = courier->customers;
+    tl_rdma_server_leave(rdma_server, visit);
+    pthread_mutex_lock(&rdma_server->lock);
+    tl_rdma_peer *found = rdma_server->rdma_peers;
     while (found && found->name != name)
         found = found->next;
     if (found)
         found->visits++;
-    pthread_mutex_unlock(&courier->lock);
-    visit->customer = found;
+    pthread_mutex_unlock(&rdma_server->lock);
+    visit->rdma_peer = found;
     return found != NULL;
 }
 
-static const char *deliver(tl_customer *customer, const void *bytes, size_t size, uint32_t key,
+static const char *deliver(tl_rdma_peer *rdma_peer, const void *bytes, size_t size, uint32_t key,
                            destination to) {
-    pthread_mutex_lock(&customer->lock);
-    if (customer->pair &&
-        tl_pair_write(customer->pair, bytes, size, key, to.address, (uint32_t)to.key)) {
-        tl_pair_destroy(customer->pair);
-        customer->pair = NULL;
+    pthread_mutex_lock(&rdma_peer->lock);
+    if (rdma_peer->pair &&
+        tl_pair_write(rdma_peer->pair, bytes, size, key, to.address, (uint32_t)to.key)) {
+        tl_pair_destroy(rdma_peer->pair);
+        rdma_peer->pair = NULL;
     }
-    bool works = customer->pair != NULL;
-    pthread_mutex_unlock(&customer->lock);
+    bool works = rdma_peer->pair != NULL;
+    pthread_mutex_unlock(&rdma_peer->lock);
     return works ? NULL : TL_WORD_FAILED;
 }
 
-static const char *relay(tl_courier *courier, tl_customer *customer, const tl_shard *shard,
-                         tl_range range, destination to) {
+static const char *relay(tl_rdma_server *rdma_server, tl_rdma_peer *rdma_peer,
+                         const tl_shard *shard, tl_range range, destination to) {
     tl_buffer *bounce = NULL;
     tl_rdma_keys keys;
-    if (tl_staging_take(&courier->staging, BOUNCE_SIZE, true, &bounce, NULL) != TL_OK)
+    if (tl_staging_take(&rdma_server->staging, BOUNCE_SIZE, true, &bounce, NULL) != TL_OK)
         return TL_WORD_NO_MEMORY;
     const char *trouble = NULL;
-    if (tl_buffer_add_region(bounce, tl_card_domain(courier->card), TL_RDMA_LOCAL_READ, &keys))
+    if (tl_buffer_add_region(bounce, tl_rdma_device_domain(rdma_server->card), TL_RDMA_LOCAL_READ,
+                             &keys))
         trouble = TL_WORD_NO_MEMORY;
     for (uint64_t done = 0; !trouble && done < range.size; done += BOUNCE_SIZE) {
         size_t size = tl_min(range.size - done, BOUNCE_SIZE);
         uint64_t at = range.first + done;
-        tl_status status =
-            shard->object
-                ? tl_object_read(shard->object, bounce->data, size, at, courier->watch, NULL)
-                : tl_shard_read_at(shard, bounce->data, size, at, NULL, NULL);
-        trouble = status == TL_OK ? deliver(customer, bounce->data, size, keys.local, to)
+        tl_status status = shard->object
+                               ? tl_object_read(shard->object, bounce->data, size, at,
+                                                rdma_server->cancel_check, NULL)
+                               : tl_shard_read_at(shard, bounce->data, size, at, NULL, NULL);
+        trouble = status == TL_OK ? deliver(rdma_peer, bounce->data, size, keys.local, to)
                                   : TL_WORD_FAILED;
         to.address += size;
     }
-    tl_staging_give_back(&courier->staging, bounce);
+    tl_staging_give_back(&rdma_server->staging, bounce);
     return trouble;
 }
 
@@ -154,15 +158,17 @@ static bool read_destination(const char *text, destination *to) {
     return to->key <= UINT32_MAX;
 }
 
-const char *tl_courier_write(tl_courier *courier, tl_visit *visit, const char *place,
-                             const tl_ware *ware, tl_range range) {
+const char *tl_rdma_server_write(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
+                                 const char *place, const tl_served_file *served_file,
+                                 tl_range range) {
     destination to;
-    if (!read_destination(place, &to) || !ware->shard || range.size > TL_MOST_WRITTEN)
+    if (!read_destination(place, &to) || !served_file->shard || range.size > TL_MOST_WRITTEN)
         return TL_WORD_FAILED;
-    if (!meet(courier, visit, to.name))
+    if (!meet(rdma_server, visit, to.name))
         return TL_WORD_NO_PAIR;
-    const char *trouble = ware->bytes ? deliver(visit->customer, ware->bytes + range.first,
-                                                range.size, courier->resident.local, to)
-                                      : relay(courier, visit->customer, ware->shard, range, to);
+    const char *trouble = served_file->bytes
+                              ? deliver(visit->rdma_peer, served_file->bytes + range.first,
+                                        range.size, rdma_server->resident.local, to)
+                              : relay(rdma_server, visit->rdma_peer, served_file->shard, range, to);
     return trouble ? trouble : TL_WORD_READY;
 }

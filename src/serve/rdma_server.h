@@ -11,38 +11,41 @@
 #include "serve/file_table.h"
 #include "serve/range.h"
 
-typedef struct tl_customer tl_customer;
+typedef struct tl_rdma_peer tl_rdma_peer;
 
-typedef struct tl_courier {
+typedef struct tl_rdma_server {
     const char *word; /* For each answer; NULL unless RDMA was asked for. */
     const char *refusal;
-    tl_watch watch; /* For reads from a remote model. */
-    tl_card *card;
+    tl_cancel_check cancel_check; /* For reads from a remote model. */
+    tl_rdma_device *card;
     tl_rdma_keys resident;
     tl_staging staging;
     pthread_mutex_t lock; /* Guards the list, and its members' counts. */
-    tl_customer *customers;
-} tl_courier;
+    tl_rdma_peer *rdma_peers;
+} tl_rdma_server;
 
 /* What a connection holds on to. It starts zeroed. */
-typedef struct tl_visit {
-    tl_customer *customer;
-} tl_visit;
+typedef struct tl_rdma_binding {
+    tl_rdma_peer *rdma_peer;
+} tl_rdma_binding;
 
-/* If RDMA cannot be had, the courier has a refusal. It closes before the shelf's memory goes. */
-void tl_courier_open(tl_courier *courier, const tl_shelf *shelf, tl_watch watch);
-void tl_courier_close(tl_courier *courier, const tl_shelf *shelf);
+/* If RDMA cannot be had, the RDMA server has a refusal. It closes before the file table's memory
+ * goes. */
+void tl_rdma_server_open(tl_rdma_server *rdma_server, const tl_file_table *file_table,
+                         tl_cancel_check cancel_check);
+void tl_rdma_server_close(tl_rdma_server *rdma_server, const tl_file_table *file_table);
 
 typedef struct tl_pairing {
     char text[96];
 } tl_pairing;
 
 /* These take a header's value and return a word, which is TL_WORD_READY if all went well. */
-const char *tl_courier_pair(tl_courier *courier, tl_visit *visit, const char *offer,
-                            tl_pairing *answer);
-const char *tl_courier_write(tl_courier *courier, tl_visit *visit, const char *place,
-                             const tl_ware *ware, tl_range range);
+const char *tl_rdma_server_pair(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
+                                const char *offer, tl_pairing *answer);
+const char *tl_rdma_server_write(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
+                                 const char *place, const tl_served_file *served_file,
+                                 tl_range range);
 
-void tl_courier_leave(tl_courier *courier, tl_visit *visit);
+void tl_rdma_server_leave(tl_rdma_server *rdma_server, tl_rdma_binding *visit);
 
 #endif

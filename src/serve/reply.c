@@ -13,8 +13,8 @@
 
 typedef struct reply {
     tl_server *server;
-    tl_mhd_connection *connection;
-    tl_guest *guest;
+    tl_mhd_connection *mhd_connection;
+    tl_connection *connection;
     unsigned status;
     tl_mhd_response *response;
     bool is_broken; /* A header is missing, for lack of memory. */
@@ -30,7 +30,7 @@ typedef struct relay {
 } relay;
 
 static const char *header(const reply *reply, const char *name) {
-    return reply->server->mhd->look_up(reply->connection, TL_MHD_HEADER_KIND, name);
+    return reply->server->mhd->look_up(reply->mhd_connection, TL_MHD_HEADER_KIND, name);
 }
 
 static void add_header(reply *reply, const char *name, const char *value) {
@@ -66,7 +66,7 @@ static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t 
     const relay *relay = context;
     size_t size = tl_min(capacity, relay->range.size - position);
     tl_status status = tl_object_read(relay->object, bytes, size, relay->range.first + position,
-                                      tl_server_watch(relay->server), NULL);
+                                      tl_server_cancel_check(relay->server), NULL);
     if (status == TL_ERROR_CHANGED)
         relay->server->origin_has_changed = true;
     return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
@@ -104,64 +104,67 @@ static tl_status send_local_file(reply *reply, const tl_shard *shard, tl_range r
         reply->response = from_file(reply->server->mhd, file.descriptor, 0, range);
     }
     if (reply->response)
-        tl_gate_set_download(&reply->server->gate, reply->guest, &file);
+        tl_connection_limit_set_download(&reply->server->connection_limit, reply->connection,
+                                         &file);
     else
         tl_file_close(&file);
     return status;
 }
 
-static tl_status send_body(reply *reply, const tl_ware *ware, tl_range range) {
+static tl_status send_body(reply *reply, const tl_served_file *served_file, tl_range range) {
     tl_server *server = reply->server;
     const tl_mhd *mhd = server->mhd;
     tl_status status = TL_OK;
-    if (!ware->shard) {
-        reply->response =
-            mhd->from_memory(range.size, ware->bytes + range.first, TL_MHD_RESPMEM_PERSISTENT);
-    } else if (ware->bytes) {
-        reply->response = from_file(mhd, server->shelf.descriptor, ware->offset, range);
-    } else if (ware->shard->object) {
+    if (!served_file->shard) {
+        reply->response = mhd->from_memory(range.size, served_file->bytes + range.first,
+                                           TL_MHD_RESPMEM_PERSISTENT);
+    } else if (served_file->bytes) {
+        reply->response = from_file(mhd, server->file_table.descriptor, served_file->offset, range);
+    } else if (served_file->shard->object) {
         status = server->origin_has_changed ? TL_ERROR_CHANGED : TL_OK;
-        reply->response = status == TL_OK ? from_object(server, ware->shard->object, range) : NULL;
+        reply->response =
+            status == TL_OK ? from_object(server, served_file->shard->object, range) : NULL;
     } else {
-        status = send_local_file(reply, ware->shard, range);
+        status = send_local_file(reply, served_file->shard, range);
     }
     return status;
 }
 
-static const void *describe(const tl_server *server, tl_mhd_connection *connection, unsigned what) {
-    return server->mhd->describe(connection, what);
+static const void *describe(const tl_server *server, tl_mhd_connection *mhd_connection,
+                            unsigned what) {
+    return server->mhd->describe(mhd_connection, what);
 }
 
 /* Returns whether the range is with the client already. Otherwise a body brings it, as ever. */
-static bool try_rdma(reply *reply, const tl_ware *ware, tl_range range) {
-    tl_courier *courier = &reply->server->courier;
-    tl_visit *visit = &reply->guest->visit;
-    if (!courier->word || courier->refusal)
+static bool try_rdma(reply *reply, const tl_served_file *served_file, tl_range range) {
+    tl_rdma_server *rdma_server = &reply->server->rdma_server;
+    tl_rdma_binding *visit = &reply->connection->visit;
+    if (!rdma_server->word || rdma_server->refusal)
         return false;
     const char *offer = header(reply, TL_HEADER_PAIR);
     const char *place = header(reply, TL_HEADER_PLACE);
     if (offer)
-        reply->word = tl_courier_pair(courier, visit, offer, &reply->pairing);
+        reply->word = tl_rdma_server_pair(rdma_server, visit, offer, &reply->pairing);
     else if (place)
-        reply->word = tl_courier_write(courier, visit, place, ware, range);
+        reply->word = tl_rdma_server_write(rdma_server, visit, place, served_file, range);
     return !offer && place && strcmp(reply->word, TL_WORD_READY) == 0;
 }
 
-static void send_ware(reply *reply, const tl_ware *ware, bool wants_body) {
-    tl_wish wish = {header(reply, "Range"), header(reply, "If-Range"), header(reply, "If-Match"),
-                    header(reply, "If-None-Match")};
-    tl_range range = tl_range_choose(wish, ware->size, ware->tag);
+static void send_served_file(reply *reply, const tl_served_file *served_file, bool wants_body) {
+    tl_range_request wish = {header(reply, "Range"), header(reply, "If-Range"),
+                             header(reply, "If-Match"), header(reply, "If-None-Match")};
+    tl_range range = tl_range_choose(wish, served_file->size, served_file->tag);
     char span[80] = "";
     if (range.status == 206)
         snprintf(span, sizeof span, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, range.first,
-                 range.first + range.size - 1, ware->size);
+                 range.first + range.size - 1, served_file->size);
     else if (range.status == 416)
-        snprintf(span, sizeof span, "bytes */%" PRIu64, ware->size);
-    bool is_written = range.status == 206 && wants_body && try_rdma(reply, ware, range);
+        snprintf(span, sizeof span, "bytes */%" PRIu64, served_file->size);
+    bool is_written = range.status == 206 && wants_body && try_rdma(reply, served_file, range);
     reply->status = range.status;
     if (is_written || range.size == 0) {
         say(reply, is_written ? 204 : range.status, "");
-    } else if (send_body(reply, ware, range) == TL_ERROR_CHANGED) {
+    } else if (send_body(reply, served_file, range) == TL_ERROR_CHANGED) {
         say(reply, 410, "The file has changed since the server started.\n");
         return;
     } else if (!reply->response) {
@@ -169,12 +172,12 @@ static void send_ware(reply *reply, const tl_ware *ware, bool wants_body) {
         return;
     } else {
         add_header(reply, "Content-Type",
-                   ware->shard ? "application/octet-stream" : "application/json");
+                   served_file->shard ? "application/octet-stream" : "application/json");
     }
     add_header(reply, is_written ? TL_HEADER_WRITTEN : "Content-Range", span);
-    add_header(reply, "ETag", ware->tag);
+    add_header(reply, "ETag", served_file->tag);
     add_header(reply, "Accept-Ranges", "bytes");
-    if (ware->bytes || !ware->shard->info.on_network)
+    if (served_file->bytes || !served_file->shard->info.on_network)
         add_header(reply, "Server", TL_SERVER_NAME);
     add_header(reply, TL_HEADER_RDMA, reply->word);
     add_header(reply, TL_HEADER_PAIR, reply->pairing.text);
@@ -182,66 +185,68 @@ static void send_ware(reply *reply, const tl_ware *ware, bool wants_body) {
 }
 
 static void compose(reply *reply, const char *path, const char *method) {
-    const tl_ware *ware = tl_shelf_find(&reply->server->shelf, path);
+    const tl_served_file *served_file = tl_file_table_find(&reply->server->file_table, path);
     if (!is_admitted(reply)) {
         say(reply, 401, "This server needs a bearer token.\n");
         add_header(reply, "WWW-Authenticate", "Bearer");
     } else if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
         say(reply, 405, "This server only sends files.\n");
         add_header(reply, "Allow", "GET, HEAD");
-    } else if (!ware) {
+    } else if (!served_file) {
         say(reply, 404, "The model has no such file.\n");
     } else {
-        send_ware(reply, ware, strcmp(method, "GET") == 0);
+        send_served_file(reply, served_file, strcmp(method, "GET") == 0);
     }
 }
 
 /* The first call comes before any body, and an answer at that point closes the connection. That
  * suits only a request that has one. */
-unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path, const char *method,
-                  const char *version, const char *upload, size_t *upload_size, void **request) {
+unsigned tl_reply(void *server, tl_mhd_connection *mhd_connection, const char *path,
+                  const char *method, const char *version, const char *upload, size_t *upload_size,
+                  void **request) {
     (void)version;
     (void)upload;
-    tl_guest *guest =
-        *(void *const *)describe(server, connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
-    if (!guest || *upload_size > 0)
+    tl_connection *connection =
+        *(void *const *)describe(server, mhd_connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    if (!connection || *upload_size > 0)
         return TL_MHD_NO;
     bool is_first = !*request;
-    *request = guest;
-    guest->idle_since = UINT64_MAX;
+    *request = connection;
+    connection->idle_since = UINT64_MAX;
     if (is_first && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0))
         return TL_MHD_YES;
-    reply reply = {server, connection, guest, .word = ((tl_server *)server)->courier.word};
+    reply reply = {server, mhd_connection, connection,
+                   .word = ((tl_server *)server)->rdma_server.word};
     compose(&reply, path, method);
-    add_header(&reply, "Connection", reply.server->gate.has_queue ? "close" : NULL);
+    add_header(&reply, "Connection", reply.server->connection_limit.has_queue ? "close" : NULL);
     if (!reply.response)
         return TL_MHD_NO;
     const tl_mhd *mhd = reply.server->mhd;
     unsigned result =
-        reply.is_broken ? TL_MHD_NO : mhd->queue(connection, reply.status, reply.response);
+        reply.is_broken ? TL_MHD_NO : mhd->queue(mhd_connection, reply.status, reply.response);
     mhd->destroy_response(reply.response);
     return result;
 }
 
-void tl_note_completion(void *server, tl_mhd_connection *connection, void **request,
+void tl_note_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
                         unsigned cause) {
-    (void)connection;
+    (void)mhd_connection;
     (void)cause;
-    tl_guest *guest = *request;
-    if (!guest)
+    tl_connection *connection = *request;
+    if (!connection)
         return;
-    tl_gate_set_download(&((tl_server *)server)->gate, guest, NULL);
-    guest->idle_since = tl_sys_now();
+    tl_connection_limit_set_download(&((tl_server *)server)->connection_limit, connection, NULL);
+    connection->idle_since = tl_sys_now();
 }
 
-void tl_note_connection(void *context, tl_mhd_connection *connection, void **guest,
+void tl_note_connection(void *context, tl_mhd_connection *mhd_connection, void **connection,
                         unsigned event) {
     tl_server *server = context;
     if (event == TL_MHD_CONNECTION_NOTIFY_STARTED) {
-        const int *socket = describe(server, connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
-        *guest = tl_gate_enter(&server->gate, *socket);
-    } else if (*guest) {
-        tl_courier_leave(&server->courier, &((tl_guest *)*guest)->visit);
-        tl_gate_leave(&server->gate, *guest);
+        const int *socket = describe(server, mhd_connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
+        *connection = tl_connection_limit_enter(&server->connection_limit, *socket);
+    } else if (*connection) {
+        tl_rdma_server_leave(&server->rdma_server, &((tl_connection *)*connection)->visit);
+        tl_connection_limit_leave(&server->connection_limit, *connection);
     }
 }

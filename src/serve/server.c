@@ -82,7 +82,7 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *op
     pthread_sigmask(SIG_SETMASK, &all, &before);
     /* clang-format off */
     tl_mhd_daemon *daemon = server->mhd->start(flags, 0, NULL, NULL, tl_reply, server,
-        TL_MHD_OPTION_CONNECTION_LIMIT, 2U * MOST_CONNECTIONS, /* The gate keeps the real one. */
+        TL_MHD_OPTION_CONNECTION_LIMIT, 2U * MOST_CONNECTIONS, /* The connection limit keeps the real one. */
         TL_MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->idle_seconds,
         TL_MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE,
         TL_MHD_OPTION_NOTIFY_CONNECTION, tl_note_connection, server,
@@ -96,18 +96,18 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *op
 }
 
 static tl_status open_doors(tl_server *server, const tl_serve_options *options, tl_error *error) {
-    tl_gate *gate = &server->gate;
+    tl_connection_limit *connection_limit = &server->connection_limit;
     if (listen(server->listener.descriptor, SOMAXCONN) < 0)
         return tl_fail_system(error, errno, options->listen, "listen");
     snprintf(server->url, sizeof server->url, "http%s://%s/%s", server->key ? "s" : "",
-             server->listener.authority, server->shelf.entry);
-    gate->mhd = server->mhd;
-    gate->listener = server->listener.descriptor;
-    gate->idle_timeout = options->idle_seconds * TL_SECOND;
-    gate->limit = options->max_connections;
-    gate->daemon = start_daemon(server, options);
-    if (gate->daemon)
-        return tl_gate_open(gate, error);
+             server->listener.authority, server->file_table.entry);
+    connection_limit->mhd = server->mhd;
+    connection_limit->listener = server->listener.descriptor;
+    connection_limit->idle_timeout = options->idle_seconds * TL_SECOND;
+    connection_limit->limit = options->max_connections;
+    connection_limit->daemon = start_daemon(server, options);
+    if (connection_limit->daemon)
+        return tl_connection_limit_open(connection_limit, error);
     if (!server->key)
         return TL_FAIL(error, TL_ERROR_IO, "%s: the server does not start", server->url);
     return TL_FAIL(error, TL_ERROR_FORMAT, "%s and %s are no certificate and its unencrypted key",
@@ -116,11 +116,11 @@ static tl_status open_doors(tl_server *server, const tl_serve_options *options, 
 }
 
 static bool is_running(void *server) {
-    return !((tl_server *)server)->gate.is_closing;
+    return !((tl_server *)server)->connection_limit.is_closing;
 }
 
-tl_watch tl_server_watch(tl_server *server) {
-    return (tl_watch){is_running, server};
+tl_cancel_check tl_server_cancel_check(tl_server *server) {
+    return (tl_cancel_check){is_running, server};
 }
 
 /* Whatever can be refused is refused before a large model is read. */
@@ -135,9 +135,10 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_serve_
         status = tl_listener_bind(&server->listener, options->listen,
                                   options->token || options->allow_anonymous, error);
     if (status == TL_OK)
-        status = tl_shelf_fill(&server->shelf, model, options, error);
+        status = tl_file_table_fill(&server->file_table, model, options, error);
     if (status == TL_OK && options->rdma)
-        tl_courier_open(&server->courier, &server->shelf, tl_server_watch(server));
+        tl_rdma_server_open(&server->rdma_server, &server->file_table,
+                            tl_server_cancel_check(server));
     return status == TL_OK ? open_doors(server, options, error) : status;
 }
 
@@ -156,9 +157,9 @@ tl_status tl_serve(const tl_model *model, const tl_serve_options *given, tl_serv
         return tl_fail_memory(error);
     *server = (tl_server){.process = getpid(),
                           .listener.descriptor = -1,
-                          .gate = {.listener = -1,
-                                   .lock = PTHREAD_MUTEX_INITIALIZER,
-                                   .changed = PTHREAD_COND_INITIALIZER}};
+                          .connection_limit = {.listener = -1,
+                                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                                               .changed = PTHREAD_COND_INITIALIZER}};
     status = start(server, model, &options, error);
     if (status == TL_OK)
         *result = server;
@@ -172,20 +173,20 @@ const char *tl_server_url(const tl_server *server) {
 }
 
 const char *tl_server_fallback(const tl_server *server) {
-    return server->courier.refusal;
+    return server->rdma_server.refusal;
 }
 
 void tl_server_close(tl_server *server) {
     /* A forked child has none of the threads, and would shut its parent's sockets down. */
     if (!server || server->process != getpid())
         return;
-    tl_gate_close(&server->gate);
-    if (server->gate.daemon)
-        server->mhd->stop(server->gate.daemon);
+    tl_connection_limit_close(&server->connection_limit);
+    if (server->connection_limit.daemon)
+        server->mhd->stop(server->connection_limit.daemon);
     if (server->listener.descriptor >= 0)
         close(server->listener.descriptor);
-    tl_courier_close(&server->courier, &server->shelf);
-    tl_shelf_free(&server->shelf);
+    tl_rdma_server_close(&server->rdma_server, &server->file_table);
+    tl_file_table_free(&server->file_table);
     if (server->key)
         explicit_bzero(server->key, strlen(server->key));
     free(server->key);

@@ -10,9 +10,9 @@ struct tl_server {
     const tl_mhd *mhd;
     pid_t process;
     tl_listener listener;
-    tl_gate gate;
-    tl_shelf shelf;
-    tl_courier courier;
+    tl_connection_limit connection_limit;
+    tl_file_table file_table;
+    tl_rdma_server rdma_server;
     char token_digest[TL_SHA256_DIGITS + 1]; /* Empty if anyone may ask. */
     char *certificate;
     char *key;
@@ -21,16 +21,18 @@ struct tl_server {
 };
 
 /* Cancels a read from a remote model when the server closes. */
-tl_watch tl_server_watch(tl_server *server);
+tl_cancel_check tl_server_cancel_check(tl_server *server);
 
 /* Comparing digests takes a time that says nothing of the token. */
 tl_status tl_digest_token(tl_text token, char *digest, tl_error *error);
 
 /* For libmicrohttpd, with the server as their context. */
-unsigned tl_reply(void *server, tl_mhd_connection *connection, const char *path, const char *method,
-                  const char *version, const char *upload, size_t *upload_size, void **request);
-void tl_note_connection(void *server, tl_mhd_connection *connection, void **guest, unsigned event);
-void tl_note_completion(void *server, tl_mhd_connection *connection, void **request,
+unsigned tl_reply(void *server, tl_mhd_connection *mhd_connection, const char *path,
+                  const char *method, const char *version, const char *upload, size_t *upload_size,
+                  void **request);
+void tl_note_connection(void *server, tl_mhd_connection *mhd_connection, void **connection,
+                        unsigned event);
+void tl_note_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
                         unsigned cause);
 
 #endif

@@ -6,22 +6,22 @@
 #include "store/storage.h"
 #include "store/table.h"
 
-typedef struct shelf {
-    struct shelf *next;
+typedef struct file_table {
+    struct file_table *next;
     tl_table table;
     char space[];
-} shelf;
+} file_table;
 
 typedef struct memory {
     tl_own_storage own;
     pthread_mutex_t lock;
-    shelf *shelves;
+    file_table *shelves;
 } memory;
 
 /* Returns the namespace's table with the lock held, or NULL without it. */
 static tl_table *enter(memory *memory, const char *space) {
     pthread_mutex_lock(&memory->lock);
-    shelf **link = &memory->shelves;
+    file_table **link = &memory->shelves;
     while (*link && strcmp((*link)->space, space) != 0)
         link = &(*link)->next;
     if (!*link && (*link = tl_allocate_zeroed(sizeof **link + strlen(space) + 1, 1)))
@@ -100,10 +100,10 @@ static const char *describe(void *context) {
 
 static void close_memory(void *context) {
     memory *memory = context;
-    for (shelf *shelf = memory->shelves, *next = NULL; shelf; shelf = next) {
-        next = shelf->next;
-        tl_table_free(&shelf->table);
-        free(shelf);
+    for (file_table *file_table = memory->shelves, *next = NULL; file_table; file_table = next) {
+        next = file_table->next;
+        tl_table_free(&file_table->table);
+        free(file_table);
     }
     pthread_mutex_destroy(&memory->lock);
     free(memory);

@@ -107,9 +107,9 @@ tl_status tl_store_export(const tl_store *store, const char *path, tl_bundle_cou
     tl_builder text = {0};
     build_bundle(&text, store->space, &list);
     tl_status status = list.lacks_memory || text.has_failed ? tl_fail_memory(error)
-                       : text.size > LARGEST_BUNDLE
-                           ? fail_size(path, error)
-                           : tl_replace_file(path, TL_AT_FILE, true, text.data, text.size, error);
+                       : text.size > LARGEST_BUNDLE         ? fail_size(path, error)
+                                                    : tl_replace_file(path, TL_TARGET_FILE, true,
+                                                                      text.data, text.size, error);
     if (counts)
         *(status == TL_OK ? &counts->taken : &counts->failed) = list.count;
     free(text.data);
@@ -274,7 +274,7 @@ tl_status tl_store_import(tl_store *store, const char *path, tl_bundle_counts *c
         if (status == TL_OK)
             status = take(store, &list, counts, error);
         if (status != TL_OK)
-            tl_error_blame(error, path);
+            tl_error_prefix_path(error, path);
     }
     free(list.items);
     free(text);

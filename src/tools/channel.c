@@ -38,7 +38,7 @@ typedef struct transfer {
     const tl_buffer *buffer;
     size_t buffer_offset;
     size_t size;
-    tl_lane lane;
+    tl_copy_stream copy_stream;
     tl_staging staging;
 } transfer;
 
@@ -74,7 +74,7 @@ static tl_status move_staged(transfer *transfer, unsigned char *bytes, size_t be
     if (status == TL_OK && !transfer->writes)
         status = move_on_host(transfer, stage->data, begin, size, error);
     if (status == TL_OK) {
-        tl_batch batch = tl_batch_begin(&transfer->lane);
+        tl_batch batch = tl_batch_begin(&transfer->copy_stream);
         if (transfer->writes)
             tl_batch_download(&batch, stage->data, bytes, size);
         else
@@ -134,13 +134,13 @@ static tl_status run(transfer *transfer, void *cuda_stream, tl_error *error) {
     tl_staging_init(&transfer->staging, CHUNK);
     transfer->staging.gpu = transfer->size >= TL_WORTH_PINNING ? gpu : NULL;
     if (gpu)
-        status = tl_lane_follow(&transfer->lane, gpu, cuda_stream, error);
+        status = tl_copy_stream_follow(&transfer->copy_stream, gpu, cuda_stream, error);
     if (gpu && status == TL_OK && !transfer->channel->fallback)
-        status = tl_lane_catch_up(&transfer->lane, error);
+        status = tl_copy_stream_catch_up(&transfer->copy_stream, error);
     if (status == TL_OK)
         status = tl_run_tasks(move_chunk, transfer, chunks, THREADS, error);
     tl_staging_free(&transfer->staging);
-    tl_lane_close(&transfer->lane);
+    tl_copy_stream_close(&transfer->copy_stream);
     return status;
 }
 

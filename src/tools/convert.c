@@ -29,7 +29,7 @@ typedef struct converter {
     tl_convert_options options;
     tl_stream *stream;
     uint64_t batch_bytes;
-    tl_claims claims; /* In the manifest's metadata. Each file needs its own hash there. */
+    tl_payload_hashes claims; /* In the manifest's metadata. Each file needs its own hash there. */
     tl_sha256 digest;
     size_t count; /* Of the batch. */
     uint64_t bytes;
@@ -61,8 +61,8 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     piece.source.dtype = tensor->info->dtype;
     piece.size = tl_count_elements(tensor->info) * tl_dtype_bits(piece.dtype) / 8;
     if (tl_tensor_is_cast(tensor)) {
-        piece.source.loss->infinite += tensor->cut->loss.infinite;
-        piece.source.loss->zeroed += tensor->cut->loss.zeroed;
+        piece.source.loss->infinite += tensor->sliced->loss.infinite;
+        piece.source.loss->zeroed += tensor->sliced->loss.zeroed;
     }
     if (converter->claims.count > 0)
         tl_sha256_add(&converter->digest, piece.source.data, piece.size);
@@ -74,7 +74,7 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     return TL_OK;
 }
 
-static bool keeps_payload(const converter *converter, const tl_part *part) {
+static bool keeps_payload(const converter *converter, const tl_output_shard *part) {
     const tl_model *model = converter->model;
     bool keeps = model->shard_count == 1 && part->count == model->shards->header->tensor_count;
     for (size_t i = 0; keeps && i < part->count; i++) {
@@ -86,11 +86,11 @@ static bool keeps_payload(const converter *converter, const tl_part *part) {
 }
 
 /* The manifest has its own copy of the metadata, and the header is written after the tensors. */
-static tl_status renew_claims(converter *converter, const tl_part *part, tl_error *error) {
+static tl_status renew_claims(converter *converter, const tl_output_shard *part, tl_error *error) {
     char hex[TL_SHA256_DIGITS + 1];
     tl_status status = tl_sha256_finish(&converter->digest, hex, error);
     for (size_t i = 0; status == TL_OK && i < converter->claims.count; i++) {
-        const tl_claim *claim = &converter->claims.items[i];
+        const tl_payload_hash *claim = &converter->claims.items[i];
         if (strncasecmp(claim->digits, hex, TL_SHA256_DIGITS) == 0)
             continue;
         const tl_shard *shard = converter->model->shards;
@@ -108,8 +108,8 @@ static tl_status renew_claims(converter *converter, const tl_part *part, tl_erro
     return status;
 }
 
-static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, const tl_part *part,
-                           uint64_t data_start, tl_error *error) {
+static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink,
+                           const tl_output_shard *part, uint64_t data_start, tl_error *error) {
     converter *converter = context;
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < part->count; i++) {
@@ -127,7 +127,7 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, cons
     if (status == TL_OK)
         status = send_batch(converter, writer, sink, error);
     /* A network mount cannot remove a file that is open, and the commit may replace the input. */
-    if (part == &writer->manifest->parts[writer->manifest->part_count - 1]) {
+    if (part == &writer->manifest->parts[writer->manifest->shard_count - 1]) {
         tl_stream_close(converter->stream);
         converter->stream = NULL;
     }
@@ -137,7 +137,7 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink, cons
 static tl_status open_stream(converter *converter, const tl_manifest *manifest, tl_error *error) {
     const tl_save_options *saving = &manifest->options;
     tl_status status =
-        tl_find_claims(saving->metadata, saving->metadata_count, &converter->claims, error);
+        tl_find_payload_hashes(saving->metadata, saving->metadata_count, &converter->claims, error);
     if (status != TL_OK)
         return status;
     const tl_tensor_info **tensors = tl_allocate(manifest->count, sizeof(const tl_tensor_info *));
@@ -213,7 +213,7 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
                               .dtype = manifest->options.dtype};
     tl_plan *plan = NULL;
     tl_status status =
-        tl_plan_create(converter->model, &choice, (tl_manner){.is_stream = true}, &plan, error);
+        tl_plan_create(converter->model, &choice, (tl_load_mode){.is_stream = true}, &plan, error);
     if (status != TL_OK)
         return status;
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
@@ -248,14 +248,14 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
     if (status == TL_OK)
         status = fill_manifest(converter, &job->manifest, error);
     if (status == TL_OK && (status = tl_manifest_divide(&job->manifest, error)) != TL_OK)
-        tl_error_blame(error, path);
+        tl_error_prefix_path(error, path);
     if (status == TL_OK && options->max_shard_size == 0)
         status = tl_check_not_shard(path, job->source, job->manifest.count, error);
     if (status == TL_OK)
         status = open_stream(converter, &job->manifest, error);
     job->protects_source = !converter->options.force;
     if (status == TL_OK)
-        status = tl_save_job_aim(job, path, error);
+        status = tl_save_job_open_target(job, path, error);
     if (status == TL_OK)
         warn_of_omitted(job->source, TL_WARNER_OF(options));
     if (status == TL_OK)

@@ -59,9 +59,9 @@ void tl_partials_close(tl_partials *partials) {
 tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl_path *path,
                           tl_error *error) {
     const tl_object *object = shard->object;
-    char state[sizeof(tl_edition) + 32];
+    char state[sizeof(tl_validator) + 32];
     snprintf(state, sizeof state, "%" PRIu64 " %s", object->size,
-             object->edition.tag[0] ? object->edition.tag : object->edition.date);
+             object->validator.tag[0] ? object->validator.tag : object->validator.date);
     char digests[2][TL_SHA256_DIGITS + 1];
     tl_sha256 digest = {0};
     tl_sha256_add(&digest, shard->info.name, strlen(shard->info.name));
@@ -70,9 +70,9 @@ tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl
         return status;
     tl_sha256_add(&digest, object->path, strlen(object->path) + 1);
     /* The query, or an endpoint, may be what says which file this is. */
-    tl_sha256_add(&digest, object->site->origin, strlen(object->site->origin));
-    if (!object->edition.tag[0])
-        tl_sha256_add(&digest, object->site->query, strlen(object->site->query));
+    tl_sha256_add(&digest, object->endpoint->origin, strlen(object->endpoint->origin));
+    if (!object->validator.tag[0])
+        tl_sha256_add(&digest, object->endpoint->query, strlen(object->endpoint->query));
     tl_sha256_add(&digest, state, strlen(state));
     status = tl_sha256_finish(&digest, digests[1], error);
     char name[2 * NAME_DIGITS + 8];
@@ -133,7 +133,7 @@ uint64_t tl_partial_measure(const tl_path *path, const tl_object *object) {
     tl_path beside = sums_path(path);
     tl_file bytes = {.descriptor = -1};
     tl_file sums = {.descriptor = -1};
-    bool is_usable = tl_object_has_edition(object) &&
+    bool is_usable = tl_object_has_validator(object) &&
                      tl_file_open(&bytes, path->text, 0, NULL, NULL) == TL_OK &&
                      tl_file_open(&sums, beside.text, 0, NULL, NULL) == TL_OK;
     uint64_t kept = is_usable ? count_sound(&bytes, &sums, object->size) : 0;

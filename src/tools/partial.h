@@ -1,6 +1,6 @@
 /* The files of a pull while they arrive, in a hidden folder that outlives an interruption.
  *
- * Each has a name of two digests: of the file's own name, and of its URL, size and edition. So no
+ * Each has a name of two digests: of the file's own name, and of its URL, size and validator. So no
  * other file's bytes can pass for its own. Beside NAME.part, NAME.sums has the CRC32C of each
  * piece, in four bytes. Nothing is synced on the way: whatever a crash leaves, the next pull keeps
  * just the pieces that match. */
@@ -29,7 +29,8 @@ tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl
                           tl_error *error);
 void tl_partial_remove(const tl_path *path);
 
-/* Removes what other editions of this file have left, or with `is_for_all` what any others have. */
+/* Removes what other validators of this file have left, or with `is_for_all` what any others have.
+ */
 void tl_partial_sweep(const tl_path *path, bool is_for_all);
 
 /* Returns how many bytes are there and sound. */

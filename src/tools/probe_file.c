@@ -75,10 +75,10 @@ static int write_model(int descriptor, double seconds) {
     return result == 0 ? tl_sys_sync(descriptor) : result;
 }
 
-static tl_status make_own(tl_specimen *specimen, const char *folder, double seconds,
+static tl_status make_own(tl_probe_file *probe_file, const char *folder, double seconds,
                           tl_error *error) {
     int descriptor = create_nameless(folder);
-    specimen->descriptor = descriptor < 0 ? 0 : descriptor + 1;
+    probe_file->descriptor = descriptor < 0 ? 0 : descriptor + 1;
     int result = descriptor < 0 ? descriptor : write_model(descriptor, seconds);
     if (result < 0) {
         tl_status status = tl_fail_system(error, -result, folder, "write a file to measure with");
@@ -87,41 +87,42 @@ static tl_status make_own(tl_specimen *specimen, const char *folder, double seco
     }
     char path[64];
     snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    return tl_model_open(path, NULL, &specimen->model, error);
+    return tl_model_open(path, NULL, &probe_file->model, error);
 }
 
-static tl_status find_or_make(tl_specimen *specimen, const char *path, double seconds,
+static tl_status find_or_make(tl_probe_file *probe_file, const char *path, double seconds,
                               tl_error *error) {
     if (tl_is_url(path))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: tuning is for mounts, not for URLs",
                        tl_show_location(path).text);
-    tl_status status = tl_model_open(path, NULL, &specimen->model, error);
-    if (status == TL_OK && specimen->model->bytes >= LARGE_ENOUGH)
+    tl_status status = tl_model_open(path, NULL, &probe_file->model, error);
+    if (status == TL_OK && probe_file->model->bytes >= LARGE_ENOUGH)
         return TL_OK;
     if (status != TL_OK)
-        return tl_is_folder(path) ? make_own(specimen, path, seconds, error) : status;
-    tl_path file = tl_path_join("", specimen->model->shards->path);
-    tl_model_close(specimen->model);
-    specimen->model = NULL;
+        return tl_is_folder(path) ? make_own(probe_file, path, seconds, error) : status;
+    tl_path file = tl_path_join("", probe_file->model->shards->path);
+    tl_model_close(probe_file->model);
+    probe_file->model = NULL;
     status = tl_path_follow(&file, error);
-    return status == TL_OK ? make_own(specimen, tl_path_folder(file.text).text, seconds, error)
+    return status == TL_OK ? make_own(probe_file, tl_path_folder(file.text).text, seconds, error)
                            : status;
 }
 
-tl_status tl_specimen_open(tl_specimen *specimen, const char *path, double seconds,
-                           tl_error *error) {
+tl_status tl_probe_file_open(tl_probe_file *probe_file, const char *path, double seconds,
+                             tl_error *error) {
     tl_error cause;
-    if (find_or_make(specimen, path, seconds, &cause) != TL_OK)
+    if (find_or_make(probe_file, path, seconds, &cause) != TL_OK)
         return tl_fail_as(error, &cause);
-    specimen->requests = tl_allocate(specimen->model->tensor_count, sizeof *specimen->requests);
-    return specimen->requests ? TL_OK : tl_fail_memory(error);
+    probe_file->requests =
+        tl_allocate(probe_file->model->tensor_count, sizeof *probe_file->requests);
+    return probe_file->requests ? TL_OK : tl_fail_memory(error);
 }
 
-void tl_specimen_close(tl_specimen *specimen) {
-    tl_model_close(specimen->model);
-    if (specimen->descriptor > 0)
-        tl_sys_close(specimen->descriptor - 1);
-    free(specimen->requests);
+void tl_probe_file_close(tl_probe_file *probe_file) {
+    tl_model_close(probe_file->model);
+    if (probe_file->descriptor > 0)
+        tl_sys_close(probe_file->descriptor - 1);
+    free(probe_file->requests);
 }
 
 static void evict(const tl_model *model) {
@@ -134,43 +135,43 @@ static void evict(const tl_model *model) {
     }
 }
 
-static uint64_t bytes_left(const tl_specimen *specimen, uint64_t enough) {
-    const tl_model *model = specimen->model;
+static uint64_t bytes_left(const tl_probe_file *probe_file, uint64_t enough) {
+    const tl_model *model = probe_file->model;
     uint64_t bytes = 0;
     uint64_t passed = 0;
-    for (size_t i = specimen->tensor; i < model->tensor_count && bytes < enough + passed; i++) {
-        if (i == specimen->tensor)
-            passed = specimen->element * tl_dtype_bits(model->tensors[i]->dtype) / 8;
+    for (size_t i = probe_file->tensor; i < model->tensor_count && bytes < enough + passed; i++) {
+        if (i == probe_file->tensor)
+            passed = probe_file->element * tl_dtype_bits(model->tensors[i]->dtype) / 8;
         bytes += model->tensors[i]->size;
     }
     return bytes - passed;
 }
 
 /* A window is cut at multiples of 4096 elements, which are whole bytes in any dtype. */
-void tl_specimen_advance(tl_specimen *specimen, uint64_t size, bool evicts,
-                         tl_load_options *options) {
-    const tl_model *model = specimen->model;
+void tl_probe_file_advance(tl_probe_file *probe_file, uint64_t size, bool evicts,
+                           tl_load_options *options) {
+    const tl_model *model = probe_file->model;
     if (evicts)
         evict(model);
-    if (bytes_left(specimen, size) < size)
-        specimen->tensor = specimen->element = 0;
+    if (bytes_left(probe_file, size) < size)
+        probe_file->tensor = probe_file->element = 0;
     size_t count = 0;
-    for (uint64_t taken = 0; taken < size && specimen->tensor < model->tensor_count; count++) {
-        const tl_tensor_info *tensor = model->tensors[specimen->tensor];
+    for (uint64_t taken = 0; taken < size && probe_file->tensor < model->tensor_count; count++) {
+        const tl_tensor_info *tensor = model->tensors[probe_file->tensor];
         uint64_t bits = tl_dtype_bits(tensor->dtype);
         uint64_t all = tl_count_elements(tensor);
-        uint64_t start = specimen->element;
+        uint64_t start = probe_file->element;
         uint64_t stop = tl_min(all, start + tl_round_up((size - taken) * 8 / bits + 1, 4096));
-        tl_slice *slice = &specimen->ends[count > 0];
+        tl_slice *slice = &probe_file->ends[count > 0];
         *slice = (tl_slice){TL_FLATTENED, (int64_t)start, (int64_t)stop, 1};
-        specimen->requests[count] = (tl_request){.struct_size = sizeof(tl_request),
-                                                 .name = tensor->name,
-                                                 .slices = slice,
-                                                 .slice_count = stop - start < all};
+        probe_file->requests[count] = (tl_request){.struct_size = sizeof(tl_request),
+                                                   .name = tensor->name,
+                                                   .slices = slice,
+                                                   .slice_count = stop - start < all};
         taken += (stop - start) * bits / 8;
-        specimen->element = stop < all ? stop : 0;
-        specimen->tensor += stop == all;
+        probe_file->element = stop < all ? stop : 0;
+        probe_file->tensor += stop == all;
     }
-    options->requests = specimen->requests;
+    options->requests = probe_file->requests;
     options->request_count = count;
 }

@@ -79,7 +79,8 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
         puller->total += puller->model->shards[i].info.size;
     tl_save_options options = {.on_warning = puller->options.on_warning,
                                .warning_context = puller->options.warning_context};
-    tl_status status = tl_target_open(target, folder, TL_AT_FOLDER, &options, puller->total, error);
+    tl_status status =
+        tl_target_open(target, folder, TL_TARGET_FOLDER, &options, puller->total, error);
     /* The first report must count what an earlier pull left, so only the commit's wait reports. */
     target->progress = puller->options.progress;
     target->progress_context = puller->options.progress_context;
@@ -251,7 +252,7 @@ tl_status tl_pull(const tl_model *model, const char *folder, const tl_pull_optio
                   tl_error *error) {
     if (!model || !folder)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_pull needs a model and a folder");
-    if (!model->site)
+    if (!model->endpoint)
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "%s: a pull takes a URL, and this is a local model",
                        tl_show_string(model->path).text);

@@ -53,7 +53,7 @@ static tl_status keep_old(tl_sidecar *sidecar, tl_error *error) {
 
 static tl_status replace(tl_sidecar *sidecar, const char *text, size_t size, tl_error *error) {
     tl_target target;
-    tl_status status = tl_target_open(&target, sidecar->path, TL_AT_NAME,
+    tl_status status = tl_target_open(&target, sidecar->path, TL_TARGET_NAME,
                                       &(tl_save_options){.no_durable = true}, 0, error);
     if (status == TL_OK)
         status = tl_target_write(&target, 0, text, size, error);

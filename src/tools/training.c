@@ -25,7 +25,7 @@ tl_status tl_training_metadata(const tl_model *model, tl_value **metadata, tl_er
                        "tl_training_metadata needs a model and an output");
     tl_status status = tl_decode_metadata(model->metadata, model->metadata_count, metadata, error);
     if (status != TL_OK)
-        tl_error_blame(error, model->path);
+        tl_error_prefix_path(error, model->path);
     return status;
 }
 
@@ -86,13 +86,13 @@ static bool deliver(catalog *catalog, size_t index, const tl_training_entry *ent
     pthread_mutex_lock(&catalog->lock);
     while (catalog->due != index && !catalog->is_cancelled)
         pthread_cond_wait(&catalog->turns[index % MOST_THREADS], &catalog->lock);
-    bool goes_on = !catalog->is_cancelled && catalog->callback(catalog->context, entry);
-    catalog->is_cancelled = !goes_on;
+    bool should_continue = !catalog->is_cancelled && catalog->callback(catalog->context, entry);
+    catalog->is_cancelled = !should_continue;
     pthread_cond_signal(&catalog->turns[++catalog->due % MOST_THREADS]);
-    for (size_t i = 0; !goes_on && i < MOST_THREADS; i++)
+    for (size_t i = 0; !should_continue && i < MOST_THREADS; i++)
         pthread_cond_signal(&catalog->turns[i]);
     pthread_mutex_unlock(&catalog->lock);
-    return goes_on;
+    return should_continue;
 }
 
 static tl_status take_file(void *context, size_t index, tl_error *error) {
@@ -113,14 +113,15 @@ static tl_status take_file(void *context, size_t index, tl_error *error) {
                                     card.warning.status ? card.warning.message : NULL};
     if (tl_is_url(path))
         entry.path = card.model ? tl_model_path(card.model) : url.text;
-    bool goes_on = deliver(catalog, index, &entry);
+    bool should_continue = deliver(catalog, index, &entry);
     free(card.sidecar.kept);
     free(card.sidecar.path);
     free(card.json);
     tl_training_metadata_free(card.metadata);
     tl_model_close(card.model);
-    return goes_on ? TL_OK
-                   : TL_FAIL(error, TL_ERROR_CANCELLED, "reading the metadata was cancelled");
+    return should_continue
+               ? TL_OK
+               : TL_FAIL(error, TL_ERROR_CANCELLED, "reading the metadata was cancelled");
 }
 
 static tl_text path_at(const void *paths, size_t position) {

@@ -1,7 +1,7 @@
 /* The search behind `tensorlift tune`. Each run is an ordinary load of a window of a model.
  *
- * Heats give every setting a run and drop the slower ones. Whoever is left has been lucky as well
- * as fast, so the final against the defaults is judged on new runs alone. */
+ * Screening give every setting a run and drop the slower ones. Whoever is left has been lucky as
+ * well as fast, so the final against the defaults is judged on new runs alone. */
 #include <tensorlift/tune.h>
 
 #include <math.h>
@@ -16,26 +16,26 @@
 #include "tools/probe_file.h"
 
 #define DEFAULT_SECONDS 18
-#define HEATS_SHARE 0.6
+#define SCREENING_SHARE 0.6
 #define RUNS_IN_ALL 160 /* What a window is sized for. */
 #define LEAD_TO_WIN 0.03
 
 enum {
-    MOST_RUNNERS = 96,
+    MOST_CANDIDATES = 96,
     FINALISTS = 3,
     STORE_PATIENCE = 5000,
 };
 
 typedef struct search {
     tl_tune_options options;
-    tl_specimen specimen;
-    tl_course course;
+    tl_probe_file probe_file;
+    tl_tune_input input;
     tl_cache cache;
     bool evicts; /* Without direct reads, a run is cold only if the cache is emptied first. */
     uint64_t window;
     uint64_t started;
-    tl_race race;
-    tl_runner runners[MOST_RUNNERS];
+    tl_ranking ranking;
+    tl_candidate candidates[MOST_CANDIDATES];
 } search;
 
 static double share_spent(const search *search) {
@@ -65,10 +65,10 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
         .progress = search->options.progress ? report_progress : NULL,
         .progress_context = search,
     };
-    tl_specimen_advance(&search->specimen, search->window, search->evicts, &options);
+    tl_probe_file_advance(&search->probe_file, search->window, search->evicts, &options);
     tl_tensors *tensors = NULL;
     uint64_t start = tl_sys_now();
-    tl_status status = tl_load(search->specimen.model, &options, &tensors, error);
+    tl_status status = tl_load(search->probe_file.model, &options, &tensors, error);
     if (status != TL_OK)
         return status;
     const tl_report *report = tl_tensors_report(tensors);
@@ -78,8 +78,8 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
     if (search->cache == TL_CACHE_BYPASS && report->direct_bytes == 0) {
         search->cache = TL_CACHE_AUTO;
         search->evicts = true;
-        search->course.engines = 1U << TL_ENGINE_THREADS;
-        search->course.defaults.engine = TL_ENGINE_THREADS;
+        search->input.engines = 1U << TL_ENGINE_THREADS;
+        search->input.defaults.engine = TL_ENGINE_THREADS;
     }
     tl_tensors_free(tensors);
     return TL_OK;
@@ -87,19 +87,19 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
 
 /* Learns what a load would do by default, and warms up while the window grows to its size. */
 static tl_status survey(search *search, tl_error *error) {
-    const tl_model *model = search->specimen.model;
+    const tl_model *model = search->probe_file.model;
     tl_pipeline *pipeline = NULL;
     tl_status status = tl_pipeline_open(
         model, &(tl_load_options){.no_tune = true, .device = search->options.device},
-        (tl_manner){0}, &pipeline, error);
+        (tl_load_mode){0}, &pipeline, error);
     if (status != TL_OK)
         return status;
-    tl_source *source = &pipeline->seats.seats->source;
-    search->course = tl_course_of(pipeline->plan, &pipeline->strategy, source);
-    if (search->course.engines >> TL_ENGINE_CUFILE & 1U)
+    tl_source *source = &pipeline->fd_cache.entries->source;
+    search->input = tl_tune_input_of(pipeline->plan, &pipeline->strategy, source);
+    if (search->input.engines >> TL_ENGINE_CUFILE & 1U)
         tl_source_register(source);
     if (!source->cufile)
-        search->course.engines &= ~(1U << TL_ENGINE_CUFILE);
+        search->input.engines &= ~(1U << TL_ENGINE_CUFILE);
     const tl_gpu *gpu = pipeline->plan->gpu;
     search->cache = source->mount->kind == TL_MOUNT_MEMORY ? TL_CACHE_AUTO : TL_CACHE_BYPASS;
     tl_plan_release(tl_pipeline_close(pipeline));
@@ -122,46 +122,48 @@ static tl_status survey(search *search, tl_error *error) {
 static void line_up(search *search) {
     static const size_t kib[] = {2048, 4096, 1024, 8192, 512, 16384};
     static const size_t depths[] = {32, 8, 128, 2, 16, 64, 4};
-    search->race = (tl_race){search->runners, MOST_RUNNERS, 0};
-    tl_race_enter(&search->race, search->course.defaults);
+    search->ranking = (tl_ranking){search->candidates, MOST_CANDIDATES, 0};
+    tl_ranking_add(&search->ranking, search->input.defaults);
     for (size_t i = 0; i < TL_COUNT_OF(kib) * TL_COUNT_OF(depths); i++) {
         tl_setting setting = {TL_ENGINE_THREADS, depths[i / TL_COUNT_OF(kib)],
                               kib[i % TL_COUNT_OF(kib)] * TL_KIB};
         for (; tl_engine_name(setting.engine); setting.engine++) {
-            if (search->course.engines >> setting.engine & 1U &&
+            if (search->input.engines >> setting.engine & 1U &&
                 setting.depth * setting.request_size <= tl_max(search->window / 2, 16 * TL_MIB))
-                tl_race_enter(&search->race, setting);
+                tl_ranking_add(&search->ranking, setting);
         }
     }
 }
 
-/* Gives each runner that is left a run, unless this share of the time is spent first. */
+/* Gives each candidate that is left a run, unless this share of the time is spent first. */
 static tl_status run_round(search *search, bool backwards, double share, tl_error *error) {
     tl_status status = TL_OK;
-    size_t count = search->race.count;
+    size_t count = search->ranking.count;
     for (size_t i = 0; i < count && status == TL_OK && share_spent(search) < share; i++) {
-        tl_runner *runner = &search->runners[backwards ? count - 1 - i : i];
-        if (!runner->is_out && runner->runs < TL_MOST_RUNS)
-            status = measure(search, runner->setting, &runner->rates[runner->runs++], error);
+        tl_candidate *candidate = &search->candidates[backwards ? count - 1 - i : i];
+        if (!candidate->is_out && candidate->runs < TL_MOST_RUNS)
+            status =
+                measure(search, candidate->setting, &candidate->rates[candidate->runs++], error);
     }
     return status;
 }
 
-static int compare_runners(const void *left, const void *right) {
-    const tl_runner *a = left;
-    const tl_runner *b = right;
+static int compare_candidates(const void *left, const void *right) {
+    const tl_candidate *a = left;
+    const tl_candidate *b = right;
     if (a->is_out != b->is_out)
         return a->is_out - b->is_out;
-    return (tl_runner_rate(a) < tl_runner_rate(b)) - (tl_runner_rate(a) > tl_runner_rate(b));
+    return (tl_candidate_rate(a) < tl_candidate_rate(b)) -
+           (tl_candidate_rate(a) > tl_candidate_rate(b));
 }
 
-static tl_status run_heats(search *search, tl_error *error) {
-    tl_runner *challengers = search->runners + 1;
-    size_t count = search->race.count - 1;
+static tl_status run_screening(search *search, tl_error *error) {
+    tl_candidate *challengers = search->candidates + 1;
+    size_t count = search->ranking.count - 1;
     tl_status status = TL_OK;
     for (size_t left = count; left > FINALISTS && status == TL_OK;) {
-        status = run_round(search, false, HEATS_SHARE, error);
-        qsort(challengers, count, sizeof *challengers, compare_runners);
+        status = run_round(search, false, SCREENING_SHARE, error);
+        qsort(challengers, count, sizeof *challengers, compare_candidates);
         left = tl_max(left * 2 / 5, FINALISTS);
         for (size_t i = left; i < count; i++)
             challengers[i].is_out = true;
@@ -170,9 +172,9 @@ static tl_status run_heats(search *search, tl_error *error) {
 }
 
 static tl_status run_final(search *search, tl_error *error) {
-    for (size_t i = 0; i < search->race.count; i++) {
-        if (!search->runners[i].is_out)
-            search->runners[i].runs = 0;
+    for (size_t i = 0; i < search->ranking.count; i++) {
+        if (!search->candidates[i].is_out)
+            search->candidates[i].runs = 0;
     }
     tl_status status = TL_OK;
     for (size_t round = 0; round < TL_MOST_RUNS && status == TL_OK; round++) {
@@ -182,60 +184,62 @@ static tl_status run_final(search *search, tl_error *error) {
     return status;
 }
 
-static void tell(const search *search, const tl_runner *runner) {
-    tl_setting setting = runner->setting;
-    tl_tuning tuning = {.key = search->course.key.text,
+static void tell(const search *search, const tl_candidate *candidate) {
+    tl_setting setting = candidate->setting;
+    tl_tuning tuning = {.key = search->input.key.text,
                         .engine = setting.engine,
                         .queue_depth = setting.depth,
                         .request_size = setting.request_size,
-                        .rate = tl_runner_rate(runner),
-                        .spread = tl_runner_spread(runner),
-                        .runs = runner->runs,
-                        .is_finalist = !runner->is_out,
-                        .is_default = tl_setting_equal(setting, search->course.defaults)};
-    if (search->options.on_tuning && runner->runs > 0)
+                        .rate = tl_candidate_rate(candidate),
+                        .spread = tl_candidate_spread(candidate),
+                        .runs = candidate->runs,
+                        .is_finalist = !candidate->is_out,
+                        .is_default = tl_setting_equal(setting, search->input.defaults)};
+    if (search->options.on_tuning && candidate->runs > 0)
         search->options.on_tuning(search->options.tuning_context, &tuning);
 }
 
 static tl_status conclude(search *search, tl_error *error) {
-    tl_runner winner = *tl_race_winner(&search->race, LEAD_TO_WIN);
+    tl_candidate winner = *tl_ranking_best(&search->ranking, LEAD_TO_WIN);
     tell(search, &winner);
-    qsort(search->runners, search->race.count, sizeof *search->runners, compare_runners);
-    for (size_t i = 0; i < search->race.count; i++) {
-        if (!tl_setting_equal(search->runners[i].setting, winner.setting))
-            tell(search, &search->runners[i]);
+    qsort(search->candidates, search->ranking.count, sizeof *search->candidates,
+          compare_candidates);
+    for (size_t i = 0; i < search->ranking.count; i++) {
+        if (!tl_setting_equal(search->candidates[i].setting, winner.setting))
+            tell(search, &search->candidates[i]);
     }
-    tl_champion champion = {winner.setting, (uint64_t)tl_runner_rate(&winner),
-                            tl_setting_equal(winner.setting, search->course.defaults)};
+    tl_best_setting best = {winner.setting, (uint64_t)tl_candidate_rate(&winner),
+                            tl_setting_equal(winner.setting, search->input.defaults)};
     tl_store *own = NULL;
     tl_error cause;
     tl_store *store = search->options.store;
-    bool is_kept = (store || tl_memo_open(STORE_PATIENCE, &own, &cause) == TL_OK) &&
-                   tl_memo_keep(own ? own : store, &search->course.key, &champion, true, &cause);
+    bool is_kept = (store || tl_tune_cache_open(STORE_PATIENCE, &own, &cause) == TL_OK) &&
+                   tl_tune_cache_put(own ? own : store, &search->input.key, &best, true, &cause);
     tl_store_close(own);
     return is_kept ? TL_OK : tl_fail_as(error, &cause);
 }
 
 static tl_status run(search *search, const char *path, tl_error *error) {
     tl_store *own = NULL;
-    tl_status status = search->options.store ? TL_OK : tl_memo_open(STORE_PATIENCE, &own, error);
+    tl_status status =
+        search->options.store ? TL_OK : tl_tune_cache_open(STORE_PATIENCE, &own, error);
     if (own)
-        status = tl_memo_check(own, error);
+        status = tl_tune_cache_check(own, error);
     tl_store_close(own);
     search->started = tl_sys_now();
     if (status == TL_OK)
-        status = tl_specimen_open(&search->specimen, path, search->options.seconds / 6, error);
+        status = tl_probe_file_open(&search->probe_file, path, search->options.seconds / 6, error);
     if (status == TL_OK)
         status = survey(search, error);
     if (status == TL_OK) {
         line_up(search);
-        status = run_heats(search, error);
+        status = run_screening(search, error);
     }
     if (status == TL_OK)
         status = run_final(search, error);
     if (status == TL_OK)
         status = conclude(search, error);
-    tl_specimen_close(&search->specimen);
+    tl_probe_file_close(&search->probe_file);
     return status;
 }
 

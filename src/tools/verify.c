@@ -90,8 +90,8 @@ static tl_status hash_by_name(const verifier *verifier, const tl_tensor_info *co
     return status;
 }
 
-static void judge(verifier *verifier, const tl_shard *shard, const tl_claim *claim, bool matches,
-                  const char *actual) {
+static void judge(verifier *verifier, const tl_shard *shard, const tl_payload_hash *claim,
+                  bool matches, const char *actual) {
     tl_error verdict;
     if (matches)
         tl_error_set(&verdict, TL_OK, "%s matches", claim->key);
@@ -100,7 +100,7 @@ static void judge(verifier *verifier, const tl_shard *shard, const tl_claim *cla
                      "%s is %.12s..., but the tensors give %.12s...: they are damaged, or were "
                      "changed since it was stored",
                      claim->key, claim->digits, actual);
-    tl_error_blame(&verdict, shard->path);
+    tl_error_prefix_path(&verdict, shard->path);
     if (verifier->mismatch.status == TL_OK)
         verifier->mismatch = verdict;
     if (verifier->options.on_hash)
@@ -113,10 +113,10 @@ static void judge(verifier *verifier, const tl_shard *shard, const tl_claim *cla
 static tl_status verify_shard(verifier *verifier, const tl_tensor_info *const *tensors,
                               size_t count, const tl_shard *shard, tl_error *error) {
     const tl_header *header = shard->header;
-    tl_claims claims = {0};
+    tl_payload_hashes claims = {0};
     tl_status status =
         count == header->tensor_count
-            ? tl_find_claims(header->metadata, header->metadata_count, &claims, error)
+            ? tl_find_payload_hashes(header->metadata, header->metadata_count, &claims, error)
             : TL_OK;
     char in_place[TL_SHA256_DIGITS + 1] = "";
     char by_name[TL_SHA256_DIGITS + 1] = "";
@@ -127,7 +127,7 @@ static tl_status verify_shard(verifier *verifier, const tl_tensor_info *const *t
     if (verifier->findings.damaged > damaged) /* Those pieces are missing from the digest. */
         return status;
     for (size_t i = 0; status == TL_OK && i < claims.count; i++) {
-        const tl_claim *claim = &claims.items[i];
+        const tl_payload_hash *claim = &claims.items[i];
         bool matches = strncasecmp(claim->digits, in_place, TL_SHA256_DIGITS) == 0;
         if (!matches && by_name[0] == '\0')
             status = hash_by_name(verifier, tensors, count, by_name, error);

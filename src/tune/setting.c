@@ -13,14 +13,13 @@ bool tl_setting_is_sound(tl_setting setting) {
            setting.request_size >= 128 * TL_KIB && setting.request_size <= TL_MOST_REQUEST;
 }
 
-tl_champion_text tl_champion_write(const tl_champion *champion) {
-    tl_champion_text value;
+tl_best_setting_text tl_best_setting_write(const tl_best_setting *best) {
+    tl_best_setting_text value;
     snprintf(value.text, sizeof value.text,
              "{\"engine\":\"%s\",\"queue_depth\":%zu,\"request_size\":%zu,\"rate\":%" PRIu64
              ",\"is_default\":%s}",
-             tl_engine_name(champion->setting.engine), champion->setting.depth,
-             champion->setting.request_size, champion->rate,
-             champion->is_default ? "true" : "false");
+             tl_engine_name(best->setting.engine), best->setting.depth, best->setting.request_size,
+             best->rate, best->is_default ? "true" : "false");
     return value;
 }
 
@@ -32,9 +31,9 @@ static tl_engine engine_named(tl_text name) {
     return TL_ENGINE_AUTO;
 }
 
-bool tl_champion_read(tl_bytes value, tl_champion *champion) {
+bool tl_best_setting_read(tl_bytes value, tl_best_setting *best) {
     char text[1024 + TL_JSON_PADDING];
-    *champion = (tl_champion){0};
+    *best = (tl_best_setting){0};
     if (value.size == 0 || value.size > sizeof text - TL_JSON_PADDING)
         return false;
     tl_json json;
@@ -42,19 +41,19 @@ bool tl_champion_read(tl_bytes value, tl_champion *champion) {
     tl_json_enter_object(&json);
     for (tl_text name, engine; tl_json_next_member(&json, &name);) {
         if (tl_text_equal(name, TL_LITERAL("is_default")))
-            champion->is_default = tl_json_peek(&json) == TL_JSON_BOOLEAN && *json.next == 't';
+            best->is_default = tl_json_peek(&json) == TL_JSON_BOOLEAN && *json.next == 't';
         if (tl_text_equal(name, TL_LITERAL("engine")) && tl_json_string(&json, &engine))
-            champion->setting.engine = engine_named(engine);
+            best->setting.engine = engine_named(engine);
         else if (tl_text_equal(name, TL_LITERAL("queue_depth")))
-            tl_json_unsigned(&json, &champion->setting.depth);
+            tl_json_unsigned(&json, &best->setting.depth);
         else if (tl_text_equal(name, TL_LITERAL("request_size")))
-            tl_json_unsigned(&json, &champion->setting.request_size);
+            tl_json_unsigned(&json, &best->setting.request_size);
         else if (tl_text_equal(name, TL_LITERAL("rate")))
-            tl_json_unsigned(&json, &champion->rate);
+            tl_json_unsigned(&json, &best->rate);
         else
             tl_json_skip(&json);
     }
-    return tl_json_finish(&json) && tl_setting_is_sound(champion->setting);
+    return tl_json_finish(&json) && tl_setting_is_sound(best->setting);
 }
 
 typedef struct visit {
@@ -65,8 +64,8 @@ typedef struct visit {
 
 static void hand_over(void *context, const tl_entry *entry) {
     visit *visit = context;
-    tl_champion champion;
-    if (!tl_champion_read(entry->value, &champion)) {
+    tl_best_setting best;
+    if (!tl_best_setting_read(entry->value, &best)) {
         visit->ignored++;
         return;
     }
@@ -74,11 +73,11 @@ static void hand_over(void *context, const tl_entry *entry) {
     tl_text_escape((tl_text){entry->key.data, entry->key.size}, key.text, sizeof key.text);
     if (visit->callback)
         visit->callback(visit->context, &(tl_tuning){.key = key.text,
-                                                     .engine = champion.setting.engine,
-                                                     .queue_depth = champion.setting.depth,
-                                                     .request_size = champion.setting.request_size,
-                                                     .rate = (double)champion.rate,
-                                                     .is_default = champion.is_default,
+                                                     .engine = best.setting.engine,
+                                                     .queue_depth = best.setting.depth,
+                                                     .request_size = best.setting.request_size,
+                                                     .rate = (double)best.rate,
+                                                     .is_default = best.is_default,
                                                      .origin = entry->origin});
 }
 

@@ -24,19 +24,19 @@ static inline bool tl_setting_equal(tl_setting a, tl_setting b) {
 bool tl_setting_is_sound(tl_setting setting);
 
 /* A setting that has won. */
-typedef struct tl_champion {
+typedef struct tl_best_setting {
     tl_setting setting;
     uint64_t rate; /* Bytes a second; 0 once it has proved far off. */
     bool is_default;
-} tl_champion;
+} tl_best_setting;
 
-typedef struct tl_champion_text {
+typedef struct tl_best_setting_text {
     char text[256];
-} tl_champion_text;
+} tl_best_setting_text;
 
-tl_champion_text tl_champion_write(const tl_champion *champion);
+tl_best_setting_text tl_best_setting_write(const tl_best_setting *best);
 
 /* Returns false for a value that is malformed or out of range. */
-bool tl_champion_read(tl_bytes value, tl_champion *champion);
+bool tl_best_setting_read(tl_bytes value, tl_best_setting *best);
 
 #endif

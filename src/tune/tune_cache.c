@@ -7,7 +7,7 @@ enum {
     LOAD_PATIENCE = 10
 };
 
-tl_status tl_memo_open(uint64_t patience, tl_store **store, tl_error *error) {
+tl_status tl_tune_cache_open(uint64_t patience, tl_store **store, tl_error *error) {
     *store = NULL;
     tl_storage *storage = NULL;
     tl_status status = tl_sqlite_storage_create(NULL, patience, &storage, error);
@@ -20,7 +20,7 @@ tl_status tl_memo_open(uint64_t patience, tl_store **store, tl_error *error) {
     return status;
 }
 
-tl_status tl_memo_check(const tl_store *store, tl_error *error) {
+tl_status tl_tune_cache_check(const tl_store *store, tl_error *error) {
     return tl_sqlite_storage_check(store->own_storage, error);
 }
 
@@ -28,28 +28,30 @@ static tl_bytes bytes_of(const char *string) {
     return (tl_bytes){string, strlen(string)};
 }
 
-tl_memo tl_memo_recall(tl_store *store, const tl_key *key, tl_champion *champion) {
+tl_tune_cache_state tl_tune_cache_get(tl_store *store, const tl_key *key, tl_best_setting *best) {
     tl_store *own = NULL;
-    if (!store && tl_memo_open(LOAD_PATIENCE, &own, NULL) != TL_OK)
-        return TL_MEMO_UNUSABLE;
+    if (!store && tl_tune_cache_open(LOAD_PATIENCE, &own, NULL) != TL_OK)
+        return TL_TUNE_CACHE_UNUSABLE;
     const tl_entry *entry = tl_store_find(own ? own : store, bytes_of(key->text));
-    tl_memo memo = !entry                                     ? TL_MEMO_NONE
-                   : tl_champion_read(entry->value, champion) ? TL_MEMO_FOUND
-                                                              : TL_MEMO_UNSOUND;
-    bool needs_writing = memo != TL_MEMO_FOUND || champion->rate == 0;
-    if (needs_writing && own && tl_memo_check(own, NULL) != TL_OK)
-        memo = memo == TL_MEMO_FOUND ? TL_MEMO_FIXED : TL_MEMO_UNUSABLE;
+    tl_tune_cache_state tune_cache = !entry ? TL_TUNE_CACHE_NONE
+                                     : tl_best_setting_read(entry->value, best)
+                                         ? TL_TUNE_CACHE_FOUND
+                                         : TL_TUNE_CACHE_UNSOUND;
+    bool needs_writing = tune_cache != TL_TUNE_CACHE_FOUND || best->rate == 0;
+    if (needs_writing && own && tl_tune_cache_check(own, NULL) != TL_OK)
+        tune_cache =
+            tune_cache == TL_TUNE_CACHE_FOUND ? TL_TUNE_CACHE_FIXED : TL_TUNE_CACHE_UNUSABLE;
     tl_store_close(own);
-    return memo;
+    return tune_cache;
 }
 
-bool tl_memo_keep(tl_store *store, const tl_key *key, const tl_champion *champion, bool replaces,
-                  tl_error *error) {
+bool tl_tune_cache_put(tl_store *store, const tl_key *key, const tl_best_setting *best,
+                       bool replaces, tl_error *error) {
     tl_store *own = NULL;
-    if (!store && tl_memo_open(LOAD_PATIENCE, &own, error) != TL_OK)
+    if (!store && tl_tune_cache_open(LOAD_PATIENCE, &own, error) != TL_OK)
         return false;
     store = own ? own : store;
-    tl_champion_text value = tl_champion_write(champion);
+    tl_best_setting_text value = tl_best_setting_write(best);
     tl_status status =
         replaces ? tl_store_replace(store, bytes_of(key->text), bytes_of(value.text), error)
                  : tl_store_insert(store, bytes_of(key->text), bytes_of(value.text), NULL, error);

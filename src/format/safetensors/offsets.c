@@ -43,8 +43,8 @@ static tl_status check_end(const tl_header *header, uint64_t end, uint64_t file_
     return TL_OK;
 }
 
-tl_status tl_header_check_layout(const tl_header *header, uint64_t file_size, bool lenient,
-                                 tl_error *error) {
+tl_status tl_header_check_offsets(const tl_header *header, uint64_t file_size, bool lenient,
+                                  tl_error *error) {
     uint64_t end = 0;
     for (size_t i = 0; i < header->tensor_count; i++) {
         const tl_tensor_info *tensor = &header->tensors[i];

@@ -5,7 +5,7 @@
 #include "format/header.h"
 
 /* Checks that the tensors, sorted by offset, have their shapes' sizes and tile the data. */
-tl_status tl_header_check_layout(const tl_header *header, uint64_t file_size, bool lenient,
-                                 tl_error *error);
+tl_status tl_header_check_offsets(const tl_header *header, uint64_t file_size, bool lenient,
+                                  tl_error *error);
 
 #endif

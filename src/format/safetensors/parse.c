@@ -20,7 +20,7 @@ tl_status tl_header_adopt(char *text, size_t size, uint64_t file_size, bool leni
     if (status == TL_OK && !tl_header_arrange(header))
         status = tl_fail_memory(error);
     if (status == TL_OK)
-        status = tl_header_check_layout(header, file_size, lenient, error);
+        status = tl_header_check_offsets(header, file_size, lenient, error);
     if (status == TL_OK)
         *result = header;
     else

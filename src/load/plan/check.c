@@ -70,7 +70,7 @@ tl_status tl_check_judge(const tl_tensor *tensor, tl_findings *findings, tl_erro
         findings->verified += tensor->check != NULL;
         return TL_OK;
     }
-    tl_error_blame(&damage, tensor->plan->model->shards[tensor->stored->shard].path);
+    tl_error_prefix_path(&damage, tensor->plan->model->shards[tensor->stored->shard].path);
     tl_findings_add(findings, tensor->stored, damage.message);
     return tl_fail_as(error, &damage);
 }

@@ -15,7 +15,7 @@ static bool can_follow(const tl_tensor *previous, const tl_tensor *next) {
         next->begin - previous->end > TL_NEAR || next->is_on_gpu != previous->is_on_gpu)
         return false;
     /* A chunk of views is one range of one mapping. */
-    return (next->home != TL_HOME_VIEW && previous->home != TL_HOME_VIEW) ||
+    return (next->memory_kind != TL_MEMORY_VIEW && previous->memory_kind != TL_MEMORY_VIEW) ||
            next->lease.buffer == previous->lease.buffer;
 }
 
@@ -33,14 +33,14 @@ static uint64_t block_start(const tl_tensor *tensor, uint64_t offset) {
 
 static uint64_t next_wanted(const tl_tensor *tensor, uint64_t offset) {
     uint64_t from = past_origin(tensor, block_start(tensor, offset));
-    return tensor->origin + tl_pattern_seek(&tensor->pattern, from);
+    return tensor->origin + tl_layout_seek(&tensor->layout, from);
 }
 
 static uint64_t stretch_end(const tl_tensor *tensor, uint64_t offset) {
-    if (!tensor->pattern.grid)
+    if (!tensor->layout.grid)
         return tensor->end;
     uint64_t from = next_wanted(tensor, offset) - tensor->origin;
-    uint64_t end = tensor->origin + tl_pattern_stretch_end(&tensor->pattern, from);
+    uint64_t end = tensor->origin + tl_layout_stretch_end(&tensor->layout, from);
     return tensor->check
                ? tl_min(block_start(tensor, end - 1) + tensor->check->sums.block_size, tensor->end)
                : end;
@@ -69,7 +69,7 @@ static uint64_t limit_to(uintptr_t boundary, const tl_tensor *tensor, uint64_t l
     return tl_min(limit, tensor->origin + distance);
 }
 
-tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
+tl_chunk tl_cursor_next(tl_cursor *cursor, size_t admitted) {
     size_t first = cursor->next;
     const tl_tensor *tensor = cursor->sequence[first];
     uint64_t from = tensor->begin + cursor->offset;
@@ -77,11 +77,12 @@ tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
     tl_chunk chunk = {.tensors = &cursor->sequence[first], .begin = from};
 
     uint64_t limit = from + cursor->request_size;
-    const tl_buffer *home = tensor->pattern.grid || tensor->is_on_gpu ? NULL : tensor->lease.buffer;
+    const tl_buffer *memory_kind =
+        tensor->layout.grid || tensor->is_on_gpu ? NULL : tensor->lease.buffer;
     uintptr_t filled =
         (uintptr_t)tensor->data + tl_tensor_cast_size(tensor, past_origin(tensor, from));
     uintptr_t boundary = tl_round_up(filled + 1, cursor->request_size);
-    if (home)
+    if (memory_kind)
         limit = limit_to(boundary, tensor, limit);
     else if (tensor->is_on_gpu) /* So that no block is read twice. */
         limit = tl_round_down(limit, 4 * TL_KIB);
@@ -98,7 +99,7 @@ tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
         const tl_tensor *next = tl_cursor_peek(cursor, admitted);
         if (!next || !can_follow(tensor, next))
             return chunk;
-        if (home && next->lease.buffer == home && !next->pattern.grid)
+        if (memory_kind && next->lease.buffer == memory_kind && !next->layout.grid)
             limit = limit_to(boundary, next, limit);
         if (next->begin >= limit)
             return chunk;
@@ -107,8 +108,8 @@ tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t admitted) {
 }
 
 void tl_chunk_share(const tl_chunk *chunk, const tl_tensor *tensor, uint64_t *from, uint64_t *to) {
-    *from = tl_pattern_bytes_before(&tensor->pattern, past_origin(tensor, chunk->begin));
-    *to = tl_pattern_bytes_before(&tensor->pattern, past_origin(tensor, chunk->end));
+    *from = tl_layout_bytes_before(&tensor->layout, past_origin(tensor, chunk->begin));
+    *to = tl_layout_bytes_before(&tensor->layout, past_origin(tensor, chunk->end));
 }
 
 uint64_t tl_estimate_chunks(const tl_plan *plan, size_t request_size) {
@@ -119,8 +120,8 @@ uint64_t tl_estimate_chunks(const tl_plan *plan, size_t request_size) {
         const tl_tensor *tensor = plan->sequence[i];
         if (is_empty(tensor))
             continue;
-        const tl_pattern *pattern = &tensor->pattern;
-        uint64_t own = pattern->grid ? pattern->run_count / pattern->grid->stretch : 1;
+        const tl_layout *layout = &tensor->layout;
+        uint64_t own = layout->grid ? layout->extent_count / layout->grid->stretch : 1;
         stretches += own - (previous && can_follow(previous, tensor));
         bytes += own * (stretch_end(tensor, tensor->begin) - tensor->begin);
         previous = tensor;

@@ -23,7 +23,7 @@ typedef struct tl_cursor {
 const tl_tensor *tl_cursor_peek(tl_cursor *cursor, size_t limit);
 
 /* Cuts the chunk that a peek has just promised. The tensors before `limit` are placed. */
-tl_chunk tl_cursor_cut(tl_cursor *cursor, size_t limit);
+tl_chunk tl_cursor_next(tl_cursor *cursor, size_t limit);
 
 /* Finds which of a tensor's stored bytes a chunk has, counting them in the file's order. */
 void tl_chunk_share(const tl_chunk *chunk, const tl_tensor *tensor, uint64_t *from, uint64_t *to);

@@ -1,8 +1,8 @@
 /* Which of a tensor's bytes a slice takes, and where each one goes.
  *
- * The bytes form runs of equal length on a grid, numbered in the file's order. Nothing is stored
- * for each run, so a slice with millions of them costs no more memory than a whole tensor, which
- * is a single run. Source offsets count from the start of the first run. */
+ * The bytes form extents of equal length on a grid, numbered in the file's order. Nothing is stored
+ * for each extent, so a slice with millions of them costs no more memory than a whole tensor, which
+ * is a single extent. Source offsets count from the start of the first extent. */
 #ifndef TL_LOAD_PLAN_LAYOUT_H
 #define TL_LOAD_PLAN_LAYOUT_H
 
@@ -26,46 +26,46 @@ typedef struct tl_axis {
 } tl_axis;
 
 typedef struct tl_grid {
-    uint64_t first_target; /* Of the first run; not 0 only if an axis is reversed. */
-    uint64_t stretch;      /* This many runs in a row are close enough to be read together. */
+    uint64_t first_target; /* Of the first extent; not 0 only if an axis is reversed. */
+    uint64_t stretch;      /* This many extents in a row are close enough to be read together. */
     size_t axis_count;
     tl_axis *axes; /* Innermost first. */
 } tl_grid;
 
-typedef struct tl_pattern {
-    uint64_t run; /* Bytes in each run. */
-    uint64_t run_count;
-    const tl_grid *grid; /* NULL for a single run. */
-} tl_pattern;
+typedef struct tl_layout {
+    uint64_t extent; /* Bytes in each extent. */
+    uint64_t extent_count;
+    const tl_grid *grid; /* NULL for a single extent. */
+} tl_layout;
 
-/* A run, and those after it along the innermost axis. */
+/* An extent, and those after it along the innermost axis. */
 typedef struct tl_row {
     uint64_t source;
     uint64_t target;
-    tl_axis axis; /* Its count includes this run. */
+    tl_axis axis; /* Its count includes this extent. */
 } tl_row;
 
-tl_row tl_pattern_row(const tl_pattern *pattern, uint64_t run);
+tl_row tl_layout_row(const tl_layout *layout, uint64_t extent);
 
-/* Returns how many of the pattern's bytes lie before `source`. */
-uint64_t tl_pattern_bytes_before(const tl_pattern *pattern, uint64_t source);
+/* Returns how many of the layout's bytes lie before `source`. */
+uint64_t tl_layout_bytes_before(const tl_layout *layout, uint64_t source);
 
-/* Returns the first of the pattern's bytes at or after `source`. There must be one. */
-uint64_t tl_pattern_seek(const tl_pattern *pattern, uint64_t source);
+/* Returns the first of the layout's bytes at or after `source`. There must be one. */
+uint64_t tl_layout_seek(const tl_layout *layout, uint64_t source);
 
-/* Returns the end of the stretch of near runs that `source` is in. */
-uint64_t tl_pattern_stretch_end(const tl_pattern *pattern, uint64_t source);
+/* Returns the end of the stretch of near extents that `source` is in. */
+uint64_t tl_layout_stretch_end(const tl_layout *layout, uint64_t source);
 
 /* A slice of a tensor, in one allocation that free() releases. */
-typedef struct tl_cut {
-    tl_tensor_info info; /* With the slice's shape and size, and the offset of its first run. */
-    tl_pattern pattern;
+typedef struct tl_sliced {
+    tl_tensor_info info; /* With the slice's shape and size, and the offset of its first extent. */
+    tl_layout layout;
     tl_grid grid;
     tl_loss loss; /* Of a cast. */
     uint64_t shape[];
-} tl_cut;
+} tl_sliced;
 
-tl_status tl_cut_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
-                        tl_cut **cut, tl_error *error);
+tl_status tl_sliced_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
+                           tl_sliced **sliced, tl_error *error);
 
 #endif

@@ -12,15 +12,15 @@
 
 tl_placer tl_placer_for(tl_plan *plan, const tl_load_options *options) {
     return (tl_placer){plan,
-                       plan->manner.is_stream ? 64 * TL_MIB : TL_GIB,
+                       plan->mode.is_stream ? 64 * TL_MIB : TL_GIB,
                        PADDING_BUDGET,
                        options->allocate,
                        options->release,
                        options->allocator_context};
 }
 
-static bool lacks(const tl_tensor *tensor, tl_home home) {
-    return tensor->home == home && !tensor->data && tensor->info->size > 0;
+static bool lacks(const tl_tensor *tensor, tl_memory_kind memory_kind) {
+    return tensor->memory_kind == memory_kind && !tensor->data && tensor->info->size > 0;
 }
 
 /* Returns where the tensor goes in a buffer that has `used` bytes taken. */
@@ -30,7 +30,7 @@ static size_t offset_after(size_t used, const tl_tensor *tensor, size_t *padding
     size_t padding = (tensor->origin - offset) % PAGE;
     /* The first one decides for all the small tensors that follow it without a gap. */
     uint64_t gain = used == 0 ? tensor->plan->owned_bytes : tensor->info->size;
-    if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->is_on_gpu ||
+    if (tensor->layout.grid || tl_tensor_is_cast(tensor) || tensor->is_on_gpu ||
         padding % alignment != 0 || gain < WORTH_PADDING || padding > *padding_left)
         return offset;
     *padding_left -= padding;
@@ -41,7 +41,7 @@ static size_t offset_after(size_t used, const tl_tensor *tensor, size_t *padding
 typedef struct group {
     tl_tensor **first;
     tl_tensor **last;
-    tl_home home;
+    tl_memory_kind memory_kind;
     size_t members;
     uint64_t origin; /* For views, the file offset at which the buffer starts. */
     size_t size;
@@ -57,11 +57,11 @@ static bool fills_its_pages(uint64_t size) {
 static bool stands_alone(const tl_tensor *tensor) {
     uint64_t size = tensor->info->size;
     return tensor->is_on_gpu &&
-           (fills_its_pages(size) || (tensor->plan->manner.is_stream && size >= TL_HUGE_PAGE));
+           (fills_its_pages(size) || (tensor->plan->mode.is_stream && size >= TL_HUGE_PAGE));
 }
 
 static bool joins(const group *group, const tl_tensor *tensor) {
-    return lacks(tensor, group->home) && (tensor == *group->first || !stands_alone(tensor));
+    return lacks(tensor, group->memory_kind) && (tensor == *group->first || !stands_alone(tensor));
 }
 
 static bool is_complete(const tl_placer *placer, const group *group) {
@@ -74,15 +74,15 @@ static group gather(const tl_placer *placer, size_t from, size_t to) {
     tl_tensor **sequence = placer->plan->sequence;
     const tl_tensor *first = sequence[from];
     group group = {.first = &sequence[from],
-                   .home = first->home,
+                   .memory_kind = first->memory_kind,
                    .origin = tl_round_down(first->begin, tl_sys_page_size())};
     size_t padding_left = placer->padding_left;
-    size_t end = first->is_on_gpu && placer->plan->manner.is_stream ? to : placer->plan->count;
+    size_t end = first->is_on_gpu && placer->plan->mode.is_stream ? to : placer->plan->count;
     for (size_t i = from; i < end && !is_complete(placer, &group); i++) {
         const tl_tensor *tensor = sequence[i];
         if (!joins(&group, tensor))
             continue;
-        if (group.home == TL_HOME_OWNED)
+        if (group.memory_kind == TL_MEMORY_OWNED)
             group.size = offset_after(group.size, tensor, &padding_left) + tensor->info->size;
         else if (tensor->info->shard == first->info->shard &&
                  tensor->begin >= group.origin + group.size)
@@ -97,17 +97,17 @@ static group gather(const tl_placer *placer, size_t from, size_t to) {
 
 static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer **buffer,
                              tl_error *error) {
-    if (group->home == TL_HOME_VIEW)
+    if (group->memory_kind == TL_MEMORY_VIEW)
         return tl_shard_map(&plan->model->shards[(*group->first)->info->shard], group->origin,
                             group->size, tl_plan_is_sparse(plan), buffer, error);
     tl_status status =
         (*group->first)->is_on_gpu
             ? tl_buffer_create_on(plan->gpu, group->size, tl_max(plan->alignment, 1), buffer, error)
-        : group->size < TL_SMALL_BUFFER || plan->manner.is_alone
+        : group->size < TL_SMALL_BUFFER || plan->mode.is_alone
             ? tl_buffer_create(group->size, tl_max(plan->alignment, 64), buffer, error)
             : tl_buffer_allocate_host(group->size, buffer, error);
     if (status != TL_OK)
-        tl_error_blame(error, plan->model->path);
+        tl_error_prefix_path(error, plan->model->path);
     return status;
 }
 
@@ -117,13 +117,13 @@ static void move_in(tl_placer *placer, const group *group, tl_buffer *buffer) {
         tl_tensor *tensor = *member;
         if (!joins(group, tensor))
             continue;
-        size_t offset = group->home == TL_HOME_VIEW
+        size_t offset = group->memory_kind == TL_MEMORY_VIEW
                             ? tensor->begin - group->origin
                             : offset_after(used, tensor, &placer->padding_left);
         used = offset + tensor->info->size;
         tensor->data = buffer->data + offset;
         tensor->lease = tl_lease_take(buffer, offset, tensor->info->size);
-        tensor->ends_buffer = member == group->last && group->home == TL_HOME_OWNED;
+        tensor->ends_buffer = member == group->last && group->memory_kind == TL_MEMORY_OWNED;
     }
 }
 
@@ -155,7 +155,7 @@ static tl_status ask_allocator(const tl_placer *placer, tl_tensor *tensor, tl_er
     if (!buffer) {
         if (data && placer->release)
             placer->release(owner);
-        tl_error_blame(error, placer->plan->model->path);
+        tl_error_prefix_path(error, placer->plan->model->path);
         return status;
     }
     buffer->release = placer->release;
@@ -166,15 +166,15 @@ static tl_status ask_allocator(const tl_placer *placer, tl_tensor *tensor, tl_er
 }
 
 tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error) {
-    tl_views *views = placer->plan->manner.views;
+    tl_views *views = placer->plan->mode.views;
     tl_status status = TL_OK;
     for (size_t i = from; i < to && status == TL_OK; i++) {
         tl_tensor *tensor = placer->plan->sequence[i];
-        if (views && lacks(tensor, TL_HOME_VIEW)) {
+        if (views && lacks(tensor, TL_MEMORY_VIEW)) {
             status = tl_views_lease(&views[tensor->info->shard], tensor->begin, tensor->info->size,
                                     &tensor->lease, error);
             tensor->data = status == TL_OK ? tensor->lease.buffer->data + tensor->begin : NULL;
-        } else if (lacks(tensor, tensor->home)) {
+        } else if (lacks(tensor, tensor->memory_kind)) {
             status = placer->allocate ? ask_allocator(placer, tensor, error)
                                       : place_group(placer, i, to, error);
         }

@@ -21,7 +21,7 @@ typedef struct planner {
 
 size_t tl_tensor_alignment(const tl_tensor *tensor) {
     size_t asked = tensor->plan->alignment;
-    if (asked == 0 && tensor->home != TL_HOME_VIEW)
+    if (asked == 0 && tensor->memory_kind != TL_MEMORY_VIEW)
         return tensor->is_on_gpu ? TL_GPU_ALIGNMENT : 64;
     return tl_max(asked, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
 }
@@ -41,7 +41,7 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
     if (buffer->gpu)
         tensor->plan->gpu = buffer->gpu;
     tensor->is_on_gpu = buffer->gpu;
-    tensor->home = TL_HOME_CALLER;
+    tensor->memory_kind = TL_MEMORY_CALLER;
     tensor->lease = tl_lease_take(buffer, request->buffer_offset, tensor->info->size);
     tensor->data = buffer->data ? buffer->data + request->buffer_offset : NULL;
     return TL_OK;
@@ -49,20 +49,20 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
 
 static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
     tensor->is_on_gpu = options->device.kind != TL_DEVICE_CPU;
-    tensor->home = TL_HOME_VIEW;
+    tensor->memory_kind = TL_MEMORY_VIEW;
     if (options->engine != TL_ENGINE_MAP ||
-        (tensor->plan->manner.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
-        tensor->pattern.grid || tl_tensor_is_cast(tensor) ||
+        (tensor->plan->mode.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
+        tensor->layout.grid || tl_tensor_is_cast(tensor) ||
         tensor->end - tensor->begin != tensor->info->size ||
         (tensor->begin % tl_tensor_alignment(tensor) != 0 &&
          (!options->unaligned_views || tensor->begin % tl_max(options->alignment, 1) != 0))) {
-        tensor->home = TL_HOME_OWNED;
+        tensor->memory_kind = TL_MEMORY_OWNED;
         tensor->plan->owned_bytes += tensor->info->size;
     }
 }
 
-static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
-                     tl_error *error) {
+static tl_status sliced(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
+                        tl_error *error) {
     const tl_tensor_info *stored = tensor->stored;
     tl_dtype dtype = tl_dtype_cast(stored->dtype, request->dtype ? request->dtype : wanted);
     tl_quantised quantised = {0};
@@ -73,25 +73,25 @@ static tl_status cut(tl_tensor *tensor, const tl_request *request, tl_dtype want
         dtype = stored->dtype;
     if (request->slice_count == 0 && dtype == tensor->stored->dtype)
         return TL_OK;
-    tl_status status =
-        tl_cut_create(tensor->stored, request->slices, request->slice_count, &tensor->cut, error);
+    tl_status status = tl_sliced_create(tensor->stored, request->slices, request->slice_count,
+                                        &tensor->sliced, error);
     if (status != TL_OK)
         return status;
-    tensor->info = &tensor->cut->info;
-    tensor->pattern = tensor->cut->pattern;
-    tensor->cut->loss = (tl_loss){.quantised = quantised};
-    tensor->cut->info.dtype = dtype;
-    tensor->cut->info.size = tl_tensor_cast_size(tensor, tensor->info->size);
+    tensor->info = &tensor->sliced->info;
+    tensor->layout = tensor->sliced->layout;
+    tensor->sliced->loss = (tl_loss){.quantised = quantised};
+    tensor->sliced->info.dtype = dtype;
+    tensor->sliced->info.size = tl_tensor_cast_size(tensor, tensor->info->size);
     return TL_OK;
 }
 
 static tl_status locate(tl_tensor *tensor, bool verify, tl_error *error) {
     tl_shard *shard = &tensor->plan->model->shards[tensor->stored->shard];
-    const tl_pattern *pattern = &tensor->pattern;
+    const tl_layout *layout = &tensor->layout;
     tensor->origin = tensor->begin = shard->header->data_offset + tensor->info->offset;
-    tensor->end = tensor->begin + pattern->run;
-    if (pattern->grid)
-        tensor->end += tl_pattern_row(pattern, pattern->run_count - 1).source;
+    tensor->end = tensor->begin + layout->extent;
+    if (layout->grid)
+        tensor->end += tl_layout_row(layout, layout->extent_count - 1).source;
     return verify ? tl_check_prepare(tensor, shard, error) : TL_OK;
 }
 
@@ -102,20 +102,20 @@ static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_re
         return TL_OK;
     tl_tensor *tensor = &plan->tensors[plan->count++];
     *tensor = (tl_tensor){
-        .stored = stored, .info = stored, .plan = plan, .pattern = {stored->size, 1, NULL}};
-    tl_status status = cut(tensor, request, planner->options->dtype, error);
+        .stored = stored, .info = stored, .plan = plan, .layout = {stored->size, 1, NULL}};
+    tl_status status = sliced(tensor, request, planner->options->dtype, error);
     if (status == TL_OK)
         status = locate(tensor, planner->options->verify, error);
     if (status != TL_OK)
         return status;
-    plan->stored_bytes += tensor->pattern.run * tensor->pattern.run_count;
+    plan->stored_bytes += tensor->layout.extent * tensor->layout.extent_count;
     if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
     if (request->buffer)
         status = lend_destination(tensor, request, error);
     else
         choose_home(tensor, planner->options);
-    plan->needs_packing |= tensor->is_on_gpu && (tensor->pattern.grid || tl_tensor_is_cast(tensor));
+    plan->needs_packing |= tensor->is_on_gpu && (tensor->layout.grid || tl_tensor_is_cast(tensor));
     return status;
 }
 
@@ -164,7 +164,7 @@ static tl_status check_destinations(const tl_plan *plan, tl_error *error) {
     tl_tensor **lent = plan->sequence;
     size_t count = 0;
     for (size_t i = 0; i < plan->count; i++) {
-        if (plan->tensors[i].home == TL_HOME_CALLER && plan->tensors[i].info->size > 0)
+        if (plan->tensors[i].memory_kind == TL_MEMORY_CALLER && plan->tensors[i].info->size > 0)
             lent[count++] = &plan->tensors[i];
     }
     qsort(lent, count, sizeof(tl_tensor *), compare_addresses);
@@ -195,39 +195,38 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *e
     return status;
 }
 
-tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_manner manner,
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_load_mode mode,
                          tl_plan **result, tl_error *error) {
     tl_plan *plan = tl_allocate(1, sizeof *plan);
     if (!plan)
         return tl_fail_memory(error);
     *plan = (tl_plan){.references = 1,
                       .model = tl_model_retain(model),
-                      .manner = manner,
+                      .mode = mode,
                       .alignment = options->alignment};
     tl_status status = tl_gpu_find(options->device, &plan->gpu, error);
     if (status == TL_OK)
         status = fill(plan, options, error);
     if (status != TL_OK) {
-        tl_error_blame(error, model->path);
+        tl_error_prefix_path(error, model->path);
         tl_plan_release(plan);
         return status;
     }
-    if (options->requests && !manner.is_stream)
+    if (options->requests && !mode.is_stream)
         qsort(plan->sequence, plan->count, sizeof(tl_tensor *), compare_places);
     *result = plan;
     return TL_OK;
 }
 
 bool tl_plan_is_sparse(const tl_plan *plan) {
-    return !plan->manner.is_ahead &&
-           plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
+    return !plan->mode.is_ahead && plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
 }
 
 bool tl_plan_is_plain(const tl_plan *plan) {
     uint64_t others = 0;
     for (size_t i = 0; i < plan->count; i++) {
         const tl_tensor *tensor = &plan->tensors[i];
-        if (tensor->pattern.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
+        if (tensor->layout.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
             others += tensor->info->size;
     }
     return others <= plan->bytes / 16;

@@ -10,11 +10,11 @@
 
 typedef struct tl_plan tl_plan;
 
-typedef enum tl_home {
-    TL_HOME_OWNED,  /* Memory that we allocate, or have the caller's allocator give. */
-    TL_HOME_VIEW,   /* A mapping of the file. */
-    TL_HOME_CALLER, /* A buffer that the request named. */
-} tl_home;
+typedef enum tl_memory_kind {
+    TL_MEMORY_OWNED,  /* Memory that we allocate, or have the caller's allocator give. */
+    TL_MEMORY_VIEW,   /* A mapping of the file. */
+    TL_MEMORY_CALLER, /* A buffer that the request named. */
+} tl_memory_kind;
 
 typedef struct tl_check {
     tl_sums sums;
@@ -26,30 +26,30 @@ typedef struct tl_check {
 struct tl_tensor {
     const tl_tensor_info *stored;
     const tl_tensor_info *info; /* What the caller gets: the same, unless it is cut. */
-    tl_cut *cut;                /* For a slice or a cast: owns `info` and the pattern's grid. */
+    tl_sliced *sliced;          /* For a slice or a cast: owns `info` and the layout's grid. */
     tl_plan *plan;
-    tl_pattern pattern; /* It counts stored bytes on both sides, whatever the cast. */
-    uint64_t origin;    /* Where the first run is in the file. */
-    /* What is read: from the first run to the last, or the whole blocks that verify them. */
+    tl_layout layout; /* It counts stored bytes on both sides, whatever the cast. */
+    uint64_t origin;  /* Where the first extent is in the file. */
+    /* What is read: from the first extent to the last, or the whole blocks that verify them. */
     uint64_t begin;
     uint64_t end;
     tl_check *check;     /* NULL unless it is being verified. */
     unsigned char *data; /* NULL until it is placed. */
     tl_lease lease;
     uint32_t reads_in_flight; /* Guarded by the pipeline's lock. */
-    tl_home home;
+    tl_memory_kind memory_kind;
     bool ends_buffer; /* It is the last one to be read into the buffer that it shares. */
     bool is_on_gpu;
     bool is_taken;
 };
 
 /* What the library knows about a load, beyond the caller's options. */
-typedef struct tl_manner {
+typedef struct tl_load_mode {
     bool is_stream;  /* It reads in the caller's order, not that of the files. */
     bool is_ahead;   /* What it leaves out will be wanted next. */
     bool is_alone;   /* It is one of many single requests, so a small view is not worth mapping. */
     tl_views *views; /* One for each shard, for the views to lie in; or NULL. */
-} tl_manner;
+} tl_load_mode;
 
 struct tl_plan {
     atomic_size_t references; /* The load's own, and one for each tensor that was taken. */
@@ -57,7 +57,7 @@ struct tl_plan {
     tl_tensor *tensors;   /* In the caller's order. */
     tl_tensor **sequence; /* In the order of reading. */
     size_t count;
-    tl_manner manner;
+    tl_load_mode mode;
     size_t alignment;   /* As the caller gave it. */
     const tl_gpu *gpu;  /* The one that any tensor goes to. */
     bool needs_packing; /* Some tensor for it is cast or strided. */
@@ -66,7 +66,7 @@ struct tl_plan {
     uint64_t stored_bytes; /* What `bytes` are before any cast. */
 };
 
-tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_manner manner,
+tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_load_mode mode,
                          tl_plan **plan, tl_error *error);
 
 /* Whether the plan leaves so much of the model out that readahead would mostly be wasted. */

@@ -1,4 +1,4 @@
-/* From NumPy's start:stop:step to a pattern. The work is done in bits, for the sub-byte dtypes. */
+/* From NumPy's start:stop:step to a layout. The work is done in bits, for the sub-byte dtypes. */
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/text.h"
@@ -64,86 +64,87 @@ static tl_status check_dimensions(const tl_tensor_info *tensor, const tl_slice *
 }
 
 /* Adds the next axis outwards. `inner_span` is the distance that the axes so far cover. */
-static void add_axis(tl_cut *cut, range range, uint64_t stride, uint64_t inner_span,
+static void add_axis(tl_sliced *sliced, range range, uint64_t stride, uint64_t inner_span,
                      uint64_t near) {
-    tl_grid *grid = &cut->grid;
-    uint64_t inner_size = cut->pattern.run / 8 * cut->pattern.run_count;
+    tl_grid *grid = &sliced->grid;
+    uint64_t inner_size = sliced->layout.extent / 8 * sliced->layout.extent_count;
     tl_axis axis = {range.count, stride,
                     range.reversed ? -(int64_t)inner_size : (int64_t)inner_size};
     grid->axes[grid->axis_count++] = axis;
     if (range.reversed)
         grid->first_target += (range.count - 1) * inner_size;
-    if (grid->stretch == cut->pattern.run_count && stride - inner_span <= near)
+    if (grid->stretch == sliced->layout.extent_count && stride - inner_span <= near)
         grid->stretch *= range.count;
-    cut->pattern.run_count *= range.count;
-    cut->pattern.grid = grid;
+    sliced->layout.extent_count *= range.count;
+    sliced->layout.grid = grid;
 }
 
-/* Returns false if some run would not start and end on a byte. */
-static bool lay_out(tl_cut *cut, const tl_tensor_info *tensor, const tl_slice *slices,
+/* Returns false if some extent would not start and end on a byte. */
+static bool lay_out(tl_sliced *sliced, const tl_tensor_info *tensor, const tl_slice *slices,
                     size_t slice_count) {
     uint64_t stride = tl_dtype_bits(tensor->dtype);
     uint64_t span = stride;
     uint64_t start = 0;
     bool on_bytes = true;
-    cut->pattern = (tl_pattern){.run = stride, .run_count = 1};
+    sliced->layout = (tl_layout){.extent = stride, .extent_count = 1};
     for (size_t dimension = tensor->rank; dimension-- > 0; stride *= tensor->shape[dimension]) {
         range range = range_along(tensor, dimension, slices, slice_count);
         start += range.first * stride;
         if (range.count == 1)
             continue;
         uint64_t distance = range.step * stride;
-        if (!cut->pattern.grid && cut->pattern.run == distance && !range.reversed) {
-            cut->pattern.run *= range.count;
+        if (!sliced->layout.grid && sliced->layout.extent == distance && !range.reversed) {
+            sliced->layout.extent *= range.count;
         } else {
             on_bytes &= distance % 8 == 0;
-            add_axis(cut, range, distance / 8, span / 8,
+            add_axis(sliced, range, distance / 8, span / 8,
                      dimension == 0 && range.step > 1 ? TL_NEAR : NEAR_ROWS);
         }
         span += (range.count - 1) * distance;
     }
-    on_bytes &= start % 8 == 0 && cut->pattern.run % 8 == 0;
-    cut->pattern.run /= 8;
-    cut->info.offset += start / 8;
-    cut->info.size = cut->pattern.run * cut->pattern.run_count;
+    on_bytes &= start % 8 == 0 && sliced->layout.extent % 8 == 0;
+    sliced->layout.extent /= 8;
+    sliced->info.offset += start / 8;
+    sliced->info.size = sliced->layout.extent * sliced->layout.extent_count;
     return on_bytes;
 }
 
 static tl_status create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
-                        tl_cut **result, tl_error *error) {
+                        tl_sliced **result, tl_error *error) {
     tl_status status = check_dimensions(tensor, slices, slice_count, error);
     if (status != TL_OK)
         return status;
-    tl_cut *cut = tl_allocate(sizeof *cut + tensor->rank * sizeof *cut->shape +
-                                  tl_min(tensor->rank, TL_MOST_AXES) * sizeof(tl_axis),
-                              1);
-    if (!cut)
+    tl_sliced *sliced = tl_allocate(sizeof *sliced + tensor->rank * sizeof *sliced->shape +
+                                        tl_min(tensor->rank, TL_MOST_AXES) * sizeof(tl_axis),
+                                    1);
+    if (!sliced)
         return tl_fail_memory(error);
-    *cut = (tl_cut){.info = *tensor,
-                    .grid = {.stretch = 1, .axes = (tl_axis *)(cut->shape + tensor->rank)}};
-    cut->info.shape = cut->shape;
+    *sliced = (tl_sliced){
+        .info = *tensor, .grid = {.stretch = 1, .axes = (tl_axis *)(sliced->shape + tensor->rank)}};
+    sliced->info.shape = sliced->shape;
     for (size_t i = 0; i < tensor->rank; i++) {
-        cut->shape[i] = range_along(tensor, i, slices, slice_count).count;
-        if (cut->shape[i] == 0)
-            cut->info.size = 0;
+        sliced->shape[i] = range_along(tensor, i, slices, slice_count).count;
+        if (sliced->shape[i] == 0)
+            sliced->info.size = 0;
     }
-    if (cut->info.size > 0 && !lay_out(cut, tensor, slices, slice_count)) {
-        free(cut);
+    if (sliced->info.size > 0 && !lay_out(sliced, tensor, slices, slice_count)) {
+        free(sliced);
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "tensor \"%s\": a slice of %s must start and end on whole bytes",
                        tl_show(tensor->name).text, tl_dtype_name(tensor->dtype));
     }
-    *result = cut;
+    *result = sliced;
     return TL_OK;
 }
 
-tl_status tl_cut_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
-                        tl_cut **cut, tl_error *error) {
+tl_status tl_sliced_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
+                           tl_sliced **sliced, tl_error *error) {
     if (slice_count != 1 || slices->dimension != TL_FLATTENED)
-        return create(tensor, slices, slice_count, cut, error);
+        return create(tensor, slices, slice_count, sliced, error);
     uint64_t elements = tl_count_elements(tensor);
     tl_tensor_info flat = *tensor;
     flat.rank = 1;
     flat.shape = &elements;
-    return create(&flat, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1, cut, error);
+    return create(&flat, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1, sliced,
+                  error);
 }

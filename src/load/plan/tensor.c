@@ -29,9 +29,9 @@ void tl_warn_of_casts(const tl_tensor *tensors, size_t count, bool of_roles, boo
     for (const tl_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         tl_typed_name stored = {tensor->stored->name, tensor->stored->dtype};
         if (of_roles && tl_tensor_is_cast(tensor))
-            tl_loss_report_role(&report, stored, tensor->info->dtype, &tensor->cut->loss);
+            tl_loss_report_role(&report, stored, tensor->info->dtype, &tensor->sliced->loss);
         if (of_counts && tl_tensor_is_cast(tensor))
-            tl_loss_report_counts(&report, stored.name, tensor->info->dtype, &tensor->cut->loss);
+            tl_loss_report_counts(&report, stored.name, tensor->info->dtype, &tensor->sliced->loss);
     }
     tl_loss_warn(&report, tensors->plan->model->path, warner);
 }
@@ -55,7 +55,7 @@ void tl_tensor_free(tl_tensor *tensor) {
     if (!tensor)
         return;
     tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
-    free(tensor->cut);
+    free(tensor->sliced);
     free(tensor->check);
     drop_reference(tensor->plan);
 }
@@ -70,8 +70,8 @@ void tl_plan_release(tl_plan *plan) {
         if (has_survivors)
             tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
         else
-            tl_buffer_let_go(tensor->lease.buffer);
-        free(tensor->cut);
+            tl_buffer_unref(tensor->lease.buffer);
+        free(tensor->sliced);
         free(tensor->check);
     }
     drop_reference(plan);

@@ -8,10 +8,10 @@
 #include "source/source.h"
 
 enum {
-    TL_SEAT_COUNT = 8
+    TL_FD_CACHE_SIZE = 8
 };
 
-typedef struct tl_seat {
+typedef struct tl_fd_entry {
     /* The pipeline's lock guards these two. */
     const tl_shard *shard;
     size_t users;
@@ -19,22 +19,22 @@ typedef struct tl_seat {
     pthread_mutex_t lock;
     const tl_shard *opened;
     tl_source source;
-} tl_seat;
+} tl_fd_entry;
 
-typedef struct tl_seats {
+typedef struct tl_fd_cache {
     tl_cache cache;
     bool is_sparse;
     bool uses_cufile;
-    tl_seat seats[TL_SEAT_COUNT];
-} tl_seats;
+    tl_fd_entry entries[TL_FD_CACHE_SIZE];
+} tl_fd_cache;
 
-void tl_seats_init(tl_seats *seats, tl_cache cache, bool is_sparse);
-void tl_seats_free(tl_seats *seats);
+void tl_fd_cache_init(tl_fd_cache *fd_cache, tl_cache cache, bool is_sparse);
+void tl_fd_cache_free(tl_fd_cache *fd_cache);
 
 /* Adds a user to the shard's seat, or returns NULL if other shards have them all. */
-tl_seat *tl_seats_reserve(tl_seats *seats, const tl_shard *shard);
+tl_fd_entry *tl_fd_cache_reserve(tl_fd_cache *fd_cache, const tl_shard *shard);
 
 /* Opens the source of a reserved seat, unless it is open. Call it without the pipeline's lock. */
-tl_status tl_seat_open(const tl_seats *seats, tl_seat *seat, tl_error *error);
+tl_status tl_fd_cache_open(const tl_fd_cache *fd_cache, tl_fd_entry *entry, tl_error *error);
 
 #endif

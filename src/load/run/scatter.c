@@ -11,49 +11,50 @@
 
 #include "load/run/span.h"
 
-typedef struct layout {
+typedef struct builder {
     const tl_landing *landing;
     size_t shortest; /* Below this, a vector of its own costs more than a copy. */
     int count;
     uint64_t covered; /* The file offset that the vectors have reached. */
     size_t staged;
-} layout;
+} builder;
 
-static void stage_up_to(layout *layout, uint64_t offset) {
-    const tl_landing *landing = layout->landing;
-    size_t size = offset - layout->covered;
-    if (size > 0 && layout->staged + size <= landing->staging_size)
-        landing->vectors[layout->count++] = (struct iovec){landing->staging + layout->staged, size};
-    layout->staged += size;
-    layout->covered = offset;
+static void stage_up_to(builder *builder, uint64_t offset) {
+    const tl_landing *landing = builder->landing;
+    size_t size = offset - builder->covered;
+    if (size > 0 && builder->staged + size <= landing->staging_size)
+        landing->vectors[builder->count++] =
+            (struct iovec){landing->staging + builder->staged, size};
+    builder->staged += size;
+    builder->covered = offset;
 }
 
-static void land(layout *layout, tl_span span) {
-    const tl_landing *landing = layout->landing;
+static void land(builder *builder, tl_span span) {
+    const tl_landing *landing = builder->landing;
     uint64_t begin = tl_round_up(span.offset, landing->block);
     size_t head = begin - span.offset;
     size_t shift = -((uintptr_t)span.memory + head) % landing->alignment;
-    if (span.size < head + shift || layout->count + 3 > TL_MOST_VECTORS)
+    if (span.size < head + shift || builder->count + 3 > TL_MOST_VECTORS)
         return;
     size_t size = tl_round_down(span.size - head - shift, landing->block);
-    if (size < layout->shortest)
+    if (size < builder->shortest)
         return;
-    stage_up_to(layout, begin);
-    landing->vectors[layout->count++] = (struct iovec){span.memory + head + shift, size};
-    layout->covered += size;
+    stage_up_to(builder, begin);
+    landing->vectors[builder->count++] = (struct iovec){span.memory + head + shift, size};
+    builder->covered += size;
 }
 
-static void land_spans(layout *layout, const tl_chunk *chunk) {
+static void land_spans(builder *builder, const tl_chunk *chunk) {
     tl_span joined = {0};
     for (size_t i = 0; i < chunk->count; i++) {
         const tl_tensor *tensor = chunk->tensors[i];
         if (tl_tensor_is_cast(tensor) ||
-            (tensor->is_on_gpu && (!layout->landing->reaches_gpu || tensor->check)) ||
-            (tensor->pattern.grid && tensor->pattern.run < layout->shortest))
+            (tensor->is_on_gpu && (!builder->landing->reaches_gpu || tensor->check)) ||
+            (tensor->layout.grid && tensor->layout.extent < builder->shortest))
             continue;
         if (tensor->is_on_gpu && i > 0 &&
             tensor->lease.buffer != chunk->tensors[i - 1]->lease.buffer) {
-            land(layout, joined); /* Neighbouring allocations are not one range to a GPU. */
+            land(builder, joined); /* Neighbouring allocations are not one range to a GPU. */
             joined = (tl_span){0};
         }
         tl_spans walk = tl_spans_of(chunk, tensor);
@@ -62,12 +63,12 @@ static void land_spans(layout *layout, const tl_chunk *chunk) {
                 next.memory == joined.memory + joined.size) {
                 joined.size += next.size;
             } else {
-                land(layout, joined);
+                land(builder, joined);
                 joined = next;
             }
         }
     }
-    land(layout, joined);
+    land(builder, joined);
 }
 
 bool tl_scatter(const tl_chunk *chunk, const tl_landing *landing, tl_read *read) {
@@ -77,19 +78,20 @@ bool tl_scatter(const tl_chunk *chunk, const tl_landing *landing, tl_read *read)
                       .vector_count = 1,
                       .needed = chunk->end - offset,
                       .block = landing->block,
-                      .is_view = chunk->tensors[0]->home == TL_HOME_VIEW};
+                      .is_view = chunk->tensors[0]->memory_kind == TL_MEMORY_VIEW};
     if (read->is_view) {
         const tl_tensor *first = chunk->tensors[0];
         landing->vectors[0] = (struct iovec){first->data + (offset - first->begin), read->needed};
         return true;
     }
-    layout layout = {.landing = landing,
-                     .shortest = landing->block > 1 || landing->reaches_gpu ? 32 * TL_KIB : TL_KIB,
-                     .covered = offset};
-    land_spans(&layout, chunk);
-    stage_up_to(&layout, tl_round_up(chunk->end, landing->block));
-    read->vector_count = layout.count;
-    return layout.staged <= landing->staging_size;
+    builder builder = {.landing = landing,
+                       .shortest =
+                           landing->block > 1 || landing->reaches_gpu ? 32 * TL_KIB : TL_KIB,
+                       .covered = offset};
+    land_spans(&builder, chunk);
+    stage_up_to(&builder, tl_round_up(chunk->end, landing->block));
+    read->vector_count = builder.count;
+    return builder.staged <= landing->staging_size;
 }
 
 void tl_prefault_chunk(const tl_chunk *chunk) {
@@ -97,11 +99,11 @@ void tl_prefault_chunk(const tl_chunk *chunk) {
     size_t size = 0;
     for (size_t i = 0; i < chunk->count; i++) {
         const tl_tensor *tensor = chunk->tensors[i];
-        const tl_grid *grid = tensor->pattern.grid;
+        const tl_grid *grid = tensor->layout.grid;
         uint64_t from = 0;
         uint64_t to = 0;
         tl_chunk_share(chunk, tensor, &from, &to);
-        if (from == to || tensor->home == TL_HOME_VIEW || tensor->is_on_gpu ||
+        if (from == to || tensor->memory_kind == TL_MEMORY_VIEW || tensor->is_on_gpu ||
             (grid && grid->first_target > 0))
             continue;
         from = tl_tensor_cast_size(tensor, from);
@@ -143,7 +145,7 @@ static void cast(const tl_chunk *chunk, const tl_tensor *tensor, tl_finder *find
     for (tl_span span; tl_next_span(&walk, &span);) {
         const unsigned char *bytes = tl_find(finder, span.offset, &span.size);
         tl_cast_counting(span.memory, tensor->info->dtype, bytes, stored,
-                         span.size * 8 / tl_dtype_bits(stored), &tensor->cut->loss);
+                         span.size * 8 / tl_dtype_bits(stored), &tensor->sliced->loss);
     }
 }
 

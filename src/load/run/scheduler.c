@@ -3,34 +3,35 @@
 
 #include "os/system.h"
 
-tl_seat *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk) {
+tl_fd_entry *tl_pipeline_claim(tl_pipeline *pipeline, bool wait, tl_chunk *chunk) {
     const tl_plan *plan = pipeline->plan;
-    tl_seat *seat = NULL;
+    tl_fd_entry *entry = NULL;
     pthread_mutex_lock(&pipeline->lock);
-    while (pipeline->failure.status == TL_OK && pipeline->leg_left > 0) {
+    while (pipeline->failure.status == TL_OK && pipeline->trial_left > 0) {
         const tl_tensor *next = tl_cursor_peek(&pipeline->cursor, pipeline->admitted);
         if (next)
-            seat = tl_seats_reserve(&pipeline->seats, &plan->model->shards[next->info->shard]);
+            entry =
+                tl_fd_cache_reserve(&pipeline->fd_cache, &plan->model->shards[next->info->shard]);
         /* A worker on the calling thread would wait for itself to admit more. */
-        if (seat || !wait || pipeline->strategy.threads == 0 ||
+        if (entry || !wait || pipeline->strategy.threads == 0 ||
             pipeline->cursor.next == plan->count)
             break;
         pthread_cond_wait(&pipeline->work_changed, &pipeline->lock);
     }
-    if (seat) {
-        *chunk = tl_cursor_cut(&pipeline->cursor, pipeline->admitted);
+    if (entry) {
+        *chunk = tl_cursor_next(&pipeline->cursor, pipeline->admitted);
         for (size_t i = 0; i < chunk->count; i++)
             chunk->tensors[i]->reads_in_flight++;
         pipeline->claimed++;
-        pipeline->leg_left -= tl_min(pipeline->leg_left, chunk->end - chunk->begin);
+        pipeline->trial_left -= tl_min(pipeline->trial_left, chunk->end - chunk->begin);
         /* Waking one worker for each chunk spares the rest a stampede when there is little. */
-        if (pipeline->leg_left == 0)
+        if (pipeline->trial_left == 0)
             pthread_cond_broadcast(&pipeline->work_changed);
         else if (pipeline->cursor.next < pipeline->admitted)
             pthread_cond_signal(&pipeline->work_changed);
     }
     pthread_mutex_unlock(&pipeline->lock);
-    return seat;
+    return entry;
 }
 
 static void record_failure(tl_pipeline *pipeline, const tl_error *failure) {
@@ -55,7 +56,7 @@ size_t tl_pipeline_count_arrived(tl_pipeline *pipeline) {
     return pipeline->arrived;
 }
 
-static void add_tally(tl_tally *total, const tl_tally *part) {
+static void add_stats(tl_stats *total, const tl_stats *part) {
     total->bytes += part->bytes;
     total->read_bytes += part->read_bytes;
     total->direct_bytes += part->direct_bytes;
@@ -71,21 +72,22 @@ static void add_tally(tl_tally *total, const tl_tally *part) {
     total->queue_refused |= part->queue_refused;
 }
 
-void tl_pipeline_retire(tl_pipeline *pipeline, const tl_chunk *chunk, tl_seat *seat,
-                        const tl_tally *tally, const tl_error *failure) {
+void tl_pipeline_retire(tl_pipeline *pipeline, const tl_chunk *chunk, tl_fd_entry *entry,
+                        const tl_stats *stats, const tl_error *failure) {
     pthread_mutex_lock(&pipeline->lock);
     pipeline->claimed--;
     pipeline->retired_at = tl_sys_now();
-    if (--seat->users == 0 && pipeline->cursor.next < pipeline->admitted)
+    if (--entry->users == 0 && pipeline->cursor.next < pipeline->admitted)
         pthread_cond_signal(&pipeline->work_changed);
     if (failure) {
         record_failure(pipeline, failure);
     } else {
         for (size_t i = 0; i < chunk->count; i++)
             chunk->tensors[i]->reads_in_flight--;
-        add_tally(&pipeline->tally, tally);
+        add_stats(&pipeline->stats, stats);
         if (tl_pipeline_count_arrived(pipeline) >= pipeline->awaited ||
-            pipeline->tally.bytes >= pipeline->report_due || tl_pipeline_is_between_legs(pipeline))
+            pipeline->stats.bytes >= pipeline->report_due ||
+            tl_pipeline_is_between_trials(pipeline))
             pthread_cond_signal(&pipeline->news);
     }
     pthread_mutex_unlock(&pipeline->lock);

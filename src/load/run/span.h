@@ -16,8 +16,8 @@ typedef struct tl_span {
 /* Walks over the spans that one tensor has in one chunk. */
 typedef struct tl_spans {
     const tl_tensor *tensor;
-    uint64_t run;
-    uint64_t skipped; /* Of the first run. */
+    uint64_t extent;
+    uint64_t skipped; /* Of the first extent. */
     uint64_t bytes_left;
     tl_row row;
 } tl_spans;
@@ -27,9 +27,9 @@ static inline tl_spans tl_spans_of(const tl_chunk *chunk, const tl_tensor *tenso
     uint64_t to = 0;
     tl_chunk_share(chunk, tensor, &from, &to);
     tl_spans walk = {.tensor = tensor, .skipped = from, .bytes_left = to - from};
-    if (tensor->pattern.grid) {
-        walk.run = from / tensor->pattern.run;
-        walk.skipped = from % tensor->pattern.run;
+    if (tensor->layout.grid) {
+        walk.extent = from / tensor->layout.extent;
+        walk.skipped = from % tensor->layout.extent;
     }
     return walk;
 }
@@ -40,13 +40,13 @@ static inline bool tl_next_span(tl_spans *walk, tl_span *span) {
     const tl_tensor *tensor = walk->tensor;
     tl_row *row = &walk->row;
     if (row->axis.count == 0)
-        *row = tl_pattern_row(&tensor->pattern, walk->run);
+        *row = tl_layout_row(&tensor->layout, walk->extent);
     span->offset = tensor->origin + row->source + walk->skipped;
     span->memory = tensor->data + tl_tensor_cast_size(tensor, row->target + walk->skipped);
-    span->size = tl_min(tensor->pattern.run - walk->skipped, walk->bytes_left);
+    span->size = tl_min(tensor->layout.extent - walk->skipped, walk->bytes_left);
     walk->bytes_left -= span->size;
     walk->skipped = 0;
-    walk->run++;
+    walk->extent++;
     row->source += row->axis.stride;
     row->target += (uint64_t)row->axis.target_stride;
     row->axis.count--;

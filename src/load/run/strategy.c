@@ -103,7 +103,7 @@ bool tl_plan_looks_cached(const tl_plan *plan, tl_source *first) {
     for (size_t i = 0; i < plan->count && next < step * SAMPLES; i++) {
         const tl_tensor *tensor = plan->sequence[i];
         uint64_t size =
-            tensor->info->shard == shard ? tensor->pattern.run * tensor->pattern.run_count : 0;
+            tensor->info->shard == shard ? tensor->layout.extent * tensor->layout.extent_count : 0;
         for (; next < passed + size; next += step) {
             uint64_t at = tensor->begin + next - passed;
             if (tl_prober_ask(&first->prober, &first->file, at, at + 1) != TL_CACHED)
@@ -133,10 +133,10 @@ static void size_for_files(tl_strategy *strategy, const tl_plan *plan,
 }
 
 static tl_status check_engine(const tl_model *model, tl_engine engine, tl_error *error) {
-    if (engine != TL_ENGINE_AUTO && (engine == TL_ENGINE_HTTP) != (model->site != NULL))
+    if (engine != TL_ENGINE_AUTO && (engine == TL_ENGINE_HTTP) != (model->endpoint != NULL))
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: the %s engine does not read %s; use auto",
                        tl_show_string(model->path).text, tl_engine_name(engine),
-                       model->site ? "URLs" : "local files");
+                       model->endpoint ? "URLs" : "local files");
     int refusal = engine == TL_ENGINE_URING ? tl_try_uring() : 0;
     if (refusal < 0)
         return tl_fail_uring(error, model->path, refusal);
@@ -161,7 +161,7 @@ tl_status tl_strategy_choose(tl_strategy *strategy, const tl_plan *plan,
         return TL_ERROR_UNSUPPORTED;
 
     uint64_t reads = tl_estimate_chunks(plan, strategy->request_size);
-    if (plan->model->site) {
+    if (plan->model->endpoint) {
         tl_strategy_for_url(strategy, plan, options);
     } else if (reads > FEW_READS) {
         if (!is_named)

@@ -17,10 +17,10 @@ static size_t remote_request_size(const tl_plan *plan, const tl_load_options *op
                                   bool offers_rdma) {
     if (options->request_size || plan->gpu)
         return tl_request_size(options);
-    uint64_t at_once = plan->manner.is_stream ? tl_stream_budget(options) : UINT64_MAX;
+    uint64_t at_once = plan->mode.is_stream ? tl_stream_budget(options) : UINT64_MAX;
     uint64_t share = tl_min(plan->stored_bytes, at_once) / depth;
-    size_t size = offers_rdma || !tl_plan_is_plain(plan) ? TL_PLACE_SIZE : TL_MOST_REQUEST;
-    while (size > TL_MIB && size > share / (size > TL_PLACE_SIZE ? 2 : 1))
+    size_t size = offers_rdma || !tl_plan_is_plain(plan) ? TL_RDMA_BUFFER_SIZE : TL_MOST_REQUEST;
+    while (size > TL_MIB && size > share / (size > TL_RDMA_BUFFER_SIZE ? 2 : 1))
         size /= 2;
     return size;
 }
@@ -32,7 +32,7 @@ void tl_strategy_for_url(tl_strategy *strategy, const tl_plan *plan,
     bool is_near = false;
     for (size_t i = 0; i < plan->model->shard_count; i++) {
         const tl_object *object = plan->model->shards[i].object;
-        is_sequential |= object->ignores_ranges && object->size > sizeof(tl_opening){0}.bytes;
+        is_sequential |= object->ignores_ranges && object->size > sizeof(tl_file_head){0}.bytes;
         offers_rdma |= object->rdma[0] != '\0';
         is_near |= object->is_near;
     }

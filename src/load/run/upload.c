@@ -50,7 +50,7 @@ static inline unsigned char *take_room(uploader *uploader, size_t size, bool fro
 
 static void upload_tensor(uploader *uploader, const tl_chunk *chunk, const tl_tensor *tensor,
                           tl_finder *finder) {
-    const tl_grid *grid = tensor->pattern.grid;
+    const tl_grid *grid = tensor->layout.grid;
     bool is_cast = tl_tensor_is_cast(tensor);
     bool is_reversed = grid && grid->axes[0].target_stride < 0;
     /* A cast makes an element eight times as large at most. */
@@ -69,7 +69,7 @@ static void upload_tensor(uploader *uploader, const tl_chunk *chunk, const tl_te
                 if (is_cast)
                     tl_cast_counting(packed, tensor->info->dtype, bytes, tensor->stored->dtype,
                                      size * 8 / tl_dtype_bits(tensor->stored->dtype),
-                                     &tensor->cut->loss);
+                                     &tensor->sliced->loss);
                 bytes = is_cast ? packed : memcpy(packed, bytes, size);
             }
             if (!has_landed)
@@ -79,9 +79,9 @@ static void upload_tensor(uploader *uploader, const tl_chunk *chunk, const tl_te
     }
 }
 
-tl_status tl_upload(const tl_lane *lane, const tl_chunk *chunk, const tl_read *read,
+tl_status tl_upload(const tl_copy_stream *copy_stream, const tl_chunk *chunk, const tl_read *read,
                     struct iovec room, tl_error *error) {
-    uploader uploader = {.batch = tl_batch_begin(lane), .room = room, .high = room.iov_len};
+    uploader uploader = {.batch = tl_batch_begin(copy_stream), .room = room, .high = room.iov_len};
     tl_finder finder = {read->vectors, read->offset};
     for (size_t i = 0; i < chunk->count; i++)
         upload_tensor(&uploader, chunk, chunk->tensors[i], &finder);

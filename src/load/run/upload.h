@@ -7,7 +7,7 @@
 #include "source/engine.h"
 
 /* Casts and strided slices are packed in `room` first. It returns when the bytes are there. */
-tl_status tl_upload(const tl_lane *lane, const tl_chunk *chunk, const tl_read *read,
+tl_status tl_upload(const tl_copy_stream *copy_stream, const tl_chunk *chunk, const tl_read *read,
                     struct iovec room, tl_error *error);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct job {
     tl_read read; /* First, so that a reaped read is its job. */
     struct job *next;
     tl_chunk chunk;
-    tl_seat *seat;
+    tl_fd_entry *entry;
     tl_route route;
     bool is_queued;
     bool uses_cufile;
@@ -52,9 +52,9 @@ static void return_staging(worker *worker, job *job) {
     job->staging = NULL;
 }
 
-static tl_tally tally_of(const worker *worker, const job *job) {
+static tl_stats stats_of(const worker *worker, const job *job) {
     uint64_t size = job->read.needed;
-    tl_tally tally = {
+    tl_stats stats = {
         .read_bytes = size,
         .direct_bytes = job->route == TL_ROUTE_DIRECT ? size : 0,
         .copied_bytes = job->route == TL_ROUTE_COPY ? size : 0,
@@ -63,7 +63,7 @@ static tl_tally tally_of(const worker *worker, const job *job) {
         .rdma_bytes = job->read.fetch.written,
         .rdma_refusal = job->read.fetch.rdma_refusal,
         .cufile_refusal = worker->strategy->engine == TL_ENGINE_CUFILE && !job->uses_cufile
-                              ? job->seat->source.cufile_refusal
+                              ? job->entry->source.cufile_refusal
                               : NULL,
         .direct_refused = job->route == TL_ROUTE_REFUSED,
         .queue_refused = worker->queue_refused,
@@ -72,16 +72,16 @@ static tl_tally tally_of(const worker *worker, const job *job) {
         uint64_t from = 0;
         uint64_t to = 0;
         tl_chunk_share(&job->chunk, job->chunk.tensors[i], &from, &to);
-        tally.bytes += tl_tensor_cast_size(job->chunk.tensors[i], to - from);
+        stats.bytes += tl_tensor_cast_size(job->chunk.tensors[i], to - from);
     }
-    return tally;
+    return stats;
 }
 
 /* Unless the status is TL_OK, the worker's error describes it. */
 static void retire(worker *worker, job *job, tl_status status) {
     return_staging(worker, job);
-    tl_tally tally = status == TL_OK ? tally_of(worker, job) : (tl_tally){0};
-    tl_pipeline_retire(worker->pipeline, &job->chunk, job->seat, &tally,
+    tl_stats stats = status == TL_OK ? stats_of(worker, job) : (tl_stats){0};
+    tl_pipeline_retire(worker->pipeline, &job->chunk, job->entry, &stats,
                        status == TL_OK ? NULL : &worker->error);
     push(&worker->idle, job);
 }
@@ -93,7 +93,7 @@ static bool is_for_gpu(const job *job) {
 /* cuFile, and some mounts, take a file and refuse only its reads. Returns whether that is what
  * happened, and the job is to go another way. */
 static bool note_refusal(job *job) {
-    tl_source *source = &job->seat->source;
+    tl_source *source = &job->entry->source;
     int code = job->read.error;
     if (job->uses_cufile && tl_cufile_refusal(code)) {
         source->cufile_refusal = tl_cufile_refusal(code);
@@ -112,17 +112,17 @@ static void finish(worker *worker, job *job) {
         push(&worker->ready, job);
         return;
     }
-    const tl_file *file = &job->seat->source.file;
+    const tl_file *file = &job->entry->source.file;
     tl_status status = job->route == TL_ROUTE_REMOTE ? job->read.fetch.status
                        : job->read.error ? tl_file_fail_read(file, job->read.error, &worker->error)
                                          : tl_file_check(file, &worker->error);
     if (status == TL_OK)
         tl_deliver(&job->chunk, &job->read);
     if (status == TL_OK && is_for_gpu(job)) {
-        status =
-            tl_upload(&worker->pipeline->lane, &job->chunk, &job->read, job->room, &worker->error);
+        status = tl_upload(&worker->pipeline->copy_stream, &job->chunk, &job->read, job->room,
+                           &worker->error);
         if (status != TL_OK)
-            tl_error_blame(&worker->error, file->path);
+            tl_error_prefix_path(&worker->error, file->path);
     }
     retire(worker, job, status);
 }
@@ -134,7 +134,7 @@ static tl_status borrow_staging(worker *worker, job *job, tl_landing *landing) {
     size_t size = worker->strategy->threads == 0 ? job->chunk.end - job->chunk.begin
                                                  : worker->strategy->request_size;
     size_t room = is_for_gpu(job) ? tl_packing_room(pipeline, size) : 0;
-    landing->staging_size = size + 2 * job->seat->source.file.block;
+    landing->staging_size = size + 2 * job->entry->source.file.block;
     tl_status status = tl_staging_take(&pipeline->staging, room + landing->staging_size,
                                        worker->in_flight == 0, &job->staging, &worker->error);
     if (!job->staging)
@@ -146,13 +146,13 @@ static tl_status borrow_staging(worker *worker, job *job, tl_landing *landing) {
     return TL_OK;
 }
 
-static bool goes_on(void *pipeline) {
+static bool should_continue(void *pipeline) {
     return !((tl_pipeline *)pipeline)->has_failed;
 }
 
 /* Sets `*scattered` to false if it needs staging and there is none for now. */
 static tl_status scatter(worker *worker, job *job, bool *scattered) {
-    const tl_source *source = &job->seat->source;
+    const tl_source *source = &job->entry->source;
     bool is_direct = job->route == TL_ROUTE_DIRECT;
     tl_landing landing = {
         .block = is_direct ? source->direct.block : 1,
@@ -172,8 +172,9 @@ static tl_status scatter(worker *worker, job *job, bool *scattered) {
     job->read.cufile = job->uses_cufile ? source->cufile : NULL;
     job->read.buffers[0] = job->chunk.tensors[0]->lease.buffer;
     job->read.buffers[1] = job->staging;
-    job->read.fetch = (tl_fetch){job->seat->shard->object, .watch = {goes_on, worker->pipeline},
-                                 .error = &worker->error};
+    job->read.fetch =
+        (tl_fetch){job->entry->shard->object, .cancel_check = {should_continue, worker->pipeline},
+                   .error = &worker->error};
     job->read.is_small = worker->strategy->threads == 0;
     job->read.descriptor = is_direct ? source->direct.descriptor : source->file.descriptor;
     return TL_OK;
@@ -192,7 +193,7 @@ static tl_status prepare_queue(worker *worker, job *job) {
     if (strategy->engine == TL_ENGINE_HTTP)
         return tl_fail_memory(&worker->error);
     if (strategy->is_named)
-        return tl_fail_uring(&worker->error, job->seat->shard->path, result);
+        return tl_fail_uring(&worker->error, job->entry->shard->path, result);
     worker->queue_refused = true;
     job->is_queued = false;
     return TL_OK;
@@ -202,9 +203,9 @@ static tl_status prepare(worker *worker, job *job, bool *scattered) {
     if (job->route == TL_ROUTE_REFUSED && worker->strategy->needs_direct)
         return TL_FAIL(&worker->error, TL_ERROR_UNSUPPORTED,
                        "%s: the mount refuses O_DIRECT; use the auto engine, or keep the cache",
-                       tl_show_string(job->seat->shard->path).text);
+                       tl_show_string(job->entry->shard->path).text);
     job->uses_cufile = worker->strategy->engine == TL_ENGINE_CUFILE &&
-                       job->route != TL_ROUTE_COPY && !job->seat->source.cufile_refusal;
+                       job->route != TL_ROUTE_COPY && !job->entry->source.cufile_refusal;
     tl_status status = prepare_queue(worker, job);
     return status == TL_OK ? scatter(worker, job, scattered) : status;
 }
@@ -234,17 +235,17 @@ static bool start_ready_job(worker *worker) {
 
 static void claim(worker *worker) {
     job *job = worker->idle;
-    job->seat = tl_pipeline_claim(worker->pipeline, worker->in_flight == 0, &job->chunk);
-    if (!job->seat)
+    job->entry = tl_pipeline_claim(worker->pipeline, worker->in_flight == 0, &job->chunk);
+    if (!job->entry)
         return;
     pop(&worker->idle);
     job->staging = NULL;
-    tl_status status = tl_seat_open(&worker->pipeline->seats, job->seat, &worker->error);
+    tl_status status = tl_fd_cache_open(&worker->pipeline->fd_cache, job->entry, &worker->error);
     if (status != TL_OK) {
         retire(worker, job, status);
         return;
     }
-    job->route = tl_source_route(&job->seat->source, job->chunk.begin, job->chunk.end);
+    job->route = tl_source_route(&job->entry->source, job->chunk.begin, job->chunk.end);
     push(&worker->ready, job);
 }
 

@@ -30,8 +30,8 @@ typedef struct commit {
     tl_provenance from;
     const char *folder;
     tl_transaction transaction;
-    tl_successor successor;
-    tl_succession plan;
+    tl_replacement replacement;
+    tl_replace_plan plan;
     file_name *shards;
     tl_text *shard_texts;
 } commit;
@@ -43,7 +43,7 @@ static file_name shard_name(const commit *commit, unsigned long generation, size
     file_name name;
     snprintf(name.text, sizeof name.text, "%.*s%s-%05zu-of-%05zu" TL_SUFFIX,
              (int)(strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX)), commit->plan.index, mark,
-             number + 1, commit->manifest->part_count);
+             number + 1, commit->manifest->shard_count);
     return name;
 }
 
@@ -65,7 +65,7 @@ static size_t scratch_number(const commit *commit, size_t shard) {
 }
 
 static tl_status name_shards(commit *commit, tl_error *error) {
-    size_t count = commit->manifest->part_count;
+    size_t count = commit->manifest->shard_count;
     commit->shards = tl_allocate(count, sizeof *commit->shards);
     commit->shard_texts = tl_allocate(count, sizeof *commit->shard_texts);
     if (!commit->shards || !commit->shard_texts)
@@ -101,14 +101,15 @@ static tl_status name_shards(commit *commit, tl_error *error) {
 
 static tl_status plan(commit *commit, tl_error *error) {
     const tl_import *import = commit->from.import;
-    commit->successor = (tl_successor){commit->manifest, commit->from.source,
-                                       import ? import->index_name : NULL, import != NULL};
-    tl_status status = tl_succession_plan(&commit->plan, commit->folder, &commit->successor, error);
+    commit->replacement = (tl_replacement){commit->manifest, commit->from.source,
+                                           import ? import->index_name : NULL, import != NULL};
+    tl_status status =
+        tl_replace_plan_create(&commit->plan, commit->folder, &commit->replacement, error);
     return status != TL_OK || commit->plan.single[0] ? status : name_shards(commit, error);
 }
 
 static void free_commit(commit *commit) {
-    tl_succession_free(&commit->plan);
+    tl_replace_plan_free(&commit->plan);
     free(commit->shard_texts);
     free(commit->shards);
 }
@@ -120,12 +121,12 @@ static tl_status print_index(const commit *commit, tl_builder *text, tl_error *e
     }
     tl_status status = tl_print_index(text, commit->manifest, commit->shard_texts, error);
     if (status != TL_OK)
-        tl_error_blame(error, commit->folder);
+        tl_error_prefix_path(error, commit->folder);
     return status;
 }
 
 /* Returns the file whose mode and owner the new ones keep. */
-static const char *find_model_file(const tl_succession *plan) {
+static const char *find_model_file(const tl_replace_plan *plan) {
     if (plan->has_single)
         return TL_SINGLE_NAME;
     for (size_t i = 0; i < plan->replaced.count; i++) {
@@ -150,7 +151,7 @@ tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_p
             target, tl_path_join(commit.folder, find_model_file(&commit.plan)).text, &cause);
     tl_transaction_end(&commit.transaction, false);
     if (status == TL_OK && manifest->items) {
-        tl_succession_warn(&commit.plan, commit.folder, &commit.successor, target->warner);
+        tl_replace_plan_warn(&commit.plan, commit.folder, &commit.replacement, target->warner);
         target->warner = (tl_warner){0};
     }
     free_commit(&commit);
@@ -175,12 +176,12 @@ static tl_status note_new(commit *commit, uint64_t role, const char *name, size_
 }
 
 static tl_status write_journal(commit *commit, tl_error *error) {
-    const tl_succession *plan = &commit->plan;
+    const tl_replace_plan *plan = &commit->plan;
     tl_status status =
         plan->single[0]
             ? note_new(commit, TL_JOURNAL_NEW_HEAD, plan->single, 0, error)
             : note_new(commit, TL_JOURNAL_NEW_HEAD, plan->index, TL_SCRATCH_INDEX, error);
-    for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->part_count; i++)
+    for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->shard_count; i++)
         status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
                           scratch_number(commit, i), error);
     for (size_t i = 0; status == TL_OK && i < plan->replaced.count; i++) {
@@ -204,7 +205,7 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
     const tl_target *target = commit->target;
     bool is_hidden = commit->plan.has_single;
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < commit->manifest->part_count; i++)
+    for (size_t i = 0; status == TL_OK && i < commit->manifest->shard_count; i++)
         status = tl_target_add(target, scratch_number(commit, i), commit->shards[i].text, error);
     if (status == TL_OK && is_hidden)
         status = hide_index_behind_single(commit, error);
@@ -232,7 +233,7 @@ tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest,
                            : switch_to_shards(&commit, error);
     tl_transaction_end(&commit.transaction, status == TL_OK);
     if (status == TL_OK)
-        tl_succession_warn(&commit.plan, commit.folder, &commit.successor, target->warner);
+        tl_replace_plan_warn(&commit.plan, commit.folder, &commit.replacement, target->warner);
     free_commit(&commit);
     return tl_target_explain(target, status, error);
 }

@@ -12,12 +12,12 @@
 tl_status tl_check_not_index(const tl_target *target, tl_error *error) {
     const char *name = tl_path_name(target->path.text);
     tl_index_file old = {0};
-    tl_opening opening;
+    tl_file_head head;
     if (target->has_like && !tl_has_suffix(name, TL_SUFFIX) &&
-        tl_opening_read(&opening, target->path.text, NULL) == TL_OK) {
-        if (tl_frame_is_json((tl_text){opening.bytes, opening.size}))
-            tl_opening_read_index(&opening, &old.index, &old.text, NULL);
-        tl_file_close(&opening.file);
+        tl_file_head_read(&head, target->path.text, NULL) == TL_OK) {
+        if (tl_frame_is_json((tl_text){head.bytes, head.size}))
+            tl_file_head_read_index(&head, &old.index, &old.text, NULL);
+        tl_file_close(&head.file);
     }
     bool is_index = old.index.file_count > 0;
     tl_index_file_free(&old);
@@ -69,12 +69,12 @@ tl_status tl_check_not_shard(const char *path, const tl_model *source, size_t co
 }
 
 bool tl_replaces_source(const char *path, const tl_model *source) {
-    for (size_t i = 0; !source->site && i < source->shard_count; i++) {
+    for (size_t i = 0; !source->endpoint && i < source->shard_count; i++) {
         const char *shard = source->shards[i].path;
         tl_path real;
         if (tl_is_same_file(path, shard) || tl_is_same_file(path, tl_path_folder(shard).text) ||
             (realpath(shard, real.text) && tl_is_same_file(path, tl_path_folder(real.text).text)))
             return true;
     }
-    return !source->site && tl_is_same_file(path, source->path);
+    return !source->endpoint && tl_is_same_file(path, source->path);
 }

@@ -12,7 +12,7 @@
 
 #define TL_NAME_SIZE (NAME_MAX + 32)
 
-typedef struct tl_succession {
+typedef struct tl_replace_plan {
     tl_listing files;          /* The folder's shards and indexes. */
     bool has_single;           /* model.safetensors is there, and hides any index. */
     bool is_indexed;           /* The index is the folder's checkpoint. */
@@ -21,24 +21,24 @@ typedef struct tl_succession {
     tl_index_file old;         /* What that index names. */
     tl_listing
         replaced; /* The old checkpoint's files that the commit leaves, in the order to go. */
-} tl_succession;
+} tl_replace_plan;
 
-typedef struct tl_successor {
+typedef struct tl_replacement {
     const tl_manifest *manifest; /* With no items, it says just how many parts there will be. */
     const tl_model *source;      /* The model that is being converted, or NULL. */
     /* If set, there is to be an index even for one part. It has this name unless the folder has
      * one already. */
     const char *index_name;
     bool is_copy; /* Its files have names of their own. */
-} tl_successor;
+} tl_replacement;
 
-/* Free the succession after a failure too. */
-tl_status tl_succession_plan(tl_succession *succession, const char *folder,
-                             const tl_successor *successor, tl_error *error);
-void tl_succession_free(tl_succession *succession);
+/* Free the replace plan after a failure too. */
+tl_status tl_replace_plan_create(tl_replace_plan *replace_plan, const char *folder,
+                                 const tl_replacement *replacement, tl_error *error);
+void tl_replace_plan_free(tl_replace_plan *replace_plan);
 
 /* Warns if diffusers or PEFT will not find the new checkpoint. */
-void tl_succession_warn(const tl_succession *succession, const char *folder,
-                        const tl_successor *successor, tl_warner warner);
+void tl_replace_plan_warn(const tl_replace_plan *replace_plan, const char *folder,
+                          const tl_replacement *replacement, tl_warner warner);
 
 #endif

@@ -152,7 +152,7 @@ tl_status tl_transaction_begin(tl_transaction *transaction, const tl_target *tar
         if (!may_wait || tl_sys_now() - start >= LONGEST_WAIT)
             return refuse(folder, error);
         tl_sys_sleep(tl_sys_random() % pause); /* So that two who saw each other part. */
-        if (!tl_goes_on(&canceller))
+        if (!tl_should_continue(&canceller))
             return tl_target_fail_cancelled(target, error);
     }
 }

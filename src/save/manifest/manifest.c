@@ -199,22 +199,22 @@ size_t tl_manifest_number_shards(const tl_manifest *manifest) {
 
 tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error) {
     tl_names_free(&manifest->names);
-    manifest->part_count = tl_manifest_number_shards(manifest);
-    manifest->parts = tl_allocate_zeroed(manifest->part_count, sizeof *manifest->parts);
+    manifest->shard_count = tl_manifest_number_shards(manifest);
+    manifest->parts = tl_allocate_zeroed(manifest->shard_count, sizeof *manifest->parts);
     if (!manifest->parts)
         return tl_fail_memory(error);
     if (manifest->count > 1)
         qsort(manifest->items, manifest->count, sizeof(tl_item *), compare_items);
     for (size_t i = 0; i < manifest->count; i++) {
         tl_tensor_info *info = &manifest->items[i]->info;
-        tl_part *part = &manifest->parts[info->shard];
+        tl_output_shard *part = &manifest->parts[info->shard];
         if (part->count++ == 0)
             part->items = &manifest->items[i];
         info->offset = part->data_size;
         part->data_size += info->size;
     }
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < manifest->part_count; i++) {
+    for (size_t i = 0; status == TL_OK && i < manifest->shard_count; i++) {
         manifest->parts[i].header_size = tl_measure_header(manifest, &manifest->parts[i]);
         status = tl_pad_header(manifest, &manifest->parts[i].header_size, error);
     }
@@ -232,7 +232,7 @@ tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size
 tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error) {
     size_t count = tl_model_tensor_count(model);
     *manifest = (tl_manifest){.items = tl_allocate(count, sizeof(tl_item *)),
-                              .part_count = tl_model_shard_count(model)};
+                              .shard_count = tl_model_shard_count(model)};
     while (manifest->items && manifest->count < count) {
         tl_item *item = tl_allocate(1, sizeof *item);
         if (!item)

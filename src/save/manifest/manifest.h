@@ -17,12 +17,12 @@ typedef struct tl_item {
 } tl_item;
 
 /* One file. */
-typedef struct tl_part {
+typedef struct tl_output_shard {
     tl_item *const *items; /* In the order of their bytes. */
     size_t count;
     uint64_t header_size; /* With the length prefix and the padding. */
     uint64_t data_size;
-} tl_part;
+} tl_output_shard;
 
 typedef struct tl_manifest {
     /* The metadata is our own copy, sorted. The checksums' key is in it if they are wanted. */
@@ -32,8 +32,8 @@ typedef struct tl_manifest {
     size_t capacity;
     tl_names names; /* Of the items, until they are divided. */
     uint64_t bytes;
-    tl_part *parts;
-    size_t part_count;
+    tl_output_shard *parts;
+    size_t shard_count;
     bool refuses_loss; /* What would be a warning about a cast is an error. */
 } tl_manifest;
 

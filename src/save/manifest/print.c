@@ -8,7 +8,7 @@
 #include "format/safetensors/frame.h"
 #include "format/safetensors/index.h"
 
-static void print_checksums(tl_builder *builder, const tl_part *part) {
+static void print_checksums(tl_builder *builder, const tl_output_shard *part) {
     tl_build_string(builder, "\"");
     builder->is_quoted = true;
     tl_checksums_begin(builder);
@@ -22,7 +22,7 @@ static void print_checksums(tl_builder *builder, const tl_part *part) {
 }
 
 static void print_metadata(tl_builder *builder, const tl_save_options *options,
-                           const tl_part *part) {
+                           const tl_output_shard *part) {
     tl_build_string(builder, "\"__metadata__\":{");
     for (size_t i = 0; i < options->metadata_count; i++) {
         tl_build_string(builder, i > 0 ? "," : "");
@@ -52,7 +52,8 @@ static void print_entry(tl_builder *builder, const tl_tensor_info *tensor) {
     tl_build_string(builder, "]}");
 }
 
-void tl_print_header(tl_builder *builder, const tl_manifest *manifest, const tl_part *part) {
+void tl_print_header(tl_builder *builder, const tl_manifest *manifest,
+                     const tl_output_shard *part) {
     uint64_t length = part->header_size - TL_PREFIX_SIZE;
     tl_build(builder, (tl_text){(const char *)&length, sizeof length});
     tl_build_string(builder, "{");
@@ -67,7 +68,7 @@ void tl_print_header(tl_builder *builder, const tl_manifest *manifest, const tl_
         tl_build_spaces(builder, part->header_size - builder->size);
 }
 
-uint64_t tl_measure_header(const tl_manifest *manifest, const tl_part *part) {
+uint64_t tl_measure_header(const tl_manifest *manifest, const tl_output_shard *part) {
     tl_builder counter = {.only_counts = true};
     tl_print_header(&counter, manifest, part);
     return counter.size;

@@ -80,7 +80,7 @@ static int announce_owner(tl_lock *lock) {
     if (result == 0)
         result = tl_write_fully(lock->file.descriptor, stamp.text, strlen(stamp.text), 0);
     if (result == 0 && (stamp.text[0] || !lock->is_locked) && sem_init(&lock->stop, 0, 0) == 0)
-        tl_crew_start(&lock->heartbeat, 1, beat, lock, NULL);
+        tl_thread_group_start(&lock->heartbeat, 1, beat, lock, NULL);
     return result;
 }
 
@@ -134,7 +134,7 @@ void tl_lock_release(tl_lock *lock, bool remove) {
         return;
     if (lock->heartbeat.count > 0)
         sem_post(&lock->stop);
-    tl_crew_join(&lock->heartbeat);
+    tl_thread_group_join(&lock->heartbeat);
     if (remove && tl_sys_unlink(lock->path.text) == 0 && lock->mount->kind == TL_MOUNT_NETWORK)
         tl_sys_truncate(lock->file.descriptor, 0);
     /* Closing would not do it if a forked child, such as a data loader, still has the descriptor.

@@ -22,7 +22,7 @@ typedef struct tl_lock {
     tl_file file; /* Closed unless it is held. */
     const tl_mount *mount;
     bool is_locked; /* False on a mount that has no locks. */
-    tl_crew heartbeat;
+    tl_thread_group heartbeat;
     sem_t stop;
 } tl_lock;
 

@@ -159,7 +159,7 @@ static bool take_bare_slot(tl_scratch *scratch) {
 static int find_slot(tl_scratch *scratch, const char *parent, bool may_be_bare,
                      tl_canceller *canceller, unsigned *number) {
     for (unsigned lost = 0; *number < MOST_SLOTS && lost < MOST_LOST_SLOTS; ++*number) {
-        if (!tl_goes_on(canceller))
+        if (!tl_should_continue(canceller))
             return -ECANCELED;
         scratch->slot = slot_path(parent, *number);
         int result = may_be_bare && take_bare_slot(scratch) ? 0 : take_slot(scratch, parent);
@@ -171,8 +171,8 @@ static int find_slot(tl_scratch *scratch, const char *parent, bool may_be_bare,
 }
 
 static void sweep_from(const char *parent, unsigned number, tl_canceller *canceller) {
-    for (unsigned misses = 0; misses < LOOK_AHEAD && number < MOST_SLOTS && tl_goes_on(canceller);
-         number++) {
+    for (unsigned misses = 0;
+         misses < LOOK_AHEAD && number < MOST_SLOTS && tl_should_continue(canceller); number++) {
         tl_path slot = slot_path(parent, number);
         tl_identity found;
         tl_lock lock;

@@ -18,24 +18,24 @@ tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error
                    S_ISDIR(target->like.stx_mode) ? "a folder" : "a pipe or a device");
 }
 
-static tl_status locate(tl_target *target, tl_aim aim, tl_error *error) {
-    if (aim == TL_AT_FOLDER) {
+static tl_status locate(tl_target *target, tl_target_kind kind, tl_error *error) {
+    if (kind == TL_TARGET_FOLDER) {
         target->folder = target->path;
         int result = tl_make_folders(target->path.text, target->sync);
         target->made_folder = result > 0;
         return result >= 0 ? TL_OK
                            : tl_fail_system(error, -result, target->path.text, "make the folder");
     }
-    tl_status status = aim == TL_AT_FILE ? tl_path_follow(&target->path, error) : TL_OK;
+    tl_status status = kind == TL_TARGET_FILE ? tl_path_follow(&target->path, error) : TL_OK;
     target->folder = tl_path_folder(target->path.text);
     return status == TL_OK ? tl_target_imitate(target, target->path.text, error) : status;
 }
 
 /* A shell gives these a meaning, and a program that passes them on may expect that of us. */
-static void warn_of_shell_words(const tl_target *target, const char *path, tl_aim aim) {
+static void warn_of_shell_words(const tl_target *target, const char *path, tl_target_kind kind) {
     size_t size = strcspn(path, "/");
     tl_shown first = tl_show((tl_text){path, size});
-    if (path[0] == '~' && (size == 1 || path[size] == '/' || aim == TL_AT_FOLDER))
+    if (path[0] == '~' && (size == 1 || path[size] == '/' || kind == TL_TARGET_FOLDER))
         tl_warn(target->warner,
                 "%s: \"%s\" is taken as a name in the working folder, and not as a home folder; "
                 "expand it first, or write ./%s if you mean that name",
@@ -80,7 +80,7 @@ static tl_status open_scratch(tl_target *target, bool is_folder, tl_error *error
                           is_folder ? "create a file there" : "create a file in its folder");
 }
 
-tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim,
+tl_status tl_target_open(tl_target *target, const char *path, tl_target_kind kind,
                          const tl_save_options *options, uint64_t total, tl_error *error) {
     *target = (tl_target){.sync = !options->no_durable,
                           .scratch = TL_NO_SCRATCH,
@@ -91,16 +91,16 @@ tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim,
     if (!path || path[0] == '\0')
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the path to save to is empty");
     /* Other programs would take such a folder for a file. */
-    if (aim == TL_AT_FOLDER && tl_has_suffix(path, ".safetensors") && !tl_is_folder(path))
+    if (kind == TL_TARGET_FOLDER && tl_has_suffix(path, ".safetensors") && !tl_is_folder(path))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: shards need a folder, and this names a file",
                        tl_show_string(path).text);
-    warn_of_shell_words(target, path, aim);
+    warn_of_shell_words(target, path, kind);
     tl_status status = tl_path_absolute(path, &target->path, error);
     if (status == TL_OK)
-        status = locate(target, aim, error);
+        status = locate(target, kind, error);
     if (status == TL_OK)
-        status = open_scratch(target, aim == TL_AT_FOLDER, error);
-    if (status == TL_OK && aim == TL_AT_FOLDER && target->scratch.cannot_unlink)
+        status = open_scratch(target, kind == TL_TARGET_FOLDER, error);
+    if (status == TL_OK && kind == TL_TARGET_FOLDER && target->scratch.cannot_unlink)
         tl_warn(target->warner,
                 "%s: this mount refuses to remove files, so what a save replaces stays in a hidden "
                 "folder there",
@@ -207,11 +207,11 @@ tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error
     return confirm(target, previous.text, live.text, error);
 }
 
-tl_status tl_replace_file(const char *path, tl_aim aim, bool sync, const void *bytes, size_t size,
-                          tl_error *error) {
+tl_status tl_replace_file(const char *path, tl_target_kind kind, bool sync, const void *bytes,
+                          size_t size, tl_error *error) {
     tl_target target;
     tl_status status =
-        tl_target_open(&target, path, aim, &(tl_save_options){.no_durable = !sync}, 0, error);
+        tl_target_open(&target, path, kind, &(tl_save_options){.no_durable = !sync}, 0, error);
     if (status == TL_OK)
         status = tl_target_write(&target, 0, bytes, size, error);
     if (status == TL_OK)

@@ -26,15 +26,15 @@ typedef struct tl_target {
 #define TL_NO_TARGET                                                                               \
     { .scratch = TL_NO_SCRATCH }
 
-typedef enum tl_aim {
-    TL_AT_FILE, /* At the end of any links. */
-    TL_AT_NAME, /* A file too, but a link is replaced itself. */
-    TL_AT_FOLDER,
-} tl_aim;
+typedef enum tl_target_kind {
+    TL_TARGET_FILE, /* At the end of any links. */
+    TL_TARGET_NAME, /* A file too, but a link is replaced itself. */
+    TL_TARGET_FOLDER,
+} tl_target_kind;
 
 /* A folder is made if it is missing. Of the options it takes `no_durable` and the callbacks.
  * `total` is what the progress callback will count up to. Close the target after a failure too. */
-tl_status tl_target_open(tl_target *target, const char *path, tl_aim aim,
+tl_status tl_target_open(tl_target *target, const char *path, tl_target_kind kind,
                          const tl_save_options *options, uint64_t total, tl_error *error);
 
 tl_canceller tl_target_canceller(const tl_target *target);
@@ -81,7 +81,7 @@ tl_status tl_target_replace(const tl_target *target, size_t number, const char *
 tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error *error);
 
 /* All the steps, for a small file whose contents are at hand. */
-tl_status tl_replace_file(const char *path, tl_aim aim, bool sync, const void *bytes, size_t size,
-                          tl_error *error);
+tl_status tl_replace_file(const char *path, tl_target_kind kind, bool sync, const void *bytes,
+                          size_t size, tl_error *error);
 
 #endif

@@ -6,21 +6,23 @@
 #include "os/machine.h"
 #include "tools/doctor/doctor.h"
 
-static void examine_tuning(const tl_patient *patient, const tl_source *source) {
+static void examine_tuning(const tl_finding_log *findings, const tl_source *source) {
     tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
-    tl_champion champion;
-    tl_memo memo = tl_memo_recall(NULL, &key, &champion);
+    tl_best_setting best;
+    tl_tune_cache_state tune_cache = tl_tune_cache_get(NULL, &key, &best);
     if (tl_is_switched_off("TENSORLIFT_TUNE"))
-        tl_tell(patient, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "TENSORLIFT_TUNE switches it off");
-    else if (memo == TL_MEMO_UNUSABLE)
-        tl_tell(patient, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "it needs the store");
-    else if (memo == TL_MEMO_FOUND || memo == TL_MEMO_FIXED)
-        tl_tell(patient, "tuning", TL_VERDICT_GOOD, NULL, "%s, with %zu reads of %zu KiB at a time",
-                tl_engine_name(champion.setting.engine), champion.setting.depth,
-                champion.setting.request_size / TL_KIB);
+        tl_add_finding(findings, "tuning", TL_VERDICT_UNAVAILABLE, NULL,
+                       "TENSORLIFT_TUNE switches it off");
+    else if (tune_cache == TL_TUNE_CACHE_UNUSABLE)
+        tl_add_finding(findings, "tuning", TL_VERDICT_UNAVAILABLE, NULL, "it needs the store");
+    else if (tune_cache == TL_TUNE_CACHE_FOUND || tune_cache == TL_TUNE_CACHE_FIXED)
+        tl_add_finding(findings, "tuning", TL_VERDICT_GOOD, NULL,
+                       "%s, with %zu reads of %zu KiB at a time",
+                       tl_engine_name(best.setting.engine), best.setting.depth,
+                       best.setting.request_size / TL_KIB);
     else
-        tl_tell(patient, "tuning", TL_VERDICT_UNTESTED, "run `tensorlift tune` on this path",
-                "none for %s", key.text);
+        tl_add_finding(findings, "tuning", TL_VERDICT_UNTESTED,
+                       "run `tensorlift tune` on this path", "none for %s", key.text);
 }
 
 /* Reads the start of a file into `memory`, or populates it. Returns an errno. */
@@ -38,63 +40,67 @@ static int try_read(const tl_engine_ops *engine, tl_queue *queue, const tl_file 
     return read.error;
 }
 
-static void tell_engine(const tl_patient *patient, const char *engine, int code,
+static void tell_engine(const tl_finding_log *findings, const char *engine, int code,
                         const char *works) {
     if (code)
-        tl_tell(patient, engine, TL_VERDICT_UNAVAILABLE, NULL, "a read failed: %s", strerror(code));
+        tl_add_finding(findings, engine, TL_VERDICT_UNAVAILABLE, NULL, "a read failed: %s",
+                       strerror(code));
     else
-        tl_tell(patient, engine, TL_VERDICT_GOOD, NULL, "%s", works);
+        tl_add_finding(findings, engine, TL_VERDICT_GOOD, NULL, "%s", works);
 }
 
 /* `source` is NULL when there is no file to try. */
-static void examine_uring(const tl_patient *patient, const tl_source *source,
+static void examine_uring(const tl_finding_log *findings, const tl_source *source,
                           const tl_buffer *memory) {
     tl_queue *queue = NULL;
     int result = tl_uring_engine.open(1, &queue);
     if (result < 0) {
-        tl_tell(patient, "uring", TL_VERDICT_UNAVAILABLE,
-                "the threads engine serves instead, with more threads; in a container, allow "
-                "io_uring_setup and io_uring_enter in the seccomp profile",
-                "%s", tl_uring_refusal(result));
+        tl_add_finding(
+            findings, "uring", TL_VERDICT_UNAVAILABLE,
+            "the threads engine serves instead, with more threads; in a container, allow "
+            "io_uring_setup and io_uring_enter in the seccomp profile",
+            "%s", tl_uring_refusal(result));
         return;
     }
     if (!source)
-        tl_tell(patient, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
+        tl_add_finding(findings, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
     else if (source->refuses_direct)
-        tl_tell(patient, "uring", TL_VERDICT_UNAVAILABLE, NULL, "it needs O_DIRECT on this mount");
+        tl_add_finding(findings, "uring", TL_VERDICT_UNAVAILABLE, NULL,
+                       "it needs O_DIRECT on this mount");
     else
-        tell_engine(patient, "uring",
+        tell_engine(findings, "uring",
                     try_read(&tl_uring_engine, queue, &source->direct, memory, true),
                     "direct reads through a ring work");
     tl_uring_engine.close(queue);
 }
 
-static void examine_direct(const tl_patient *patient, tl_source *source, const tl_buffer *memory) {
+static void examine_direct(const tl_finding_log *findings, tl_source *source,
+                           const tl_buffer *memory) {
     if (!source->refuses_direct)
         source->refuses_direct = try_read(&tl_threads_engine, NULL, &source->direct, memory, true);
     if (!source->refuses_direct)
-        tl_tell(patient, "direct", TL_VERDICT_GOOD, NULL, "O_DIRECT works, in blocks of %zu bytes",
-                source->direct.block);
+        tl_add_finding(findings, "direct", TL_VERDICT_GOOD, NULL,
+                       "O_DIRECT works, in blocks of %zu bytes", source->direct.block);
     else if (source->mount->kind == TL_MOUNT_MEMORY)
-        tl_tell(patient, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
+        tl_add_finding(findings, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
     else
-        tl_tell(patient, "direct", TL_VERDICT_SLOW,
-                "keep models on a mount that has it, such as ext4",
-                "the mount refuses O_DIRECT, so cold reads go through the page cache");
+        tl_add_finding(findings, "direct", TL_VERDICT_SLOW,
+                       "keep models on a mount that has it, such as ext4",
+                       "the mount refuses O_DIRECT, so cold reads go through the page cache");
 }
 
-static void examine_map(const tl_patient *patient, const tl_file *file) {
+static void examine_map(const tl_finding_log *findings, const tl_file *file) {
     tl_error error;
     tl_buffer *view = NULL;
     if (tl_buffer_map(file, 0, 1, true, &view, &error) == TL_OK)
-        tell_engine(patient, "map", try_read(&tl_map_engine, NULL, file, view, false),
+        tell_engine(findings, "map", try_read(&tl_map_engine, NULL, file, view, false),
                     "the file can be mapped");
     else
-        tl_tell(patient, "map", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+        tl_add_finding(findings, "map", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
     tl_buffer_release(view);
 }
 
-static void examine_cache(const tl_patient *patient, tl_source *source) {
+static void examine_cache(const tl_finding_log *findings, tl_source *source) {
     static const char *const ways[] = {"cachestat", "RWF_NOWAIT", "mincore"};
     if (source->mount->kind == TL_MOUNT_MEMORY)
         return;
@@ -107,16 +113,16 @@ static void examine_cache(const tl_patient *patient, tl_source *source) {
                                 tl_min(at + TL_HUGE_PAGE, size)) == TL_CACHED;
     tl_probe way = source->prober.way;
     if (way == TL_PROBE_NONE)
-        tl_tell(patient, "page_cache", TL_VERDICT_SLOW,
-                "choose a cache policy: bypass for a cold model, keep for a cached one",
-                "this user cannot tell what is cached on this mount");
+        tl_add_finding(findings, "page_cache", TL_VERDICT_SLOW,
+                       "choose a cache policy: bypass for a cold model, keep for a cached one",
+                       "this user cannot tell what is cached on this mount");
     else
-        tl_tell(patient, "page_cache", TL_VERDICT_GOOD, NULL, "about %u%% of %s is cached, by %s",
-                cached * 100 / (samples ? samples : 1), tl_show_string(source->file.path).text,
-                ways[way]);
+        tl_add_finding(findings, "page_cache", TL_VERDICT_GOOD, NULL,
+                       "about %u%% of %s is cached, by %s", cached * 100 / (samples ? samples : 1),
+                       tl_show_string(source->file.path).text, ways[way]);
 }
 
-tl_status tl_examine_file(const tl_patient *patient, const char *path, const tl_mount *mount,
+tl_status tl_examine_file(const tl_finding_log *findings, const char *path, const tl_mount *mount,
                           tl_error *error) {
     tl_source source;
     tl_file file;
@@ -128,13 +134,13 @@ tl_status tl_examine_file(const tl_patient *patient, const char *path, const tl_
     tl_buffer *memory = NULL;
     status = tl_buffer_allocate_host(source.file.block, &memory, error);
     if (status == TL_OK) {
-        examine_cache(patient, &source);
-        examine_direct(patient, &source, memory);
-        tell_engine(patient, "threads",
+        examine_cache(findings, &source);
+        examine_direct(findings, &source, memory);
+        tell_engine(findings, "threads",
                     try_read(&tl_threads_engine, NULL, &source.file, memory, false), "reads work");
-        examine_uring(patient, &source, memory);
-        examine_map(patient, &source.file);
-        examine_tuning(patient, &source);
+        examine_uring(findings, &source, memory);
+        examine_map(findings, &source.file);
+        examine_tuning(findings, &source);
     }
     tl_buffer_release(memory);
     tl_source_close(&source);
@@ -166,18 +172,18 @@ static char *find_file(const char *path) {
     return found;
 }
 
-tl_status tl_examine_other(const tl_patient *patient, const char *path, const tl_mount *mount,
+tl_status tl_examine_other(const tl_finding_log *findings, const char *path, const tl_mount *mount,
                            tl_error *error) {
     char *file = find_file(path);
     if (file) {
-        tl_status status = tl_examine_file(patient, file, mount, error);
+        tl_status status = tl_examine_file(findings, file, mount, error);
         free(file);
         return status;
     }
     static const char *const topics[] = {"direct", "threads", "map"};
     for (size_t i = 0; i < TL_COUNT_OF(topics); i++)
-        tl_tell(patient, topics[i], TL_VERDICT_UNTESTED,
-                i ? NULL : "name a model, or any file there", "there is no file to read");
-    examine_uring(patient, NULL, NULL);
+        tl_add_finding(findings, topics[i], TL_VERDICT_UNTESTED,
+                       i ? NULL : "name a model, or any file there", "there is no file to read");
+    examine_uring(findings, NULL, NULL);
     return TL_OK;
 }

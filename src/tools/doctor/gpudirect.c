@@ -11,19 +11,19 @@
 #include "os/system.h"
 
 /* Returns how many there are. No context is made, since that takes memory on the GPU. */
-static int examine_driver(const tl_patient *patient) {
+static int examine_driver(const tl_finding_log *findings) {
     const tl_cuda *cuda = NULL;
     int count = 0;
     tl_error error;
     int device = 0;
     char name[128] = "";
     if (tl_cuda_start(&cuda, &count, &error) != TL_OK)
-        tl_tell(patient, "cuda", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+        tl_add_finding(findings, "cuda", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
     else if (cuda->get_device(&device, 0) || cuda->name_device(name, sizeof name, device))
-        tl_tell(patient, "cuda", TL_VERDICT_UNAVAILABLE, NULL, "the driver shows no GPU");
+        tl_add_finding(findings, "cuda", TL_VERDICT_UNAVAILABLE, NULL, "the driver shows no GPU");
     else
-        tl_tell(patient, "cuda", TL_VERDICT_GOOD, NULL, "%d GPU%s; cuda:0 is %s", count,
-                count == 1 ? "" : "s", tl_show_string(name).text);
+        tl_add_finding(findings, "cuda", TL_VERDICT_GOOD, NULL, "%d GPU%s; cuda:0 is %s", count,
+                       count == 1 ? "" : "s", tl_show_string(name).text);
     return count;
 }
 
@@ -45,8 +45,8 @@ static void list_obstacles(int descriptor, int gpus, tl_error *list) {
     tl_error cause;
     add_obstacle(list, gpus == 0 ? "there is no GPU" : NULL);
     add_obstacle(list, tl_cufile_check(&cause) == TL_OK ? NULL : cause.message);
-    add_obstacle(list, tl_cufile_file_trap(descriptor));
-    add_obstacle(list, tl_cufile_crowd_trap(gpus));
+    add_obstacle(list, tl_cufile_check_file(descriptor));
+    add_obstacle(list, tl_cufile_check_gpu_count(gpus));
     char version[64];
     if (!tl_read_setting("/proc/driver/nvidia-fs/version", version, sizeof version))
         add_obstacle(list, "the nvidia-fs module is not loaded; install NVIDIA's nvidia-gds");
@@ -70,8 +70,8 @@ static const char *try_out(const char *path, tl_error *cause) {
     return refusal;
 }
 
-void tl_examine_gpus(const tl_patient *patient, const char *path) {
-    int gpus = examine_driver(patient);
+void tl_examine_gpus(const tl_finding_log *findings, const char *path) {
+    int gpus = examine_driver(findings);
     tl_error list = {0};
     tl_error cause;
     int descriptor = tl_sys_open(path, O_PATH);
@@ -81,11 +81,12 @@ void tl_examine_gpus(const tl_patient *patient, const char *path) {
     if (list.message[0] == '\0')
         add_obstacle(&list, try_out(path, &cause));
     if (list.message[0] != '\0')
-        tl_tell(patient, "gpudirect", TL_VERDICT_UNAVAILABLE,
-                gpus > 0 ? "loads are staged through pinned memory, which is often as fast" : NULL,
-                "%s", list.message);
+        tl_add_finding(findings, "gpudirect", TL_VERDICT_UNAVAILABLE,
+                       gpus > 0 ? "loads are staged through pinned memory, which is often as fast"
+                                : NULL,
+                       "%s", list.message);
     else
-        tl_tell(patient, "gpudirect", TL_VERDICT_GOOD,
-                "`tensorlift tune --device cuda` finds out whether it is the faster way",
-                "cuFile and nvidia-fs work; NVIDIA's gdscheck says whether the drive does");
+        tl_add_finding(findings, "gpudirect", TL_VERDICT_GOOD,
+                       "`tensorlift tune --device cuda` finds out whether it is the faster way",
+                       "cuFile and nvidia-fs work; NVIDIA's gdscheck says whether the drive does");
 }

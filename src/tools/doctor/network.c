@@ -6,57 +6,58 @@
 #include "net/rdma_client.h"
 #include "tools/doctor/doctor.h"
 
-static void examine_libraries(const tl_patient *patient) {
+static void examine_libraries(const tl_finding_log *findings) {
     const tl_curl *curl = NULL;
     const tl_mhd *mhd = NULL;
     tl_error error;
     if (tl_curl_start(&curl, &error) == TL_OK)
-        tl_tell(patient, "http", TL_VERDICT_GOOD, NULL, "libcurl %s reads URLs",
-                curl->version(0)->text);
+        tl_add_finding(findings, "http", TL_VERDICT_GOOD, NULL, "libcurl %s reads URLs",
+                       curl->version(0)->text);
     else
-        tl_tell(patient, "http", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+        tl_add_finding(findings, "http", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
     if (tl_mhd_start(&mhd, &error) == TL_OK)
-        tl_tell(patient, "serve", TL_VERDICT_GOOD, NULL, "libmicrohttpd is there");
+        tl_add_finding(findings, "serve", TL_VERDICT_GOOD, NULL, "libmicrohttpd is there");
     else
-        tl_tell(patient, "serve", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+        tl_add_finding(findings, "serve", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
 }
 
-static void examine_rdma(const tl_patient *patient) {
-    tl_card *card = NULL;
+static void examine_rdma(const tl_finding_log *findings) {
+    tl_rdma_device *card = NULL;
     struct rlimit limit = {0};
-    const char *refusal = tl_card_open(&card);
+    const char *refusal = tl_rdma_device_open(&card);
     getrlimit(RLIMIT_MEMLOCK, &limit);
     if (refusal)
-        tl_tell(patient, "rdma", TL_VERDICT_UNAVAILABLE, NULL, "%s", refusal);
-    else if (limit.rlim_cur < (TL_MOST_PLACES + 4) * TL_PLACE_SIZE)
-        tl_tell(patient, "rdma", TL_VERDICT_SLOW, "raise ulimit -l to 72 MiB or more",
-                "%s is active, but too little memory may be locked",
-                tl_show_string(tl_card_name(card)).text);
+        tl_add_finding(findings, "rdma", TL_VERDICT_UNAVAILABLE, NULL, "%s", refusal);
+    else if (limit.rlim_cur < (TL_MOST_RDMA_BUFFERS + 4) * TL_RDMA_BUFFER_SIZE)
+        tl_add_finding(findings, "rdma", TL_VERDICT_SLOW, "raise ulimit -l to 72 MiB or more",
+                       "%s is active, but too little memory may be locked",
+                       tl_show_string(tl_rdma_device_name(card)).text);
     else
-        tl_tell(patient, "rdma", TL_VERDICT_GOOD, NULL, "%s is active",
-                tl_show_string(tl_card_name(card)).text);
-    tl_card_close(card);
+        tl_add_finding(findings, "rdma", TL_VERDICT_GOOD, NULL, "%s is active",
+                       tl_show_string(tl_rdma_device_name(card)).text);
+    tl_rdma_device_close(card);
 }
 
-static void examine_url(const tl_patient *patient, const char *url) {
+static void examine_url(const tl_finding_log *findings, const char *url) {
     tl_model *model = NULL;
     tl_error error;
     if (tl_model_open(url, NULL, &model, &error) != TL_OK)
-        tl_tell(patient, "model", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+        tl_add_finding(findings, "model", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
     else if (model->shards->object->ignores_ranges)
-        tl_tell(patient, "model", TL_VERDICT_SLOW, "use a server that takes them, such as nginx",
-                "the server ignores ranges, so one connection has to read it all");
+        tl_add_finding(findings, "model", TL_VERDICT_SLOW,
+                       "use a server that takes them, such as nginx",
+                       "the server ignores ranges, so one connection has to read it all");
     else
-        tl_tell(patient, "model", TL_VERDICT_GOOD, NULL, "the server takes ranges%s",
-                tl_object_has_edition(model->shards->object)
-                    ? ""
-                    : ", but sends no ETag or date: only a change of size would show");
+        tl_add_finding(findings, "model", TL_VERDICT_GOOD, NULL, "the server takes ranges%s",
+                       tl_object_has_validator(model->shards->object)
+                           ? ""
+                           : ", but sends no ETag or date: only a change of size would show");
     tl_model_close(model);
 }
 
-void tl_examine_network(const tl_patient *patient, const char *url) {
-    examine_libraries(patient);
-    examine_rdma(patient);
+void tl_examine_network(const tl_finding_log *findings, const char *url) {
+    examine_libraries(findings);
+    examine_rdma(findings);
     if (url)
-        examine_url(patient, url);
+        examine_url(findings, url);
 }

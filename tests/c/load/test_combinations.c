@@ -28,12 +28,12 @@ typedef enum destination {
     GPU_ALLOCATOR,
     DESTINATIONS
 } destination;
-typedef enum manner {
+typedef enum mode {
     AT_ONCE,
     STREAM,
     READER,
     MANNERS
-} manner;
+} mode;
 
 static const spec specs[] = {
     {"large", TL_DTYPE_BF16, 2, {301, 1021}}, {"wide", TL_DTYPE_F32, 2, {3, 40001}},
@@ -46,7 +46,7 @@ static const spec specs[] = {
 typedef struct trial {
     source source;
     destination destination;
-    manner manner;
+    mode mode;
     const tl_model *model;
     tl_load_options options;
     tl_request requests[MOST_REQUESTS];
@@ -226,11 +226,11 @@ static tl_status load_one_by_one(trial *trial) {
     tl_stream *stream = NULL;
     tl_reader *reader = NULL;
     tl_load_options options = trial->options;
-    if (trial->manner == READER) {
+    if (trial->mode == READER) {
         options.requests = NULL;
         options.request_count = 0;
     }
-    tl_status status = trial->manner == READER
+    tl_status status = trial->mode == READER
                            ? tl_reader_open(trial->model, &options, &reader, &error)
                            : tl_stream_open(trial->model, &options, &stream, &error);
     size_t damaged = 0;
@@ -284,7 +284,7 @@ static bool try_out(trial *trial, const tl_model *plain, tl_engine engine) {
     choose_requests(trial, plain);
     if (trial->source != SERVED && below(2))
         evict(tl_model_shard(trial->model, 0)->path, 0, 0);
-    tl_status status = trial->manner == AT_ONCE ? load_at_once(trial) : load_one_by_one(trial);
+    tl_status status = trial->mode == AT_ONCE ? load_at_once(trial) : load_one_by_one(trial);
     tl_status expected = refusal_of(trial);
     bool is_cancelled = status == TL_ERROR_CANCELLED && trial->reports_left == 0;
     bool is_damaged = status == TL_ERROR_DAMAGED && trial->source == DAMAGED && trial->damaged > 0;
@@ -303,9 +303,9 @@ static bool try_out(trial *trial, const tl_model *plain, tl_engine engine) {
 static void try_destinations(source source, const tl_model *model, tl_engine engine) {
     tl_model *plain = open_model("file");
     for (destination destination = 0; destination < DESTINATIONS; destination++) {
-        for (manner manner = 0; manner < MANNERS; manner++) {
+        for (mode mode = 0; mode < MANNERS; mode++) {
             for (int worked = 0; worked < (IS_THOROUGH ? 2 : 1);) {
-                trial trial = {source, destination, manner, .model = model};
+                trial trial = {source, destination, mode, .model = model};
                 worked += try_out(&trial, plain, engine) || refusal_of(&trial) != TL_OK;
             }
         }

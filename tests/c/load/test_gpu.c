@@ -142,9 +142,9 @@ static void copies_follow_the_callers_stream_and_leave_its_context(void **state)
     tl_load_options options = gpu_options(state);
     write_cold("m", (spec[]){BYTES("a", 3 * TL_MIB), BYTES("b", 3 * TL_MIB), BYTES("c", 999), {0}});
     const tl_gpu *gpu = NULL;
-    tl_lane caller = {0};
+    tl_copy_stream caller = {0};
     tl_buffer *buffers[2] = {NULL};
-    assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_lane_follow(&caller, gpu, NULL, &error));
+    assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_copy_stream_follow(&caller, gpu, NULL, &error));
     for (size_t i = 0; i < 2; i++)
         assert_ok(tl_buffer_allocate(GPU, 3 * TL_MIB, &buffers[i], &error));
     tl_request requests[] = {{sizeof *requests, tl_text_of("a"), .buffer = buffers[0]},
@@ -169,7 +169,7 @@ static void copies_follow_the_callers_stream_and_leave_its_context(void **state)
     assert_true(has_right_bytes(tl_tensors_get(tensors, 2)));
     tl_tensors_free(tensors);
     tl_tensors_free(on_host);
-    tl_lane_close(&caller);
+    tl_copy_stream_close(&caller);
 }
 
 static void memory_is_bounded_on_both_sides(void **state) {
@@ -343,7 +343,8 @@ static void cufile_is_used_once_it_has_won_a_search(void **state) {
     seam.cpus = 1;
     tl_key key = tl_key_for(&file, tl_mount_of(file.descriptor), "Stand-in 0", 1);
     tl_file_close(&file);
-    tl_memo_keep(NULL, &key, &(tl_champion){{TL_ENGINE_CUFILE, 4, TL_MIB}, 1, false}, true, NULL);
+    tl_tune_cache_put(NULL, &key, &(tl_best_setting){{TL_ENGINE_CUFILE, 4, TL_MIB}, 1, false}, true,
+                      NULL);
     evict("m", 0, 0);
     tl_report report = compare_with_host("m", options);
     assert_true(report.tuned && report.engine == TL_ENGINE_CUFILE);

@@ -92,20 +92,20 @@ static void a_remote_model_loads_to_a_gpu(void **state) {
 
 static void a_range_that_always_fails_is_given_up_although_others_arrive(void **state) {
     (void)state;
-    tl_site *site = NULL;
-    assert_ok(tl_site_open("http://127.0.0.1:9/m", &site, &error));
-    tl_object object = {.site = site, .path = site->path, .is_known = true, .size = 1};
+    tl_endpoint *endpoint = NULL;
+    assert_ok(tl_endpoint_open("http://127.0.0.1:9/m", &endpoint, &error));
+    tl_object object = {.endpoint = endpoint, .path = endpoint->path, .is_known = true, .size = 1};
     tl_fetch range = {&object, 0, 1, &(struct iovec){&(char){0}, 1}, .error = &error};
-    tl_transfer transfer = {.curl = site->curl};
+    tl_transfer transfer = {.curl = endpoint->curl};
     tl_transfer_assign(&transfer, &range);
     for (int i = 0; i < 1000 && transfer.state != TL_TRANSFER_OVER; i++) {
         transfer.state = TL_TRANSFER_ACTIVE;
         transfer.attempt = (tl_attempt){0};
-        site->progressed_at = tl_sys_now();
+        endpoint->progressed_at = tl_sys_now();
         tl_transfer_conclude(&transfer, TL_CURLE_RECV_ERROR);
     }
     assert_fails(range.status, TL_ERROR_IO, "m: the connection was cut; gave up after 256 tries");
-    tl_site_free(site);
+    tl_endpoint_free(endpoint);
 }
 
 static tl_status open_and_load(const void *url, bool *right) {

@@ -109,8 +109,8 @@ static void a_save_sees_what_the_caller_has_queued(void **state) {
     tl_save_options options = {sizeof options, .engine = gpu_options(state).engine};
     source source = open_source();
     const tl_gpu *gpu = NULL;
-    tl_lane caller = {0};
-    assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_lane_follow(&caller, gpu, NULL, &error));
+    tl_copy_stream caller = {0};
+    assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_copy_stream_follow(&caller, gpu, NULL, &error));
     tl_batch batch = tl_batch_begin(&caller);
     tl_batch_clear(&batch, (void *)source.inputs[5].data, mixed[5].shape[0]);
     memset((void *)source.expected[5].data, 0, mixed[5].shape[0]);
@@ -119,7 +119,7 @@ static void a_save_sees_what_the_caller_has_queued(void **state) {
     assert_ok(tl_batch_end(&batch, &error) ||
               tl_save("expected", source.expected, COUNT, NULL, &error));
     assert_true(are_same_files("saved", "expected"));
-    tl_lane_close(&caller);
+    tl_copy_stream_close(&caller);
     close_source(&source);
 }
 
@@ -200,16 +200,16 @@ static void each_trap_is_seen(void **state) {
     write_harmless_system();
     write_text("cufile.json", "{ // \"cufile_stats\": 3\n  \"cufile_stats\": 0,");
     for (size_t i = 0; i < TL_COUNT_OF(traps); i++) {
-        assert_null(tl_cufile_driver_trap());
+        assert_null(tl_cufile_check_driver());
         write_text(traps[i][0], traps[i][1]);
-        assert_contains(tl_cufile_driver_trap(), traps[i][2]);
+        assert_contains(tl_cufile_check_driver(), traps[i][2]);
         remove_tree(i == 1 ? "root/proc/driver" : traps[i][0]);
     }
     remove_tree("root");
-    assert_contains(tl_cufile_driver_trap(), "/proc/modules");
+    assert_contains(tl_cufile_check_driver(), "/proc/modules");
     need_disk();
     FILE *file = fopen(".probe", "r");
-    assert_contains(tl_cufile_file_trap(fileno(file)), "/run/udev");
+    assert_contains(tl_cufile_check_file(fileno(file)), "/run/udev");
     fclose(file);
 }
 

@@ -232,9 +232,9 @@ static void a_cancelled_save_leaves_the_old_checkpoint(void **state) {
     }
 }
 
-static bool wait_for_gate(void *gate, uint64_t done, uint64_t total) {
+static bool wait_for_connection_limit(void *connection_limit, uint64_t done, uint64_t total) {
     (void)done, (void)total;
-    while (!*(atomic_bool *)gate)
+    while (!*(atomic_bool *)connection_limit)
         usleep(1000);
     return true;
 }
@@ -244,17 +244,18 @@ static void the_caller_may_change_the_tensors_once_an_async_save_returns(void **
     for (uint64_t shard_size = 0; shard_size <= 4 * TL_MIB; shard_size += 4 * TL_MIB) {
         const char *path = shard_size ? "folder" : "file";
         checkpoint *source = make_checkpoint(3, LARGE);
-        atomic_bool gate = false;
+        atomic_bool connection_limit = false;
         tl_saving *saving = NULL;
         assert_ok(tl_save_async(path, source->inputs, CHECKPOINT_TENSORS,
                                 SAVING(.checksum = true, .max_shard_size = shard_size,
-                                       .progress = wait_for_gate, .progress_context = &gate),
+                                       .progress = wait_for_connection_limit,
+                                       .progress_context = &connection_limit),
                                 &saving, &error));
         memset(source, 0, sizeof *source + source->bytes);
         free(source);
         assert_false(tl_saving_is_done(saving));
         assert_int_equal(chdir("/"), 0); /* The path is the one that it was at the start. */
-        gate = true;
+        connection_limit = true;
         assert_ok(tl_saving_wait(saving, &error));
         assert_int_equal(return_to_scratch(), 0);
         assert_int_equal(version_at(path), 3);

@@ -34,32 +34,33 @@ static double fussy(tl_setting setting) {
 
 /* Plays a load of 24 GiB, and returns its seconds. */
 static double play(tl_tuner *tuner, tl_store *store, device rate_of) {
-    tl_course course = {store, {"key"}, DEFAULTS, 6, 24 * TL_GIB, true};
+    tl_tune_input input = {store, {"key"}, DEFAULTS, 6, 24 * TL_GIB, true};
     *tuner = (tl_tuner){0};
-    tl_tuner_start(tuner, &course);
+    tl_tuner_start(tuner, &input);
     double seconds = 0;
-    for (; tuner->leg.bytes != TL_LAST_LEG; tl_tuner_advance(tuner, rate_of(tuner->leg.setting))) {
-        assert_true(tuner->leg.bytes < course.bytes);
-        course.bytes -= tuner->leg.bytes;
-        seconds += (double)tuner->leg.bytes / rate_of(tuner->leg.setting);
+    for (; tuner->trial.bytes != TL_LAST_TRIAL;
+         tl_tuner_advance(tuner, rate_of(tuner->trial.setting))) {
+        assert_true(tuner->trial.bytes < input.bytes);
+        input.bytes -= tuner->trial.bytes;
+        seconds += (double)tuner->trial.bytes / rate_of(tuner->trial.setting);
     }
-    tl_tuner_finish(tuner, rate_of(tuner->leg.setting));
-    return seconds + (double)course.bytes / rate_of(tuner->leg.setting);
+    tl_tuner_finish(tuner, rate_of(tuner->trial.setting));
+    return seconds + (double)input.bytes / rate_of(tuner->trial.setting);
 }
 
 static void a_clear_winner_is_stored_and_measured_again_when_far_off(void **state) {
     (void)state;
     tl_tuner tuner;
     play(&tuner, NULL, far_away);
-    assert_true(!tuner.is_tuned && tuner.has_explored && tuner.leg.setting.depth == 128);
+    assert_true(!tuner.is_tuned && tuner.has_explored && tuner.trial.setting.depth == 128);
     play(&tuner, NULL, far_away);
-    assert_true(tuner.is_tuned && !tuner.has_explored && tuner.leg.setting.depth == 128);
+    assert_true(tuner.is_tuned && !tuner.has_explored && tuner.trial.setting.depth == 128);
     assert_contains(tuner.outcome, "faster than the defaults");
 
     play(&tuner, NULL, fussy);
     assert_contains(tuner.outcome, "far off");
     play(&tuner, NULL, fussy);
-    assert_true(tuner.has_explored && tl_setting_equal(tuner.leg.setting, DEFAULTS));
+    assert_true(tuner.has_explored && tl_setting_equal(tuner.trial.setting, DEFAULTS));
     play(&tuner, NULL, fussy);
     assert_true(tuner.is_tuned && !tuner.has_explored);
     assert_contains(tuner.outcome, "confirmed the defaults");
@@ -73,7 +74,7 @@ static void noise_wins_nothing_and_losers_cost_little(void **state) {
     tl_tuner tuner;
     for (int i = 0; i < 200; i++) {
         play(&tuner, store, indifferent);
-        assert_true(tl_setting_equal(tuner.leg.setting, DEFAULTS));
+        assert_true(tl_setting_equal(tuner.trial.setting, DEFAULTS));
         assert_int_equal(count_entries(store), 1);
         assert_ok(tl_store_purge(store, &error));
     }
@@ -85,13 +86,13 @@ static void noise_wins_nothing_and_losers_cost_little(void **state) {
 
 static void a_lead_has_to_be_wider_than_the_noise(void **state) {
     (void)state;
-    tl_runner runners[] = {{.runs = 5, .rates = {10, 20, 10, 20, 10}},
-                           {.runs = 5, .rates = {16, 14, 11, 30, 7}},
-                           {.runs = 2, .rates = {99, 99}},
-                           {.runs = 5, .rates = {10.6, 21.2, 10.5, 21.3, 10.6}}};
-    assert_ptr_equal(tl_race_winner(&(tl_race){runners, 4, 3}, 0.03), &runners[0]);
-    assert_ptr_equal(tl_race_winner(&(tl_race){runners, 4, 4}, 0.03), &runners[3]);
-    assert_ptr_equal(tl_race_winner(&(tl_race){runners, 4, 4}, 0.10), &runners[0]);
+    tl_candidate candidates[] = {{.runs = 5, .rates = {10, 20, 10, 20, 10}},
+                                 {.runs = 5, .rates = {16, 14, 11, 30, 7}},
+                                 {.runs = 2, .rates = {99, 99}},
+                                 {.runs = 5, .rates = {10.6, 21.2, 10.5, 21.3, 10.6}}};
+    assert_ptr_equal(tl_ranking_best(&(tl_ranking){candidates, 4, 3}, 0.03), &candidates[0]);
+    assert_ptr_equal(tl_ranking_best(&(tl_ranking){candidates, 4, 4}, 0.03), &candidates[3]);
+    assert_ptr_equal(tl_ranking_best(&(tl_ranking){candidates, 4, 4}, 0.10), &candidates[0]);
 }
 
 static tl_key key_of(const char *path, size_t cpus) {
