@@ -186,7 +186,8 @@ def test_a_load_that_races_saves_gets_one_whole_version(mount, tmp_path, traits)
 
 def test_ctrl_c_ends_the_wait_for_another_save(tmp_path):
     tensorlift.save(state(1), tmp_path, max_shard_size=24000)
-    script = """import sys, numpy, tensorlift
+    script = """import signal, sys, numpy, tensorlift
+signal.signal(signal.SIGINT, signal.default_int_handler)
 tensorlift.save({"w": numpy.ones(2)}, sys.argv[1], progress=lambda *a: print(*a, flush=True))"""
     with open(tmp_path / ".tensorlift-journal", "w") as journal:
         fcntl.flock(journal, fcntl.LOCK_EX)
