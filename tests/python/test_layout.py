@@ -1,12 +1,13 @@
 """The source keeps the order of the table in docs/architecture.md."""
 
+import os
 import re
 import subprocess
 
 from support import BUILD, ROOT
 
-LAYERS = re.findall(r"^\| `src/(\w+)/`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-INPUT_AND_OUTPUT = {"file", "listing", "machine", "mount", "path", "system", "writing"}
+LAYERS = re.findall(r"^\| `src/(\S+)/`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+SOURCE = ROOT / "src"
 
 
 def includes(folder):
@@ -17,37 +18,38 @@ def includes(folder):
             yield path, quote, name
 
 
-def is_upward(user, used):
-    return LAYERS.index(used) < LAYERS.index(user)
+def unit_of(path):
+    """A source file and its header are one unit, such as "load/run/worker"."""
+    return str(path.relative_to(SOURCE).with_suffix(""))
+
+
+def dependencies():
+    """Pairs of a unit and one that it uses. A public header would hide a call from the includes."""
+    included = {
+        (unit_of(path), name.removesuffix(".h"))
+        for path, quote, name in includes("src")
+        if quote == '"' or name.split("/")[0] in LAYERS
+    }
+    objects = BUILD / "CMakeFiles/tensorlift_objects.dir"
+    files = [f"{path.relative_to(ROOT)}.o" for path in SOURCE.rglob("*.c")]
+    listing = subprocess.check_output(["nm", "-APg", *files], cwd=objects, text=True)
+    symbols = re.findall(r"^src/(\S+)\.c\.o: (tl_\w+) (\w)", listing, re.MULTILINE)
+    definer = {name: unit for unit, name, kind in symbols if kind != "U"}
+    assert len(included) > 100
+    assert len(definer) > 100
+    pairs = included | {(unit, definer[name]) for unit, name, _ in symbols}
+    return {(user, used) for user, used in pairs if user != used}
 
 
 def test_the_table_has_every_folder():
-    assert sorted(LAYERS) == sorted(path.name for path in (ROOT / "src").iterdir() if path.is_dir())
+    assert {os.path.dirname(unit_of(path)) for path in SOURCE.rglob("*.[ch]")} <= set(LAYERS)
 
 
-def test_a_folder_includes_only_those_below_it():
-    ours = [
-        (path, name)
-        for path, quote, name in includes("src")
-        if quote == '"' or name.split("/")[0] in LAYERS
-    ]
-    assert len(ours) > 100
-    assert [
-        (path.name, name) for path, name in ours if is_upward(path.parent.name, name.split("/")[0])
-    ] == []
+def test_a_folder_uses_only_those_below_it():
+    def level(unit):
+        return LAYERS.index(os.path.dirname(unit))
 
-
-def test_a_folder_calls_only_those_below_it():
-    """A public header would let a call go up with no include to show it."""
-    objects = BUILD / "CMakeFiles/tensorlift_objects.dir"
-    files = [f"{path.relative_to(ROOT)}.o" for path in ROOT.glob("src/*/*.c")]
-    listing = subprocess.check_output(["nm", "-APg", *files], cwd=objects, text=True)
-    symbols = re.findall(r"^src/(\w+)/\S+ (tl_\w+) (\w)", listing, re.MULTILINE)
-    homes = {name: folder for folder, name, kind in symbols if kind != "U"}
-    assert len(homes) > 100
-    assert {
-        (folder, name) for folder, name, _ in symbols if is_upward(folder, homes[name])
-    } == set()
+    assert {(user, used) for user, used in dependencies() if level(used) < level(user)} == set()
 
 
 def test_the_library_cannot_change_the_environment():
@@ -61,13 +63,10 @@ def test_the_library_cannot_change_the_environment():
 def test_the_format_does_no_input_or_output():
     used = {name for _, _, name in includes("src/format")}
     assert "base/error.h" in used
-    assert not used & {f"base/{name}.h" for name in INPUT_AND_OUTPUT}
+    assert [name for name in used if name.startswith("os/")] == []
 
 
 def test_front_ends_and_public_headers_use_no_private_header():
     for folder in ("cli", "python", "examples", "include"):
-        for path, quote, name in includes(folder):
-            assert "/" not in name if quote == '"' else name.split("/")[0] not in LAYERS, (
-                path,
-                name,
-            )
+        for path, _, name in includes(folder):
+            assert name.split("/")[0] not in [*LAYERS, ".."], (path, name)
