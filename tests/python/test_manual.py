@@ -16,7 +16,7 @@ from support import BUILD, ROOT, examples
 
 import tensorlift
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
 STANDINS = BUILD / "tests/c/standin"
 # What would take minutes, install something or never return.
 SHELL = """set -euo pipefail
@@ -44,6 +44,7 @@ def files(tmp_path_factory):
     config.to_json_file(folder / "config.json")
     state = transformers.GPT2Model(config).state_dict()
     tensorlift.save(state, f"{folder}/gpt2/")
+    config.to_json_file(folder / "gpt2/config.json")
     tensorlift.save(state, folder / "llama", max_shard_size="60KB")
     (folder / "loras").mkdir()
     for name in ("model", "lora", "style", "loras/one"):
