@@ -65,11 +65,12 @@ $(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
 	@scripts/install-oldest-torch $(@D) && touch $@
 
 # The tests that reach PyTorch, less those that need transformers, JAX, the command or the Hub.
-TORCH_TESTS = drop_in errors group load_hooks load_into load_into_atomic patch save_model
+TORCH_TESTS = distributed/test_group dropin/test_drop_in dropin/test_patch dropin/test_save_model \
+	loading/test_load_hooks loading/test_load_into loading/test_load_into_atomic package/test_errors
 oldest-torch-check: $(BUILD)/oldest-torch/ready
 	@scripts/install-packages build
 	@$(call install_package,oldest-torch,oldest-torch/wheel)
-	@$(BUILD)/oldest-torch/bin/python -m pytest $(TORCH_TESTS:%=tests/python/test_%.py) \
+	@$(BUILD)/oldest-torch/bin/python -m pytest $(TORCH_TESTS:%=tests/python/%.py) \
 		-p no:cacheprovider -k 'not (transformers or flax or test_on_gloo[1- or test_on_gloo[3-)'
 
 sanitize-build:
@@ -138,8 +139,9 @@ gpu-check:
 	@python3 -c 'import torch; print(torch.cuda.get_device_name())'
 	@for folder in $${TMPDIR:-/var/tmp} /dev/shm; do for suite in gpu gpu_save; do \
 		TMPDIR=$$folder $(BUILD)/release/tests/c/test_$$suite || exit; done; done
-	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/test_gpu.py \
-		tests/python/test_group.py::test_on_nccl tests/python/test_manual.py::test_python_on_a_gpu
+	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/gpu/test_gpu.py \
+		tests/python/distributed/test_group.py::test_on_nccl \
+		tests/python/project/test_manual.py::test_python_on_a_gpu
 	@python3 bench/run.py --build $(BUILD)/release --models "$(or $(BENCH_FOLDER),$(BUILD)/models)" \
 		--rounds $(or $(ROUNDS),5) $(or $(CASES),gpu_cold gpu_cached gpu_save)
 

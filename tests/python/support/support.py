@@ -13,7 +13,7 @@ import huggingface_hub
 import pytest
 import safetensors
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BUILD = (ROOT / os.environ.get("TENSORLIFT_BUILD", "build/release")).resolve()
 REAL = ROOT.parent / "shared/real"
 COMMAND = BUILD / "tensorlift"

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -24,9 +25,11 @@ SCENARIOS = re.findall(r"@scenario\ndef (\w+)", RANKS.read_text())
 def run_scenarios(size, backend):
     """One launch serves all, since starting PyTorch takes longer than they do."""
     names = SCENARIOS if backend == "gloo" else SCENARIOS[:-1]
+    paths = filter(None, [str(ROOT / "tests/python/support"), os.environ.get("PYTHONPATH")])
+    options = {"env": os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, "timeout": 900}
     with tempfile.TemporaryDirectory() as folder:
         command = launch.torchrun(size, Path(folder), RANKS, folder, backend, *names)
-        result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        result = subprocess.run(command, capture_output=True, text=True, **options)
         log = Path(folder, "passed")
         lines = log.read_text().splitlines() if log.exists() else []
     return [json.loads(line) for line in lines], result.stderr
