@@ -36,7 +36,7 @@ run: all $(if $(value MODEL),,$(SAMPLE))
 
 $(SAMPLE):
 	@echo "Writing a sample model to $@; give MODEL=path to load your own"
-	@python3 bench/models.py $@
+	@python3 bench/fixtures/models.py $@
 
 install: all
 	@cmake --install $(BUILD)/release \

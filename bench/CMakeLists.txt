@@ -1,24 +1,26 @@
-add_executable(prepare prepare.c)
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+
+add_executable(prepare fixtures/prepare.c)
 
 foreach(program open_model save_model use_store)
-  add_executable(${program} ${program}.c)
+  add_executable(${program} programs/${program}.c)
   target_link_libraries(${program} PRIVATE tensorlift_static)
 endforeach()
 
-add_executable(cast_rate cast_rate.c)
+add_executable(cast_rate programs/cast_rate.c)
 target_include_directories(cast_rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cast_rate PRIVATE -O3)
 target_link_libraries(cast_rate PRIVATE tensorlift_static)
 
 foreach(program bare_read bare_send)
-  add_executable(${program} ${program}.c)
+  add_executable(${program} programs/${program}.c)
   target_link_libraries(${program} PRIVATE ${system_libraries})
 endforeach()
 
 find_path(FUSE_INCLUDE_DIR fuse3/fuse.h)
 find_library(FUSE_LIBRARY fuse3)
 if(FUSE_INCLUDE_DIR AND FUSE_LIBRARY)
-  add_executable(slow_mount slow_mount.c)
+  add_executable(slow_mount fixtures/slow_mount.c)
   target_include_directories(slow_mount SYSTEM PRIVATE ${FUSE_INCLUDE_DIR})
   target_link_libraries(slow_mount PRIVATE ${FUSE_LIBRARY})
 endif()

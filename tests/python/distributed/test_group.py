@@ -8,9 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import launch
 import pytest
 import torch
+from fixtures import launch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, python

@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import servers
 from faulty import INDEX, MIB, Server, model_bytes, preloading, sharded_files, write_files
+from fixtures import servers
 from support import BUILD, COMMAND, as_json, content_digests, loaded_digests, python, tensorlift
 
 import tensorlift as package

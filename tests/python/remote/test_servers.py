@@ -7,8 +7,8 @@ import sys
 import time
 
 import pytest
-import servers
 from faulty import INDEX, interrupt_a_load, model_bytes, preloading, sharded_files, write_files
+from fixtures import servers
 from support import (
     BUILD,
     as_json,

@@ -4,9 +4,9 @@ import dataclasses
 import os
 from pathlib import Path
 
-import servers
-from contenders import Contender
-from verdicts import MIB, Bench
+from fixtures import servers
+from runner.jobs import Contender
+from runner.results import MIB, Bench
 
 ALLOWANCE = 128  # MiB beyond the loaded bytes
 

@@ -15,6 +15,8 @@ from typing import Any
 
 import safetensors
 
+PROGRAMS = Path(__file__).parents[1] / "programs"
+
 
 @dataclass
 class Contender:
@@ -98,7 +100,7 @@ class Track:
         return Contender(f"tensorlift {way}", model, "cold", command, prepares_itself=True)
 
     def python(self, library: str, way: str, model: Path, state: str) -> Contender:
-        peer = Path(__file__).with_name("peer.py")
+        peer = PROGRAMS / "peer.py"
         command = [sys.executable, peer, library, way, model, self.out, *self.prepare(model, state)]
         return Contender(f"{library} {way}", model, state, command, prepares_itself=True)
 

@@ -3,12 +3,11 @@
 import importlib.util
 import subprocess
 import sys
-from pathlib import Path
 
-from contenders import Contender, run
-from verdicts import Bench
+from runner.jobs import PROGRAMS, Contender, run
+from runner.results import Bench
 
-SCRIPT = Path(__file__).with_name("gpu_peer.py")
+SCRIPT = PROGRAMS / "gpu_peer.py"
 PEERS = {
     "safetensors": ["mmap", "pread"],
     "fastsafetensors": ["default", "blocks", "gds"],

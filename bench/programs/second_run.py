@@ -1,6 +1,7 @@
-"""second_run.py FOLDER: time drop-in calls on cached files, beside safetensors in one process.
+"""second_run.py FILES: time drop-in calls on cached files, beside safetensors in one process.
 
-It prints each call's median seconds for the two. Every page of every result is touched.
+FILES is a JSON object from titles to paths. It prints each call's median seconds for the two.
+Every page of every result is touched.
 """
 
 import importlib
@@ -13,25 +14,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import models
 import numpy as np
 import torch
 
 LIBRARIES = ("tensorlift", "safetensors")
 Call = Callable[[], Iterable[Any]]
-
-
-def write_files(folder: Path) -> dict[str, Path]:
-    shapes = {
-        "4 tensors of 1 KB": models.experts(4, (16, 32)),
-        "3 tensors of 4 MB": models.experts(3, (1024, 2048)),
-        "800 tensors of 80 KB": models.experts(800, (32, 1280)),
-        "a model of 150 MB": models.llama(1, vocabulary=8000),
-    }
-    return {
-        name: models.write(folder / f"second-run-{number}.safetensors", each)
-        for number, (name, each) in enumerate(shapes.items())
-    }
 
 
 def touch(tensors: Iterable[Any]) -> None:
@@ -96,9 +83,9 @@ def race(pair: list[Call]) -> list[float]:
 
 def main() -> None:
     results = {}
-    for title, path in write_files(Path(sys.argv[1])).items():
+    for title, path in json.loads(sys.argv[1]).items():
         for framework in ("torch", "numpy"):
-            rivals = [calls(library, framework, path) for library in LIBRARIES]
+            rivals = [calls(library, framework, Path(path)) for library in LIBRARIES]
             for (name, ours), (_, theirs) in zip(*rivals, strict=True):
                 results[f"{framework} {name}; {title}"] = race([ours, theirs])
             os.sync()

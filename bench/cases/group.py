@@ -5,11 +5,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-import capped
-import launch
-import models
-from contenders import Contender, run, show
-from verdicts import Bench
+from fixtures import capped, launch, models
+from runner.jobs import PROGRAMS, Contender, run, show
+from runner.results import Bench
 
 RANKS = 4
 ALLOWANCE = 512  # MiB beyond a rank's result
@@ -21,7 +19,7 @@ def race(
     """Each way has its URL or folder. A first round checks the bytes, and its time is dropped."""
     plan = {"model": str(model), "layout": layout, "ways": ways, "rounds": rounds}
     plan["prepare"] = str(bench.track.build / "bench/prepare")
-    script = Path(__file__).with_name("rank.py")
+    script = PROGRAMS / "rank.py"
     with tempfile.TemporaryDirectory() as stores:
         runs, _ = run(launch.torchrun(RANKS, Path(stores), script, f"{stores}/s", json.dumps(plan)))
     results = [Contender(way, model, "cold", ()) for way in ways]

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from contenders import Contender, run
-from verdicts import Bench
+from runner.jobs import Contender, run
+from runner.results import Bench
 
 
 @contextlib.contextmanager

@@ -5,18 +5,18 @@ import statistics
 import sys
 from pathlib import Path
 
-import chart
-from contenders import Contender, run
-from verdicts import Bench
+from fixtures import models
+from runner import chart
+from runner.jobs import PROGRAMS, Contender, run
+from runner.results import Bench
 
-HERE = Path(__file__).parent
 THREADS = ("2", "16")  # Each peer that has such a setting enters with both.
 
 
 def in_own_format(bench: Bench, suffix: str) -> Path:
     path = bench.llama().with_suffix(suffix)
     if not path.exists():
-        run([sys.executable, HERE / "formats.py", bench.llama(), path])
+        run([sys.executable, PROGRAMS.with_name("fixtures") / "formats.py", bench.llama(), path])
     return path
 
 
@@ -96,8 +96,22 @@ def pretrained(bench: Bench) -> None:
     bench.at_least(case, ours, [plain], 1)
 
 
+def write_small_files(folder: Path) -> dict[str, str]:
+    shapes = {
+        "4 tensors of 1 KB": models.experts(4, (16, 32)),
+        "3 tensors of 4 MB": models.experts(3, (1024, 2048)),
+        "800 tensors of 80 KB": models.experts(800, (32, 1280)),
+        "a model of 150 MB": models.llama(1, vocabulary=8000),
+    }
+    return {
+        name: str(models.write(folder / f"second-run-{number}.safetensors", each))
+        for number, (name, each) in enumerate(shapes.items())
+    }
+
+
 def second(bench: Bench) -> None:
-    results, _ = run([sys.executable, HERE / "second_run.py", bench.folder])
+    files = json.dumps(write_small_files(bench.folder))
+    results, _ = run([sys.executable, PROGRAMS / "second_run.py", files])
     for case, (ours, theirs) in results.items():
         bench.hold(f"Again, {case} ({ours * 1e6:.0f} us)", theirs / ours, 1)
 

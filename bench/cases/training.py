@@ -8,10 +8,10 @@ import struct
 import sys
 from pathlib import Path
 
-from contenders import Contender, run
-from verdicts import Bench
+from runner.jobs import PROGRAMS, Contender, run
+from runner.results import Bench
 
-SCRIPT = Path(__file__).with_name("decode_metadata.py")
+SCRIPT = PROGRAMS / "decode_metadata.py"
 
 
 def lora_header(number: int) -> tuple[bytes, int]:

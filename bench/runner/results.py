@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import models
-from contenders import Contender, Track, run
+from fixtures import models
+
+from runner.jobs import Contender, Track, run
 
 MIB = 1 << 20
 

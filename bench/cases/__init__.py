@@ -1,0 +1,1 @@
+"""What is measured. Each module lists its cases in CASES."""

@@ -1,0 +1,1 @@
+"""Timing the programs, and reporting the results."""
