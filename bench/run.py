@@ -1,4 +1,4 @@
-"""Measure Tensorlift beside its peers, and hold the ratios against the targets."""
+"""Measure Tensorlift beside its peers, and compare the ratios with the targets."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cases import gpu, group, local, python, remote, training, tuning
-from runner.jobs import Track
+from runner.jobs import Runner
 from runner.results import Bench
 
 CASES: dict[str, Callable[[Bench], None]] = {
@@ -28,19 +28,19 @@ def main() -> int:
     if set(arguments.cases) - set(CASES) or arguments.rounds < 5:
         parser.error(f"the cases are {', '.join(CASES)}, and they take five rounds or more")
 
-    bench = Bench(Track(arguments.build, arguments.models, arguments.rounds), arguments.models)
+    bench = Bench(Runner(arguments.build, arguments.models, arguments.rounds), arguments.models)
     with tempfile.TemporaryDirectory(dir=arguments.build) as cache:
         os.environ["TENSORLIFT_CACHE"] = cache
         for name in arguments.cases or [name for name in CASES if not name.startswith("gpu")]:
             CASES[name](bench)
         if bench.loads:
-            bench.track.check_loads(bench.loads)
+            bench.runner.check_loads(bench.loads)
         if bench.saves:
-            bench.track.check_saves(bench.saves)
+            bench.runner.check_saves(bench.saves)
     print()
-    for case, value, goal, met in bench.verdicts:
+    for case, value, goal, met in bench.results:
         print(f"{case:68} {value:>10}  {goal:10} {'met' if met else 'MISSED'}")
-    return 0 if all(met for *_, met in bench.verdicts) else 1
+    return 0 if all(met for *_, met in bench.results) else 1
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import importlib.util
 import subprocess
 import sys
 
-from runner.jobs import PROGRAMS, Contender, run
+from runner.jobs import PROGRAMS, Job, run
 from runner.results import Bench
 
 SCRIPT = PROGRAMS / "gpu_peer.py"
@@ -15,27 +15,27 @@ PEERS = {
 }
 
 
-def enter(bench: Bench, library: str, way: str, state: str) -> Contender:
+def job(bench: Bench, library: str, way: str, state: str) -> Job:
     model = bench.llama()
-    command = [sys.executable, SCRIPT, library, way, model, bench.track.out]
-    command += bench.track.prepare(model, state)
-    return Contender(f"{library} {way}", model, state, command, prepares_itself=True)
+    command = [sys.executable, SCRIPT, library, way, model, bench.runner.out]
+    command += bench.runner.prepare(model, state)
+    return Job(f"{library} {way}", model, state, command, prepares_itself=True)
 
 
-def working_peers(bench: Bench, state: str) -> list[Contender]:
+def working_peers(bench: Bench, state: str) -> list[Job]:
     """Each must run here, and load the same bytes as we do."""
 
-    def checksum(contender: Contender) -> object:
-        return run(contender.command[:6])[0]["checksum"]
+    def checksum(each: Job) -> object:
+        return run(each.command[:6])[0]["checksum"]
 
-    ours, peers = checksum(enter(bench, "tensorlift", "load", state)), []
-    has_gds = run([bench.track.build / "tensorlift", "doctor", "--json", bench.llama()])[0]
+    ours, peers = checksum(job(bench, "tensorlift", "load", state)), []
+    has_gds = run([bench.runner.build / "tensorlift", "doctor", "--json", bench.llama()])[0]
     for library, ways in PEERS.items():
         for way in ways if importlib.util.find_spec(library) else ():
             if way == "gds" and has_gds["gpudirect"]["verdict"] != "good":
                 continue
             try:
-                peers.append(enter(bench, library, way, state))
+                peers.append(job(bench, library, way, state))
                 if checksum(peers[-1]) != ours:
                     sys.exit(f"{library} and tensorlift loaded different bytes")
             except subprocess.CalledProcessError:
@@ -43,15 +43,15 @@ def working_peers(bench: Bench, state: str) -> list[Contender]:
     return peers
 
 
-def race_to_gpu(bench: Bench, state: str) -> None:
+def compare_to_gpu(bench: Bench, state: str) -> None:
     case, model = f"To a GPU, {state}", bench.llama()
-    peers, ours = working_peers(bench, state), enter(bench, "tensorlift", "load", state)
+    peers, ours = working_peers(bench, state), job(bench, "tensorlift", "load", state)
     command, link = (
         bench.load(model, state, "--device=cuda"),
-        enter(bench, "pinned", "upload", state),
+        job(bench, "pinned", "upload", state),
     )
-    storage = bench.track.bare_loops(model) if state == "cold" else []
-    bench.track.race(case, [ours, command, link, *storage, *peers])
+    storage = bench.runner.bare_loops(model) if state == "cold" else []
+    bench.runner.compare(case, [ours, command, link, *storage, *peers])
     ceiling = min(
         [link, max(storage, key=lambda each: each.rate, default=link)], key=lambda each: each.rate
     )
@@ -63,18 +63,18 @@ def race_to_gpu(bench: Bench, state: str) -> None:
 
 
 def gpu_cold(bench: Bench) -> None:
-    race_to_gpu(bench, "cold")
+    compare_to_gpu(bench, "cold")
 
 
 def gpu_cached(bench: Bench) -> None:
-    race_to_gpu(bench, "cached")
+    compare_to_gpu(bench, "cached")
 
 
 def gpu_save(bench: Bench) -> None:
     ours, peer = (
-        enter(bench, library, "save", "cached") for library in ("tensorlift", "safetensors")
+        job(bench, library, "save", "cached") for library in ("tensorlift", "safetensors")
     )
-    bench.track.race("save_file from a GPU", [ours, peer])
+    bench.runner.compare("save_file from a GPU", [ours, peer])
     bench.at_least("save_file from a GPU", ours, [peer], 1)
 
 

@@ -6,23 +6,23 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fixtures import capped, launch, models
-from runner.jobs import PROGRAMS, Contender, run, show
+from runner.jobs import PROGRAMS, Job, run, show
 from runner.results import Bench
 
 RANKS = 4
 ALLOWANCE = 512  # MiB beyond a rank's result
 
 
-def race(
+def compare(
     bench: Bench, model: Path, layout: str, ways: Mapping[str, str], rounds: int
-) -> list[Contender]:
+) -> list[Job]:
     """Each way has its URL or folder. A first round checks the bytes, and its time is dropped."""
     plan = {"model": str(model), "layout": layout, "ways": ways, "rounds": rounds}
-    plan["prepare"] = str(bench.track.build / "bench/prepare")
+    plan["prepare"] = str(bench.runner.build / "bench/prepare")
     script = PROGRAMS / "rank.py"
     with tempfile.TemporaryDirectory() as stores:
         runs, _ = run(launch.torchrun(RANKS, Path(stores), script, f"{stores}/s", json.dumps(plan)))
-    results = [Contender(way, model, "cold", ()) for way in ways]
+    results = [Job(way, model, "cold", ()) for way in ways]
     for result in results:
         result.times = [seconds for seconds, _ in runs[result.name][1:]]
         result.peak_memory = max(extra for _, extra in runs[result.name])
@@ -34,13 +34,13 @@ def one_read(bench: Bench) -> None:
     with capped.serving(model, 200e6) as server:
         print("\nFour ranks, from a server of 200 MB/s", flush=True)
         ways = dict.fromkeys(["load", "load alone"], server.url)
-        ours, alone = race(bench, model, "", ways, bench.track.rounds)
+        ours, alone = compare(bench, model, "", ways, bench.runner.rounds)
         show([ours, alone])
         bench.at_least("Four ranks from a capped server", ours, [alone], 3)
         bench.memory("a rank's load", ours, 0, ALLOWANCE)
         for layout in ("whole", "rows", "columns"):
             server.sent = 0
-            race(bench, model, layout, {"load_into": server.url}, 0)
+            compare(bench, model, layout, {"load_into": server.url}, 0)
             bench.at_most(f"Read by all ranks, {layout}", 100 * server.sent / ours.size, 105, "%")
 
 
@@ -49,9 +49,9 @@ def checkpoints(bench: Bench) -> None:
         print(f"\nFour ranks save, and load cold: {layout}", flush=True)
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
             ways = dict.fromkeys(["save", "load_into"], f"{folder}/ours")
-            rivals = ["dcp.save, threads: 1", "dcp.save, threads: 4", "dcp.load"]
-            ways |= dict.fromkeys(rivals, f"{folder}/theirs")
-            results = race(bench, bench.llama(), layout, ways, bench.track.rounds)
+            others = ["dcp.save, threads: 1", "dcp.save, threads: 4", "dcp.load"]
+            ways |= dict.fromkeys(others, f"{folder}/theirs")
+            results = compare(bench, bench.llama(), layout, ways, bench.runner.rounds)
         show(results)
         for ours, theirs in ((results[0], results[2:4]), (results[1], results[4:])):
             bench.at_least(f"Four ranks, {ours.name}, {layout}", ours, theirs, 1)

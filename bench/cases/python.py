@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fixtures import models
 from runner import chart
-from runner.jobs import PROGRAMS, Contender, run
+from runner.jobs import PROGRAMS, Job, run
 from runner.results import Bench
 
-THREADS = ("2", "16")  # Each peer that has such a setting enters with both.
+THREADS = ("2", "16")  # Each peer that has such a setting runs with both.
 
 
 def in_own_format(bench: Bench, suffix: str) -> Path:
@@ -20,28 +20,28 @@ def in_own_format(bench: Bench, suffix: str) -> Path:
     return path
 
 
-def to_owned(bench: Bench, state: str) -> dict[str, list[Contender]]:
-    enter, model = bench.track.python, bench.llama()
+def to_owned(bench: Bench, state: str) -> dict[str, list[Job]]:
+    job, model = bench.runner.python, bench.llama()
     own = in_own_format(bench, ".tensors")
     return {
-        "tensorlift.load": [enter("tensorlift", "load", model, state)],
+        "tensorlift.load": [job("tensorlift", "load", model, state)],
         "safetensors, mmap": [
-            enter("safetensors", way, model, state) for way in ("torch-clone", "numpy-mmap")
+            job("safetensors", way, model, state) for way in ("torch-clone", "numpy-mmap")
         ],
-        "safetensors, pread": [enter("safetensors", "torch-pread", model, state)],
-        "fastsafetensors": [enter("fastsafetensors", count, model, state) for count in THREADS],
-        "Run:ai streamer": [enter("runai", count, model, state) for count in THREADS],
-        "tensorizer": [enter("tensorizer", count, own, state) for count in THREADS],
-        "torch.load": [enter("torch.load", "read", in_own_format(bench, ".pt"), state)],
+        "safetensors, pread": [job("safetensors", "torch-pread", model, state)],
+        "fastsafetensors": [job("fastsafetensors", count, model, state) for count in THREADS],
+        "Run:ai streamer": [job("runai", count, model, state) for count in THREADS],
+        "tensorizer": [job("tensorizer", count, own, state) for count in THREADS],
+        "torch.load": [job("torch.load", "read", in_own_format(bench, ".pt"), state)],
     }
 
 
-def to_views(bench: Bench, state: str) -> dict[str, list[Contender]]:
-    enter, model = bench.track.python, bench.llama()
+def to_views(bench: Bench, state: str) -> dict[str, list[Job]]:
+    job, model = bench.runner.python, bench.llama()
     return {
-        "tensorlift load_file": [enter("tensorlift", "torch-views", model, state)],
-        "safetensors load_file": [enter("safetensors", "torch-views", model, state)],
-        "torch.load, mmap": [enter("torch.load", "views", in_own_format(bench, ".pt"), state)],
+        "tensorlift load_file": [job("tensorlift", "torch-views", model, state)],
+        "safetensors load_file": [job("safetensors", "torch-views", model, state)],
+        "torch.load, mmap": [job("torch.load", "views", in_own_format(bench, ".pt"), state)],
     }
 
 
@@ -52,28 +52,27 @@ def peers(bench: Bench) -> None:
     }
     for state in ("cold", "cached"):
         owned, views = to_owned(bench, state), to_views(bench, state)
-        ours, *rivals = (each for entries in owned.values() for each in entries)
+        ours, *others = (each for jobs in owned.values() for each in jobs)
         library = bench.load(bench.llama(), state)
-        bench.track.race(f"From Python to owned memory, {state}", [ours, library, *rivals])
-        bench.track.race(f"From Python to views, {state}", [each for [each] in views.values()])
+        bench.runner.compare(f"From Python to owned memory, {state}", [ours, library, *others])
+        bench.runner.compare(f"From Python to views, {state}", [each for [each] in views.values()])
         bench.at_least(f"tensorlift.load, {state}", ours, [library], 0.95)
-        bench.at_least(f"tensorlift.load, {state}", ours, rivals, 1.5)
-        for rows, entries in zip(rates.values(), (owned, views), strict=True):
-            for name, settings in entries.items():
+        bench.at_least(f"tensorlift.load, {state}", ours, others, 1.5)
+        for rows, jobs in zip(rates.values(), (owned, views), strict=True):
+            for name, settings in jobs.items():
                 rows.setdefault(name, {})[state] = max(each.rate for each in settings) / 1e9
     chart.draw(rates, bench.folder / "peers.svg")
     print(f"\nThe chart is in {bench.folder / 'peers.svg'}")
 
 
 def loop(bench: Bench) -> None:
-    case, enter = "A get_tensor loop, cold", bench.track.python
-    ours = enter("tensorlift", "torch-loop", bench.llama(), "cold")
-    rivals = [
-        enter("safetensors", way, bench.llama(), "cold")
-        for way in ("torch-loop", "torch-loop_pread")
+    case, job = "A get_tensor loop, cold", bench.runner.python
+    ours = job("tensorlift", "torch-loop", bench.llama(), "cold")
+    others = [
+        job("safetensors", way, bench.llama(), "cold") for way in ("torch-loop", "torch-loop_pread")
     ]
-    bench.track.race(case, [ours, *rivals])
-    bench.at_least(case, ours, rivals, 1.3)
+    bench.runner.compare(case, [ours, *others])
+    bench.at_least(case, ours, others, 1.3)
 
 
 def pretrained(bench: Bench) -> None:
@@ -89,10 +88,10 @@ def pretrained(bench: Bench) -> None:
         model.with_name("config.json").write_text(json.dumps(config))
         model.hardlink_to(bench.llama())
     ours, plain = (
-        bench.track.python(each, "pretrained", model, "cold")
+        bench.runner.python(each, "pretrained", model, "cold")
         for each in ("tensorlift", "safetensors")
     )
-    bench.track.race(case, [ours, plain])
+    bench.runner.compare(case, [ours, plain])
     bench.at_least(case, ours, [plain], 1)
 
 
@@ -113,7 +112,7 @@ def second(bench: Bench) -> None:
     files = json.dumps(write_small_files(bench.folder))
     results, _ = run([sys.executable, PROGRAMS / "second_run.py", files])
     for case, (ours, theirs) in results.items():
-        bench.hold(f"Again, {case} ({ours * 1e6:.0f} us)", theirs / ours, 1)
+        bench.ratio_at_least(f"Again, {case} ({ours * 1e6:.0f} us)", theirs / ours, 1)
 
 
 def start(bench: Bench) -> None:

@@ -5,50 +5,48 @@ import os
 from pathlib import Path
 
 from fixtures import servers
-from runner.jobs import Contender
+from runner.jobs import Job
 from runner.results import MIB, Bench
 
 ALLOWANCE = 128  # MiB beyond the loaded bytes
 
 
-def load(bench: Bench, name: str, url: str, *flags: str, under: tuple[str, ...] = ()) -> Contender:
-    command = [*under, bench.track.build / "tensorlift", "load", url, "--json", *flags]
-    return Contender(name, bench.llama(), "cached", command)
+def load(bench: Bench, name: str, url: str, *flags: str, under: tuple[str, ...] = ()) -> Job:
+    command = [*under, bench.runner.build / "tensorlift", "load", url, "--json", *flags]
+    return Job(name, bench.llama(), "cached", command)
 
 
-def peer(bench: Bench, library: str, way: str, url: str) -> Contender:
-    local = bench.track.python(library, way, bench.llama(), "cached")
+def peer(bench: Bench, library: str, way: str, url: str) -> Job:
+    local = bench.runner.python(library, way, bench.llama(), "cached")
     command = [*local.command[:4], url, *local.command[5:]]
     return dataclasses.replace(local, command=command)
 
 
 def served(bench: Bench) -> None:
-    track, model = bench.track, bench.llama()
+    runner, model = bench.runner, bench.llama()
     cpus = min(len(os.sched_getaffinity(0)), 32)
-    program = track.build / "bench/bare_send"
+    program = runner.build / "bench/bare_send"
     bare = [
-        Contender(
-            f"bare, {count} connections{note}", model, "cached", [program, model, count, unsent]
-        )
+        Job(f"bare, {count} connections{note}", model, "cached", [program, model, count, unsent])
         for count in (cpus, 2 * cpus, 4 * cpus)
         for unsent, note in ((0, ""), (MIB, ", lowat"))
     ]
     with (
-        servers.tensorlift(track.build, model) as (url, _),
-        servers.tensorlift(track.build, model, "--resident") as (resident_url, _),
+        servers.tensorlift(runner.build, model) as (url, _),
+        servers.tensorlift(runner.build, model, "--resident") as (resident_url, _),
     ):
         ours = load(bench, "tensorlift from serve", url)
         resident = load(bench, "tensorlift from serve --resident", resident_url)
         cast = load(bench, "tensorlift from serve, to F32", url, "--dtype=F32")
-        track.race("From tensorlift serve", [ours, resident, cast, *bare])
-        track.check_loads([ours, resident, cast])
+        runner.compare("From tensorlift serve", [ours, resident, cast, *bare])
+        runner.check_loads([ours, resident, cast])
     bench.at_least("From serve", ours, bare, 0.8)
     bench.memory("from serve", ours, ours.size, ALLOWANCE)
     bench.memory("from serve, with a cast", cast, 2 * ours.size, ALLOWANCE)
 
 
 def nginx(bench: Bench) -> None:
-    track, model = bench.track, bench.llama().resolve()
+    runner, model = bench.runner, bench.llama().resolve()
     (port,) = servers.free_ports(1)
     site = f"""server {{
         listen 127.0.0.1:{port};
@@ -56,31 +54,31 @@ def nginx(bench: Bench) -> None:
         location ~ ^/late(/.*) {{ echo_sleep 0.02; echo_exec $1; }}
     }}"""
     url = f"http://127.0.0.1:{port}/{model.name}"
-    with servers.nginx(track.build, site, port):
+    with servers.nginx(runner.build, site, port):
         ours = load(bench, "tensorlift", url)
         late = load(bench, "tensorlift, 20 ms later", f"http://127.0.0.1:{port}/late/{model.name}")
-        rivals = [peer(bench, "curl", way, url) for way in ("views", "pread")]
-        track.race("From nginx", [ours, late, *rivals])
-        track.check_loads([ours, late])
-    bench.at_least("From nginx", ours, rivals, 2)
-    bench.hold("With 20 ms added to each request / without", late.rate / ours.rate, 0.7)
+        others = [peer(bench, "curl", way, url) for way in ("views", "pread")]
+        runner.compare("From nginx", [ours, late, *others])
+        runner.check_loads([ours, late])
+    bench.at_least("From nginx", ours, others, 2)
+    bench.ratio_at_least("With 20 ms added to each request / without", late.rate / ours.rate, 0.7)
 
 
 def s3(bench: Bench) -> None:
-    track, model = bench.track, bench.llama()
+    runner, model = bench.runner, bench.llama()
     url = f"s3://models/{model.name}"
-    with servers.seaweedfs(track.build, Path(bench.folder)) as server:
+    with servers.seaweedfs(runner.build, Path(bench.folder)) as server:
         if not server.put(model.name, model):
             raise RuntimeError("the S3 server does not take the model")
         os.sync()
         under = ("env", *(f"{name}={value}" for name, value in server.environment.items()))
         ours = load(bench, "tensorlift", url, under=under)
-        rivals = [peer(bench, "runai", threads, url) for threads in ("2", "8", "16")]
-        for rival in rivals:
-            rival.command = [*under, *rival.command]
-        track.race("From S3", [ours, *rivals])
-        track.check_loads([ours])
-    bench.at_least("From S3", ours, rivals, 1)
+        others = [peer(bench, "runai", threads, url) for threads in ("2", "8", "16")]
+        for other in others:
+            other.command = [*under, *other.command]
+        runner.compare("From S3", [ours, *others])
+        runner.check_loads([ours])
+    bench.at_least("From S3", ours, others, 1)
 
 
 CASES = (served, nginx, s3)

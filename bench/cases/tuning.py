@@ -11,14 +11,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.jobs import Contender, run
+from runner.jobs import Job, run
 from runner.results import Bench
 
 
 @contextlib.contextmanager
 def slow_mount(bench: Bench) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as point:
-        server = subprocess.Popen([bench.track.build / "bench/slow_mount", bench.folder, point])
+        server = subprocess.Popen([bench.runner.build / "bench/slow_mount", bench.folder, point])
         try:
             while not os.path.ismount(point):
                 if server.poll() is not None:
@@ -30,10 +30,10 @@ def slow_mount(bench: Bench) -> Iterator[Path]:
             server.wait()
 
 
-def sweep(bench: Bench, model: Path, state: str) -> list[Contender]:
-    """Run every setting twice, and return the three best. They race anew, without their luck."""
+def sweep(bench: Bench, model: Path, state: str) -> list[Job]:
+    """Run every setting twice, and return the three best, to be timed anew."""
     engines = {"threads": "threads"}
-    if bench.track.has_uring and state == "cold":
+    if bench.runner.has_uring and state == "cold":
         engines["uring"] = "queue-depth"
     best: dict[tuple[str, ...], float] = {}
     settings = [
@@ -44,31 +44,31 @@ def sweep(bench: Bench, model: Path, state: str) -> list[Contender]:
     ]
     for flags in settings * 2:
         if best.get(flags, 0) < 1.5 * min(best.values(), default=1):
-            run(bench.track.prepare(model, state))
-            output, _ = run(bench.track.tensorlift(model, state, *flags).command)
+            run(bench.runner.prepare(model, state))
+            output, _ = run(bench.runner.tensorlift(model, state, *flags).command)
             best[flags] = min(output["seconds"], best.get(flags, float("inf")))
     ranked = sorted(best, key=best.__getitem__)
     print(f"\n{len(best)} settings take {best[ranked[0]]:.2f} to {best[ranked[-1]]:.2f} s")
-    return [bench.track.tensorlift(model, state, *flags) for flags in ranked[:3]]
+    return [bench.runner.tensorlift(model, state, *flags) for flags in ranked[:3]]
 
 
-def first_load(bench: Bench, model: Path) -> Contender:
-    """Enter a load that finds no store, each time."""
+def first_load(bench: Bench, model: Path) -> Job:
+    """Return a load that finds no store, each time."""
     script = 'rm -rf "$TENSORLIFT_CACHE/first"; TENSORLIFT_CACHE=$TENSORLIFT_CACHE/first exec "$@"'
-    command = ["sh", "-c", script, "sh", *bench.track.tensorlift(model, "cold").command]
-    return Contender("tensorlift, exploring", model, "cold", command)
+    command = ["sh", "-c", script, "sh", *bench.runner.tensorlift(model, "cold").command]
+    return Job("tensorlift, exploring", model, "cold", command)
 
 
-def race_tuned(bench: Bench, place: str, model: Path, state: str) -> None:
-    track = bench.track
+def compare_tuned(bench: Bench, place: str, model: Path, state: str) -> None:
+    runner = bench.runner
     best = sweep(bench, model, state)
-    run(track.prepare(model, state))
-    subprocess.run([track.build / "tensorlift", "tune", model], check=True)
-    tuned, plain = track.tensorlift(model, state), track.tensorlift(model, state, "--no-tune")
+    run(runner.prepare(model, state))
+    subprocess.run([runner.build / "tensorlift", "tune", model], check=True)
+    tuned, plain = runner.tensorlift(model, state), runner.tensorlift(model, state, "--no-tune")
     first = [first_load(bench, model)] if state == "cold" else []
-    peers = [track.safetensors(model, state, way) for way in ("torch-clone", "numpy-pread")]
-    track.race(f"Tuned, on {place}", [tuned, plain, *first, *best, *peers])
-    track.check_loads([tuned, *first])
+    peers = [runner.safetensors(model, state, way) for way in ("torch-clone", "numpy-pread")]
+    runner.compare(f"Tuned, on {place}", [tuned, plain, *first, *best, *peers])
+    runner.check_loads([tuned, *first])
     bench.at_least(f"Tuned, on {place}", tuned, best, 0.9)
     bench.at_least(f"Tuned, on {place}", tuned, peers, 1)
     for each in first:
@@ -77,25 +77,25 @@ def race_tuned(bench: Bench, place: str, model: Path, state: str) -> None:
 
 
 def disk(bench: Bench) -> None:
-    race_tuned(bench, "the disk", bench.llama(), "cold")
+    compare_tuned(bench, "the disk", bench.llama(), "cold")
 
 
 def tmpfs(bench: Bench) -> None:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        race_tuned(bench, "tmpfs", Path(shutil.copy(bench.llama(), folder)), "cached")
+        compare_tuned(bench, "tmpfs", Path(shutil.copy(bench.llama(), folder)), "cached")
 
 
 def fuse(bench: Bench) -> None:
-    run(bench.track.prepare(bench.llama(), "cached"))  # As in a server's memory.
+    run(bench.runner.prepare(bench.llama(), "cached"))  # As in a server's memory.
     with slow_mount(bench) as point:
-        race_tuned(bench, "FUSE", point / bench.llama().name, "cold")
+        compare_tuned(bench, "FUSE", point / bench.llama().name, "cold")
 
 
 def store(bench: Bench) -> None:
-    program, model = bench.track.build / "bench/use_store", bench.llama()
-    run(bench.track.prepare(model, "cold"))
-    run(bench.track.tensorlift(model, "cold").command)  # It leaves an entry to be found.
-    lookups = [run([program, "lookup"])[0] for _ in range(bench.track.rounds)]
+    program, model = bench.runner.build / "bench/use_store", bench.llama()
+    run(bench.runner.prepare(model, "cold"))
+    run(bench.runner.tensorlift(model, "cold").command)  # It leaves an entry to be found.
+    lookups = [run([program, "lookup"])[0] for _ in range(bench.runner.rounds)]
     ours, bare = (statistics.median(each[key] for each in lookups) for key in ("seconds", "bare"))
     print(f"\nA lookup takes {ours * 1e9:.1f} ns, and a bare probe {bare * 1e9:.1f} ns")
     bench.at_most("A lookup / a bare probe", ours / bare, 3, "x")

@@ -1,4 +1,4 @@
-"""rank.py STORE PLAN: race ways to load and save, as one rank of several.
+"""rank.py STORE PLAN: time ways to load and save, as one rank of several.
 
 Starting the ranks takes longer than a run, so all rounds share one launch. PLAN is JSON. For each
 run, rank 0 prints the slowest rank's time, and the most memory that any needed beyond its result.

@@ -68,7 +68,7 @@ def calls(library: str, framework: str, path: Path) -> Iterator[tuple[str, Call]
     yield "save_file, anew", save_anew
 
 
-def race(pair: list[Call]) -> list[float]:
+def compare(pair: list[Call]) -> list[float]:
     times: list[list[float]] = [[], []]
     deadline = time.monotonic() + 0.5
     while len(times[0]) < 8 or time.monotonic() < deadline:
@@ -85,9 +85,9 @@ def main() -> None:
     results = {}
     for title, path in json.loads(sys.argv[1]).items():
         for framework in ("torch", "numpy"):
-            rivals = [calls(library, framework, Path(path)) for library in LIBRARIES]
-            for (name, ours), (_, theirs) in zip(*rivals, strict=True):
-                results[f"{framework} {name}; {title}"] = race([ours, theirs])
+            per_library = [calls(library, framework, Path(path)) for library in LIBRARIES]
+            for (name, ours), (_, theirs) in zip(*per_library, strict=True):
+                results[f"{framework} {name}; {title}"] = compare([ours, theirs])
             os.sync()
     print(json.dumps(results))
 

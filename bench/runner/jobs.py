@@ -1,4 +1,4 @@
-"""The programs that race, and running them in turn."""
+"""A job is one command to time. The runner makes jobs, and times them in turn."""
 
 import functools
 import hashlib
@@ -19,7 +19,7 @@ PROGRAMS = Path(__file__).parents[1] / "programs"
 
 
 @dataclass
-class Contender:
+class Job:
     name: str
     model: Path
     state: str  # "cold" or "cached"
@@ -59,8 +59,8 @@ def run(command: Sequence[object]) -> tuple[Any, int]:
     return json.loads(output or b"null"), usage.ru_maxrss * 1024
 
 
-def show(contenders: Sequence[Contender]) -> None:
-    for each in contenders:
+def show(jobs: Sequence[Job]) -> None:
+    for each in jobs:
         print(
             f"  {each.name:34} {each.model.stem:15} {each.seconds * 1000:8.1f} ms"
             f" ({min(each.times) * 1000:.1f} to {max(each.times) * 1000:.1f})"
@@ -69,12 +69,12 @@ def show(contenders: Sequence[Contender]) -> None:
         )
 
 
-class Track:
-    """Enters contenders and races them."""
+class Runner:
+    """Makes jobs, and times them beside each other."""
 
     def __init__(self, build: Path, folder: Path, rounds: int) -> None:
         self.build = build
-        self.out = folder.resolve() / "out.safetensors"  # What a contender writes, if it does.
+        self.out = folder.resolve() / "out.safetensors"  # What a job writes, if it does.
         self.rounds = rounds
         report, _ = run([build / "tensorlift", "doctor", "--json", build])
         self.has_uring = report["uring"]["verdict"] == "good"
@@ -82,14 +82,14 @@ class Track:
     def prepare(self, model: Path, state: str) -> list[object]:
         return [self.build / "bench/prepare", state, *files_of(model)]
 
-    def tensorlift(self, model: Path, state: str, *flags: str) -> Contender:
+    def tensorlift(self, model: Path, state: str, *flags: str) -> Job:
         command = [self.build / "tensorlift", "load", model, "--json", *flags]
-        return Contender(" ".join(["tensorlift", *flags]), model, state, command)
+        return Job(" ".join(["tensorlift", *flags]), model, state, command)
 
-    def tensorlift_open(self, model: Path) -> Contender:
-        return Contender("tl_model_open", model, "cached", [self.build / "bench/open_model", model])
+    def tensorlift_open(self, model: Path) -> Job:
+        return Job("tl_model_open", model, "cached", [self.build / "bench/open_model", model])
 
-    def tensorlift_save(self, model: Path, way: str) -> Contender:
+    def tensorlift_save(self, model: Path, way: str) -> Job:
         command = [
             self.build / "bench/save_model",
             way,
@@ -97,62 +97,62 @@ class Track:
             self.out,
             *self.prepare(model, "cold"),
         ]
-        return Contender(f"tensorlift {way}", model, "cold", command, prepares_itself=True)
+        return Job(f"tensorlift {way}", model, "cold", command, prepares_itself=True)
 
-    def python(self, library: str, way: str, model: Path, state: str) -> Contender:
+    def python(self, library: str, way: str, model: Path, state: str) -> Job:
         peer = PROGRAMS / "peer.py"
         command = [sys.executable, peer, library, way, model, self.out, *self.prepare(model, state)]
-        return Contender(f"{library} {way}", model, state, command, prepares_itself=True)
+        return Job(f"{library} {way}", model, state, command, prepares_itself=True)
 
-    def safetensors(self, model: Path, state: str, way: str) -> Contender:
+    def safetensors(self, model: Path, state: str, way: str) -> Job:
         return self.python("safetensors", way, model, state)
 
-    def safetensors_to_owned(self, model: Path, state: str) -> list[Contender]:
+    def safetensors_to_owned(self, model: Path, state: str) -> list[Job]:
         ways = ["torch-clone", "torch-pread", "numpy-mmap", "numpy-pread"]
         return [self.safetensors(model, state, way) for way in ways]
 
-    def bare(self, model: Path, threads: int, depth: int, mib: int) -> Contender:
+    def bare(self, model: Path, threads: int, depth: int, mib: int) -> Job:
         how = f"io_uring {threads}x{depth}" if depth else f"pread {threads} threads"
         command = [self.build / "bench/bare_read", model, threads, depth, mib]
-        return Contender(f"bare {how}, {mib} MiB", model, "cold", command)
+        return Job(f"bare {how}, {mib} MiB", model, "cold", command)
 
     def fio(
-        self, model: Path, engine: str, jobs: int, depth: int, mib: int, way: str = "read"
-    ) -> Contender:
+        self, model: Path, engine: str, processes: int, depth: int, mib: int, way: str = "read"
+    ) -> Job:
         size = model.stat().st_size
-        share = size // jobs >> 20
+        share = size // processes >> 20
         command = ["fio", f"--name={way}", f"--rw={way}", "--direct=1", "--group_reporting"]
         command += ["--output-format=json", f"--ioengine={engine}"]
         if way == "read":
             command += [f"--filename={model}", "--readonly"]
         else:
             command += [f"--filename={self.out}", "--end_fsync=1"]
-        command += [f"--numjobs={jobs}", f"--iodepth={depth}", f"--bs={mib}M"]
+        command += [f"--numjobs={processes}", f"--iodepth={depth}", f"--bs={mib}M"]
         command += [f"--size={share}M", f"--offset_increment={share}M"]
-        return Contender(
-            f"fio {engine} {jobs}x{depth}, {mib} MiB",
+        return Job(
+            f"fio {engine} {processes}x{depth}, {mib} MiB",
             model,
             "cold",
             command,
             read_seconds=lambda output: size / float(output["jobs"][0][way]["bw_bytes"]),
         )
 
-    def bare_loops(self, model: Path) -> list[Contender]:
+    def bare_loops(self, model: Path) -> list[Job]:
         cpus = min(len(os.sched_getaffinity(0)), 32)
-        entries = [self.bare(model, max(8, cpus), 0, 4)]
+        jobs = [self.bare(model, max(8, cpus), 0, 4)]
         if self.has_uring:
-            entries += [self.bare(model, 1, 32, 2), self.bare(model, cpus, max(2, 32 // cpus), 2)]
-        return entries
+            jobs += [self.bare(model, 1, 32, 2), self.bare(model, cpus, max(2, 32 // cpus), 2)]
+        return jobs
 
-    def ceilings(self, model: Path) -> list[Contender]:
-        jobs = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
-        jobs += [("io_uring", 1, 32, 2)] if self.has_uring else []
-        return self.bare_loops(model) + [self.fio(model, *job) for job in jobs]
+    def ceilings(self, model: Path) -> list[Job]:
+        settings = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
+        settings += [("io_uring", 1, 32, 2)] if self.has_uring else []
+        return self.bare_loops(model) + [self.fio(model, *each) for each in settings]
 
-    def write_ceilings(self, model: Path) -> list[Contender]:
-        jobs = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
-        jobs += [("io_uring", 1, 32, 2)] if self.has_uring else []
-        return [self.fio(model, *job, "write") for job in jobs]
+    def write_ceilings(self, model: Path) -> list[Job]:
+        settings = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
+        settings += [("io_uring", 1, 32, 2)] if self.has_uring else []
+        return [self.fio(model, *each, "write") for each in settings]
 
     def remove_output(self) -> None:
         """Leave the disk idle, with nothing to write back or to discard."""
@@ -160,50 +160,50 @@ class Track:
             self.out.unlink()
             os.sync()
 
-    def race(self, title: str, contenders: Sequence[Contender]) -> None:
+    def compare(self, title: str, jobs: Sequence[Job]) -> None:
         """Run each once a round. The order rotates, and a first round is thrown away."""
         print(f"\n{title}", flush=True)
         for number in range(self.rounds + 1):
-            first = number % len(contenders)
-            for contender in [*contenders[first:], *contenders[:first]]:
-                if not contender.prepares_itself:
-                    run(self.prepare(contender.model, contender.state))
+            first = number % len(jobs)
+            for job in [*jobs[first:], *jobs[:first]]:
+                if not job.prepares_itself:
+                    run(self.prepare(job.model, job.state))
                 start = time.perf_counter()
-                output, memory = run(contender.command)
+                output, memory = run(job.command)
                 seconds = time.perf_counter() - start
                 self.remove_output()
                 memory = output.get("peak_memory", memory)
-                contender.peak_memory = max(contender.peak_memory, memory)
+                job.peak_memory = max(job.peak_memory, memory)
                 if number > 0:
-                    read = contender.read_seconds
-                    contender.times.append(read(output) if read else seconds)
-        show(contenders)
+                    read = job.read_seconds
+                    job.times.append(read(output) if read else seconds)
+        show(jobs)
 
-    def check_loads(self, contenders: Sequence[Contender]) -> None:
-        """Load once more in each of our ways, and compare every tensor with the reference's."""
-        for contender in contenders:
-            run(self.prepare(contender.model, contender.state))
-            output, _ = run([*contender.command, "--sha256"])
-            as_float = "--dtype=F32" in contender.command
-            if output["sha256"] != reference_digests(contender.model, as_float):
-                sys.exit(f"{contender.name} loaded wrong bytes from {contender.model}")
-        print(f"\nAll {len(contenders)} of our loads gave the reference's bytes.")
+    def check_loads(self, jobs: Sequence[Job]) -> None:
+        """Load once more in each of our ways, and compare every tensor with safetensors'."""
+        for job in jobs:
+            run(self.prepare(job.model, job.state))
+            output, _ = run([*job.command, "--sha256"])
+            as_float = "--dtype=F32" in job.command
+            if output["sha256"] != safetensors_digests(job.model, as_float):
+                sys.exit(f"{job.name} loaded wrong bytes from {job.model}")
+        print(f"\nAll {len(jobs)} of our loads gave the same bytes as safetensors.")
 
-    def check_saves(self, contenders: Sequence[Contender]) -> None:
-        for contender in contenders:
+    def check_saves(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
             digests = set()
-            for saver in (contender, self.safetensors(contender.model, "cold", "torch-save")):
+            for saver in (job, self.safetensors(job.model, "cold", "torch-save")):
                 run(saver.command)
                 with self.out.open("rb") as file:
                     digests.add(hashlib.file_digest(file, "sha256").digest())
                 self.remove_output()
             if len(digests) > 1:
-                sys.exit(f"{contender.name} saved other bytes than the reference")
-        print(f"All {len(contenders)} of our saves gave the reference's file.")
+                sys.exit(f"{job.name} saved other bytes than safetensors")
+        print(f"All {len(jobs)} of our saves gave the same file as safetensors.")
 
 
 @functools.cache
-def reference_digests(model: Path, as_float: bool) -> dict[str, str]:
+def safetensors_digests(model: Path, as_float: bool) -> dict[str, str]:
     digests = {}
     for path in files_of(model):
         with safetensors.safe_open(path, "torch" if as_float else "numpy") as file:

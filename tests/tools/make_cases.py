@@ -3,9 +3,9 @@
 
 Usage: make_cases.py OUTDIR
 
-Files in OUTDIR/valid are accepted by the reference reader (safetensors 0.8.0)
+Files in OUTDIR/valid are accepted by safetensors 0.8.0
 and files in OUTDIR/invalid are refused by it. Names starting with "tolerated-"
-mark files the reference accepts although the format's description does not
+mark files safetensors accepts although the format's description does not
 allow them. The output is the same on every run.
 """
 
@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 MAX_HEADER_BYTES = 100_000_000
 
-# Bits per element, in the order in which the reference writer lays tensors out.
+# Bits per element, in the order in which safetensors lays tensors out.
 DTYPE_BITS: dict[str, int] = {
     "U64": 64,
     "I64": 64,
@@ -177,7 +177,7 @@ def valid_cases() -> dict[str, bytes]:
         ),
         "offsets-out-of-order": from_json({"a": entry(offsets=(8, 16)), "b": entry()}, MORE_DATA),
         "unaligned-tensor": from_tensors({"a": Tensor("U8", [1], b"\7"), "b": PAIR}),
-        # Accepted by the reference, but outside the format's description.
+        # Accepted by safetensors, but outside the format's description.
         "tolerated-leading-whitespace": frame(" \n" + HEADER),
         "tolerated-duplicate-name-last-wins": frame(f'{{"a":{compact(entry("I32"))},"a":{ENTRY}}}'),
         "tolerated-duplicate-metadata-key": frame(

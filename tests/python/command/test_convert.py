@@ -1,4 +1,4 @@
-"""convert and verify, held against the reference."""
+"""convert and verify, compared with safetensors."""
 
 import json
 import os
@@ -20,8 +20,8 @@ from support import (
     as_json,
     loaded_digests,
     peak_memory,
-    reference_digests,
-    reference_tensors,
+    safetensors_digests,
+    safetensors_tensors,
     tensorlift,
 )
 
@@ -62,7 +62,7 @@ def test_every_valid_file_survives_a_conversion(tmp_path, case):
     source, out = tmp_path / "in", tmp_path / "out.safetensors"
     source.write_bytes(VALID[case])
     tensorlift("convert", source, out, "--checksum")
-    assert reference_tensors(out.read_bytes()) == reference_tensors(VALID[case])
+    assert safetensors_tensors(out.read_bytes()) == safetensors_tensors(VALID[case])
     assert metadata_of(out).items() > (metadata_of(source) or {}).items()
     assert as_json("verify", out)["unchecked"] == 0
     assert as_json("diff", source, out)["same"]
@@ -74,11 +74,11 @@ def test_files_of_other_writers_survive_a_conversion(tmp_path):
     out = tmp_path / "out.safetensors"
     for path in sorted(REAL.rglob("*.safetensors")):
         result = subprocess.run([COMMAND, "convert", path, out, "--lenient"], capture_output=True)
-        if reference_tensors(path.read_bytes()) is not None:
+        if safetensors_tensors(path.read_bytes()) is not None:
             assert result.returncode == 0, result.stderr
             assert metadata_of(out) == metadata_of(path)
         if result.returncode == 0:
-            assert reference_digests(out) == loaded_digests(path, ["--lenient"])
+            assert safetensors_digests(out) == loaded_digests(path, ["--lenient"])
 
 
 def test_sharding_and_merging_in_place_gives_the_first_file_back(model, tmp_path):
@@ -99,7 +99,7 @@ def test_sharding_and_merging_in_place_gives_the_first_file_back(model, tmp_path
 
 
 def test_a_folder_with_no_index_is_replaced_in_place(model, tmp_path):
-    expected = reference_digests(model)
+    expected = safetensors_digests(model)
     tensorlift("convert", tmp_path, tmp_path, "--checksum")
     assert os.listdir(tmp_path) == [model.name]
     tensorlift("convert", tmp_path, tmp_path, "--max-shard-size=300KB")
@@ -109,7 +109,7 @@ def test_a_folder_with_no_index_is_replaced_in_place(model, tmp_path):
     index.unlink()
     tensorlift("convert", tmp_path, tmp_path, "--max-shard-size=300KB")
     assert len(os.listdir(tmp_path)) == 3
-    assert reference_digests(*tmp_path.glob("*.safetensors")) == expected
+    assert safetensors_digests(*tmp_path.glob("*.safetensors")) == expected
 
 
 def test_a_file_of_any_extension_converts_onto_itself(model):
@@ -244,7 +244,7 @@ def test_saves_killed_at_random_moments_leave_one_whole_checkpoint(tmp_path):
     sources = [tmp_path / f"{version}.safetensors" for version in range(2)]
     for version, path in enumerate(sources):
         save_file({f"w{i}": np.full(600_000, version + i, np.int32) for i in range(4)}, path)
-    versions = [reference_digests(path) for path in sources]
+    versions = [safetensors_digests(path) for path in sources]
     out = tmp_path / "out"
     start = time.monotonic()
     tensorlift("convert", sources[0], out, "--max-shard-size=3MB")

@@ -1,4 +1,4 @@
-"""The figures of diff, held against NumPy's."""
+"""The figures of diff, compared with NumPy's."""
 
 import make_cases
 import numpy as np

@@ -58,7 +58,7 @@ def assert_same(ours, theirs):
 
 
 def assert_holds(path, state):
-    """As the reference reads it, by way of any index."""
+    """As safetensors reads it, by way of any index."""
     files = [path] if path.is_file() else sorted(path.glob("*.safetensors"))
     parts = [safetensors.torch.load_file(file) for file in files]
     stored = {name: tensor for part in parts for name, tensor in part.items()}

@@ -19,7 +19,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import python, reference_tensors
+from support import python, safetensors_tensors
 
 import tensorlift.numpy
 import tensorlift.torch
@@ -42,7 +42,7 @@ def summaries(tensors):
 
 
 @pytest.mark.parametrize("framework", ["torch", "numpy", "flax"])
-def test_every_public_function_takes_the_references_arguments(framework):
+def test_every_public_function_takes_the_same_arguments_as_safetensors(framework):
     theirs = importlib.import_module(f"safetensors.{framework}")
     ours = importlib.import_module(f"tensorlift.{framework}")
     for name, function in inspect.getmembers(theirs, inspect.isfunction):
@@ -62,7 +62,7 @@ def test_every_public_function_takes_the_references_arguments(framework):
     backends,
     st.randoms(),
 )
-def test_torch_dtypes_and_shapes_are_the_references(tmp_path_factory, specs, backend, generator):
+def test_torch_dtypes_and_shapes_match_safetensors(tmp_path_factory, specs, backend, generator):
     tensors = {}
     for name, (code, shape) in specs.items():
         tensors[name] = torch.empty(shape or (1,) * (code == "F4"), dtype=DTYPES[code])
@@ -87,7 +87,7 @@ def test_torch_dtypes_and_shapes_are_the_references(tmp_path_factory, specs, bac
     arrays.arrays(st.sampled_from([*"?BbhIQqed", ">u2", ">i4", ">f4", "c8"]), shapes),
     backends,
 )
-def test_numpy_dtypes_and_shapes_are_the_references(tmp_path_factory, array, backend):
+def test_numpy_dtypes_and_shapes_match_safetensors(tmp_path_factory, array, backend):
     path = tmp_path_factory.getbasetemp() / "numpy.safetensors"
     tensorlift.numpy.save_file({"w": array.T}, path, {"k": "v"})
     assert path.read_bytes() == safetensors.numpy.save({"w": array.T.copy()}, {"k": "v"})
@@ -247,9 +247,9 @@ def test_bytes_may_be_any_buffer(layers):
 
 
 @pytest.mark.parametrize("cases", [make_cases.valid_cases, make_cases.invalid_cases])
-def test_deserialize_gives_the_references_result_or_error(cases):
+def test_deserialize_gives_the_same_result_or_error_as_safetensors(cases):
     for content in cases().values():
-        if (expected := reference_tensors(content)) is None:
+        if (expected := safetensors_tensors(content)) is None:
             with pytest.raises(tensorlift.SafetensorError):
                 tensorlift.deserialize(content)
         else:
@@ -278,7 +278,7 @@ def test_deserialize_gives_the_references_result_or_error(cases):
         lambda library, path: library.torch.save(dict.fromkeys("ab", torch.ones(2))),
     ],
 )
-def test_errors_have_the_references_types(layers, call):
+def test_errors_have_the_same_types_as_in_safetensors(layers, call):
     with pytest.raises(Exception, match=r".") as theirs:
         call(safetensors, layers[0])
     is_its_own = theirs.type is safetensors.SafetensorError

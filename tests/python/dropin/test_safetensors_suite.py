@@ -36,7 +36,7 @@ def download_source():
         return archive.read()
 
 
-def test_the_references_own_tests_pass(tmp_path):
+def test_the_tests_of_safetensors_pass(tmp_path):
     try:
         source = download_source()
     except OSError as error:

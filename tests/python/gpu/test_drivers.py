@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import BUILD, ROOT, as_json, python, reference_digests, tensorlift
+from support import BUILD, ROOT, as_json, python, safetensors_digests, tensorlift
 
 STANDINS = BUILD / "tests/c/standin"
 
@@ -139,7 +139,7 @@ def test_the_real_cufile_writes_and_reads_and_leaves_no_log(model, real_cufile):
     copy = real_cufile / "copy.safetensors"
     assert list(real_cufile.iterdir()) == [copy]
     report = as_json("load", copy, "--engine=cufile", "--sha256")
-    assert report["sha256"] == reference_digests(model)
+    assert report["sha256"] == safetensors_digests(model)
     assert (report["engine"], report["cufile_bytes"]) == ("cufile", report["read_bytes"])
 
 
@@ -161,7 +161,7 @@ def test_the_command_loads_to_the_stand_in(model, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     for flags in ["--device=cuda"], ["--device=cuda:1", "--budget=1MB"]:
         report = as_json("load", model, "--sha256", *flags)
-        assert report["sha256"] == reference_digests(model)
+        assert report["sha256"] == safetensors_digests(model)
         assert "staged" in report["reason"]
     assert "sees 2" in tensorlift("load", model, "--device=cuda:2", status=1).stderr
     assert "cuda:N" in tensorlift("load", model, "--device=cuda:-1", status=2).stderr

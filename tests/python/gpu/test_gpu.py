@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import as_json, reference_digests
+from support import as_json, safetensors_digests
 
 import tensorlift
 import tensorlift.torch
@@ -58,7 +58,7 @@ def test_each_way_to_load(model, state, engine):
     loaded = tensorlift.load(model, "pt", "cuda:0", "float32", list(slices), slices, engine=engine)
     assert_same(loaded, {name: state[name][index].float() for name, index in slices.items()})
     report = as_json("load", model, "--device=cuda", "--sha256")
-    assert report["sha256"] == reference_digests(model)
+    assert report["sha256"] == safetensors_digests(model)
 
 
 def test_the_drop_in(model, state):

@@ -1,11 +1,18 @@
-"""Every file gets the reference's verdict and bytes, on every engine."""
+"""Every engine accepts the files that safetensors accepts, and reads the same bytes."""
 
 import json
 
 import make_cases
 import pytest
 import safetensors
-from support import REAL, as_json, loaded_digests, reference_digests, reference_tensors, tensorlift
+from support import (
+    REAL,
+    as_json,
+    loaded_digests,
+    safetensors_digests,
+    safetensors_tensors,
+    tensorlift,
+)
 
 VALID = make_cases.valid_cases()
 INVALID = make_cases.invalid_cases()
@@ -61,19 +68,19 @@ def check_header(path):
         assert header.pop("__metadata__", None) == file.metadata()
     assert {name: (entry["dtype"], entry["shape"]) for name, entry in header.items()} == {
         name: (tensor["dtype"], tensor["shape"])
-        for name, tensor in reference_tensors(path.read_bytes()).items()
+        for name, tensor in safetensors_tensors(path.read_bytes()).items()
     }
 
 
 @pytest.mark.parametrize("case", VALID)
-def test_a_valid_file_gives_the_references_bytes(case, engine_flags, tmp_path):
+def test_a_valid_file_gives_the_same_bytes_as_safetensors(case, engine_flags, tmp_path):
     path = tmp_path / "case.safetensors"
     path.write_bytes(VALID[case])
-    assert loaded_digests(path, engine_flags) == reference_digests(path)
+    assert loaded_digests(path, engine_flags) == safetensors_digests(path)
 
 
 @pytest.mark.parametrize("case", VALID)
-def test_a_valid_file_gives_the_references_header(case, tmp_path):
+def test_a_valid_file_gives_the_same_header_as_safetensors(case, tmp_path):
     path = tmp_path / "case.safetensors"
     path.write_bytes(VALID[case])
     check_header(path)
@@ -84,7 +91,7 @@ def test_a_valid_file_gives_the_references_header(case, tmp_path):
 def test_a_refusal_names_the_file_and_the_cause(case, engine_flags, tmp_path):
     path = tmp_path / "case.safetensors"
     path.write_bytes(INVALID[case])
-    assert reference_tensors(INVALID[case]) is None
+    assert safetensors_tensors(INVALID[case]) is None
     result = tensorlift("load", path, *engine_flags, status=1)
     assert result.stdout == ""
     assert result.stderr.startswith(f"tensorlift: {path}: ")
@@ -108,14 +115,16 @@ def test_a_header_length_that_spells_another_formats_magic_is_fine(size, tmp_pat
 @needs_real
 @pytest.mark.parametrize("path", REAL_FILES, ids=lambda path: str(path.relative_to(REAL)))
 def test_files_from_other_writers(path, engine_flags):
-    assert loaded_digests(path, engine_flags) == reference_digests(path)
+    assert loaded_digests(path, engine_flags) == safetensors_digests(path)
     check_header(path)
 
 
 @needs_real
 def test_a_sharded_model_from_another_writer(engine_flags):
     folder = REAL / "FluxML+SafeTensors.jl/sharded"
-    assert loaded_digests(folder, engine_flags) == reference_digests(*folder.glob("*.safetensors"))
+    assert loaded_digests(folder, engine_flags) == safetensors_digests(
+        *folder.glob("*.safetensors")
+    )
     header = as_json("inspect", folder)
     assert header.pop("__metadata__") == {"format": "pt"}
     index = json.loads((folder / "model.safetensors.index.json").read_text())

@@ -5,13 +5,13 @@ import os
 
 import make_cases
 import pytest
-from support import as_json, hub_model, loaded_digests, reference_digests
+from support import as_json, hub_model, loaded_digests, safetensors_digests
 
 
 @pytest.fixture(scope="module")
 def gpt2():
     folder = hub_model("openai-community/gpt2")
-    return folder, reference_digests(folder / "model.safetensors")
+    return folder, safetensors_digests(folder / "model.safetensors")
 
 
 def test_gpt2_on_every_engine(gpt2, engine_flags):

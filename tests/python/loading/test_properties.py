@@ -12,7 +12,7 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import reference_tensors
+from support import safetensors_tensors
 
 TOKENS = [
     *b'{ } [ ] , : " \\ - . e 0 1 2 4 8 16 -0 01 1.0 1e999 1e308 null true {} [] ""'.split(),
@@ -23,7 +23,7 @@ TOKENS = [
 ]
 
 
-def test_mutated_headers_get_the_references_verdict():
+def test_mutated_headers_are_accepted_or_refused_as_by_safetensors():
     generator = random.Random(1)
     seeds = list(make_cases.valid_cases().values())
     accepted = 0
@@ -37,7 +37,7 @@ def test_mutated_headers_get_the_references_verdict():
             cut = generator.choice([0, 1, len(tokens[at])])
             tokens[at] = generator.choice([token, tokens[at][:cut] + token + tokens[at][cut:]])
         content = make_cases.frame(b"".join(tokens), seed[end:], pad=b"")
-        expected = reference_tensors(content)
+        expected = safetensors_tensors(content)
         assert library.count_tensors(content) == (None if expected is None else len(expected)), (
             content
         )

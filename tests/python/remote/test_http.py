@@ -184,13 +184,13 @@ def test_retry_after_is_honoured():
 
 
 def test_a_server_that_takes_few_requests_at_once_still_serves_the_load():
-    seats = threading.Semaphore(2)
+    slots = threading.Semaphore(2)
 
     def behave(request):
-        if not seats.acquire(blocking=False):
+        if not slots.acquire(blocking=False):
             return request.answer(429)
         time.sleep(0.005)
-        seats.release()
+        slots.release()
         return request.serve()
 
     with Server({NAME: CONTENT}, behave) as server:
@@ -202,31 +202,31 @@ def test_a_server_that_takes_few_requests_at_once_still_serves_the_load():
 @pytest.mark.parametrize("flags", [[], ["--budget=2MB"]])
 def test_our_own_idle_connections_do_not_shut_us_out(flags):
     files = sharded_files([f"{number}.safetensors" for number in range(4)])
-    seats = threading.Semaphore(1)
+    slots = threading.Semaphore(1)
 
-    class Seated(Request):
+    class OneAtATime(Request):
         def handle(self):
-            if seats.acquire(blocking=False):
+            if slots.acquire(blocking=False):
                 try:
                     super().handle()
                 finally:
-                    seats.release()
+                    slots.release()
 
     with Server(files) as server:
-        server.RequestHandlerClass = Seated
+        server.RequestHandlerClass = OneAtATime
         digests = loaded_digests(server.url, ["--threads=3", "--only=[01].*", *flags])
         assert digests == content_digests(*list(files.values())[:2])
 
 
-def test_a_slow_answer_keeps_the_refused_ones_in_hope(monkeypatch):
+def test_a_slow_answer_keeps_the_refused_requests_retrying(monkeypatch):
     monkeypatch.setenv("TENSORLIFT_TIMEOUT", "1")
-    seat, slow = threading.Lock(), iter([True])
+    slot, slow = threading.Lock(), iter([True])
 
     def behave(request):
         status, body, headers = request.honest()
         if not request.is_for_tensors or not next(slow, False):
-            return request.answer(503) if seat.locked() else request.serve()
-        with seat:
+            return request.answer(503) if slot.locked() else request.serve()
+        with slot:
             request.answer(status, b"", headers, len(body))
             for at in range(0, 80 * 4096, 4096):
                 request.wfile.write(body[at : at + 4096])

@@ -15,7 +15,7 @@ from support import (
     content_digests,
     hub_model,
     loaded_digests,
-    reference_digests,
+    safetensors_digests,
     tensorlift,
 )
 
@@ -127,7 +127,7 @@ def test_s3_takes_any_character_in_a_key(s3, libcurl, tmp_path):
     path = write_files(tmp_path, {"file": model_bytes(1)}) / "file"
     for key in ("50%/%41 %2F", "a?b=c#d/&e+f", "!$'()*,;:@[]/~^`{|}<>\"", "模型/🙂", "..a/b.."):
         assert s3.put(key, path)
-        assert loaded_digests(f"s3://models/{key}") == reference_digests(path)
+        assert loaded_digests(f"s3://models/{key}") == safetensors_digests(path)
 
 
 def test_s3_checks_the_signature(s3, libcurl, monkeypatch):
@@ -174,7 +174,7 @@ def test_ctrl_c_ends_a_wait_for_a_name_server(libcurl, tmp_path):
 
 def test_the_hub_serves_a_model():
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    expected = reference_digests(hub_model(name) / "model.safetensors")
+    expected = safetensors_digests(hub_model(name) / "model.safetensors")
     assert loaded_digests(f"hf://{name}") == expected
 
 

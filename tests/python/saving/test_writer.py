@@ -1,4 +1,4 @@
-"""The writer's bytes against the reference's, and its casts against PyTorch's."""
+"""The writer's bytes against safetensors', and its casts against PyTorch's."""
 
 import hashlib
 import itertools
@@ -44,7 +44,7 @@ def bytes_of(tensor):
     st.none() | st.dictionaries(st.text(), st.text(), max_size=1),
     st.randoms(),
 )
-def test_random_tensors_go_both_ways_with_the_references_bytes(
+def test_random_tensors_go_both_ways_with_the_same_bytes_as_safetensors(
     tmp_path_factory, specs, metadata, generator
 ):
     tensors = {

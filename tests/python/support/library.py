@@ -1,4 +1,4 @@
-"""Just enough of the shared library, through ctypes, to compare it with Python's references."""
+"""Just enough of the shared library, through ctypes, to compare it with safetensors and NumPy."""
 
 import ctypes as c
 

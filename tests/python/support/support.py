@@ -1,4 +1,4 @@
-"""Running the command, and asking the reference for the same answer."""
+"""Running the command, and asking safetensors for the same answer."""
 
 import hashlib
 import json
@@ -76,7 +76,7 @@ def loaded_digests(path, flags=()):
     return json.loads(result.stdout)["sha256"]
 
 
-def reference_tensors(content):
+def safetensors_tensors(content):
     """Return what safetensors reads from these bytes, or None if it refuses them."""
     try:
         return dict(safetensors.deserialize(content))
@@ -84,7 +84,7 @@ def reference_tensors(content):
         return None
 
 
-def reference_digests(*paths):
+def safetensors_digests(*paths):
     return content_digests(*(path.read_bytes() for path in paths))
 
 
@@ -92,5 +92,5 @@ def content_digests(*contents):
     return {
         name: hashlib.sha256(tensor["data"]).hexdigest()
         for content in contents
-        for name, tensor in reference_tensors(content).items()
+        for name, tensor in safetensors_tensors(content).items()
     }
