@@ -66,7 +66,7 @@ static _Thread_local double watched_at;
 
 void warn(void *Py_UNUSED(nothing), const char *message) {
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._warnings");
+    PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._core.warnings");
     Py_XDECREF(module ? PyObject_CallMethod(module, "warn", "s", message) : NULL);
     Py_XDECREF(module);
     watched_at = 0;

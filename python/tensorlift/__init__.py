@@ -3,17 +3,17 @@
 # Each name is imported when it is first used, and even `typing` would double the time of this.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._api.inspect import diff, inspect
+    from ._api.load import load, stream
+    from ._api.load_into import load_into
+    from ._api.recorder import Recorder
+    from ._api.remote import Server, pull, serve
+    from ._api.save import save, save_async
+    from ._api.training import training_metadata
+    from ._dropin.patch import patch, unpatch
+    from ._dropin.safe_open import safe_open
+    from ._dropin.serialize import TensorSpec, deserialize, serialize, serialize_file
     from ._errors import SafetensorError
-    from ._inspect import diff, inspect
-    from ._into import load_into
-    from ._load import load, stream
-    from ._open import safe_open
-    from ._patch import patch, unpatch
-    from ._recorder import Recorder
-    from ._remote import Server, pull, serve
-    from ._save import save, save_async
-    from ._serialize import TensorSpec, deserialize, serialize, serialize_file
-    from ._training import training_metadata
 
 from ._native import version as __version__  # noqa: E402
 
@@ -43,16 +43,16 @@ __all__ = [
 
 _HOMES = {
     "_errors": ["SafetensorError"],
-    "_inspect": ["diff", "inspect"],
-    "_into": ["load_into"],
-    "_load": ["load", "stream"],
-    "_open": ["safe_open", "_safe_open_handle"],
-    "_patch": ["patch", "unpatch"],
-    "_recorder": ["Recorder"],
-    "_remote": ["Server", "pull", "serve"],
-    "_save": ["save", "save_async"],
-    "_serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
-    "_training": ["training_metadata"],
+    "_api.inspect": ["diff", "inspect"],
+    "_api.load_into": ["load_into"],
+    "_api.load": ["load", "stream"],
+    "_dropin.safe_open": ["safe_open", "_safe_open_handle"],
+    "_dropin.patch": ["patch", "unpatch"],
+    "_api.recorder": ["Recorder"],
+    "_api.remote": ["Server", "pull", "serve"],
+    "_api.save": ["save", "save_async"],
+    "_dropin.serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
+    "_api.training": ["training_metadata"],
 }
 
 if not TYPE_CHECKING:

@@ -3,7 +3,7 @@ from typing import Any, Self, TypeAlias, final
 
 from _typeshed import ReadableBuffer, StrOrBytesPath
 
-from ._arguments import SaveOptions
+from ._core.arguments import SaveOptions
 
 # name, dtype, shape, shard, first byte, end
 _Entry: TypeAlias = tuple[str, str, list[int], int, int, int]

@@ -5,9 +5,10 @@ from typing import Any
 
 from jax import Array
 
-from . import _jax, _native, numpy
-from ._arguments import Path
-from ._open import safe_open
+from . import _native, numpy
+from ._core.arguments import Path
+from ._dropin.safe_open import safe_open
+from ._frameworks import jax as _jax
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 

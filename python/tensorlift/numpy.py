@@ -5,11 +5,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from . import _native, _serialize
-from ._arguments import Path
-from ._frameworks import describe
-from ._numpy import receive
-from ._open import safe_open
+from . import _native
+from ._core.arguments import Path
+from ._dropin import serialize as _serialize
+from ._dropin.safe_open import safe_open
+from ._frameworks.numpy import receive
+from ._frameworks.registry import describe
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 

@@ -9,7 +9,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from ._patch import patch
+from ._dropin.patch import patch
 
 
 def _find_script(path: str) -> ModuleType | None:

@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 
-from . import _native, _serialize, _sharing
-from ._arguments import Path
-from ._open import safe_open
-from ._sharing import storage_ptr, storage_size
-from ._torch import describe, receive
+from . import _native
+from ._core.arguments import Path
+from ._dropin import serialize as _serialize
+from ._dropin.safe_open import safe_open
+from ._frameworks import sharing as _sharing
+from ._frameworks.pytorch import describe, receive
+from ._frameworks.sharing import storage_ptr, storage_size
 
 __all__ = [
     "load",

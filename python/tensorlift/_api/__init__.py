@@ -1,0 +1,1 @@
+"""Tensorlift's own calls, which the package exports."""

@@ -1,0 +1,169 @@
+"""Saving: at once, or in the background."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _native
+from .._core import dtypes, pending_saves
+from .._core.arguments import Path, Progress, SaveOptions, metadata_pairs, size_in_bytes, watcher
+from .._core.warnings import warn
+from .._frameworks import registry
+
+if TYPE_CHECKING:
+    from .._native import _Input
+
+
+def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"the state is a mapping from names to tensors, not a {type(state).__name__}"
+        )
+    return state
+
+
+def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ...]":
+    return tuple(registry.describe(name, tensor, kept) for name, tensor in state.items())
+
+
+def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
+    """Return 0 for one file. A group prefers a folder, as one rank must write all of a file."""
+    if size is not None:
+        return size_in_bytes("max_shard_size", size)
+    name = os.fsdecode(path).lower()
+    is_folder = name.endswith("/") or os.path.isdir(path)
+    may_be_one = not (name.endswith(".safetensors") or os.path.isfile(path))
+    return _native.usual_shard_size if is_folder or (is_for_group and may_be_one) else 0
+
+
+class _Call(NamedTuple):
+    """The arguments of a save."""
+
+    state: Mapping[str, Any]
+    path: Path
+    metadata: Mapping[str, str] | None
+    max_shard_size: int | str | None
+    checksum: bool
+    durable: bool
+    dtype: Any
+    progress: Progress
+    engine: str
+    group: Any
+
+    def begin(self) -> tuple[Mapping[str, Any], Path, SaveOptions]:
+        """Check them, and wait for earlier saves to the path."""
+        size = _shard_size(self.path, self.max_shard_size, self.group is not None)
+        layout = metadata_pairs(self.metadata), size, self.checksum, self.durable
+        options = SaveOptions(
+            *layout, dtypes.cast_target(self.dtype), watcher(self.progress), self.engine
+        )
+        pending_saves.await_earlier(self.path)
+        return _require_mapping(self.state), self.path, options
+
+
+def save(
+    state: Mapping[str, Any],
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: int | str | None = None,
+    checksum: bool = False,
+    durable: bool = True,
+    *,
+    dtype: Any = None,
+    progress: Progress = False,
+    engine: str = "auto",
+    group: Any = None,
+) -> None:
+    """Replace the checkpoint at `path` atomically, with tensors that may be strided or shared.
+
+    `path` is a folder if it is one already, ends in a slash or comes with `max_shard_size`.
+    `durable` waits until the storage has it all. `dtype` casts the floating-point tensors.
+    `engine` may be "cufile", for GPUDirect Storage. With a torch.distributed `group`, all of
+    whose ranks must call, each writes a different part, and DTensors are stored whole.
+    """
+    call = _Call(
+        state, path, metadata, max_shard_size, checksum, durable, dtype, progress, engine, group
+    )
+    if group is not None:
+        from .._distributed import save as group_save
+
+        group_save.save(group, call.begin)
+        return
+    kept: list[object] = []
+    options = call.begin()[2]
+    if fallback := _native.save(path, _describe(state, kept), options):
+        warn(f"{path} was saved without cuFile: {fallback}")
+
+
+class _Outcome(Future[None]):
+    """A lost checkpoint must not go unnoticed because nobody asked."""
+
+    was_asked = False
+    failure: str | None = None
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        exception = super().exception(timeout)
+        self.was_asked = True
+        return exception
+
+    def __del__(self) -> None:
+        if self.failure and not self.was_asked:
+            warnings.warn(f"a save failed: {self.failure}", RuntimeWarning, stacklevel=1)
+
+
+def _settle(finish: Callable[[], None], outcome: _Outcome, ended: threading.Event) -> None:
+    try:
+        try:
+            finish()
+        finally:
+            pending_saves.leave(ended)  # Before the future's callbacks, which may save again.
+    except Exception as failure:
+        outcome.failure = str(failure)
+        outcome.set_exception(failure.with_traceback(None))
+    else:
+        outcome.set_result(None)
+
+
+def save_async(
+    state: Mapping[str, Any],
+    path: Path,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: int | str | None = None,
+    checksum: bool = False,
+    durable: bool = True,
+    *,
+    dtype: Any = None,
+    engine: str = "auto",
+    group: Any = None,
+) -> Future[None]:
+    """As `save`, but return once the tensors are copied, so that they may be changed.
+
+    It first waits for an earlier save to the same path. The program does not exit before it ends.
+    With a `group`, it waits for any earlier one of that group too.
+    """
+    call = _Call(
+        state, path, metadata, max_shard_size, checksum, durable, dtype, False, engine, group
+    )
+    if group is not None:
+        from .._distributed import save as group_save
+
+        finish = group_save.snapshot(group, call.begin)
+    else:
+        kept: list[object] = []
+        options = call.begin()[2]
+        finish = _native.save_async(path, _describe(state, kept), options).wait
+    outcome = _Outcome()
+    outcome.set_running_or_notify_cancel()
+    work = finish, outcome, pending_saves.enter(path, group)
+    try:
+        threading.Thread(target=_settle, args=work, daemon=False).start()
+    except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
+        _settle(*work)
+    return outcome

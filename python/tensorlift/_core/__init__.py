@@ -1,0 +1,1 @@
+"""What every call shares and no framework is needed for: arguments, dtypes and warnings."""

@@ -1,0 +1,1 @@
+"""Loading and saving with the ranks of a torch.distributed process group."""

@@ -1,0 +1,262 @@
+"""Reading once what several ranks want.
+
+Where the ranks want different rows of a tensor, each reads its own and nothing is sent. The other
+tensors are dealt into buckets, and the buckets to the ranks in turn. In a round, each rank passes
+one on while the library reads its next: it broadcasts what many want, and sends each other rank
+its part of what they divide among them.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch.distributed import ReduceOp
+
+from .. import _native
+from .._api.load import Reading
+from .._frameworks import boxes, pytorch
+from .._frameworks.boxes import Box, Overlap, Piece
+from .._frameworks.cuda import Destination
+from .group import Message, Team
+from .same_model import entries_of, require_same_model
+
+if TYPE_CHECKING:
+    from .._native import _Entry, _Slices
+
+_CODES = tuple(pytorch.DTYPES)
+_LEAST_BUCKET = 4096
+_NONE = 2**62
+_TargetFor = Callable[[str], torch.Tensor]
+
+
+class Want(NamedTuple):
+    slices: "_Slices"
+    code: str  # After any cast.
+
+
+def _shape_of(entry: "_Entry") -> tuple[int, ...]:
+    return pytorch.layout_of(*entry[:3])[1]
+
+
+def _box_of(entry: "_Entry", want: Want | None) -> Box | None:
+    """Return None for what the rank is left to read alone: nothing, or parts of bytes."""
+    _, code, shape, *_ = entry
+    if want is None or code not in pytorch.DTYPES:
+        return None
+    if code == "F4" and (shape[-1] % 2 or any(cut[0] == len(shape) - 1 for cut in want.slices)):
+        return None
+    box = list(boxes.whole(_shape_of(entry)))
+    for dimension, *bounds in want.slices:
+        box[dimension] = box[dimension][slice(*bounds)]
+    return tuple(box) if boxes.count(tuple(box)) else None
+
+
+def _find_shared(
+    team: Team,
+    entries: "Mapping[str, _Entry]",
+    own_boxes: Mapping[str, Box],
+    wants: Mapping[str, Want],
+) -> list[tuple[str, Box, torch.dtype]]:
+    """Return the rows of each tensor that would be read twice, and the dtype to send them in."""
+    bounds, rows = [], []
+    for name in entries:
+        if name not in own_boxes:
+            bounds += [_NONE] * 4
+            rows.append(0)
+            continue
+        taken = own_boxes[name][0] if own_boxes[name] else range(1)
+        first, end = min(taken[0], taken[-1]), max(taken[0], taken[-1]) + 1
+        code = _CODES.index(wants[name].code)
+        bounds += [first, -end, code, -code]
+        rows.append(end - first)
+    bounds, rows = team.reduce(bounds, ReduceOp.MIN), team.reduce(rows, ReduceOp.SUM)
+    shared = []
+    for at, entry in enumerate(entries.values()):
+        first, negative_end, code, negative_code = bounds[4 * at : 4 * at + 4]
+        if rows[at] == 0 or rows[at] <= -negative_end - first:
+            continue
+        stored, cast = pytorch.DTYPES[entry[1]], pytorch.DTYPES[_CODES[code]]
+        is_cast_first = code == -negative_code and cast.itemsize <= stored.itemsize
+        box = boxes.whole(_shape_of(entry))
+        box = box and (range(first, -negative_end), *box[1:])
+        shared.append((entry[0], box, cast if is_cast_first else stored))
+    return shared
+
+
+def _find_divided(
+    team: Team, shared: list[tuple[str, Box, torch.dtype]], own_boxes: Mapping[str, Box]
+) -> dict[str, dict[int, Box]]:
+    """Return each rank's box of the tensors whose parts add up to less than twice the whole."""
+    own = [boxes.count(own_boxes[name]) if name in own_boxes else 0 for name, *_ in shared]
+    totals = zip(shared, team.reduce(own, ReduceOp.SUM), strict=True)
+    names = [name for (name, box, _), total in totals if total < 2 * boxes.count(box)]
+    seen = team.gather([own_boxes.get(name) for name in names]) if names else []
+    return {
+        name: {rank: box for rank, theirs in enumerate(seen) if (box := theirs[at]) is not None}
+        for at, name in enumerate(names)
+    }
+
+
+class Exchange:
+    """Every rank makes one, inside `Team.together`, and takes it to its end."""
+
+    def __init__(
+        self,
+        team: Team,
+        opened: _native.Model,
+        wants: Mapping[str, Want],
+        reading: Reading,
+        prefers_gpu: bool,
+        budget: int = _NONE,
+    ) -> None:
+        self._team, self._entries = team, entries_of(opened)
+        require_same_model(team, opened, self._entries)
+        own_boxes = {
+            name: box
+            for name, entry in self._entries.items()
+            if (box := _box_of(entry, wants.get(name))) is not None
+        }
+        shared = _find_shared(team, self._entries, own_boxes, wants)
+        self.boxes = {name: own_boxes[name] for name, *_ in shared if name in boxes}
+        """What this rank gets from the exchange. It reads the rest alone."""
+
+        self._divided = _find_divided(team, shared, own_boxes)
+        budget = team.reduce([budget], ReduceOp.MIN)[0]
+        # Half of it is for a round, three buffers, the room, and what is read ahead.
+        most = max(min(boxes.BUCKET, budget // 2 // (team.size + 9)), _LEAST_BUCKET)
+        total = sum(boxes.count(box) * dtype.itemsize for _, box, dtype in shared)
+        turns = max(math.ceil(total / most / team.size), 1) * team.size
+        self._buckets = boxes.deal(shared, max(math.ceil(total / turns), _LEAST_BUCKET))
+        self._due = self._schedule()
+        self._sent = 0
+        self._targets: dict[str, torch.Tensor] = {}
+
+        wire = team.choose_wire(prefers_gpu)
+        size = boxes.capacity(self._buckets)
+        self._own, *self._others = (boxes.empty([size], torch.uint8, wire) for _ in range(3))
+        self._room = boxes.Room(3 * size, wire)
+        gpu = Destination(wire.index) if wire.type == "cuda" else None
+        self._receive = gpu or pytorch.receive
+        requests = tuple(
+            self._request(piece) for each in self._buckets[team.rank :: team.size] for piece in each
+        )
+        options = reading.options(requests, budget=3 * most, place=gpu.place if gpu else None)
+        self._pieces = _native.open_stream(opened, options)
+        self._piece_count = len(requests)
+
+    def _schedule(self) -> dict[str, int]:
+        """Return how many buckets pass before each name is complete, with all that precede it."""
+        last = {piece.name: at + 1 for at, each in enumerate(self._buckets) for piece in each}
+        due, count = {}, 0
+        for name in self._entries:
+            due[name] = count = last.get(name, count)
+        return due
+
+    def _request(self, piece: Piece) -> "tuple[str, _Slices, str | None]":
+        entry, code = self._entries[piece.name], pytorch.CODES[piece.dtype]
+        slices = boxes.as_slices(piece.box, _shape_of(entry), code)
+        return piece.name, slices, None if code == entry[1] else code
+
+    def take(self, name: str, target_for: _TargetFor) -> torch.Tensor | None:
+        """Go on until this name is complete. Return its target, if it is one of `boxes`.
+
+        A round falls between the same two names on every rank, whoever wants what of them.
+        """
+        while self._sent < self._due[name]:
+            self._run_round(target_for)
+        return self._targets.pop(name, None)
+
+    def finish(self, target_for: _TargetFor) -> None:
+        while self._sent < len(self._buckets):
+            self._run_round(target_for)
+
+    def is_verified(self) -> bool:
+        return self._pieces.verified() == self._piece_count
+
+    def _run_round(self, target_for: _TargetFor) -> None:
+        team = self._team
+        buckets = self._buckets[self._sent : self._sent + team.size]
+        self._sent += len(buckets)
+        self._room.clear()
+        common = {
+            rank: boxes.pack(piece for piece in pieces if piece.name not in self._divided)
+            for rank, pieces in enumerate(buckets)
+        }
+        sends = self._read(buckets, common.get(team.rank, []), target_for)
+        receives, strays = self._expect(buckets, target_for)
+        with team.exchanging():
+            works = team.post(receives, sends)
+            self._broadcast([(rank, each) for rank, each in common.items() if each], target_for)
+            for work in works:
+                work.wait()
+        for stray in strays:
+            boxes.copy(*stray)
+
+    def _read(
+        self, buckets: list[list[Piece]], common: list[Piece], target_for: _TargetFor
+    ) -> list[Message]:
+        """Take this rank's bucket from the library. Return the parts of it that others are sent."""
+        own, places, sends = self._team.rank, iter(common), []
+        for piece in buckets[own] if own < len(buckets) else ():
+            tensor = self._receive(next(self._pieces))
+            if piece.name not in self._divided:
+                boxes.copy(next(places).within(self._own), tensor)
+                continue
+            self._keep(piece, tensor, target_for)
+            for rank, box in self._divided[piece.name].items():
+                if rank != own and (part := boxes.overlap(box, piece.box)):
+                    source = tensor[part.in_piece]
+                    boxes.copy(packed := self._room.take(source.shape, source.dtype), source)
+                    sends.append((boxes.as_bytes(packed), rank))
+        return sends
+
+    def _expect(
+        self, buckets: list[list[Piece]], target_for: _TargetFor
+    ) -> tuple[list[Message], list[tuple[torch.Tensor, torch.Tensor, list[int]]]]:
+        """Return where the parts from the other ranks land, and the copies that then remain."""
+        receives, strays = [], []
+        for rank, pieces in enumerate(buckets):
+            for piece in pieces if rank != self._team.rank else ():
+                if piece.name not in self._divided or not (found := self._place(piece, target_for)):
+                    continue
+                place, part = found
+                if part.backwards or not boxes.is_plain(place, piece.dtype, self._own.device):
+                    strays.append(
+                        (place, self._room.take(place.shape, piece.dtype), part.backwards)
+                    )
+                    place = strays[-1][1]
+                receives.append((boxes.as_bytes(place), rank))
+        return receives, strays
+
+    def _broadcast(self, buckets: list[tuple[int, list[Piece]]], target_for: _TargetFor) -> None:
+        """Each bucket is on its way while the one before it is copied out."""
+        team = self._team
+
+        def start(at: int) -> tuple[torch.Tensor, Any]:
+            rank, pieces = buckets[at]
+            memory = (self._own if rank == team.rank else self._others[at % 2])[: pieces[-1].end]
+            return memory, team.broadcast(memory, rank)
+
+        coming = start(0) if buckets else None
+        for at, (_, pieces) in enumerate(buckets):
+            assert coming
+            memory, work = coming
+            work.wait()
+            coming = start(at + 1) if at + 1 < len(buckets) else None
+            with team.putting_off():
+                for piece in pieces:
+                    self._keep(piece, piece.within(memory), target_for)
+
+    def _place(self, piece: Piece, target_for: _TargetFor) -> tuple[torch.Tensor, Overlap] | None:
+        """Return where this rank's part of a piece belongs, if it has one."""
+        box = self.boxes.get(piece.name)
+        if box is None or (part := boxes.overlap(box, piece.box)) is None:
+            return None
+        if piece.name not in self._targets:
+            self._targets[piece.name] = target_for(piece.name)
+        return self._targets[piece.name].view(boxes.shape_of(box))[part.in_box], part
+
+    def _keep(self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor) -> None:
+        if found := self._place(piece, target_for):
+            boxes.copy(found[0], tensor[found[1].in_piece], found[1].backwards)

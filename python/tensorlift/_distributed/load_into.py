@@ -1,0 +1,66 @@
+"""Reading into the targets of `load_into`, for the ranks of a group."""
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from .. import _native
+from .._api.load import Reading
+from .._core import dtypes
+from .._frameworks.boxes import empty
+from .._frameworks.pytorch import CODES, layout_of
+from .._into.read import read_alone, share_of
+from .._into.targets import Targets, is_plain
+from .exchange import Exchange, Want
+from .group import CPU, Team
+
+if TYPE_CHECKING:
+    from .._native import _Progress
+
+
+class GroupFill:
+    """Once one is made, every rank has passed its checks, and nothing has been written."""
+
+    def __init__(
+        self, team: Team, targets: Targets, opened: _native.Model, reading: Reading
+    ) -> None:
+        self._team, self._targets, self._opened, self._reading = team, targets, opened, reading
+        tensors = {name: targets.tensors[name] for name in targets.chosen}
+        self._in_place = {name: tensor for name, tensor in tensors.items() if is_plain(tensor)}
+        wants = {
+            name: Want(
+                cut,
+                dtypes.cast_result(code, CODES.get(tensors[name].dtype))
+                if name in self._in_place
+                else code,
+            )
+            for name, (code, cut, _) in targets.chosen.items()
+        }
+        prefers_gpu = any(tensor.is_cuda for tensor in self._in_place.values())
+        self._exchange = Exchange(team, opened, wants, reading, prefers_gpu)
+
+    def _target_for(self, name: str) -> torch.Tensor:
+        if name in self._in_place:
+            return self._in_place[name].data
+        code, _, shape = self._targets.chosen[name]
+        dtype, size = layout_of(name, code, shape)
+        return empty(size, dtype, CPU)
+
+    def read(self, watch: "_Progress", unverified: int) -> str:
+        """Return "some" if any tensor that this rank read, now or earlier, had no checksums."""
+        targets, exchange = self._targets, self._exchange
+        sizes = {name: tensor.nbytes for name, tensor in self._in_place.items()}
+        total = sum(sizes.values())
+        alone = {name: each for name, each in targets.chosen.items() if name not in exchange.boxes}
+        with self._team.keeping_in_touch(share_of(watch, 0, total)) as pulse:
+            unverified += read_alone(targets, self._opened, alone, self._reading, pulse)
+        done = sum(sizes.get(name, 0) for name in alone)
+        for name in exchange.boxes:
+            value = exchange.take(name, self._target_for)
+            if value is not None and name not in self._in_place:
+                targets.assign(name, value)
+            done += sizes.get(name, 0)
+            if watch:
+                watch(done, total)
+        exchange.finish(self._target_for)
+        return "some" if unverified or not exchange.is_verified() else ""

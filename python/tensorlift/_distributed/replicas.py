@@ -1,0 +1,69 @@
+"""Making sure that the ranks of a group have the same values in the plain tensors they save."""
+
+import zlib
+from collections.abc import Mapping
+
+import torch
+from torch.distributed import ReduceOp
+
+from .._errors import error
+from .._frameworks import boxes
+from .._into.mismatches import abridged
+from .group import Team
+from .save_plan import Plan
+
+_WHOLE = 1 << 20  # Bytes
+_SAMPLES = 1 << 14
+_NONE = 2**62
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Take an element from each equal stretch, at offsets that keep to no row or column."""
+    stretch = torch.arange(_SAMPLES, device=tensor.device)
+    size = tensor.numel()
+    places = stretch * size // _SAMPLES + stretch * 2654435761 % (size // _SAMPLES)
+    places[-1] = size - 1
+    index = []
+    for length in reversed(tensor.shape):
+        index.append(places % length)
+        places = places // length
+    return tensor[tuple(reversed(index))]
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    bits = boxes.as_integers(tensor.detach())
+    bits = bits if bits.nbytes <= _WHOLE else _sample(bits)
+    content = bytearray(bits.nbytes)
+    torch.frombuffer(content, dtype=bits.dtype).view(bits.shape).copy_(bits)
+    return zlib.crc32(content)
+
+
+def require_same_replicas(
+    team: Team, plan: Plan, state: Mapping[str, torch.Tensor], path: str
+) -> None:
+    """Only one rank's copy of such a tensor is written, so the others' values would be lost."""
+    names = [
+        name
+        for name, entry in plan.entries.items()
+        if len(entry.holders.get(boxes.whole(entry.shape), ())) > 1
+    ]
+    sums = {
+        name: _checksum(state[name])
+        for name in names
+        if name in state and not boxes.is_distributed(state[name])
+    }
+    bounds = [sign * sums[name] if name in sums else _NONE for name in names for sign in (1, -1)]
+    bounds = team.reduce(bounds, ReduceOp.MIN)
+    differing = [name for at, name in enumerate(names) if bounds[2 * at] < -bounds[2 * at + 1]]
+    if not differing:
+        return
+    seen = team.gather(sums.get(differing[0]))
+    first, *others = (rank for rank, theirs in enumerate(seen) if theirs is not None)
+    ranks = [f"rank {rank}" for rank in others if seen[rank] != seen[first]]
+    also = f" (so do {abridged(list(map(repr, differing[1:])))})" if differing[1:] else ""
+    raise error(
+        f"{path}: tensor {differing[0]!r} differs between rank {first} and {abridged(ranks)}"
+        f"{also}; only one copy would be saved, so give each rank's a name of its own, or pass "
+        "it on one rank only",
+        ValueError,
+    )

@@ -1,0 +1,51 @@
+"""Making sure that the ranks of a group have opened the same model."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from .. import _native
+from .._api.load import PLAINLY
+from .._core.slices import FLATTENED
+from .._errors import error
+from .group import Team
+
+if TYPE_CHECKING:
+    from .._native import _Entry
+
+_SAMPLE_ELEMENTS = 8
+
+
+def entries_of(opened: _native.Model) -> "dict[str, _Entry]":
+    return {entry[0]: entry for entry in map(opened.find, opened.names()) if entry}
+
+
+def _sample(opened: _native.Model, entries: "Mapping[str, _Entry]", ranks: int) -> bytes:
+    """Two checkpoints of one model have the same headers, so this reads some of each tensor.
+
+    Of very many it takes some, spread evenly: each costs a block, or a request.
+    """
+    size, on_network = opened.storage()
+    most = min(max(size // (100 * 4096 * ranks), 64), 256 if on_network else 4096)
+    large = [each for each in entries.values() if math.prod(each[2]) >= 128 * _SAMPLE_ELEMENTS]
+    chosen = large or list(entries.values())
+    requests = tuple(
+        (name, ((FLATTENED, start, start + _SAMPLE_ELEMENTS, 1),))
+        for name, _, shape, *_ in chosen[:: len(chosen) // most + 1]
+        for start in [math.prod(shape) // 16 * 8]
+    )
+    return b"".join(map(bytes, _native.load(opened, PLAINLY.options(requests))[0]))
+
+
+def require_same_model(team: Team, opened: _native.Model, entries: "Mapping[str, _Entry]") -> None:
+    headers = repr((list(entries.values()), sorted((opened.metadata() or {}).items()))).encode()
+    values = _sample(opened, entries, team.size) if team.size > 1 else b""
+    seen = team.gather((opened.path(), *(hashlib.sha256(x).digest() for x in (headers, values))))
+    for rank, (path, *digests) in enumerate(seen):
+        if digests != list(seen[0][1:]):
+            what = "values" if digests[0] == seen[0][1] else "tensors, shards or metadata"
+            raise error(
+                f"the ranks do not see the same model: {path} on rank {rank} has other {what} "
+                f"than {seen[0][0]} on rank 0"
+            )

@@ -1,0 +1,1 @@
+"""The calls of safetensors, and the patch that puts them in its place."""

@@ -1,0 +1,159 @@
+"""Rerouting an installed safetensors.
+
+Its functions are replaced in its own modules, now or when those are imported, and in every module
+that has bound them to a name. One that is held elsewhere still ends up here, since it looks
+`safe_open` and `serialize_file` up in its module when it runs.
+"""
+
+import contextlib
+import functools
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .. import _errors
+from .fallback import fall_back, is_served
+from .patched_open import RoutedHandle, RoutedType, members_for
+
+_FOUR = ("load", "load_file", "save", "save_file")
+_ROUTES = {
+    "safetensors": ("safe_open", "deserialize", "serialize", "serialize_file"),
+    "safetensors.torch": (*_FOUR, "load_model", "save_model"),
+    "safetensors.numpy": _FOUR,
+    "safetensors.flax": _FOUR,
+}
+_NOT_SERVED = ("safetensors.tensorflow", "safetensors.mlx", "safetensors.paddle")
+
+_lock = threading.RLock()
+_swaps: list[tuple[object, object]] = []  # Each original, and what stands in for it.
+_without_urls: set["_Patch"] = set()  # The patches in force that were given urls=False.
+
+
+def _fetches_urls() -> bool:
+    return _finder in sys.meta_path and not _without_urls
+
+
+def _route_open(original: Any) -> type:
+    members = {"__module__": __name__, **members_for(original, _fetches_urls)}
+    return RoutedType("safe_open", (RoutedHandle,), members)
+
+
+def _route_call(module: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """It is not our function itself, so that undoing leaves those alone who imported ours."""
+
+    @functools.wraps(original)
+    def routed(*arguments: Any, **options: Any) -> Any:
+        ours = getattr(importlib.import_module(module.replace("safetensors", "tensorlift")), name)
+        if not is_served(ours, arguments, options, _fetches_urls()):
+            return original(*arguments, **options)
+        try:
+            return ours(*arguments, **options)
+        except Exception as failure:
+            # A TypeError of load_model may come from the module's hooks, which must not run twice.
+            if name == "load_model" and isinstance(failure, TypeError):
+                raise
+            return fall_back(failure, lambda: original(*arguments, **options))
+
+    return routed
+
+
+def _reroute(module: ModuleType) -> None:
+    names: Sequence[str] = _ROUTES[module.__name__]
+    if module.__name__ == "safetensors":
+        _errors.foreign[:] = [module.SafetensorError] if hasattr(module, "SafetensorError") else []
+        if not hasattr(module, "TensorSpec"):  # Before 0.8, the raw calls took something else.
+            names = ["safe_open"]
+    for name in names:
+        if (original := getattr(module, name, None)) is None:
+            continue
+        routed = (
+            _route_open(original)
+            if name == "safe_open"
+            else _route_call(module.__name__, name, original)
+        )
+        _swaps.append((original, routed))
+        setattr(module, name, routed)
+
+
+def _rebind(replacements: dict[int, object], spared: Sequence[str] = ()) -> None:
+    for name, module in list(sys.modules.items()) if replacements else ():
+        if name in spared or not issubclass(type(module), ModuleType):
+            continue
+        members = object.__getattribute__(module, "__dict__")  # A lazy module stays lazy.
+        for key, value in list(members.items()):
+            if id(value) in replacements:
+                members[key] = replacements[id(value)]
+
+
+class _Finder:
+    """Reroutes each module of safetensors as soon as it has run."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _ROUTES:
+            return None
+        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.loader.exec_module(module)
+        with _lock:
+            if _finder in sys.meta_path:
+                _reroute(module)
+
+
+_finder = _Finder()
+
+
+class _Patch(contextlib.AbstractContextManager["_Patch"]):
+    def __init__(self, is_outermost: bool) -> None:
+        self._is_outermost = is_outermost
+
+    def __exit__(self, kind: object, value: object, traceback: object) -> None:
+        if self._is_outermost:
+            unpatch()
+        _without_urls.discard(self)
+
+
+def patch(*, urls: bool = True) -> contextlib.AbstractContextManager[object]:
+    """Have safetensors' calls for PyTorch, NumPy and JAX served by Tensorlift, in every library.
+
+    It lasts until `unpatch()`, or until the end of a `with` block that it starts. While a patch
+    with `urls=False` lasts, a URL is left to safetensors, whatever other patches say.
+    """
+    with _lock:
+        is_outermost = _finder not in sys.meta_path
+        made = _Patch(is_outermost)
+        if not urls:
+            _without_urls.add(made)
+        if is_outermost:
+            sys.meta_path.insert(0, _finder)
+            for module in filter(None, map(sys.modules.get, _ROUTES)):
+                _reroute(module)
+            _rebind({id(original): routed for original, routed in _swaps}, _NOT_SERVED)
+    return made
+
+
+def unpatch() -> None:
+    """Undo `patch()`, in modules that were imported since too."""
+    with _lock:
+        if _finder in sys.meta_path:
+            sys.meta_path.remove(_finder)
+        _rebind({id(routed): original for original, routed in _swaps})
+        _swaps.clear()
+        _without_urls.clear()
+        _errors.foreign.clear()

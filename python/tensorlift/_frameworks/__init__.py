@@ -1,0 +1,1 @@
+"""Handing tensors to PyTorch, NumPy and JAX, and taking them from there."""

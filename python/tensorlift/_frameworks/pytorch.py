@@ -1,0 +1,101 @@
+"""Tensors on their way to and from PyTorch."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from .._core import dtypes
+from .._errors import error
+from .sharing import end_address, storage_ptr, storage_size
+
+if TYPE_CHECKING:
+    from .._native import Tensor, _Input
+    from .registry import Receiver
+
+DTYPES = {code: getattr(torch, name) for code, name in dtypes.NAMES.items() if hasattr(torch, name)}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+_AS_THEMSELVES = {code for code in DTYPES if not code.startswith(("F8", "F4"))}
+
+
+def layout_of(name: str, code: str, shape: Sequence[int]) -> tuple[torch.dtype, tuple[int, ...]]:
+    if code not in DTYPES:
+        raise error(f"tensor {name!r}: this PyTorch has no dtype for {code}")
+    if code == "F4":
+        if shape[-1] % 2:
+            raise error(f"tensor {name!r}: PyTorch needs an even last dimension for F4")
+        shape = [*shape[:-1], shape[-1] // 2]
+    return DTYPES[code], tuple(shape)
+
+
+def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tensor:
+    if loaded.dtype not in _AS_THEMSELVES:
+        dtype, size = layout_of(loaded.name, loaded.dtype, loaded.shape if shape is None else shape)
+        return from_dlpack(loaded.to_dlpack()).view(dtype).view(size)
+    tensor = from_dlpack(loaded.to_dlpack())
+    return tensor if shape is None else tensor.view(tuple(shape))
+
+
+def receiver(device: Any) -> "Receiver":
+    if device is None or str(device) == "cpu":
+        return receive
+    from . import cuda
+
+    if (number := cuda.number_of(device)) is not None:
+        return cuda.Destination(number)
+    return lambda loaded, shape=None: receive(loaded, shape).to(device)
+
+
+def from_torch(tensor: torch.Tensor, device: Any) -> torch.Tensor:
+    return tensor if device is None else tensor.to(device)
+
+
+def gpu_of(tensor: torch.Tensor) -> int:
+    """Return -1 for a tensor that is on no GPU that the library reaches."""
+    return tensor.get_device() if tensor.is_cuda and not torch.version.hip else -1
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that has operators of its own, as a DTensor or torchao's are."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    """A DTensor, or a tensor whose storage was freed, has an address with nothing behind it."""
+    start = storage_ptr(tensor)
+    end = tensor.data_ptr() + tensor.nbytes if tensor.is_contiguous() else end_address(tensor)
+    return not tensor.numel() or bool(start and end <= start + storage_size(tensor))
+
+
+def require_memory(name: str, tensor: torch.Tensor) -> None:
+    if not has_memory(tensor):
+        hint = "; tensorlift.save takes a DTensor with group=" * hasattr(tensor, "placements")
+        message = f"tensor {name!r} has no memory: it was freed, or wraps other tensors{hint}"
+        raise RuntimeError(message)
+
+
+def code_for(name: str, tensor: torch.Tensor) -> str:
+    if tensor.layout is not torch.strided:
+        raise ValueError(f"tensor {name!r} is sparse; a file can hold only its .to_dense()")
+    return CODES.get(tensor.dtype) or dtypes.code_of(str(tensor.dtype).removeprefix("torch."))
+
+
+def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":
+    code = code_for(name, tensor)
+    gpu = gpu_of(tensor) if not tensor.is_cpu and tensor.is_contiguous() else -1
+    if not (tensor.is_cpu or gpu >= 0) or tensor.is_conj() or tensor.is_neg():
+        tensor, gpu = tensor.detach().cpu().resolve_conj().resolve_neg(), -1
+    require_memory(name, tensor)
+    shape: tuple[int, ...] = tensor.shape
+    if code == "F4":
+        tensor = torch.atleast_1d(tensor.view(torch.uint8).contiguous())  # type: ignore[no-untyped-call]
+        shape = (*tensor.shape[:-1], 2 * tensor.shape[-1])
+    kept.append(tensor)
+    if gpu >= 0:
+        stream = torch.cuda.current_stream(gpu).cuda_stream
+        return name, code, shape, tensor.data_ptr(), None, gpu, stream
+    if tensor.is_contiguous():
+        return name, code, shape, tensor.data_ptr(), None
+    strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
+    return name, code, shape, tensor.data_ptr(), strides

@@ -1,0 +1,58 @@
+"""Finding the module that serves a framework, which is imported only then."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .._errors import error
+
+if TYPE_CHECKING:
+    from .._native import Tensor, _Input, _Place
+
+MODULES = {
+    **dict.fromkeys(["pt", "torch", "pytorch"], "pytorch"),
+    **dict.fromkeys(["np", "numpy"], "numpy"),
+    **dict.fromkeys(["jax", "flax"], "jax"),
+}
+
+
+class Receiver(Protocol):
+    def __call__(self, loaded: "Tensor", shape: Sequence[int] | None = None) -> Any:
+        """Hand loaded memory to a framework, perhaps with dimensions of 1 added or dropped."""
+
+
+@functools.cache
+def _import(module: str) -> Any:
+    return importlib.import_module(f"{__package__}.{module}")
+
+
+def receiver(framework: str, device: object) -> Receiver:
+    """A device of None stands for where the framework puts its tensors anyway."""
+    if framework not in MODULES:
+        raise error(f"framework {framework} is invalid: use pt, numpy or jax", ValueError)
+    choose: Callable[[object], Receiver] = _import(MODULES[framework]).receiver
+    return choose(device)
+
+
+def from_torch(tensor: Any, framework: str, device: object) -> Any:
+    """As the receiver would, for a contiguous PyTorch tensor on the host."""
+    return _import(MODULES[framework]).from_torch(tensor, device)
+
+
+def place_of(receive: Receiver) -> "_Place | None":
+    """Return None for a receiver that takes its tensors from host memory."""
+    return getattr(receive, "place", None)
+
+
+def describe(name: str, tensor: object, kept: list[object]) -> "_Input":
+    """Say where a tensor's elements are. `kept` gets what must live while they are read."""
+    if isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ())):
+        module = "pytorch"
+    elif hasattr(tensor, "__array__"):
+        module = "numpy"
+    else:
+        raise TypeError(f"{name!r} is a {type(tensor).__name__}, not a tensor or an array")
+    described: _Input = _import(module).describe(name, tensor, kept)
+    return described

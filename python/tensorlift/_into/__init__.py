@@ -1,0 +1,9 @@
+"""How `load_into` matches a model with a module's tensors, checks them and fills them."""
+
+from typing import NamedTuple
+
+
+# Pickles name this module, so the class has to stay in it.
+class Mismatches(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]

@@ -1,0 +1,240 @@
+"""Which of a model's tensors goes where: by name, or as the module's own loading code decides."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import Module
+
+from .. import _native
+from .._api.load import Reading
+from .._core.slices import Cut
+from .._errors import error
+from .._frameworks.boxes import is_distributed
+from .._frameworks.pytorch import DTYPES, is_wrapper
+from .deferred_reads import DeferredReads
+from .mismatches import abridged
+from .placeholders import LazyViews
+from .rollback import Rollback
+from .selections import Part
+from .targets import Owners, Targets, describe_shapes, identity, registered
+from .ties import Tie
+
+_SIZE_MISMATCH = (
+    r"size mismatch for (.+): .*?Size\((\[.*?\])\) from checkpoint.*?Size\((\[.*?\])\)\."
+)
+
+
+class Match(NamedTuple):
+    targets: Targets  # Those that are still to be read.
+    missing: list[str]
+    unexpected: list[str]
+    ties: list[Tie]
+    written: list[torch.Tensor]  # What the module's code needed early.
+    unverified: int  # How many of the tensors that it needed had no checksums.
+    needed: str | None = None  # A missing name without which that code cannot run.
+
+
+def _overrides(module: Module, method: str) -> bool:
+    return method in vars(module) or getattr(type(module), method) is not getattr(Module, method)
+
+
+def _loading_code(module: Module) -> Iterator[Any]:
+    if _overrides(module, "load_state_dict"):
+        yield module.load_state_dict
+    for child in module.modules():
+        yield from (
+            getattr(each, "hook", each) for each in child._load_state_dict_pre_hooks.values()
+        )
+        yield from child._load_state_dict_post_hooks.values()
+        methods = "_load_from_state_dict", "set_extra_state"
+        yield from (getattr(child, each) for each in methods if _overrides(child, each))
+
+
+def _is_pytorchs(code: Any) -> bool:
+    return str(getattr(getattr(code, "func", code), "__module__", "")).startswith("torch.")
+
+
+def _registered_tensors(module: Module) -> dict[str, torch.Tensor]:
+    """Return what `load_state_dict` copies into, by the names that it uses."""
+    return {
+        f"{prefix}.{name}" if prefix else name: tensor
+        for prefix, child in module.named_modules(remove_duplicate=False)
+        for name, tensor in registered(child)
+        if name not in child._non_persistent_buffers_set
+    }
+
+
+def _loads_by_name(module: Module, state: Mapping[str, Any]) -> bool:
+    if list(_loading_code(module)) or torch.__future__.get_swap_module_params_on_conversion():
+        return False
+    own = _registered_tensors(module)
+    if any(is_wrapper(each) and not is_distributed(each) for each in own.values()):
+        return False  # Their `copy_` may refuse.
+    return own.keys() == state.keys() and all(own[name] is state[name] for name in own)
+
+
+def _ties(copies: Iterable[tuple[Part, torch.Tensor]], targets: Targets) -> list[Tie]:
+    """`targets` knows a rank's own part of a DTensor, but not the copies that were made early."""
+    groups: dict[object, dict[str, Part]] = {}
+    dtypes = {}
+    for part, tensor in copies:
+        groups.setdefault(identity(tensor), {})[part.name] = part
+        dtypes[identity(tensor)] = tensor.dtype
+    ties = []
+    for key, parts in groups.items():
+        if parts.keys() <= targets.tensors.keys():
+            parts = {part.name: part for part in targets.tied.get(key, ())}
+        ordered = list(parts.values())
+        ties += [Tie(part, ordered[-1], dtypes[key]) for part in ordered[:-1]]
+    return ties
+
+
+def _match_by_name(
+    state: Mapping[str, torch.Tensor],
+    opened: _native.Model,
+    cuts: Mapping[str, Cut],
+    owners: Owners,
+) -> Match:
+    targets = Targets({k: v for k, v in state.items() if opened.find(k)}, opened, cuts, owners)
+    found = set(map(identity, targets.whole.values()))
+    missing = [k for k, v in state.items() if k not in targets.whole and identity(v) not in found]
+    unexpected = [name for name in opened.names() if name not in state]
+    tied = (part for parts in targets.tied.values() if len(parts) > 1 for part in parts)
+    ties = _ties(((part, state[part.name]) for part in tied), targets)
+    return Match(targets, missing, unexpected, ties, [], 0)
+
+
+def _shorten(failure: RuntimeError, opened: _native.Model) -> Exception:
+    """Turn the list of problems that `load_state_dict` raises into an error of ours."""
+    heading, *lines = str(failure).split("\n\t")
+    if not heading.startswith("Error(s) in loading state_dict"):
+        return failure
+    lines = [re.sub(_SIZE_MISMATCH, lambda m: describe_shapes(*m.groups()), each) for each in lines]
+    return error(f"{opened.path()}: {abridged(lines, '; ')}", RuntimeError)
+
+
+def _call_load_state_dict(module: Module, state: dict[str, torch.Tensor]) -> list[list[str]]:
+    """Return the missing and unexpected names. An override may take no `strict`, or return none."""
+    seen: list[Any] = []
+    key = id(seen)
+    parameters = inspect.signature(module.load_state_dict).parameters
+    takes_strict = any(p.name == "strict" or p.kind is p.VAR_KEYWORD for p in parameters.values())
+    options = {"strict": False} if takes_strict else {}
+    module._load_state_dict_post_hooks[key] = lambda _, names: seen.append(names)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
+            outcome = module.load_state_dict(state, **options)
+    finally:
+        module._load_state_dict_post_hooks.pop(key, None)
+    if not (isinstance(outcome, tuple) and len(outcome) == 2):
+        outcome = seen[-1] if seen else ([], [])
+    return [list(names) for names in outcome]
+
+
+def _run_loading_code(
+    module: Module, state: Mapping[str, Any], opened: _native.Model, reads: DeferredReads
+) -> list[list[str]]:
+    views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(opened)
+    placeholders, unusable = {}, []
+    for name in opened.names():
+        entry = opened.find(name)
+        if name in state or (entry and entry[1] in DTYPES):
+            placeholders[name] = reads.placeholder(name, views)
+        else:
+            unusable.append(name)
+    try:
+        with reads:
+            missing, unexpected = _call_load_state_dict(module, placeholders)
+    except RuntimeError as failure:
+        if (ours := reads.failure or _shorten(failure, opened)) is failure:
+            raise
+        raise ours from None
+    if reads.failure:
+        raise reads.failure
+    del placeholders
+    reads.finish()
+    return [missing, unexpected + unusable]
+
+
+def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Return what `state_dict()` leaves out, such as the frozen part of a model.
+
+    If its hooks made copies, those may stand for any tensor, so none counts as left out.
+    """
+    listed = {id(value) for name, value in state.items() if not name.endswith("_extra_state")}
+    if not listed <= set(map(id, own.values())):
+        return []
+    return [tensor for tensor in own.values() if id(tensor) not in listed]
+
+
+def _match_by_loading_code(
+    module: Module,
+    state: Mapping[str, Any],
+    opened: _native.Model,
+    cuts: Mapping[str, Cut],
+    reading: Reading,
+    rollback: Rollback,
+) -> Match:
+    before = _registered_tensors(module)
+    reads = DeferredReads(opened, cuts, reading, Owners(module), rollback)
+    reads.guard(rollback.keep_structure(module))
+    missing, unexpected = _run_loading_code(module, state, opened, reads)
+    # A hook of state_dict() may rename a tensor with no load hook that renames it back.
+    now = {id(tensor) for child in module.modules() for _, tensor in registered(child)}
+    renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and opened.find(k)}
+    # A hook may have tied a parameter on the meta device to another, after its copy.
+    deferred = {k: v for k, v in reads.deferred.items() if id(v) in now or not v.is_meta}
+    targets = Targets(renamed | deferred, opened, cuts, Owners(module))
+    excused = set(
+        map(
+            identity,
+            [
+                *targets.whole.values(),
+                *reads.deferred.values(),
+                *reads.written,
+                *_omitted(before, state),
+            ],
+        )
+    )
+    missing = [k for k in missing if k not in before or identity(before[k]) not in excused]
+    unexpected = [name for name in unexpected if name not in renamed]
+    copies = [(Part.of(opened, name, cuts), tensor) for name, tensor in renamed.items()]
+    ties = _ties(copies + reads.copies, targets)
+    return Match(targets, missing, unexpected, ties, reads.written, reads.unverified)
+
+
+def _match_without_loading_code(
+    module: Module, state: Mapping[str, Any], opened: _native.Model, cuts: Mapping[str, Cut]
+) -> Match:
+    """For code that cannot do without a missing name, as that of torch.ao's quantised layers."""
+    own = set(map(id, _registered_tensors(module).values()))
+    usable = {k: v for k, v in state.items() if id(v) in own or not opened.find(k)}
+    return _match_by_name(usable, opened, cuts, Owners(module))
+
+
+def match(
+    module: Any,
+    opened: _native.Model,
+    cuts: Mapping[str, Cut],
+    reading: Reading,
+    rollback: Rollback,
+) -> Match:
+    """Whatever the module's code changes on the way, `rollback` can undo."""
+    if not isinstance(module, Module):
+        return _match_by_name(dict(module), opened, cuts, Owners(None))
+    state = module.state_dict(keep_vars=True)
+    if _loads_by_name(module, state):
+        return _match_by_name(state, opened, cuts, Owners(module))
+    try:
+        return _match_by_loading_code(module, state, opened, cuts, reading, rollback)
+    except KeyError as failure:
+        name = failure.args[0] if failure.args else None
+        if not isinstance(name, str) or name not in state or opened.find(name):
+            raise
+    rollback.restore()
+    return _match_without_loading_code(module, state, opened, cuts)._replace(needed=name)

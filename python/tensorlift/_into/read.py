@@ -1,0 +1,77 @@
+"""Reading into the targets of `load_into`: in place where reads can land there."""
+
+from typing import TYPE_CHECKING
+
+from .. import _native
+from .._api.load import Reading
+from .._core import dtypes
+from .._frameworks.cuda import Destination
+from .._frameworks.pytorch import CODES, gpu_of, receive
+from .targets import Chosen, Targets, is_plain
+
+if TYPE_CHECKING:
+    from .._native import _Progress, _Request
+
+_BUDGET = 256 << 20
+
+
+def _direct_request(
+    targets: Targets, name: str, stored: str
+) -> tuple[str | None, int, int, int] | None:
+    """Return the cast, the address, the size and the GPU, if reads can land in the tensor."""
+    tensor = targets.tensors[name]
+    if not (is_plain(tensor) and tensor.numel()):
+        return None
+    if not tensor.is_cpu and gpu_of(tensor) < 0:
+        return None
+    code = CODES.get(tensor.dtype)
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        return None
+    if dtypes.cast_result(stored, code) != code:
+        return None
+    return None if code == stored else code, tensor.data_ptr(), tensor.nbytes, gpu_of(tensor)
+
+
+def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_Request]]":
+    """Return them by GPU, with -1 for the host. A tensor that overlaps another is left out."""
+    places = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
+    requests: dict[int, list[_Request]] = {}
+    end = 0
+    for name, place in sorted(places.items(), key=lambda item: item[1][1] if item[1] else 0):
+        if place and place[1] >= end:
+            requests.setdefault(place[3], []).append((name, chosen[name][1], *place))
+            end = place[1] + place[2]
+    return requests
+
+
+def share_of(watch: "_Progress", before: int, total: int) -> "_Progress":
+    return watch and (lambda done, _: watch(before + done, total))
+
+
+def _standing_at(watch: "_Progress", total: int) -> "_Progress":
+    return watch and (lambda *_: watch(total, total))
+
+
+def read_alone(
+    targets: Targets, opened: _native.Model, chosen: Chosen, reading: Reading, watch: "_Progress"
+) -> int:
+    """Return how many tensors had no checksums."""
+    by_gpu = _direct_requests(targets, chosen)
+    direct = {
+        request[0]: targets.tensors[request[0]] for each in by_gpu.values() for request in each
+    }
+    total = sum(tensor.nbytes for tensor in direct.values())
+    verified = done = 0
+    for gpu, requests in by_gpu.items():
+        place = Destination(gpu).place if gpu >= 0 else None
+        options = reading.options(tuple(requests), watch=share_of(watch, done, total), place=place)
+        verified += _native.load(opened, options)[1]
+        done += sum(direct[request[0]].nbytes for request in requests)
+    others = tuple((name, chosen[name][1]) for name in chosen if name not in direct)
+    if direct:  # The others do not count then, but the callback still hears that time passes.
+        watch = _standing_at(watch, total) if others else None
+    options = reading.options(others, budget=_BUDGET, watch=watch)
+    rest = _native.open_stream(opened, options)
+    for loaded in rest:
+        targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))
+    return len(chosen) - verified - rest.verified()

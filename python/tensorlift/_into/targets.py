@@ -1,0 +1,142 @@
+"""The tensors that `load_into` fills, and what a model has for each."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._core.slices import Cut
+from .._errors import error
+from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
+from .._frameworks.pytorch import require_memory
+from .conversions import require_convertible
+from .selections import Part
+
+Chosen = Mapping[str, tuple[str, Any, list[int]]]  # The stored dtype, the slices and the shape.
+
+
+def is_plain(tensor: Any) -> bool:
+    is_tensor = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return (
+        is_tensor and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_quantized)
+    )
+
+
+def identity(tensor: Any) -> object:
+    """Tied tensors have the same."""
+    if is_distributed(tensor):
+        local = tensor._local_tensor  # An empty shard has a storage, though no address.
+        return local.untyped_storage()._cdata, local.storage_offset(), tensor.shape, tensor.dtype
+    if not is_plain(tensor) or not tensor.numel():
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def registered(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Return a module's own parameters and buffers, without those of its children."""
+    members = (*module._parameters.items(), *module._buffers.items())
+    return [(name, tensor) for name, tensor in members if tensor is not None]
+
+
+class Owners:
+    """The places in a module where each tensor on the meta device has to be replaced."""
+
+    def __init__(self, module: torch.nn.Module | None) -> None:
+        self._module = module
+        self._places: dict[int, list[tuple[torch.nn.Module, str]]] = {}
+        self.replaced: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The old and the new.
+
+    def has(self, tensor: torch.Tensor) -> bool:
+        if id(tensor) not in self._places and self._module is not None:  # A hook may have made it.
+            self._places = {}
+            for child in self._module.modules():
+                for attribute, each in registered(child):
+                    self._places.setdefault(id(each), []).append((child, attribute))
+        return id(tensor) in self._places
+
+    def replace(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        value = value.to(tensor.dtype)
+        if isinstance(tensor, torch.nn.Parameter):
+            value = torch.nn.Parameter(value, tensor.requires_grad)
+        vars(value).update(vars(tensor))
+        for owner, attribute in self._places[id(tensor)]:
+            setattr(owner, attribute, value)
+        self.replaced[id(tensor)] = tensor, value
+
+
+class Targets:
+    """Tensors by their names in a model. Making this checks all that the headers can tell."""
+
+    def __init__(
+        self,
+        tensors: Mapping[str, torch.Tensor],
+        opened: _native.Model,
+        cuts: Mapping[str, Cut],
+        owners: Owners,
+    ) -> None:
+        self.whole, self.owners = tensors, owners
+        self.tensors: dict[str, torch.Tensor] = {}  # Of a DTensor, the rank's part.
+        self.tied: dict[object, list[Part]] = {}  # All that the model has for one tensor.
+        for name, tensor in tensors.items():
+            self.tensors[name], box = local_part(name, tensor)
+            if part := self._match(name, box, opened, cuts):
+                require_convertible(opened, part, tensor.dtype)
+                self.tied.setdefault(identity(tensor), []).append(part)
+        # As in load_state_dict, the last of tied names counts.
+        last = (parts[-1] for parts in self.tied.values())
+        self.chosen: Chosen = {name: (code, *cut) for name, code, cut in last}
+
+    def _match(
+        self, name: str, box: Box | None, opened: _native.Model, cuts: Mapping[str, Cut]
+    ) -> Part | None:
+        tensor, part = self.whole[name], Part.of(opened, name, cuts)
+        if part.cut.shape == [1] and not tensor.shape:  # As load_state_dict allows.
+            part = part._replace(cut=Cut(part.cut.slices, []))
+        if is_distributed(tensor) and name in cuts:
+            raise ValueError(f"tensor {name!r} is a DTensor, whose placements say what to slice")
+        shape = part.cut.shape
+        shape = [*shape[:-1], shape[-1] // 2] if part.code == "F4" else shape
+        if list(tensor.shape) != shape:
+            message = describe_shapes(name, shape, list(tensor.shape))
+            raise error(f"{opened.path()}: {message}", RuntimeError)
+        if is_distributed(tensor):
+            return _shard_of(part, tensor, box)
+        if tensor.is_meta and not self.owners.has(tensor):
+            raise ValueError(f"tensor {name!r} is on the meta device, and has no memory")
+        if is_plain(tensor):
+            require_memory(name, tensor)
+        return part
+
+    def assign(self, name: str, value: torch.Tensor) -> None:
+        tensor = self.tensors[name]
+        if tensor.is_meta:
+            self.owners.replace(tensor, value)
+        else:
+            write(tensor, value)
+
+
+def describe_shapes(name: str, stored: object, own: object) -> str:
+    return f"tensor {name!r} is {stored} in the model, and {own} here"
+
+
+def _shard_of(part: Part, tensor: torch.Tensor, box: Box | None) -> Part | None:
+    """Return None if the rank has nothing of the DTensor."""
+    if tensor.is_meta:
+        raise ValueError(f"the DTensor {part.name!r} is on the meta device; call to_empty() first")
+    if box is None or not count(box):
+        return None
+    shape = list(shape_of(box))
+    shape = [*shape[:-1], 2 * shape[-1]] if part.code == "F4" else shape
+    return part._replace(cut=Cut(as_slices(box, tensor.shape, part.code), shape))
+
+
+def write(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    """Like a read that lands in a plain tensor, it leaves telling autograd to `mark_changed`."""
+    with torch.no_grad():
+        (tensor.data if is_plain(tensor) else tensor).copy_(value)
+
+
+def mark_changed(tensors: Iterable[torch.Tensor]) -> None:
+    """Autograd cannot see a write that goes around PyTorch."""
+    torch.autograd.graph.increment_version([each for each in tensors if not each.is_inference()])
