@@ -3,7 +3,8 @@
 from typing import Any
 
 from .. import _native
-from .._core.arguments import Path, Progress, open_model, watcher
+from .._core.arguments import Path, open_model
+from .._core.progress import Progress, watcher
 
 _FIGURES = ("max_abs", "mse", "snr_db", "cosine", "mismatches", "nonfinite_mismatches")
 

@@ -1,104 +1,15 @@
 """Loading a model at once, or as a stream."""
 
 from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from .. import _native
-from .._core import dtypes
-from .._core.arguments import Path, Progress, is_local, open_model, size_in_bytes, watcher
-from .._core.slices import Cut
-from .._core.warnings import warn
-from .._errors import SafetensorError, error, is_change
-from .._frameworks import registry
-
-if TYPE_CHECKING:
-    from .._native import _LoadOptions, _Place, _Progress, _Request
+from .._core.arguments import Path, Reading, is_local, size_in_bytes, warn_if_unverified
+from .._core.progress import Progress
+from .._errors import SafetensorError, is_change
+from .._frameworks.load_job import Job
 
 _ATTEMPTS = 8
-
-
-def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> dict[str, Cut]:
-    cuts = {}
-    for name, index in (slices or {}).items():
-        entry = model.find(name)
-        if entry is None:
-            raise error(f"slices names the tensor {name!r}, which the model does not have")
-        cut = _native.resolve_index(name, index, entry[2])
-        if cut is None:
-            raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
-        cuts[name] = Cut(*cut)
-    return cuts
-
-
-def warn_if_unverified(model: _native.Model, count: int | str) -> None:
-    if count:
-        message = f"{model.path()}: there are no checksums to verify for {count} tensors"
-        warn(message)
-
-
-class Reading(NamedTuple):
-    """How the caller wants a model read, whatever is read of it."""
-
-    engine: str
-    cache: str
-    verify: bool
-    tune: bool
-
-    def options(
-        self,
-        requests: "tuple[_Request, ...] | None",
-        only: tuple[str, ...] = (),
-        dtype: str | None = None,
-        budget: int = 0,
-        watch: "_Progress" = None,
-        place: "_Place | None" = None,
-    ) -> "_LoadOptions":
-        choice = self.engine, self.cache, requests, only, dtype, self.verify
-        return *choice, budget, watch, self.tune, place
-
-
-PLAINLY = Reading("auto", "auto", verify=False, tune=False)
-
-
-class Job:
-    """What `load` and `stream` have in common."""
-
-    def __init__(
-        self,
-        path: Path,
-        framework: str,
-        device: Any,
-        dtype: Any,
-        only: str | Iterable[str] | None,
-        slices: Mapping[str, Any] | None,
-        lenient: bool,
-        progress: Progress,
-        reading: Reading,
-    ) -> None:
-        self.framework, self.device, self.reading = framework, device, reading
-        self.dtype, self.watch = dtypes.cast_target(dtype), watcher(progress)
-        self.receive = registry.receiver(framework, device)
-        self.place = registry.place_of(self.receive)
-        self.opened = model = open_model(path, lenient, hold_files=True)
-        self.cuts = resolve_slices(model, slices)
-        self.only = (only,) if isinstance(only, str) else tuple(only or ())
-        self.requests: tuple[_Request, ...] | None = None
-        if only is not None and not self.only:
-            self.requests = ()
-        elif self.cuts:
-            whole = Cut((), [])
-            self.requests = tuple(
-                (name, self.cuts.get(name, whole).slices) for name in model.names()
-            )
-
-    def options(self, budget: int = 0) -> "_LoadOptions":
-        return self.reading.options(
-            self.requests, self.only, self.dtype, budget, self.watch, self.place
-        )
-
-    def hand_over(self, loaded: _native.Tensor) -> tuple[str, Any]:
-        cut = self.cuts.get(loaded.name)
-        return loaded.name, self.receive(loaded, cut and cut.shape)
 
 
 def load(

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from .._core.arguments import Path, Progress, open_model, watcher
+from .._core.arguments import Path, Reading, open_model, warn_if_unverified
+from .._core.progress import Progress, watcher
+from .._core.slices import resolve_slices
 from .._core.warnings import warn
 from .._errors import error
 from .._into import Mismatches
 from .._into.mismatches import describe
-from .load import Reading, resolve_slices, warn_if_unverified
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +29,7 @@ def _together(group: Any) -> Any:
 
 
 def _report(found: "Match", opened: "Model", strict: bool, team: "Team | None") -> None:
-    from .._into.ties import warn_if_different
+    from .._into.ties import differs, warn_of_different
 
     if strict and (found.missing or found.unexpected):
         raise error(f"{opened.path()}: {describe(found.missing, found.unexpected)}", RuntimeError)
@@ -37,7 +38,13 @@ def _report(found: "Match", opened: "Model", strict: bool, team: "Team | None") 
             f"{opened.path()}: the module's own loading code needs the missing {found.needed!r}, "
             "so its tensors are loaded by name, and no load hook has an effect"
         )
-    warn_if_different(opened, found.ties, team)
+    if team:
+        from .._distributed.load_into import differing_ties
+
+        labels = differing_ties(opened, found.ties, team)
+    else:
+        labels = {tie.label for tie in found.ties if differs(opened, tie, slice(None))}
+    warn_of_different(opened, labels)
 
 
 def load_into(

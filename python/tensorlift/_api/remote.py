@@ -5,7 +5,8 @@ import os
 from typing import Self
 
 from .. import _native
-from .._core.arguments import Path, Progress, open_model, watcher
+from .._core.arguments import Path, open_model
+from .._core.progress import Progress, watcher
 from .._core.warnings import warn
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, Progress, SaveOptions, metadata_pairs, size_in_bytes, watcher
+from .._core.arguments import Path, SaveOptions, metadata_pairs, size_in_bytes
+from .._core.progress import Progress, watcher
 from .._core.warnings import warn
 from .._frameworks import registry
 

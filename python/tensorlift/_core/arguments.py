@@ -1,19 +1,17 @@
 """Arguments that several calls take: models, sizes, progress, and the options of a save."""
 
 import os
-import sys
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .. import _native
 from .._errors import not_found
+from .warnings import warn
 
 if TYPE_CHECKING:
-    from .._native import _Progress
+    from .._native import _LoadOptions, _Place, _Progress, _Request
 
 Path: TypeAlias = str | os.PathLike[str]
-Progress: TypeAlias = bool | Callable[[int, int], object]
 
 
 def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _native.Model:
@@ -34,28 +32,6 @@ def size_in_bytes(what: str, size: int | str) -> int:
     raise ValueError(f"{what} is a positive size, such as 4096, '64MiB' or '1.5GB', not {size!r}")
 
 
-class _Bar:
-    def __init__(self) -> None:
-        self.started = time.monotonic()
-        self.is_done = False
-
-    def __call__(self, done: int, total: int) -> None:
-        if self.is_done:
-            return
-        self.is_done = done == total
-        share = done / total if total else 1
-        rate = done / 1e9 / max(time.monotonic() - self.started, 1e-6)
-        text = f"{share:4.0%}  {done / 1e9:.2f} of {total / 1e9:.2f} GB  {rate:.2f} GB/s"
-        end = "\n" if self.is_done else ""
-        print(f"\r[{'#' * int(share * 30):30}] {text}", end=end, file=sys.stderr, flush=True)
-
-
-def watcher(progress: Progress) -> "_Progress":
-    if callable(progress):
-        return progress
-    return _Bar() if progress else None
-
-
 def metadata_pairs(metadata: Mapping[str, str] | None) -> tuple[tuple[str, str], ...] | None:
     if metadata is None:
         return None
@@ -74,3 +50,33 @@ class SaveOptions(NamedTuple):
     dtype: str | None = None
     watch: "_Progress" = None
     engine: str = "auto"
+
+
+class Reading(NamedTuple):
+    """How the caller wants a model read, whatever is read of it."""
+
+    engine: str
+    cache: str
+    verify: bool
+    tune: bool
+
+    def options(
+        self,
+        requests: "tuple[_Request, ...] | None",
+        only: tuple[str, ...] = (),
+        dtype: str | None = None,
+        budget: int = 0,
+        watch: "_Progress" = None,
+        place: "_Place | None" = None,
+    ) -> "_LoadOptions":
+        choice = self.engine, self.cache, requests, only, dtype, self.verify
+        return *choice, budget, watch, self.tune, place
+
+
+PLAINLY = Reading("auto", "auto", verify=False, tune=False)
+
+
+def warn_if_unverified(model: _native.Model, count: int | str) -> None:
+    if count:
+        message = f"{model.path()}: there are no checksums to verify for {count} tensors"
+        warn(message)

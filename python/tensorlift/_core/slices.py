@@ -1,6 +1,10 @@
 """Parts of tensors, in the library's terms."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _native
+from .._errors import error
 
 if TYPE_CHECKING:
     from .._native import _Slices
@@ -11,3 +15,16 @@ FLATTENED = 2**64 - 1  # As the dimension of a lone slice: all elements in row-m
 class Cut(NamedTuple):
     slices: "_Slices"  # They keep the rank, and leave out the dimensions that are taken whole.
     shape: list[int]
+
+
+def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> dict[str, Cut]:
+    cuts = {}
+    for name, index in (slices or {}).items():
+        entry = model.find(name)
+        if entry is None:
+            raise error(f"slices names the tensor {name!r}, which the model does not have")
+        cut = _native.resolve_index(name, index, entry[2])
+        if cut is None:
+            raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
+        cuts[name] = Cut(*cut)
+    return cuts

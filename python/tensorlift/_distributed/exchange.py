@@ -14,17 +14,21 @@ import torch
 from torch.distributed import ReduceOp
 
 from .. import _native
-from .._api.load import Reading
+from .._core.arguments import Reading
 from .._frameworks import boxes, pytorch
-from .._frameworks.boxes import Box, Overlap, Piece
+from .._frameworks.boxes import Box, Overlap
 from .._frameworks.cuda import Destination
+from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
+from .._frameworks.torch_memory import as_bytes, copy, empty, is_plain
+from . import bucketing
+from .bucketing import Piece
 from .group import Message, Team
 from .same_model import entries_of, require_same_model
 
 if TYPE_CHECKING:
     from .._native import _Entry, _Slices
 
-_CODES = tuple(pytorch.DTYPES)
+_CODES = tuple(DTYPES)
 _LEAST_BUCKET = 4096
 _NONE = 2**62
 _TargetFor = Callable[[str], torch.Tensor]
@@ -36,13 +40,13 @@ class Want(NamedTuple):
 
 
 def _shape_of(entry: "_Entry") -> tuple[int, ...]:
-    return pytorch.layout_of(*entry[:3])[1]
+    return layout_of(*entry[:3])[1]
 
 
 def _box_of(entry: "_Entry", want: Want | None) -> Box | None:
     """Return None for what the rank is left to read alone: nothing, or parts of bytes."""
     _, code, shape, *_ = entry
-    if want is None or code not in pytorch.DTYPES:
+    if want is None or code not in DTYPES:
         return None
     if code == "F4" and (shape[-1] % 2 or any(cut[0] == len(shape) - 1 for cut in want.slices)):
         return None
@@ -76,7 +80,7 @@ def _find_shared(
         first, negative_end, code, negative_code = bounds[4 * at : 4 * at + 4]
         if rows[at] == 0 or rows[at] <= -negative_end - first:
             continue
-        stored, cast = pytorch.DTYPES[entry[1]], pytorch.DTYPES[_CODES[code]]
+        stored, cast = DTYPES[entry[1]], DTYPES[_CODES[code]]
         is_cast_first = code == -negative_code and cast.itemsize <= stored.itemsize
         box = boxes.whole(_shape_of(entry))
         box = box and (range(first, -negative_end), *box[1:])
@@ -118,24 +122,24 @@ class Exchange:
             if (box := _box_of(entry, wants.get(name))) is not None
         }
         shared = _find_shared(team, self._entries, own_boxes, wants)
-        self.boxes = {name: own_boxes[name] for name, *_ in shared if name in boxes}
+        self.boxes = {name: own_boxes[name] for name, *_ in shared if name in own_boxes}
         """What this rank gets from the exchange. It reads the rest alone."""
 
         self._divided = _find_divided(team, shared, own_boxes)
         budget = team.reduce([budget], ReduceOp.MIN)[0]
         # Half of it is for a round, three buffers, the room, and what is read ahead.
-        most = max(min(boxes.BUCKET, budget // 2 // (team.size + 9)), _LEAST_BUCKET)
+        most = max(min(bucketing.BUCKET, budget // 2 // (team.size + 9)), _LEAST_BUCKET)
         total = sum(boxes.count(box) * dtype.itemsize for _, box, dtype in shared)
         turns = max(math.ceil(total / most / team.size), 1) * team.size
-        self._buckets = boxes.deal(shared, max(math.ceil(total / turns), _LEAST_BUCKET))
+        self._buckets = bucketing.deal(shared, max(math.ceil(total / turns), _LEAST_BUCKET))
         self._due = self._schedule()
         self._sent = 0
         self._targets: dict[str, torch.Tensor] = {}
 
         wire = team.choose_wire(prefers_gpu)
-        size = boxes.capacity(self._buckets)
-        self._own, *self._others = (boxes.empty([size], torch.uint8, wire) for _ in range(3))
-        self._room = boxes.Room(3 * size, wire)
+        size = bucketing.capacity(self._buckets)
+        self._own, *self._others = (empty([size], torch.uint8, wire) for _ in range(3))
+        self._room = bucketing.Room(3 * size, wire)
         gpu = Destination(wire.index) if wire.type == "cuda" else None
         self._receive = gpu or pytorch.receive
         requests = tuple(
@@ -154,7 +158,7 @@ class Exchange:
         return due
 
     def _request(self, piece: Piece) -> "tuple[str, _Slices, str | None]":
-        entry, code = self._entries[piece.name], pytorch.CODES[piece.dtype]
+        entry, code = self._entries[piece.name], CODES[piece.dtype]
         slices = boxes.as_slices(piece.box, _shape_of(entry), code)
         return piece.name, slices, None if code == entry[1] else code
 
@@ -180,7 +184,7 @@ class Exchange:
         self._sent += len(buckets)
         self._room.clear()
         common = {
-            rank: boxes.pack(piece for piece in pieces if piece.name not in self._divided)
+            rank: bucketing.pack(piece for piece in pieces if piece.name not in self._divided)
             for rank, pieces in enumerate(buckets)
         }
         sends = self._read(buckets, common.get(team.rank, []), target_for)
@@ -191,7 +195,7 @@ class Exchange:
             for work in works:
                 work.wait()
         for stray in strays:
-            boxes.copy(*stray)
+            copy(*stray)
 
     def _read(
         self, buckets: list[list[Piece]], common: list[Piece], target_for: _TargetFor
@@ -201,14 +205,14 @@ class Exchange:
         for piece in buckets[own] if own < len(buckets) else ():
             tensor = self._receive(next(self._pieces))
             if piece.name not in self._divided:
-                boxes.copy(next(places).within(self._own), tensor)
+                copy(next(places).within(self._own), tensor)
                 continue
             self._keep(piece, tensor, target_for)
             for rank, box in self._divided[piece.name].items():
                 if rank != own and (part := boxes.overlap(box, piece.box)):
                     source = tensor[part.in_piece]
-                    boxes.copy(packed := self._room.take(source.shape, source.dtype), source)
-                    sends.append((boxes.as_bytes(packed), rank))
+                    copy(packed := self._room.take(source.shape, source.dtype), source)
+                    sends.append((as_bytes(packed), rank))
         return sends
 
     def _expect(
@@ -221,12 +225,12 @@ class Exchange:
                 if piece.name not in self._divided or not (found := self._place(piece, target_for)):
                     continue
                 place, part = found
-                if part.backwards or not boxes.is_plain(place, piece.dtype, self._own.device):
+                if part.backwards or not is_plain(place, piece.dtype, self._own.device):
                     strays.append(
                         (place, self._room.take(place.shape, piece.dtype), part.backwards)
                     )
                     place = strays[-1][1]
-                receives.append((boxes.as_bytes(place), rank))
+                receives.append((as_bytes(place), rank))
         return receives, strays
 
     def _broadcast(self, buckets: list[tuple[int, list[Piece]]], target_for: _TargetFor) -> None:
@@ -259,4 +263,4 @@ class Exchange:
 
     def _keep(self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor) -> None:
         if found := self._place(piece, target_for):
-            boxes.copy(found[0], tensor[found[1].in_piece], found[1].backwards)
+            copy(found[0], tensor[found[1].in_piece], found[1].backwards)

@@ -7,22 +7,23 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import _native
-from .._api.load import PLAINLY, warn_if_unverified
-from .._core.arguments import size_in_bytes
+from .._core.arguments import PLAINLY, size_in_bytes, warn_if_unverified
 from .._core.slices import FLATTENED
-from .._frameworks import boxes, pytorch, registry
+from .._frameworks import boxes, registry
+from .._frameworks.load_job import Job
+from .._frameworks.torch_dtypes import layout_of
+from .._frameworks.torch_memory import empty
 from .exchange import Exchange, Want
 from .group import CPU, Team
 
 if TYPE_CHECKING:
-    from .._api.load import Job
     from .._native import _Progress
 
 
 class _Share:
     """One rank's job, divided into what it reads alone and what comes through the exchange."""
 
-    def __init__(self, team: Team, job: "Job", budget: int = 2**62) -> None:
+    def __init__(self, team: Team, job: Job, budget: int = 2**62) -> None:
         self.job = job
         self.wants = self._find_wants()
         self.exchange = Exchange(team, job.opened, self.wants, job.reading, bool(job.place), budget)
@@ -61,8 +62,8 @@ class _Share:
         )
 
     def allocate(self, name: str) -> torch.Tensor:
-        dtype, shape = pytorch.layout_of(name, self.wants[name].code, self._shape_of(name))
-        return boxes.empty(shape, dtype, self.device)
+        dtype, shape = layout_of(name, self.wants[name].code, self._shape_of(name))
+        return empty(shape, dtype, self.device)
 
     def take(self, name: str) -> Any:
         """Return None for a name that the rank reads alone."""
@@ -84,7 +85,7 @@ class _Share:
             warn_if_unverified(self.job.opened, "some")
 
 
-def load(group: Any, make_job: "Callable[[], Job]") -> dict[str, Any]:
+def load(group: Any, make_job: Callable[[], Job]) -> dict[str, Any]:
     with Team(group).together() as team:
         share = _Share(team, job := make_job())
         watch = job.watch
@@ -100,7 +101,7 @@ def load(group: Any, make_job: "Callable[[], Job]") -> dict[str, Any]:
 
 
 def stream(
-    group: Any, make_job: "Callable[[], Job]", budget: int | str
+    group: Any, make_job: Callable[[], Job], budget: int | str
 ) -> Generator[tuple[str, Any], None, None]:
     with Team(group).together() as team:
         share = _Share(team, make_job(), size := size_in_bytes("budget", budget))

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 import torch
 
 from .. import _native
-from .._api.load import Reading
 from .._core import dtypes
-from .._frameworks.boxes import empty
-from .._frameworks.pytorch import CODES, layout_of
-from .._into.read import read_alone, share_of
+from .._core.arguments import Reading
+from .._core.progress import share_of
+from .._frameworks.torch_dtypes import CODES, layout_of
+from .._frameworks.torch_memory import empty
+from .._into.read import read_alone
 from .._into.targets import Targets, is_plain
+from .._into.ties import Tie, differs
 from .exchange import Exchange, Want
 from .group import CPU, Team
 
@@ -64,3 +66,18 @@ class GroupFill:
                 watch(done, total)
         exchange.finish(self._target_for)
         return "some" if unverified or not exchange.is_verified() else ""
+
+
+def differing_ties(opened: _native.Model, ties: list[Tie], team: Team) -> set[str]:
+    """The ranks that have the same tie take turns, so that each chunk is read once."""
+    seen = [set(theirs) for theirs in team.gather(list(map(repr, ties)))]
+    if not any(seen):
+        return set()
+    labels = set()
+    with team.keeping_in_touch(None) as pulse:
+        for tie in ties:
+            ranks = [rank for rank, theirs in enumerate(seen) if repr(tie) in theirs]
+            if differs(opened, tie, slice(ranks.index(team.rank), None, len(ranks))):
+                labels.add(tie.label)
+            pulse(0, 0)
+    return set().union(*team.gather(labels))

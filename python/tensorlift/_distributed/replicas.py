@@ -8,6 +8,7 @@ from torch.distributed import ReduceOp
 
 from .._errors import error
 from .._frameworks import boxes
+from .._frameworks.torch_memory import as_integers
 from .._into.mismatches import abridged
 from .group import Team
 from .save_plan import Plan
@@ -31,7 +32,7 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _checksum(tensor: torch.Tensor) -> int:
-    bits = boxes.as_integers(tensor.detach())
+    bits = as_integers(tensor.detach())
     bits = bits if bits.nbytes <= _WHOLE else _sample(bits)
     content = bytearray(bits.nbytes)
     torch.frombuffer(content, dtype=bits.dtype).view(bits.shape).copy_(bits)

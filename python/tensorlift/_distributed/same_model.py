@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .. import _native
-from .._api.load import PLAINLY
+from .._core.arguments import PLAINLY
 from .._core.slices import FLATTENED
 from .._errors import error
 from .group import Team

@@ -18,7 +18,10 @@ from .._core import pending_saves
 from .._core.arguments import Path, SaveOptions
 from .._errors import error
 from .._frameworks import boxes, pytorch
-from .._frameworks.boxes import Piece
+from .._frameworks.torch_dtypes import DTYPES, code_for
+from .._frameworks.torch_memory import as_bytes, copy, empty, is_plain
+from . import bucketing
+from .bucketing import Piece
 from .group import CPU, Message, Team
 from .replicas import require_same_replicas
 from .save_plan import Entry, Holding, Plan
@@ -37,7 +40,7 @@ def _take_stock(state: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], dict
                 f"a group saves PyTorch tensors by name, and {name!r} is a {type(tensor).__name__}"
             )
         local, box = boxes.local_part(name, tensor)
-        holdings[name] = Holding(pytorch.code_for(name, local), tuple(tensor.shape), box)
+        holdings[name] = Holding(code_for(name, local), tuple(tensor.shape), box)
         if local.is_cpu or local.is_cuda or local.is_meta:
             pytorch.require_memory(name, local)
         tensors[name] = local.detach()
@@ -95,10 +98,10 @@ class _Files:
 class _Round:
     """The messages of one round, and where the pieces that this rank writes will be."""
 
-    def __init__(self, save: "_Save", number: int, room: boxes.Room) -> None:
+    def __init__(self, save: "_Save", number: int, room: bucketing.Room) -> None:
         room.clear()
         self.room = room
-        memory = room.take([boxes.capacity(save.buckets[save.team.rank])], torch.uint8)
+        memory = room.take([bucketing.capacity(save.buckets[save.team.rank])], torch.uint8)
         self.receives: list[Message] = []
         self.sends: list[Message] = []
         self.pieces: list[tuple[Piece, torch.Tensor]] = []
@@ -114,10 +117,10 @@ class _Round:
         if box is None or (common := boxes.overlap(box, piece.box)) is None:
             return
         part = save.tensors[piece.name][common.in_box]
-        if not boxes.is_plain(part, part.dtype, memory.device):
-            boxes.copy(packed := self.room.take(part.shape, part.dtype), part)
+        if not is_plain(part, part.dtype, memory.device):
+            copy(packed := self.room.take(part.shape, part.dtype), part)
             part = packed
-        self.sends.append((boxes.as_bytes(part), entry.writer))
+        self.sends.append((as_bytes(part), entry.writer))
 
     def _expect(self, save: "_Save", piece: Piece, memory: torch.Tensor) -> None:
         tensor = piece.within(memory)
@@ -128,12 +131,12 @@ class _Round:
             if sender == save.team.rank and place.shape == tensor.shape:
                 tensor = save.tensors[piece.name][common.in_box]
             elif sender == save.team.rank:
-                boxes.copy(place, save.tensors[piece.name][common.in_box])
+                copy(place, save.tensors[piece.name][common.in_box])
             elif place.is_contiguous():
-                self.receives.append((boxes.as_bytes(place), sender))
+                self.receives.append((as_bytes(place), sender))
             else:
                 self.strays.append((place, self.room.take(place.shape, place.dtype)))
-                self.receives.append((boxes.as_bytes(self.strays[-1][1]), sender))
+                self.receives.append((as_bytes(self.strays[-1][1]), sender))
         self.pieces.append((piece, tensor))
 
 
@@ -163,9 +166,9 @@ class _Save:
         )
         require_same_replicas(team, self.plan, state, where)
         self.buckets = [
-            boxes.deal(
-                ((e.name, boxes.whole(e.shape), pytorch.DTYPES[e.code]) for e in entries),
-                boxes.BUCKET,
+            bucketing.deal(
+                ((e.name, boxes.whole(e.shape), DTYPES[e.code]) for e in entries),
+                bucketing.BUCKET,
             )
             for entries in self.plan.by_writer
         ]
@@ -175,8 +178,8 @@ class _Save:
         originals, self.tensors = self.tensors, {}
         for name, tensor in originals.items():
             if self.team.rank in self.plan.entries[name].senders:
-                self.tensors[name] = boxes.empty(tensor.shape, tensor.dtype, CPU)
-                boxes.copy(self.tensors[name], tensor)
+                self.tensors[name] = empty(tensor.shape, tensor.dtype, CPU)
+                copy(self.tensors[name], tensor)
 
     def run(self) -> None:
         team, draft = self.team, None
@@ -203,14 +206,14 @@ class _Save:
         team, own = self.team, self.buckets[self.team.rank]
         wire = team.choose_wire(any(tensor.is_cuda for tensor in self.tensors.values()))
         # A bucket, its strays, and what is sent.
-        size = 3 * max(map(boxes.capacity, self.buckets))
-        rooms = [boxes.Room(size, wire) for _ in range(2)]
+        size = 3 * max(map(bucketing.capacity, self.buckets))
+        rooms = [bucketing.Room(size, wire) for _ in range(2)]
         done, total = 0, sum(piece.end - piece.offset for each in own for piece in each)
 
         def store(arrived: _Round) -> None:
             nonlocal done
             for place, stray in arrived.strays:
-                boxes.copy(place, stray)
+                copy(place, stray)
             for piece, tensor in arrived.pieces:
                 files.put(self.plan.entries[piece.name], piece, tensor)
                 done += piece.end - piece.offset

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from .. import _native
 from .._core.arguments import SaveOptions
 from .._errors import error
-from .._frameworks import boxes, pytorch
+from .._frameworks import boxes
 from .._frameworks.boxes import Box
+from .._frameworks.torch_dtypes import DTYPES
 
 
 class Holding(NamedTuple):
@@ -45,7 +46,7 @@ def _measure(entries: Sequence[Entry], cast: str | None) -> None:
         inputs = tuple((entry.name, entry.code, (0,), 0, None) for entry in entries)
         codes = [code for code, _ in _native.preview("", inputs, SaveOptions(None, dtype=cast))]
     for entry, code in zip(entries, codes, strict=True):
-        entry.size = math.prod(entry.shape) * pytorch.DTYPES[code].itemsize
+        entry.size = math.prod(entry.shape) * DTYPES[code].itemsize
         entry.is_cast = code != entry.code
 
 

@@ -1,1 +1,12 @@
 """Handing tensors to PyTorch, NumPy and JAX, and taking them from there."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from .._native import Tensor
+
+
+class Receiver(Protocol):
+    def __call__(self, loaded: "Tensor", shape: Sequence[int] | None = None) -> Any:
+        """Hand loaded memory to a framework, perhaps with dimensions of 1 added or dropped."""

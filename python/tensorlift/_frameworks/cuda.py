@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._errors import error
-from .pytorch import layout_of
+from .torch_dtypes import layout_of
 
 if TYPE_CHECKING:
     from .._native import Tensor, _Place

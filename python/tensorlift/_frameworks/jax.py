@@ -1,14 +1,11 @@
 """Tensors on their way to JAX. On a CPU it takes aligned NumPy memory over without a copy."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
 from .._errors import error
-from . import numpy
-
-if TYPE_CHECKING:
-    from .registry import Receiver
+from . import Receiver, numpy
 
 
 def _find(device: Any) -> Any:
@@ -23,6 +20,6 @@ def from_torch(tensor: Any, device: object) -> Any:
     return jax.device_put(numpy.from_torch(tensor, None), _find(device))
 
 
-def receiver(device: object) -> "Receiver":
+def receiver(device: object) -> Receiver:
     device = _find(device)
     return lambda loaded, shape=None: jax.device_put(numpy.receive(loaded, shape), device)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from .._core import dtypes
 from .._errors import error
 from .._native import dtype_bits
+from . import Receiver
 
 if TYPE_CHECKING:
     from .._native import Tensor, _Input
-    from .registry import Receiver
 
 
 @functools.cache
@@ -41,13 +41,13 @@ def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> NDArray[Any
 
 
 def from_torch(tensor: Any, device: object) -> NDArray[Any]:
-    from .boxes import as_bytes
-    from .pytorch import CODES
+    from .torch_dtypes import CODES
+    from .torch_memory import as_bytes
 
     return np.ndarray(tensor.shape, _dtype_for(CODES[tensor.dtype]), as_bytes(tensor).numpy())
 
 
-def receiver(device: object) -> "Receiver":
+def receiver(device: object) -> Receiver:
     if device not in (None, "cpu"):
         raise error(f"Device {device} is not supported for framework numpy", ValueError)
     return receive

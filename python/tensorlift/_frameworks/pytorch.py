@@ -6,27 +6,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from .._core import dtypes
-from .._errors import error
+from . import Receiver
 from .sharing import end_address, storage_ptr, storage_size
+from .torch_dtypes import DTYPES, code_for, layout_of
 
 if TYPE_CHECKING:
     from .._native import Tensor, _Input
-    from .registry import Receiver
 
-DTYPES = {code: getattr(torch, name) for code, name in dtypes.NAMES.items() if hasattr(torch, name)}
-CODES = {dtype: code for code, dtype in DTYPES.items()}
 _AS_THEMSELVES = {code for code in DTYPES if not code.startswith(("F8", "F4"))}
-
-
-def layout_of(name: str, code: str, shape: Sequence[int]) -> tuple[torch.dtype, tuple[int, ...]]:
-    if code not in DTYPES:
-        raise error(f"tensor {name!r}: this PyTorch has no dtype for {code}")
-    if code == "F4":
-        if shape[-1] % 2:
-            raise error(f"tensor {name!r}: PyTorch needs an even last dimension for F4")
-        shape = [*shape[:-1], shape[-1] // 2]
-    return DTYPES[code], tuple(shape)
 
 
 def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tensor:
@@ -37,7 +24,7 @@ def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tenso
     return tensor if shape is None else tensor.view(tuple(shape))
 
 
-def receiver(device: Any) -> "Receiver":
+def receiver(device: Any) -> Receiver:
     if device is None or str(device) == "cpu":
         return receive
     from . import cuda
@@ -73,12 +60,6 @@ def require_memory(name: str, tensor: torch.Tensor) -> None:
         hint = "; tensorlift.save takes a DTensor with group=" * hasattr(tensor, "placements")
         message = f"tensor {name!r} has no memory: it was freed, or wraps other tensors{hint}"
         raise RuntimeError(message)
-
-
-def code_for(name: str, tensor: torch.Tensor) -> str:
-    if tensor.layout is not torch.strided:
-        raise ValueError(f"tensor {name!r} is sparse; a file can hold only its .to_dense()")
-    return CODES.get(tensor.dtype) or dtypes.code_of(str(tensor.dtype).removeprefix("torch."))
 
 
 def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":

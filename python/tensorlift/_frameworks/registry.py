@@ -3,24 +3,20 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from .._errors import error
+from . import Receiver
 
 if TYPE_CHECKING:
-    from .._native import Tensor, _Input, _Place
+    from .._native import _Input, _Place
 
 MODULES = {
     **dict.fromkeys(["pt", "torch", "pytorch"], "pytorch"),
     **dict.fromkeys(["np", "numpy"], "numpy"),
     **dict.fromkeys(["jax", "flax"], "jax"),
 }
-
-
-class Receiver(Protocol):
-    def __call__(self, loaded: "Tensor", shape: Sequence[int] | None = None) -> Any:
-        """Hand loaded memory to a framework, perhaps with dimensions of 1 added or dropped."""
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import torch
 
 from .. import _native
 from .._errors import error
-from .._frameworks.pytorch import CODES, DTYPES, layout_of
+from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
 from .selections import Part, chunks_of, read_chunk
 
 

@@ -19,11 +19,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from .. import _native
-from .._api.load import Reading
+from .._core.arguments import Reading
 from .._core.slices import Cut
 from .._errors import SafetensorError
 from .._frameworks.boxes import is_distributed, local_part
-from .._frameworks.pytorch import is_wrapper, layout_of
+from .._frameworks.pytorch import is_wrapper
+from .._frameworks.torch_dtypes import layout_of
 from .conversions import require_convertible
 from .placeholders import LazyViews, Placeholder
 from .read import read_alone

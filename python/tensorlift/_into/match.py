@@ -10,11 +10,12 @@ import torch
 from torch.nn import Module
 
 from .. import _native
-from .._api.load import Reading
+from .._core.arguments import Reading
 from .._core.slices import Cut
 from .._errors import error
 from .._frameworks.boxes import is_distributed
-from .._frameworks.pytorch import DTYPES, is_wrapper
+from .._frameworks.pytorch import is_wrapper
+from .._frameworks.torch_dtypes import DTYPES
 from .deferred_reads import DeferredReads
 from .mismatches import abridged
 from .placeholders import LazyViews

@@ -8,7 +8,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _native
 from .._core.arguments import is_local
-from .._frameworks.pytorch import layout_of
+from .._frameworks.torch_dtypes import layout_of
 from .selections import Part
 
 _MAP_NORESERVE = 0x4000

@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING
 
 from .. import _native
-from .._api.load import Reading
 from .._core import dtypes
+from .._core.arguments import Reading
+from .._core.progress import share_of
 from .._frameworks.cuda import Destination
-from .._frameworks.pytorch import CODES, gpu_of, receive
+from .._frameworks.pytorch import gpu_of, receive
+from .._frameworks.torch_dtypes import CODES
 from .targets import Chosen, Targets, is_plain
 
 if TYPE_CHECKING:
@@ -42,10 +44,6 @@ def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_Reque
             requests.setdefault(place[3], []).append((name, chosen[name][1], *place))
             end = place[1] + place[2]
     return requests
-
-
-def share_of(watch: "_Progress", before: int, total: int) -> "_Progress":
-    return watch and (lambda done, _: watch(before + done, total))
 
 
 def _standing_at(watch: "_Progress", total: int) -> "_Progress":

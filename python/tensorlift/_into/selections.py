@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import torch
 
 from .. import _native
-from .._api.load import PLAINLY
+from .._core.arguments import PLAINLY
 from .._core.slices import Cut
 from .._frameworks import boxes
 from .._frameworks.pytorch import receive
@@ -14,7 +14,7 @@ from .._frameworks.pytorch import receive
 if TYPE_CHECKING:
     from .._native import _Slices
 
-_CHUNK = 8 << 20  # Bytes, if the elements were F32.
+_CHUNK = 2 << 20  # Elements
 
 
 class Part(NamedTuple):
@@ -46,13 +46,13 @@ def _slices_of(opened: _native.Model, name: str, box: Sequence[range]) -> "_Slic
 def chunks_of(opened: _native.Model, part: Part) -> "list[_Slices]":
     """Parts with the same shape are divided at the same elements."""
     box = _box_of(opened, part)
-    buckets = boxes.deal([("", boxes.whole(boxes.shape_of(box)), torch.float32)], _CHUNK)
+    if not box or not boxes.count(box):
+        return [] if box else [()]
     return [
-        _slices_of(
-            opened, part.name, [r[p.start : p.stop] for r, p in zip(box, piece.box, strict=True)]
-        )
-        for pieces in buckets
-        for piece in pieces
+        _slices_of(opened, part.name, (*before, rows[at : at + step], *after))
+        for before, rows, after in boxes.split_rows(box, _CHUNK)
+        for step in [_CHUNK // boxes.count(after)]
+        for at in range(0, len(rows), step)
     ]
 
 

@@ -1,18 +1,14 @@
 """Noticing that a model has different values under names that a module ties together."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from .. import _native
 from .._core.warnings import warn
-from .._frameworks.boxes import as_integers
+from .._frameworks.torch_memory import as_integers
 from .mismatches import abridged
 from .selections import Part, chunks_of, read_chunk
-
-if TYPE_CHECKING:
-    from .._distributed.group import Team
 
 
 class Tie(NamedTuple):
@@ -25,7 +21,7 @@ class Tie(NamedTuple):
         return f"{self.dropped.name!r} holds the values of {self.kept.name!r}"
 
 
-def _differs(opened: _native.Model, tie: Tie, turn: slice) -> bool:
+def differs(opened: _native.Model, tie: Tie, turn: slice) -> bool:
     """Compare those of the chunks that `turn` picks. Two dtypes are compared in the module's."""
     parts = tie.dropped, tie.kept
     pairs = list(zip(*(chunks_of(opened, part) for part in parts), strict=False))
@@ -40,27 +36,7 @@ def _differs(opened: _native.Model, tie: Tie, turn: slice) -> bool:
     return False
 
 
-def _differing_together(opened: _native.Model, ties: list[Tie], team: "Team") -> set[str]:
-    """The ranks that have the same tie take turns, so that each chunk is read once."""
-    seen = [set(theirs) for theirs in team.gather(list(map(repr, ties)))]
-    if not any(seen):
-        return set()
-    labels = set()
-    with team.keeping_in_touch(None) as pulse:
-        for tie in ties:
-            ranks = [rank for rank, theirs in enumerate(seen) if repr(tie) in theirs]
-            if _differs(opened, tie, slice(ranks.index(team.rank), None, len(ranks))):
-                labels.add(tie.label)
-            pulse(0, 0)
-    return set().union(*team.gather(labels))
-
-
-def warn_if_different(opened: _native.Model, ties: Iterable[Tie], team: "Team | None") -> None:
-    ties = list(ties)
-    if team:
-        labels = _differing_together(opened, ties, team)
-    else:
-        labels = {tie.label for tie in ties if _differs(opened, tie, slice(None))}
+def warn_of_different(opened: _native.Model, labels: set[str]) -> None:
     if labels:
         warn(
             f"{opened.path()}: names that are tied here have different values in the model, so "

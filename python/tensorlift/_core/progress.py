@@ -1,0 +1,36 @@
+"""Turning the `progress` argument into a callback for the library."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from .._native import _Progress
+Progress: TypeAlias = bool | Callable[[int, int], object]
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.is_done = False
+
+    def __call__(self, done: int, total: int) -> None:
+        if self.is_done:
+            return
+        self.is_done = done == total
+        share = done / total if total else 1
+        rate = done / 1e9 / max(time.monotonic() - self.started, 1e-6)
+        text = f"{share:4.0%}  {done / 1e9:.2f} of {total / 1e9:.2f} GB  {rate:.2f} GB/s"
+        end = "\n" if self.is_done else ""
+        print(f"\r[{'#' * int(share * 30):30}] {text}", end=end, file=sys.stderr, flush=True)
+
+
+def watcher(progress: Progress) -> "_Progress":
+    if callable(progress):
+        return progress
+    return _Bar() if progress else None
+
+
+def share_of(watch: "_Progress", before: int, total: int) -> "_Progress":
+    return watch and (lambda done, _: watch(before + done, total))
