@@ -1,19 +1,19 @@
-/* Loading into memory that a framework allocates, so that it stays in the framework's books. */
+/* Loading into memory that a framework allocates, so that the framework accounts for it. */
 #include "native.h"
 
-/* A reader gets over a failure in reading ahead, so the exception is not raised until a call fails
- * for want of memory. */
-static _Thread_local PyObject *refusal[3];
+/* A reader recovers from a failure in reading ahead, so the exception is not raised until a call
+ * fails for lack of memory. */
+static _Thread_local PyObject *allocator_error[3];
 
-void forget_refusal(void) {
+void clear_allocator_error(void) {
     for (size_t i = 0; i < 3; i++)
-        Py_CLEAR(refusal[i]);
+        Py_CLEAR(allocator_error[i]);
 }
 
-void raise_refusal(void) {
-    if (refusal[0] && !PyErr_Occurred()) {
-        PyErr_Restore(refusal[0], refusal[1], refusal[2]);
-        refusal[0] = refusal[1] = refusal[2] = NULL;
+void raise_allocator_error(void) {
+    if (allocator_error[0] && !PyErr_Occurred()) {
+        PyErr_Restore(allocator_error[0], allocator_error[1], allocator_error[2]);
+        allocator_error[0] = allocator_error[1] = allocator_error[2] = NULL;
     }
 }
 
@@ -31,8 +31,8 @@ void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner) 
         *owner = Py_NewRef(object);
     Py_XDECREF(result);
     if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) {
-        forget_refusal();
-        PyErr_Fetch(&refusal[0], &refusal[1], &refusal[2]);
+        clear_allocator_error();
+        PyErr_Fetch(&allocator_error[0], &allocator_error[1], &allocator_error[2]);
     }
     PyGILState_Release(state);
     return object ? address : NULL;

@@ -1,7 +1,7 @@
 /* Comparing two models. */
 #include "native.h"
 
-static PyObject *make_side(const tl_tensor_info *tensor) {
+static PyObject *make_entry_or_none(const tl_tensor_info *tensor) {
     return tensor ? make_entry(tensor) : Py_NewRef(Py_None);
 }
 
@@ -14,14 +14,14 @@ static PyObject *make_figures(const tl_difference *entry) {
 
 static PyObject *make_difference(void *differences, size_t index) {
     const tl_difference *entry = tl_differences_get(differences, index);
-    return Py_BuildValue("NNON", make_side(entry->a), make_side(entry->b),
+    return Py_BuildValue("NNON", make_entry_or_none(entry->a), make_entry_or_none(entry->b),
                          entry->differs ? Py_True : Py_False, make_figures(entry));
 }
 
 static PyObject *diff(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *a = NULL;
     PyObject *b = NULL;
-    tl_diff_options options = {.struct_size = sizeof options, .progress = watch};
+    tl_diff_options options = {.struct_size = sizeof options, .progress = on_progress};
     if (!PyArg_ParseTuple(arguments, "O!O!ddO", types[MODEL_TYPE], &a, types[MODEL_TYPE], &b,
                           &options.atol, &options.rtol, &options.progress_context))
         return NULL;

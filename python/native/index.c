@@ -2,12 +2,12 @@
 #include "native.h"
 
 /* What the items so far have made of a tensor. */
-typedef struct cut {
+typedef struct slicing {
     PyObject *whole;      /* The tensor's shape. */
     Py_ssize_t dimension; /* The one that the next item takes. */
     PyObject *slices;     /* Those of dimensions that are not taken whole. */
     PyObject *shape;
-} cut;
+} slicing;
 
 static bool is_integer(PyObject *item) {
     if (PyLong_Check(item))
@@ -28,17 +28,17 @@ static bool append(PyObject *list, PyObject *item) {
     return works;
 }
 
-static bool keep_whole(cut *cut, Py_ssize_t count) {
+static bool keep_whole(slicing *slicing, Py_ssize_t count) {
     for (; count > 0; count--) {
-        if (PyList_Append(cut->shape, PyList_GetItem(cut->whole, cut->dimension++)) < 0)
+        if (PyList_Append(slicing->shape, PyList_GetItem(slicing->whole, slicing->dimension++)) < 0)
             return false;
     }
     return true;
 }
 
-static bool take_dimension(cut *cut, PyObject *item) {
-    Py_ssize_t dimension = cut->dimension++;
-    Py_ssize_t size = PyLong_AsSsize_t(PyList_GetItem(cut->whole, dimension));
+static bool take_dimension(slicing *slicing, PyObject *item) {
+    Py_ssize_t dimension = slicing->dimension++;
+    Py_ssize_t size = PyLong_AsSsize_t(PyList_GetItem(slicing->whole, dimension));
     Py_ssize_t start = 0;
     Py_ssize_t stop = 0;
     Py_ssize_t step = 1;
@@ -47,7 +47,7 @@ static bool take_dimension(cut *cut, PyObject *item) {
         return false;
     if (PySlice_Check(item)) {
         count = PySlice_AdjustIndices(size, &start, &stop, step);
-        if (!append(cut->shape, PyLong_FromSsize_t(count)))
+        if (!append(slicing->shape, PyLong_FromSsize_t(count)))
             return false;
     } else {
         start = PyNumber_AsSsize_t(item, NULL);
@@ -62,25 +62,25 @@ static bool take_dimension(cut *cut, PyObject *item) {
         step = 1;
     }
     return (count == size && step == 1) ||
-           append(cut->slices, Py_BuildValue("nnLn", dimension, start,
-                                             stop < 0 ? LLONG_MIN : (long long)stop, step));
+           append(slicing->slices, Py_BuildValue("nnLn", dimension, start,
+                                                 stop < 0 ? LLONG_MIN : (long long)stop, step));
 }
 
 /* An ellipsis stands for `spare` dimensions. */
 static PyObject *apply(PyObject *items, PyObject *whole, Py_ssize_t spare) {
-    cut cut = {whole, 0, PyList_New(0), PyList_New(0)};
-    bool works = cut.slices && cut.shape;
+    slicing slicing = {whole, 0, PyList_New(0), PyList_New(0)};
+    bool works = slicing.slices && slicing.shape;
     for (Py_ssize_t i = 0; works && i < PyTuple_Size(items); i++) {
         PyObject *item = PyTuple_GetItem(items, i);
-        works = item == Py_None       ? append(cut.shape, PyLong_FromLong(1))
-                : item == Py_Ellipsis ? keep_whole(&cut, spare)
-                                      : take_dimension(&cut, item);
+        works = item == Py_None       ? append(slicing.shape, PyLong_FromLong(1))
+                : item == Py_Ellipsis ? keep_whole(&slicing, spare)
+                                      : take_dimension(&slicing, item);
     }
-    PyObject *result = works && keep_whole(&cut, PyList_Size(whole) - cut.dimension)
-                           ? Py_BuildValue("NO", PyList_AsTuple(cut.slices), cut.shape)
+    PyObject *result = works && keep_whole(&slicing, PyList_Size(whole) - slicing.dimension)
+                           ? Py_BuildValue("NO", PyList_AsTuple(slicing.slices), slicing.shape)
                            : NULL;
-    Py_XDECREF(cut.slices);
-    Py_XDECREF(cut.shape);
+    Py_XDECREF(slicing.slices);
+    Py_XDECREF(slicing.shape);
     return result;
 }
 

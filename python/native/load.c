@@ -61,7 +61,7 @@ static bool read_place(PyObject *place, tl_load_options *options) {
 static bool begin(job *job, PyObject *arguments) {
     job->arena = NULL;
     job->options = (tl_load_options){
-        .struct_size = sizeof job->options, .progress = watch, .on_warning = warn};
+        .struct_size = sizeof job->options, .progress = on_progress, .on_warning = warn};
     tl_load_options *options = &job->options;
     PyObject *model = NULL;
     PyObject *requests = NULL;
@@ -214,7 +214,7 @@ static PyObject *get(PyObject *self, PyObject *arguments) {
     tl_buffer_release(request.buffer);
     free_arena(arena);
     if (tensor)
-        forget_refusal();
+        clear_allocator_error();
     if (tensor && !PyErr_Occurred()) /* Ctrl-C may have met a tensor further on. */
         return adopt_tensor(tensor);
     tl_tensor_free(tensor);

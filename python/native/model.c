@@ -8,7 +8,7 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&pp", PyUnicode_FSConverter, &path, &lenient, &hold_files))
         return NULL;
     tl_model_options options = {sizeof options, lenient, hold_files,
-                                watch,          Py_None, .on_warning = warn};
+                                on_progress,    Py_None, .on_warning = warn};
     const char *text = PyBytes_AsString(path);
     tl_model *model = NULL;
     tl_error error;

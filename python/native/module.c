@@ -4,7 +4,7 @@
 #include <time.h>
 
 /* Taking the GIL can mean a wait, and nobody notices a delay this short. */
-#define WATCH_INTERVAL 0.025
+#define PROGRESS_INTERVAL 0.025
 
 PyTypeObject *types[TYPE_COUNT];
 
@@ -46,7 +46,7 @@ static PyObject *raise_as(const char *kind, int system_code, PyObject *message) 
 
 PyObject *fail(const tl_error *error) {
     if (!PyErr_Occurred() && error->status == TL_ERROR_MEMORY)
-        raise_refusal();
+        raise_allocator_error();
     if (PyErr_Occurred())
         return NULL;
     return raise_as(kind_of(error->status), error->system_code,
@@ -62,14 +62,14 @@ PyObject *fail_index(const char *format, ...) {
 }
 
 /* When this thread last looked for signals and exceptions. */
-static _Thread_local double watched_at;
+static _Thread_local double checked_at;
 
 void warn(void *Py_UNUSED(nothing), const char *message) {
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule("tensorlift._core.warnings");
     Py_XDECREF(module ? PyObject_CallMethod(module, "warn", "s", message) : NULL);
     Py_XDECREF(module);
-    watched_at = 0;
+    checked_at = 0;
     PyGILState_Release(state);
 }
 
@@ -77,14 +77,14 @@ static bool is_due(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     double now = (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-    if (now - watched_at < WATCH_INTERVAL)
+    if (now - checked_at < PROGRESS_INTERVAL)
         return false;
-    watched_at = now;
+    checked_at = now;
     return true;
 }
 
-/* It runs on the thread that let go of the GIL, so an exception waits there for fail(). */
-bool watch(void *callable, uint64_t done, uint64_t total) {
+/* It runs on the thread that released the GIL, so an exception waits there for fail(). */
+bool on_progress(void *callable, uint64_t done, uint64_t total) {
     bool has_user = callable != Py_None;
     if (!is_due() && !(has_user && done == total))
         return true;
@@ -100,7 +100,7 @@ bool watch(void *callable, uint64_t done, uint64_t total) {
     return goes_on;
 }
 
-static bool fill(PyObject *module) {
+static bool add_members(PyObject *module) {
     PyType_Spec *specs[TYPE_COUNT] = {[TENSOR_TYPE] = &tensor_spec,
                                       [MODEL_TYPE] = &model_spec,
                                       [STREAM_TYPE] = &stream_spec,
@@ -139,7 +139,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorlift._native",
                                      .m_size = -1};
     PyObject *module = PyModule_Create(&definition);
-    if (module && !fill(module))
+    if (module && !add_members(module))
         Py_CLEAR(module);
     return module;
 }

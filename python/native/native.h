@@ -83,10 +83,10 @@ static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
 
 /* A tl_progress_callback that lets Ctrl-C cancel. Its context is a callable for the user, or None.
  */
-bool watch(void *callable, uint64_t done, uint64_t total);
+bool on_progress(void *callable, uint64_t done, uint64_t total);
 
 /* A tl_warning_callback. If a filter turns the warning into an exception, that waits for fail(),
- * and cancels at the next watch(). */
+ * and cancels at the next on_progress(). */
 void warn(void *nothing, const char *message);
 
 /* Returns the result of a call that succeeded, which it takes over, unless a warning was raised. */
@@ -101,8 +101,8 @@ void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);
 void release_owner(void *owner);
 
 /* For the last exception that the callable raised on this thread. */
-void raise_refusal(void);
-void forget_refusal(void);
+void raise_allocator_error(void);
+void clear_allocator_error(void);
 
 /* Converters for "O&". What they read is borrowed from the object. */
 int read_text(PyObject *string, void *text);

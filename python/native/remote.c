@@ -5,7 +5,7 @@ static PyObject *pull(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model = NULL;
     const char *folder = NULL;
     tl_pull_options options = {
-        .struct_size = sizeof options, .progress = watch, .on_warning = warn};
+        .struct_size = sizeof options, .progress = on_progress, .on_warning = warn};
     if (!PyArg_ParseTuple(arguments, "O!yO", types[MODEL_TYPE], &model, &folder,
                           &options.progress_context))
         return NULL;
@@ -22,7 +22,7 @@ static int read_path(PyObject *bytes_or_none, void *path) {
 static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model = NULL;
     int flags[3] = {0};
-    tl_serve_options options = {.struct_size = sizeof options, .progress = watch};
+    tl_serve_options options = {.struct_size = sizeof options, .progress = on_progress};
     if (!PyArg_ParseTuple(arguments, "O!zzpppO&O&nnO", types[MODEL_TYPE], &model, &options.listen,
                           &options.token, &flags[0], &flags[1], &flags[2], read_path,
                           &options.tls_certificate, read_path, &options.tls_key,

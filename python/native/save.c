@@ -38,7 +38,7 @@ bool begin_save(save_job *job, PyObject *arguments) {
     job->path_bytes = NULL;
     job->arena = NULL;
     job->options = (tl_save_options){
-        .struct_size = sizeof job->options, .progress = watch, .on_warning = warn};
+        .struct_size = sizeof job->options, .progress = on_progress, .on_warning = warn};
     tl_save_options *options = &job->options;
     PyObject *inputs = NULL;
     PyObject *metadata = NULL;

@@ -156,8 +156,8 @@ PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes) {
         block->exported.data = tl_buffer_data(block->buffer);
         WITHOUT_GIL(memcpy(block->exported.data, bytes, info->size));
     } else {
-        char *room = (char *)(block->shape + info->rank);
-        block->exported.data = room + -(uintptr_t)room % ALIGNMENT;
+        char *spare = (char *)(block->shape + info->rank);
+        block->exported.data = spare + -(uintptr_t)spare % ALIGNMENT;
         memcpy(block->exported.data, bytes, info->size);
     }
     return adopt_block(block, info->name);

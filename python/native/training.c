@@ -5,17 +5,17 @@
 #include <pthread.h>
 #include <stdio.h>
 
-typedef struct notes {
+typedef struct listing {
     FILE *text;
     pthread_t caller;
-} notes;
+} listing;
 
-static bool note(void *context, const tl_training_entry *entry) {
-    notes *notes = context;
+static bool append_entry(void *context, const tl_training_entry *entry) {
+    listing *listing = context;
     const char *problem = entry->error ? entry->error->message : entry->warning;
-    fprintf(notes->text, "%s%c%s%c%s%c", entry->path, '\0', problem ? problem : "", '\0',
+    fprintf(listing->text, "%s%c%s%c%s%c", entry->path, '\0', problem ? problem : "", '\0',
             entry->json ? entry->json : "", '\0');
-    return !pthread_equal(pthread_self(), notes->caller) || watch(Py_None, 0, 1);
+    return !pthread_equal(pthread_self(), listing->caller) || on_progress(Py_None, 0, 1);
 }
 
 static PyObject *catalog(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -25,15 +25,16 @@ static PyObject *catalog(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     char *text = NULL;
     size_t size = 0;
-    notes notes = {open_memstream(&text, &size), pthread_self()};
-    if (!notes.text)
+    listing listing = {open_memstream(&text, &size), pthread_self()};
+    if (!listing.text)
         return PyErr_NoMemory();
     tl_training_options options = {sizeof options, .lenient = lenient, .json = true};
     tl_error error;
     tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_training_metadata_visit(&path, 1, &options, note, &notes, &error));
-    bool is_whole = !ferror(notes.text);
-    is_whole &= fclose(notes.text) == 0;
+    WITHOUT_GIL(status =
+                    tl_training_metadata_visit(&path, 1, &options, append_entry, &listing, &error));
+    bool is_whole = !ferror(listing.text);
+    is_whole &= fclose(listing.text) == 0;
     PyObject *result = status != TL_OK ? fail(&error)
                        : is_whole      ? PyBytes_FromStringAndSize(text, (Py_ssize_t)size)
                                        : PyErr_NoMemory();

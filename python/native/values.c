@@ -1,4 +1,4 @@
-/* Values on their way between Python and the library. */
+/* Converting values between Python and the library. */
 #include "native.h"
 
 int read_text(PyObject *string, void *text) {

@@ -41,7 +41,7 @@ __all__ = [
     "unpatch",
 ]
 
-_HOMES = {
+_MODULES = {
     "_errors": ["SafetensorError"],
     "_api.inspect": ["diff", "inspect"],
     "_api.load_into": ["load_into"],
@@ -62,9 +62,9 @@ if not TYPE_CHECKING:
 
         if name in ("torch", "numpy", "flax"):
             return import_module(f"{__name__}.{name}")
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -7,8 +7,8 @@ import functools
 import importlib
 from typing import Any
 
-# While safetensors is patched, its own SafetensorError.
-foreign: list[type[Exception]] = []
+# While safetensors is patched, this holds its own SafetensorError.
+safetensors_classes: list[type[Exception]] = []
 
 
 class SafetensorError(Exception):
@@ -20,12 +20,12 @@ class SafetensorError(Exception):
     __module__ = "tensorlift"
 
 
-class _Blended(type):
+class _GeneratedType(type):
     """The type of the classes that are made on demand, which pickle cannot find by their names."""
 
 
 @functools.cache
-def _blend(*others: Any) -> type[Exception]:
+def _class_with(*others: Any) -> type[Exception]:
     def reduce(self: Exception) -> tuple[Any, ...]:
         made_from = type(self), self.args, getattr(self, "errno", None)
         return _create, made_from, self.__dict__ or None
@@ -33,10 +33,10 @@ def _blend(*others: Any) -> type[Exception]:
     if not others:
         return SafetensorError
     members = {"__module__": "tensorlift", "__reduce__": reduce, "_others": others}
-    return _Blended("SafetensorError", (*others, SafetensorError), members)  # type: ignore[return-value]
+    return _GeneratedType("SafetensorError", (*others, SafetensorError), members)  # type: ignore[return-value]
 
 
-def _reduce_class(kind: _Blended) -> str | tuple[Any, ...]:
+def _reduce_class(kind: _GeneratedType) -> str | tuple[Any, ...]:
     """The class of safetensors is left out: before 0.8 it cannot be pickled itself."""
     others = vars(kind).get("_others")
     if others is None:  # A caller's subclass.
@@ -45,14 +45,14 @@ def _reduce_class(kind: _Blended) -> str | tuple[Any, ...]:
     return _find_class, (built_in, built_in != others)
 
 
-def _find_class(built_in: tuple[type, ...], has_foreign: bool) -> type[Exception]:
-    if has_foreign:
+def _find_class(built_in: tuple[type, ...], has_safetensors: bool) -> type[Exception]:
+    if has_safetensors:
         with contextlib.suppress(ImportError, AttributeError):
-            return _blend(*built_in, importlib.import_module("safetensors").SafetensorError)
-    return _blend(*built_in)
+            return _class_with(*built_in, importlib.import_module("safetensors").SafetensorError)
+    return _class_with(*built_in)
 
 
-copyreg.pickle(_Blended, _reduce_class)
+copyreg.pickle(_GeneratedType, _reduce_class)
 
 
 def _create(kind: type[Exception], args: tuple[Any, ...], code: int | None) -> Exception:
@@ -63,8 +63,8 @@ def _create(kind: type[Exception], args: tuple[Any, ...], code: int | None) -> E
 
 
 def error(message: str, *also: type[Exception], code: int | None = None) -> Exception:
-    others: tuple[Any, ...] = (*also, *foreign)
-    return _create(_blend(*others), (message,), code)
+    others: tuple[Any, ...] = (*also, *safetensors_classes)
+    return _create(_class_with(*others), (message,), code)
 
 
 def from_library(kind: str, code: int, message: str) -> Exception:

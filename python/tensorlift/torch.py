@@ -25,7 +25,7 @@ __all__ = [
     "storage_size",
 ]
 
-# Other libraries reach for these private names of the original.
+# Other libraries reach for these private names of safetensors.
 _end_ptr = _sharing.end_address
 _find_shared_tensors = _sharing.overlapping
 _is_complete = _sharing.fills_storage
@@ -60,7 +60,7 @@ def _require_contiguous(tensors: dict[str, torch.Tensor], remedy: str) -> None:
 
 
 def _check(tensors: dict[str, torch.Tensor]) -> None:
-    """Refuse what the original refuses. Its tests, and so programs, know the first three texts."""
+    """Refuse what safetensors refuses. Its tests and its users rely on the first three texts."""
     _require_dense(tensors)
     if shared := [group for group in _sharing.overlapping(tensors) if len(group) > 1]:
         raise RuntimeError(

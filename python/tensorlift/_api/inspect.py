@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import _native
 from .._core.arguments import Path, open_model
-from .._core.progress import Progress, watcher
+from .._core.progress import Progress, progress_callback
 
 _FIGURES = ("max_abs", "mse", "snr_db", "cosine", "mismatches", "nonfinite_mismatches")
 
@@ -36,7 +36,9 @@ def diff(
     """
     models = open_model(a, lenient), open_model(b, lenient)
     result: dict[str, Any] = {"same": True, "only_a": [], "only_b": [], "tensors": {}}
-    for first, second, differs, figures in _native.diff(*models, atol, rtol, watcher(progress)):
+    for first, second, differs, figures in _native.diff(
+        *models, atol, rtol, progress_callback(progress)
+    ):
         result["same"] &= not differs
         if first and second:
             result["tensors"][first[0]] = {

@@ -7,7 +7,7 @@ from .. import _native
 from .._core.arguments import Path, Reading, is_local, size_in_bytes, warn_if_unverified
 from .._core.progress import Progress
 from .._errors import SafetensorError, is_change
-from .._frameworks.load_job import Job
+from .._frameworks.load_job import LoadJob
 
 _ATTEMPTS = 8
 
@@ -42,24 +42,24 @@ def load(
     if group is not None:
         from .._distributed import load as group_load
 
-        return group_load.load(group, lambda: Job(*arguments))
+        return group_load.load(group, lambda: LoadJob(*arguments))
     # A file that is held outlives a save, unless another machine made that.
     for _ in range(_ATTEMPTS - 1):
-        job = Job(*arguments)
+        job = LoadJob(*arguments)
         try:
             return _load_all(job)
         except SafetensorError as failure:
             if not (is_change(failure) and is_local(job.opened) and job.opened.storage()[1]):
                 raise
-    return _load_all(Job(*arguments))
+    return _load_all(LoadJob(*arguments))
 
 
-def _load_all(job: Job) -> dict[str, Any]:
+def _load_all(job: LoadJob) -> dict[str, Any]:
     if str(job.device) != "cpu" and not job.place:  # Each tensor leaves the host as it arrives.
-        return dict(_hand_over_all(job, _native.open_stream(job.opened, job.options())))
+        return dict(_yield_tensors(job, _native.open_stream(job.opened, job.options())))
     tensors, verified = _native.load(job.opened, job.options())
     warn_if_unverified(job.opened, len(tensors) - verified if job.reading.verify else 0)
-    return dict(map(job.hand_over, tensors))
+    return dict(map(job.convert, tensors))
 
 
 def stream(
@@ -88,15 +88,15 @@ def stream(
     if group is not None:
         from .._distributed import load as group_load
 
-        return group_load.stream(group, lambda: Job(*arguments), budget)
-    size, job = size_in_bytes("budget", budget), Job(*arguments)
-    return _hand_over_all(job, _native.open_stream(job.opened, job.options(size)))
+        return group_load.stream(group, lambda: LoadJob(*arguments), budget)
+    size, job = size_in_bytes("budget", budget), LoadJob(*arguments)
+    return _yield_tensors(job, _native.open_stream(job.opened, job.options(size)))
 
 
-def _hand_over_all(job: Job, tensors: _native.Stream) -> Generator[tuple[str, Any], None, None]:
+def _yield_tensors(job: LoadJob, tensors: _native.Stream) -> Generator[tuple[str, Any], None, None]:
     count = 0
     for loaded in tensors:
         count += 1
-        yield job.hand_over(loaded)
+        yield job.convert(loaded)
         del loaded  # It would live on while the next one arrives, outside the budget.
     warn_if_unverified(job.opened, count - tensors.verified() if job.reading.verify else 0)

@@ -5,46 +5,49 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .._core.arguments import Path, Reading, open_model, warn_if_unverified
-from .._core.progress import Progress, watcher
+from .._core.progress import Progress, progress_callback
 from .._core.slices import resolve_slices
 from .._core.warnings import warn
 from .._errors import error
 from .._into import Mismatches
-from .._into.mismatches import describe
+from .._into.mismatches import describe_mismatches
 
 if TYPE_CHECKING:
     import torch
 
-    from .._distributed.group import Team
+    from .._distributed.communicator import Communicator
     from .._into.match import Match
     from .._native import Model
 
 
-def _together(group: Any) -> Any:
+def _sharing_errors(group: Any) -> Any:
     if group is None:
         return nullcontext()
-    from .._distributed.group import Team
+    from .._distributed.communicator import Communicator
 
-    return Team(group).together()
+    return Communicator(group).sharing_errors()
 
 
-def _report(found: "Match", opened: "Model", strict: bool, team: "Team | None") -> None:
-    from .._into.ties import differs, warn_of_different
+def _report(matched: "Match", opened: "Model", strict: bool, comm: "Communicator | None") -> None:
+    from .._into.ties import differs, warn_of_differing_ties
 
-    if strict and (found.missing or found.unexpected):
-        raise error(f"{opened.path()}: {describe(found.missing, found.unexpected)}", RuntimeError)
-    if found.needed:
+    if strict and (matched.missing or matched.unexpected):
+        raise error(
+            f"{opened.path()}: {describe_mismatches(matched.missing, matched.unexpected)}",
+            RuntimeError,
+        )
+    if matched.needed:
         warn(
-            f"{opened.path()}: the module's own loading code needs the missing {found.needed!r}, "
+            f"{opened.path()}: the module's own loading code needs the missing {matched.needed!r}, "
             "so its tensors are loaded by name, and no load hook has an effect"
         )
-    if team:
+    if comm:
         from .._distributed.load_into import differing_ties
 
-        labels = differing_ties(opened, found.ties, team)
+        labels = differing_ties(opened, matched.ties, comm)
     else:
-        labels = {tie.label for tie in found.ties if differs(opened, tie, slice(None))}
-    warn_of_different(opened, labels)
+        labels = {tie.label for tie in matched.ties if differs(opened, tie, slice(None))}
+    warn_of_differing_ties(opened, labels)
 
 
 def load_into(
@@ -70,32 +73,35 @@ def load_into(
     which keeps a copy of the old values in host memory. The other arguments are those of `load`.
     """
     from .._into.match import match
-    from .._into.read import read_alone
+    from .._into.read import read_into
     from .._into.rollback import Rollback
     from .._into.targets import mark_changed
 
     reading = Reading(engine, cache, verify, tune)
-    with Rollback() as rollback, _together(group) as team:
-        opened, watch = open_model(model, lenient, hold_files=True), watcher(progress)
-        found = match(module, opened, resolve_slices(opened, slices), reading, rollback)
-        _report(found, opened, strict, team)
-        targets, unverified = found.targets, found.unverified
-        changed = [*targets.whole.values(), *found.written]
-        if team:
-            from .._distributed.load_into import GroupFill
+    with Rollback() as rollback, _sharing_errors(group) as comm:
+        opened, on_progress = (
+            open_model(model, lenient, hold_files=True),
+            progress_callback(progress),
+        )
+        matched = match(module, opened, resolve_slices(opened, slices), reading, rollback)
+        _report(matched, opened, strict, comm)
+        targets, unverified = matched.targets, matched.unverified
+        changed = [*targets.whole.values(), *matched.written]
+        if comm:
+            from .._distributed.load_into import GroupReader
 
-            together = GroupFill(team, targets, opened, reading)
+            reader = GroupReader(comm, targets, opened, reading)
         if atomic:
             rollback.keep_structure(module)
             rollback.keep_values(targets.whole.values())
         else:
             rollback.release()
             mark_changed(changed)
-        if team:
-            count: int | str = together.read(watch, unverified)
+        if comm:
+            count: int | str = reader.read(on_progress, unverified)
         else:
-            count = unverified + read_alone(targets, opened, targets.chosen, reading, watch)
+            count = unverified + read_into(targets, opened, targets.chosen, reading, on_progress)
         warn_if_unverified(opened, count if verify else 0)
     if atomic:
         mark_changed(changed)
-    return Mismatches(found.missing, found.unexpected)
+    return Mismatches(matched.missing, matched.unexpected)

@@ -6,13 +6,13 @@ from typing import Self
 
 from .. import _native
 from .._core.arguments import Path, open_model
-from .._core.progress import Progress, watcher
+from .._core.progress import Progress, progress_callback
 from .._core.warnings import warn
 
 
 def pull(url: str, folder: Path, *, lenient: bool = False, progress: Progress = False) -> None:
     """Store a remote model in a folder, atomically. After an interruption, call it again."""
-    _native.pull(open_model(url, lenient), os.fsencode(folder), watcher(progress))
+    _native.pull(open_model(url, lenient), os.fsencode(folder), progress_callback(progress))
 
 
 class Server:
@@ -58,7 +58,7 @@ def serve(
 
     Any other address needs a token, from here or from TENSORLIFT_TOKEN, or `allow_anonymous`.
     """
-    running, url, refusal = _native.serve(
+    running, url, fallback = _native.serve(
         open_model(model, lenient, hold_files=not resident),
         listen,
         token,
@@ -69,8 +69,8 @@ def serve(
         None if tls_key is None else os.fsencode(tls_key),
         max_connections or 0,
         idle_seconds or 0,
-        watcher(progress),
+        progress_callback(progress),
     )
-    if refusal:
-        warn(f"serving without RDMA: {refusal}")
+    if fallback:
+        warn(f"serving without RDMA: {fallback}")
     return Server(running, url)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .. import _native
 from .._core import dtypes, pending_saves
 from .._core.arguments import Path, SaveOptions, metadata_pairs, size_in_bytes
-from .._core.progress import Progress, watcher
+from .._core.progress import Progress, progress_callback
 from .._core.warnings import warn
 from .._frameworks import registry
 
@@ -59,7 +59,7 @@ class _Call(NamedTuple):
         size = _shard_size(self.path, self.max_shard_size, self.group is not None)
         layout = metadata_pairs(self.metadata), size, self.checksum, self.durable
         options = SaveOptions(
-            *layout, dtypes.cast_target(self.dtype), watcher(self.progress), self.engine
+            *layout, dtypes.cast_target(self.dtype), progress_callback(self.progress), self.engine
         )
         pending_saves.await_earlier(self.path)
         return _require_mapping(self.state), self.path, options
@@ -99,7 +99,7 @@ def save(
         warn(f"{path} was saved without cuFile: {fallback}")
 
 
-class _Outcome(Future[None]):
+class _SaveFuture(Future[None]):
     """A lost checkpoint must not go unnoticed because nobody asked."""
 
     was_asked = False
@@ -119,17 +119,17 @@ class _Outcome(Future[None]):
             warnings.warn(f"a save failed: {self.failure}", RuntimeWarning, stacklevel=1)
 
 
-def _settle(finish: Callable[[], None], outcome: _Outcome, ended: threading.Event) -> None:
+def _complete(finish: Callable[[], None], future: _SaveFuture, ended: threading.Event) -> None:
     try:
         try:
             finish()
         finally:
-            pending_saves.leave(ended)  # Before the future's callbacks, which may save again.
+            pending_saves.unregister(ended)  # Before the future's callbacks, which may save again.
     except Exception as failure:
-        outcome.failure = str(failure)
-        outcome.set_exception(failure.with_traceback(None))
+        future.failure = str(failure)
+        future.set_exception(failure.with_traceback(None))
     else:
-        outcome.set_result(None)
+        future.set_result(None)
 
 
 def save_async(
@@ -144,7 +144,7 @@ def save_async(
     engine: str = "auto",
     group: Any = None,
 ) -> Future[None]:
-    """As `save`, but return once the tensors are copied, so that they may be changed.
+    """Save as `save` does, but return once the tensors are copied, so that they may be changed.
 
     It first waits for an earlier save to the same path. The program does not exit before it ends.
     With a `group`, it waits for any earlier one of that group too.
@@ -160,11 +160,11 @@ def save_async(
         kept: list[object] = []
         options = call.begin()[2]
         finish = _native.save_async(path, _describe(state, kept), options).wait
-    outcome = _Outcome()
-    outcome.set_running_or_notify_cancel()
-    work = finish, outcome, pending_saves.enter(path, group)
+    future = _SaveFuture()
+    future.set_running_or_notify_cancel()
+    work = finish, future, pending_saves.register(path, group)
     try:
-        threading.Thread(target=_settle, args=work, daemon=False).start()
+        threading.Thread(target=_complete, args=work, daemon=False).start()
     except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
-        _settle(*work)
-    return outcome
+        _complete(*work)
+    return future

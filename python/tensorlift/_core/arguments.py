@@ -48,7 +48,7 @@ class SaveOptions(NamedTuple):
     checksum: bool = False
     durable: bool = False
     dtype: str | None = None
-    watch: "_Progress" = None
+    on_progress: "_Progress" = None
     engine: str = "auto"
 
 
@@ -66,11 +66,11 @@ class Reading(NamedTuple):
         only: tuple[str, ...] = (),
         dtype: str | None = None,
         budget: int = 0,
-        watch: "_Progress" = None,
+        on_progress: "_Progress" = None,
         place: "_Place | None" = None,
     ) -> "_LoadOptions":
         choice = self.engine, self.cache, requests, only, dtype, self.verify
-        return *choice, budget, watch, self.tune, place
+        return *choice, budget, on_progress, self.tune, place
 
 
 PLAINLY = Reading("auto", "auto", verify=False, tune=False)

@@ -1,4 +1,4 @@
-"""The saves that run in the background, so that saves to one place commit in the calls' order."""
+"""The saves that run in the background, so that saves to one path commit in the calls' order."""
 
 import os
 import threading
@@ -10,19 +10,19 @@ _running: dict[threading.Event, tuple[str, object]] = {}
 os.register_at_fork(after_in_child=_running.clear)
 
 
-def enter(path: Path, group: object) -> threading.Event:
+def register(path: Path, group: object) -> threading.Event:
     ended = threading.Event()
     _running[ended] = os.fsdecode(os.path.realpath(path)), group
     return ended
 
 
-def leave(ended: threading.Event) -> None:
+def unregister(ended: threading.Event) -> None:
     _running.pop(ended, None)
     ended.set()
 
 
 def await_earlier(path: Path) -> None:
-    """A folder and a file in it count as one place."""
+    """A folder and a file in it count as the same path."""
     for ended, (theirs, _) in _running.copy().items():
         ours = os.fsdecode(os.path.realpath(path))
         if ours in (theirs, os.path.dirname(theirs)) or theirs == os.path.dirname(ours):

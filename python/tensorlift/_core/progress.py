@@ -19,18 +19,18 @@ class _Bar:
         if self.is_done:
             return
         self.is_done = done == total
-        share = done / total if total else 1
+        fraction = done / total if total else 1
         rate = done / 1e9 / max(time.monotonic() - self.started, 1e-6)
-        text = f"{share:4.0%}  {done / 1e9:.2f} of {total / 1e9:.2f} GB  {rate:.2f} GB/s"
+        text = f"{fraction:4.0%}  {done / 1e9:.2f} of {total / 1e9:.2f} GB  {rate:.2f} GB/s"
         end = "\n" if self.is_done else ""
-        print(f"\r[{'#' * int(share * 30):30}] {text}", end=end, file=sys.stderr, flush=True)
+        print(f"\r[{'#' * int(fraction * 30):30}] {text}", end=end, file=sys.stderr, flush=True)
 
 
-def watcher(progress: Progress) -> "_Progress":
+def progress_callback(progress: Progress) -> "_Progress":
     if callable(progress):
         return progress
     return _Bar() if progress else None
 
 
-def share_of(watch: "_Progress", before: int, total: int) -> "_Progress":
-    return watch and (lambda done, _: watch(before + done, total))
+def offset_progress(on_progress: "_Progress", before: int, total: int) -> "_Progress":
+    return on_progress and (lambda done, _: on_progress(before + done, total))

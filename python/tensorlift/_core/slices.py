@@ -12,19 +12,19 @@ if TYPE_CHECKING:
 FLATTENED = 2**64 - 1  # As the dimension of a lone slice: all elements in row-major order.
 
 
-class Cut(NamedTuple):
+class Slicing(NamedTuple):
     slices: "_Slices"  # They keep the rank, and leave out the dimensions that are taken whole.
     shape: list[int]
 
 
-def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> dict[str, Cut]:
-    cuts = {}
+def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> dict[str, Slicing]:
+    slicings = {}
     for name, index in (slices or {}).items():
         entry = model.find(name)
         if entry is None:
             raise error(f"slices names the tensor {name!r}, which the model does not have")
-        cut = _native.resolve_index(name, index, entry[2])
-        if cut is None:
+        slicing = _native.resolve_index(name, index, entry[2])
+        if slicing is None:
             raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
-        cuts[name] = Cut(*cut)
-    return cuts
+        slicings[name] = Slicing(*slicing)
+    return slicings

@@ -9,12 +9,12 @@ import torch
 from .._frameworks.boxes import Box, count, shape_of, split_rows, whole
 from .._frameworks.torch_memory import empty
 
-BUCKET = 32 << 20
+BUCKET_SIZE = 32 << 20
 _ALIGNMENT = 16
 
 
-class Room:
-    """Memory for one round's copies, which the next round uses again."""
+class Scratch:
+    """Memory for one round's temporary copies, which the next round uses again."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self.memory, self.used = empty([size], torch.uint8, device), 0
@@ -50,33 +50,33 @@ class Piece(NamedTuple):
         return bucket[self.offset : self.end].view(self.dtype).view(shape_of(self.box))
 
 
-def deal(tensors: Iterable[tuple[str, Box, torch.dtype]], size: int) -> list[list[Piece]]:
+def fill_buckets(tensors: Iterable[tuple[str, Box, torch.dtype]], size: int) -> list[list[Piece]]:
     """Fill buckets in order. Each ends with the row that brings it to `size` bytes."""
     buckets: list[list[Piece]] = []
-    room = 0
+    free = 0
 
     def add(name: str, box: Box, dtype: torch.dtype) -> None:
-        nonlocal room
-        if room <= 0:
+        nonlocal free
+        if free <= 0:
             buckets.append([])
-            room = size
+            free = size
         end = buckets[-1][-1].end if buckets[-1] else 0
         buckets[-1].append(Piece(name, box, dtype, _aligned(end)))
-        room -= count(box) * dtype.itemsize
+        free -= count(box) * dtype.itemsize
 
     for name, box, dtype in tensors:
         if not box:
             add(name, box, dtype)
-        grain = max(size // 32 // dtype.itemsize, 1)
-        for before, rows, after in split_rows(box, grain) if box and count(box) else ():
+        longest_row = max(size // 32 // dtype.itemsize, 1)
+        for before, rows, after in split_rows(box, longest_row) if box and count(box) else ():
             while rows:
-                taken = math.ceil((room if room > 0 else size) / (count(after) * dtype.itemsize))
+                taken = math.ceil((free if free > 0 else size) / (count(after) * dtype.itemsize))
                 add(name, (*before, rows[:taken], *after), dtype)
                 rows = rows[taken:]
     return buckets
 
 
-def pack(pieces: Iterable[Piece]) -> list[Piece]:
+def repack(pieces: Iterable[Piece]) -> list[Piece]:
     """Make a bucket of some of another's pieces."""
     packed: list[Piece] = []
     for piece in pieces:

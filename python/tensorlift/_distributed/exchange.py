@@ -1,8 +1,8 @@
 """Reading once what several ranks want.
 
 Where the ranks want different rows of a tensor, each reads its own and nothing is sent. The other
-tensors are dealt into buckets, and the buckets to the ranks in turn. In a round, each rank passes
-one on while the library reads its next: it broadcasts what many want, and sends each other rank
+tensors are divided among buckets, which the ranks read in turn. In a round, each rank sends one
+bucket while the library reads its next: it broadcasts what many want, and sends each other rank
 its part of what they divide among them.
 """
 
@@ -19,18 +19,18 @@ from .._frameworks import boxes, pytorch
 from .._frameworks.boxes import Box, Overlap
 from .._frameworks.cuda import Destination
 from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
-from .._frameworks.torch_memory import as_bytes, copy, empty, is_plain
+from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
 from . import bucketing
 from .bucketing import Piece
-from .group import Message, Team
+from .communicator import Communicator, Message
 from .same_model import entries_of, require_same_model
 
 if TYPE_CHECKING:
     from .._native import _Entry, _Slices
 
 _CODES = tuple(DTYPES)
-_LEAST_BUCKET = 4096
-_NONE = 2**62
+_MIN_BUCKET_SIZE = 4096
+_NO_VALUE = 2**62
 _TargetFor = Callable[[str], torch.Tensor]
 
 
@@ -48,7 +48,9 @@ def _box_of(entry: "_Entry", want: Want | None) -> Box | None:
     _, code, shape, *_ = entry
     if want is None or code not in DTYPES:
         return None
-    if code == "F4" and (shape[-1] % 2 or any(cut[0] == len(shape) - 1 for cut in want.slices)):
+    if code == "F4" and (
+        shape[-1] % 2 or any(slicing[0] == len(shape) - 1 for slicing in want.slices)
+    ):
         return None
     box = list(boxes.whole(_shape_of(entry)))
     for dimension, *bounds in want.slices:
@@ -57,7 +59,7 @@ def _box_of(entry: "_Entry", want: Want | None) -> Box | None:
 
 
 def _find_shared(
-    team: Team,
+    comm: Communicator,
     entries: "Mapping[str, _Entry]",
     own_boxes: Mapping[str, Box],
     wants: Mapping[str, Want],
@@ -66,7 +68,7 @@ def _find_shared(
     bounds, rows = [], []
     for name in entries:
         if name not in own_boxes:
-            bounds += [_NONE] * 4
+            bounds += [_NO_VALUE] * 4
             rows.append(0)
             continue
         taken = own_boxes[name][0] if own_boxes[name] else range(1)
@@ -74,7 +76,7 @@ def _find_shared(
         code = _CODES.index(wants[name].code)
         bounds += [first, -end, code, -code]
         rows.append(end - first)
-    bounds, rows = team.reduce(bounds, ReduceOp.MIN), team.reduce(rows, ReduceOp.SUM)
+    bounds, rows = comm.all_reduce(bounds, ReduceOp.MIN), comm.all_reduce(rows, ReduceOp.SUM)
     shared = []
     for at, entry in enumerate(entries.values()):
         first, negative_end, code, negative_code = bounds[4 * at : 4 * at + 4]
@@ -89,13 +91,13 @@ def _find_shared(
 
 
 def _find_divided(
-    team: Team, shared: list[tuple[str, Box, torch.dtype]], own_boxes: Mapping[str, Box]
+    comm: Communicator, shared: list[tuple[str, Box, torch.dtype]], own_boxes: Mapping[str, Box]
 ) -> dict[str, dict[int, Box]]:
     """Return each rank's box of the tensors whose parts add up to less than twice the whole."""
     own = [boxes.count(own_boxes[name]) if name in own_boxes else 0 for name, *_ in shared]
-    totals = zip(shared, team.reduce(own, ReduceOp.SUM), strict=True)
+    totals = zip(shared, comm.all_reduce(own, ReduceOp.SUM), strict=True)
     names = [name for (name, box, _), total in totals if total < 2 * boxes.count(box)]
-    seen = team.gather([own_boxes.get(name) for name in names]) if names else []
+    seen = comm.all_gather([own_boxes.get(name) for name in names]) if names else []
     return {
         name: {rank: box for rank, theirs in enumerate(seen) if (box := theirs[at]) is not None}
         for at, name in enumerate(names)
@@ -103,59 +105,65 @@ def _find_divided(
 
 
 class Exchange:
-    """Every rank makes one, inside `Team.together`, and takes it to its end."""
+    """Every rank makes one inside `Communicator.sharing_errors`, and must call `finish`."""
 
     def __init__(
         self,
-        team: Team,
+        comm: Communicator,
         opened: _native.Model,
         wants: Mapping[str, Want],
         reading: Reading,
         prefers_gpu: bool,
-        budget: int = _NONE,
+        budget: int = _NO_VALUE,
     ) -> None:
-        self._team, self._entries = team, entries_of(opened)
-        require_same_model(team, opened, self._entries)
+        self._comm, self._entries = comm, entries_of(opened)
+        require_same_model(comm, opened, self._entries)
         own_boxes = {
             name: box
             for name, entry in self._entries.items()
             if (box := _box_of(entry, wants.get(name))) is not None
         }
-        shared = _find_shared(team, self._entries, own_boxes, wants)
+        shared = _find_shared(comm, self._entries, own_boxes, wants)
         self.boxes = {name: own_boxes[name] for name, *_ in shared if name in own_boxes}
         """What this rank gets from the exchange. It reads the rest alone."""
 
-        self._divided = _find_divided(team, shared, own_boxes)
-        budget = team.reduce([budget], ReduceOp.MIN)[0]
-        # Half of it is for a round, three buffers, the room, and what is read ahead.
-        most = max(min(bucketing.BUCKET, budget // 2 // (team.size + 9)), _LEAST_BUCKET)
+        self._divided = _find_divided(comm, shared, own_boxes)
+        budget = comm.all_reduce([budget], ReduceOp.MIN)[0]
+        # Half of it is for a round, three buffers, the scratch memory, and what is read ahead.
+        bucket_size = max(
+            min(bucketing.BUCKET_SIZE, budget // 2 // (comm.size + 9)), _MIN_BUCKET_SIZE
+        )
         total = sum(boxes.count(box) * dtype.itemsize for _, box, dtype in shared)
-        turns = max(math.ceil(total / most / team.size), 1) * team.size
-        self._buckets = bucketing.deal(shared, max(math.ceil(total / turns), _LEAST_BUCKET))
-        self._due = self._schedule()
+        bucket_count = max(math.ceil(total / bucket_size / comm.size), 1) * comm.size
+        self._buckets = bucketing.fill_buckets(
+            shared, max(math.ceil(total / bucket_count), _MIN_BUCKET_SIZE)
+        )
+        self._buckets_needed = self._schedule()
         self._sent = 0
         self._targets: dict[str, torch.Tensor] = {}
 
-        wire = team.choose_wire(prefers_gpu)
+        device = comm.choose_device(prefers_gpu)
         size = bucketing.capacity(self._buckets)
-        self._own, *self._others = (empty([size], torch.uint8, wire) for _ in range(3))
-        self._room = bucketing.Room(3 * size, wire)
-        gpu = Destination(wire.index) if wire.type == "cuda" else None
+        self._own, *self._others = (empty([size], torch.uint8, device) for _ in range(3))
+        self._scratch = bucketing.Scratch(3 * size, device)
+        gpu = Destination(device.index) if device.type == "cuda" else None
         self._receive = gpu or pytorch.receive
         requests = tuple(
-            self._request(piece) for each in self._buckets[team.rank :: team.size] for piece in each
+            self._request(piece) for each in self._buckets[comm.rank :: comm.size] for piece in each
         )
-        options = reading.options(requests, budget=3 * most, place=gpu.place if gpu else None)
+        options = reading.options(
+            requests, budget=3 * bucket_size, place=gpu.place if gpu else None
+        )
         self._pieces = _native.open_stream(opened, options)
         self._piece_count = len(requests)
 
     def _schedule(self) -> dict[str, int]:
         """Return how many buckets pass before each name is complete, with all that precede it."""
         last = {piece.name: at + 1 for at, each in enumerate(self._buckets) for piece in each}
-        due, count = {}, 0
+        needed, count = {}, 0
         for name in self._entries:
-            due[name] = count = last.get(name, count)
-        return due
+            needed[name] = count = last.get(name, count)
+        return needed
 
     def _request(self, piece: Piece) -> "tuple[str, _Slices, str | None]":
         entry, code = self._entries[piece.name], CODES[piece.dtype]
@@ -167,7 +175,7 @@ class Exchange:
 
         A round falls between the same two names on every rank, whoever wants what of them.
         """
-        while self._sent < self._due[name]:
+        while self._sent < self._buckets_needed[name]:
             self._run_round(target_for)
         return self._targets.pop(name, None)
 
@@ -179,39 +187,39 @@ class Exchange:
         return self._pieces.verified() == self._piece_count
 
     def _run_round(self, target_for: _TargetFor) -> None:
-        team = self._team
-        buckets = self._buckets[self._sent : self._sent + team.size]
+        comm = self._comm
+        buckets = self._buckets[self._sent : self._sent + comm.size]
         self._sent += len(buckets)
-        self._room.clear()
+        self._scratch.clear()
         common = {
-            rank: bucketing.pack(piece for piece in pieces if piece.name not in self._divided)
+            rank: bucketing.repack(piece for piece in pieces if piece.name not in self._divided)
             for rank, pieces in enumerate(buckets)
         }
-        sends = self._read(buckets, common.get(team.rank, []), target_for)
-        receives, strays = self._expect(buckets, target_for)
-        with team.exchanging():
-            works = team.post(receives, sends)
+        sends = self._read(buckets, common.get(comm.rank, []), target_for)
+        receives, staged = self._expect(buckets, target_for)
+        with comm.collectives():
+            works = comm.start_transfers(receives, sends)
             self._broadcast([(rank, each) for rank, each in common.items() if each], target_for)
             for work in works:
                 work.wait()
-        for stray in strays:
-            copy(*stray)
+        for copied in staged:
+            copy_bits(*copied)
 
     def _read(
         self, buckets: list[list[Piece]], common: list[Piece], target_for: _TargetFor
     ) -> list[Message]:
         """Take this rank's bucket from the library. Return the parts of it that others are sent."""
-        own, places, sends = self._team.rank, iter(common), []
+        own, slots, sends = self._comm.rank, iter(common), []
         for piece in buckets[own] if own < len(buckets) else ():
             tensor = self._receive(next(self._pieces))
             if piece.name not in self._divided:
-                copy(next(places).within(self._own), tensor)
+                copy_bits(next(slots).within(self._own), tensor)
                 continue
-            self._keep(piece, tensor, target_for)
+            self._store(piece, tensor, target_for)
             for rank, box in self._divided[piece.name].items():
                 if rank != own and (part := boxes.overlap(box, piece.box)):
                     source = tensor[part.in_piece]
-                    copy(packed := self._room.take(source.shape, source.dtype), source)
+                    copy_bits(packed := self._scratch.take(source.shape, source.dtype), source)
                     sends.append((as_bytes(packed), rank))
         return sends
 
@@ -219,40 +227,44 @@ class Exchange:
         self, buckets: list[list[Piece]], target_for: _TargetFor
     ) -> tuple[list[Message], list[tuple[torch.Tensor, torch.Tensor, list[int]]]]:
         """Return where the parts from the other ranks land, and the copies that then remain."""
-        receives, strays = [], []
+        receives, staged = [], []
         for rank, pieces in enumerate(buckets):
-            for piece in pieces if rank != self._team.rank else ():
-                if piece.name not in self._divided or not (found := self._place(piece, target_for)):
+            for piece in pieces if rank != self._comm.rank else ():
+                if piece.name not in self._divided or not (
+                    found := self._target_of(piece, target_for)
+                ):
                     continue
-                place, part = found
-                if part.backwards or not is_plain(place, piece.dtype, self._own.device):
-                    strays.append(
-                        (place, self._room.take(place.shape, piece.dtype), part.backwards)
+                target, part = found
+                if part.backwards or not is_sendable(target, piece.dtype, self._own.device):
+                    staged.append(
+                        (target, self._scratch.take(target.shape, piece.dtype), part.backwards)
                     )
-                    place = strays[-1][1]
-                receives.append((as_bytes(place), rank))
-        return receives, strays
+                    target = staged[-1][1]
+                receives.append((as_bytes(target), rank))
+        return receives, staged
 
     def _broadcast(self, buckets: list[tuple[int, list[Piece]]], target_for: _TargetFor) -> None:
         """Each bucket is on its way while the one before it is copied out."""
-        team = self._team
+        comm = self._comm
 
         def start(at: int) -> tuple[torch.Tensor, Any]:
             rank, pieces = buckets[at]
-            memory = (self._own if rank == team.rank else self._others[at % 2])[: pieces[-1].end]
-            return memory, team.broadcast(memory, rank)
+            memory = (self._own if rank == comm.rank else self._others[at % 2])[: pieces[-1].end]
+            return memory, comm.broadcast(memory, rank)
 
-        coming = start(0) if buckets else None
+        pending = start(0) if buckets else None
         for at, (_, pieces) in enumerate(buckets):
-            assert coming
-            memory, work = coming
+            assert pending
+            memory, work = pending
             work.wait()
-            coming = start(at + 1) if at + 1 < len(buckets) else None
-            with team.putting_off():
+            pending = start(at + 1) if at + 1 < len(buckets) else None
+            with comm.deferring_errors():
                 for piece in pieces:
-                    self._keep(piece, piece.within(memory), target_for)
+                    self._store(piece, piece.within(memory), target_for)
 
-    def _place(self, piece: Piece, target_for: _TargetFor) -> tuple[torch.Tensor, Overlap] | None:
+    def _target_of(
+        self, piece: Piece, target_for: _TargetFor
+    ) -> tuple[torch.Tensor, Overlap] | None:
         """Return where this rank's part of a piece belongs, if it has one."""
         box = self.boxes.get(piece.name)
         if box is None or (part := boxes.overlap(box, piece.box)) is None:
@@ -261,6 +273,6 @@ class Exchange:
             self._targets[piece.name] = target_for(piece.name)
         return self._targets[piece.name].view(boxes.shape_of(box))[part.in_box], part
 
-    def _keep(self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor) -> None:
-        if found := self._place(piece, target_for):
-            copy(found[0], tensor[found[1].in_piece], found[1].backwards)
+    def _store(self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor) -> None:
+        if found := self._target_of(piece, target_for):
+            copy_bits(found[0], tensor[found[1].in_piece], found[1].backwards)

@@ -10,23 +10,23 @@ from .. import _native
 from .._core.arguments import PLAINLY, size_in_bytes, warn_if_unverified
 from .._core.slices import FLATTENED
 from .._frameworks import boxes, registry
-from .._frameworks.load_job import Job
+from .._frameworks.load_job import LoadJob
 from .._frameworks.torch_dtypes import layout_of
 from .._frameworks.torch_memory import empty
+from .communicator import CPU, Communicator
 from .exchange import Exchange, Want
-from .group import CPU, Team
 
 if TYPE_CHECKING:
     from .._native import _Progress
 
 
-class _Share:
+class _RankLoad:
     """One rank's job, divided into what it reads alone and what comes through the exchange."""
 
-    def __init__(self, team: Team, job: Job, budget: int = 2**62) -> None:
+    def __init__(self, comm: Communicator, job: LoadJob, budget: int = 2**62) -> None:
         self.job = job
         self.wants = self._find_wants()
-        self.exchange = Exchange(team, job.opened, self.wants, job.reading, bool(job.place), budget)
+        self.exchange = Exchange(comm, job.opened, self.wants, job.reading, bool(job.place), budget)
         self.alone = tuple(
             (name, want.slices)
             for name, want in self.wants.items()
@@ -43,22 +43,24 @@ class _Share:
         nothing = tuple((name, ((FLATTENED, 0, 0, 1),)) for name in names)
         options = PLAINLY.options(nothing, job.only, job.dtype)
         return {
-            each.name: Want(job.cuts[each.name].slices if each.name in job.cuts else (), each.dtype)
+            each.name: Want(
+                job.slicings[each.name].slices if each.name in job.slicings else (), each.dtype
+            )
             for each in _native.load(job.opened, options)[0]
         }
 
     def _shape_of(self, name: str) -> list[int]:
         entry = self.job.opened.find(name)
         assert entry
-        return self.job.cuts[name].shape if name in self.job.cuts else entry[2]
+        return self.job.slicings[name].shape if name in self.job.slicings else entry[2]
 
     def size_of(self, name: str) -> int:
         elements = boxes.count(boxes.whole(self._shape_of(name)))
         return elements * _native.dtype_bits(self.wants[name].code) // 8
 
-    def options(self, budget: int, watch: "_Progress") -> Any:
+    def options(self, budget: int, on_progress: "_Progress") -> Any:
         return self.job.reading.options(
-            self.alone, (), self.job.dtype, budget, watch, self.job.place
+            self.alone, (), self.job.dtype, budget, on_progress, self.job.place
         )
 
     def allocate(self, name: str) -> torch.Tensor:
@@ -74,8 +76,8 @@ class _Share:
 
     def report(self, name: str) -> None:
         self.done += self.size_of(name)
-        if self.job.watch:
-            self.job.watch(self.done, self.total)
+        if self.job.on_progress:
+            self.job.on_progress(self.done, self.total)
 
     def finish(self, verified: int) -> None:
         self.exchange.finish(self.allocate)
@@ -85,43 +87,45 @@ class _Share:
             warn_if_unverified(self.job.opened, "some")
 
 
-def load(group: Any, make_job: Callable[[], Job]) -> dict[str, Any]:
-    with Team(group).together() as team:
-        share = _Share(team, job := make_job())
-        watch = job.watch
-        with team.keeping_in_touch(watch and (lambda done, _: watch(done, share.total))) as pulse:
-            tensors, verified = _native.load(job.opened, share.options(0, pulse))
-        state = dict.fromkeys(share.wants) | dict(map(job.hand_over, tensors))
-        share.done = sum(share.size_of(name) for name, _ in share.alone)
-        for name in share.exchange.boxes:
-            state[name] = share.take(name)
-            share.report(name)
-        share.finish(verified)
+def load(group: Any, make_job: Callable[[], LoadJob]) -> dict[str, Any]:
+    with Communicator(group).sharing_errors() as comm:
+        own = _RankLoad(comm, job := make_job())
+        on_progress = job.on_progress
+        with comm.heartbeats(
+            on_progress and (lambda done, _: on_progress(done, own.total))
+        ) as heartbeat:
+            tensors, verified = _native.load(job.opened, own.options(0, heartbeat))
+        state = dict.fromkeys(own.wants) | dict(map(job.convert, tensors))
+        own.done = sum(own.size_of(name) for name, _ in own.alone)
+        for name in own.exchange.boxes:
+            state[name] = own.take(name)
+            own.report(name)
+        own.finish(verified)
     return state
 
 
 def stream(
-    group: Any, make_job: Callable[[], Job], budget: int | str
+    group: Any, make_job: Callable[[], LoadJob], budget: int | str
 ) -> Generator[tuple[str, Any], None, None]:
-    with Team(group).together() as team:
-        share = _Share(team, make_job(), size := size_in_bytes("budget", budget))
-        alone = _native.open_stream(share.job.opened, share.options(max(size // 2, 1), None))
-        names = hashlib.sha256(repr(list(share.wants)).encode()).digest()
-        is_in_step = len(set(team.gather(names))) == 1
-    return _hand_over_all(team, share, alone, is_in_step)
+    with Communicator(group).sharing_errors() as comm:
+        own = _RankLoad(comm, make_job(), size := size_in_bytes("budget", budget))
+        alone = _native.open_stream(own.job.opened, own.options(max(size // 2, 1), None))
+        names = hashlib.sha256(repr(list(own.wants)).encode()).digest()
+        has_same_names = len(set(comm.all_gather(names))) == 1
+    return _yield_tensors(comm, own, alone, has_same_names)
 
 
-def _hand_over_all(
-    team: Team, share: _Share, alone: _native.Stream, is_in_step: bool
+def _yield_tensors(
+    comm: Communicator, own: _RankLoad, alone: _native.Stream, has_same_names: bool
 ) -> Generator[tuple[str, Any], None, None]:
-    with team.together():
-        for name in share.wants:
-            tensor = share.take(name)
-            if name not in share.exchange.boxes:
-                tensor = share.job.hand_over(next(alone))[1]
-            share.report(name)
-            if is_in_step:  # The caller may use the group before it asks for more.
-                team.agree()
+    with comm.sharing_errors():
+        for name in own.wants:
+            tensor = own.take(name)
+            if name not in own.exchange.boxes:
+                tensor = own.job.convert(next(alone))[1]
+            own.report(name)
+            if has_same_names:  # The caller may use the group before it asks for more.
+                comm.check_errors()
             yield name, tensor
             del tensor
-        share.finish(alone.verified())
+        own.finish(alone.verified())

@@ -7,39 +7,39 @@ import torch
 from .. import _native
 from .._core import dtypes
 from .._core.arguments import Reading
-from .._core.progress import share_of
+from .._core.progress import offset_progress
 from .._frameworks.torch_dtypes import CODES, layout_of
 from .._frameworks.torch_memory import empty
-from .._into.read import read_alone
+from .._into.read import read_into
 from .._into.targets import Targets, is_plain
 from .._into.ties import Tie, differs
+from .communicator import CPU, Communicator
 from .exchange import Exchange, Want
-from .group import CPU, Team
 
 if TYPE_CHECKING:
     from .._native import _Progress
 
 
-class GroupFill:
+class GroupReader:
     """Once one is made, every rank has passed its checks, and nothing has been written."""
 
     def __init__(
-        self, team: Team, targets: Targets, opened: _native.Model, reading: Reading
+        self, comm: Communicator, targets: Targets, opened: _native.Model, reading: Reading
     ) -> None:
-        self._team, self._targets, self._opened, self._reading = team, targets, opened, reading
+        self._comm, self._targets, self._opened, self._reading = comm, targets, opened, reading
         tensors = {name: targets.tensors[name] for name in targets.chosen}
         self._in_place = {name: tensor for name, tensor in tensors.items() if is_plain(tensor)}
         wants = {
             name: Want(
-                cut,
+                slicing,
                 dtypes.cast_result(code, CODES.get(tensors[name].dtype))
                 if name in self._in_place
                 else code,
             )
-            for name, (code, cut, _) in targets.chosen.items()
+            for name, (code, slicing, _) in targets.chosen.items()
         }
         prefers_gpu = any(tensor.is_cuda for tensor in self._in_place.values())
-        self._exchange = Exchange(team, opened, wants, reading, prefers_gpu)
+        self._exchange = Exchange(comm, opened, wants, reading, prefers_gpu)
 
     def _target_for(self, name: str) -> torch.Tensor:
         if name in self._in_place:
@@ -48,36 +48,36 @@ class GroupFill:
         dtype, size = layout_of(name, code, shape)
         return empty(size, dtype, CPU)
 
-    def read(self, watch: "_Progress", unverified: int) -> str:
+    def read(self, on_progress: "_Progress", unverified: int) -> str:
         """Return "some" if any tensor that this rank read, now or earlier, had no checksums."""
         targets, exchange = self._targets, self._exchange
         sizes = {name: tensor.nbytes for name, tensor in self._in_place.items()}
         total = sum(sizes.values())
         alone = {name: each for name, each in targets.chosen.items() if name not in exchange.boxes}
-        with self._team.keeping_in_touch(share_of(watch, 0, total)) as pulse:
-            unverified += read_alone(targets, self._opened, alone, self._reading, pulse)
+        with self._comm.heartbeats(offset_progress(on_progress, 0, total)) as heartbeat:
+            unverified += read_into(targets, self._opened, alone, self._reading, heartbeat)
         done = sum(sizes.get(name, 0) for name in alone)
         for name in exchange.boxes:
             value = exchange.take(name, self._target_for)
             if value is not None and name not in self._in_place:
                 targets.assign(name, value)
             done += sizes.get(name, 0)
-            if watch:
-                watch(done, total)
+            if on_progress:
+                on_progress(done, total)
         exchange.finish(self._target_for)
         return "some" if unverified or not exchange.is_verified() else ""
 
 
-def differing_ties(opened: _native.Model, ties: list[Tie], team: Team) -> set[str]:
-    """The ranks that have the same tie take turns, so that each chunk is read once."""
-    seen = [set(theirs) for theirs in team.gather(list(map(repr, ties)))]
+def differing_ties(opened: _native.Model, ties: list[Tie], comm: Communicator) -> set[str]:
+    """Return their labels. Ranks with the same tie divide its chunks, so each is read once."""
+    seen = [set(theirs) for theirs in comm.all_gather(list(map(repr, ties)))]
     if not any(seen):
         return set()
     labels = set()
-    with team.keeping_in_touch(None) as pulse:
+    with comm.heartbeats(None) as heartbeat:
         for tie in ties:
             ranks = [rank for rank, theirs in enumerate(seen) if repr(tie) in theirs]
-            if differs(opened, tie, slice(ranks.index(team.rank), None, len(ranks))):
+            if differs(opened, tie, slice(ranks.index(comm.rank), None, len(ranks))):
                 labels.add(tie.label)
-            pulse(0, 0)
-    return set().union(*team.gather(labels))
+            heartbeat(0, 0)
+    return set().union(*comm.all_gather(labels))

@@ -10,24 +10,24 @@ from .._errors import error
 from .._frameworks import boxes
 from .._frameworks.torch_memory import as_integers
 from .._into.mismatches import abridged
-from .group import Team
+from .communicator import Communicator
 from .save_plan import Plan
 
 _WHOLE = 1 << 20  # Bytes
 _SAMPLES = 1 << 14
-_NONE = 2**62
+_NO_VALUE = 2**62
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    """Take an element from each equal stretch, at offsets that keep to no row or column."""
-    stretch = torch.arange(_SAMPLES, device=tensor.device)
+    """Take an element from each equal interval, at offsets that follow no row or column."""
+    interval = torch.arange(_SAMPLES, device=tensor.device)
     size = tensor.numel()
-    places = stretch * size // _SAMPLES + stretch * 2654435761 % (size // _SAMPLES)
-    places[-1] = size - 1
+    positions = interval * size // _SAMPLES + interval * 2654435761 % (size // _SAMPLES)
+    positions[-1] = size - 1
     index = []
     for length in reversed(tensor.shape):
-        index.append(places % length)
-        places = places // length
+        index.append(positions % length)
+        positions = positions // length
     return tensor[tuple(reversed(index))]
 
 
@@ -40,25 +40,27 @@ def _checksum(tensor: torch.Tensor) -> int:
 
 
 def require_same_replicas(
-    team: Team, plan: Plan, state: Mapping[str, torch.Tensor], path: str
+    comm: Communicator, plan: Plan, state: Mapping[str, torch.Tensor], path: str
 ) -> None:
     """Only one rank's copy of such a tensor is written, so the others' values would be lost."""
     names = [
         name
         for name, entry in plan.entries.items()
-        if len(entry.holders.get(boxes.whole(entry.shape), ())) > 1
+        if len(entry.ranks_by_box.get(boxes.whole(entry.shape), ())) > 1
     ]
     sums = {
         name: _checksum(state[name])
         for name in names
         if name in state and not boxes.is_distributed(state[name])
     }
-    bounds = [sign * sums[name] if name in sums else _NONE for name in names for sign in (1, -1)]
-    bounds = team.reduce(bounds, ReduceOp.MIN)
+    bounds = [
+        sign * sums[name] if name in sums else _NO_VALUE for name in names for sign in (1, -1)
+    ]
+    bounds = comm.all_reduce(bounds, ReduceOp.MIN)
     differing = [name for at, name in enumerate(names) if bounds[2 * at] < -bounds[2 * at + 1]]
     if not differing:
         return
-    seen = team.gather(sums.get(differing[0]))
+    seen = comm.all_gather(sums.get(differing[0]))
     first, *others = (rank for rank, theirs in enumerate(seen) if theirs is not None)
     ranks = [f"rank {rank}" for rank in others if seen[rank] != seen[first]]
     also = f" (so do {abridged(list(map(repr, differing[1:])))})" if differing[1:] else ""

@@ -9,7 +9,7 @@ from .. import _native
 from .._core.arguments import PLAINLY
 from .._core.slices import FLATTENED
 from .._errors import error
-from .group import Team
+from .communicator import Communicator
 
 if TYPE_CHECKING:
     from .._native import _Entry
@@ -38,10 +38,14 @@ def _sample(opened: _native.Model, entries: "Mapping[str, _Entry]", ranks: int) 
     return b"".join(map(bytes, _native.load(opened, PLAINLY.options(requests))[0]))
 
 
-def require_same_model(team: Team, opened: _native.Model, entries: "Mapping[str, _Entry]") -> None:
+def require_same_model(
+    comm: Communicator, opened: _native.Model, entries: "Mapping[str, _Entry]"
+) -> None:
     headers = repr((list(entries.values()), sorted((opened.metadata() or {}).items()))).encode()
-    values = _sample(opened, entries, team.size) if team.size > 1 else b""
-    seen = team.gather((opened.path(), *(hashlib.sha256(x).digest() for x in (headers, values))))
+    values = _sample(opened, entries, comm.size) if comm.size > 1 else b""
+    seen = comm.all_gather(
+        (opened.path(), *(hashlib.sha256(x).digest() for x in (headers, values)))
+    )
     for rank, (path, *digests) in enumerate(seen):
         if digests != list(seen[0][1:]):
             what = "values" if digests[0] == seen[0][1] else "tensors, shards or metadata"

@@ -19,32 +19,34 @@ from .._core.arguments import Path, SaveOptions
 from .._errors import error
 from .._frameworks import boxes, pytorch
 from .._frameworks.torch_dtypes import DTYPES, code_for
-from .._frameworks.torch_memory import as_bytes, copy, empty, is_plain
+from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
 from . import bucketing
 from .bucketing import Piece
-from .group import CPU, Message, Team
+from .communicator import CPU, Communicator, Message
 from .replicas import require_same_replicas
-from .save_plan import Entry, Holding, Plan
+from .save_plan import Entry, LocalPart, Plan
 
 if TYPE_CHECKING:
     from .._native import _Input
 
-_background: "weakref.WeakKeyDictionary[Any, Team]" = weakref.WeakKeyDictionary()
+_background: "weakref.WeakKeyDictionary[Any, Communicator]" = weakref.WeakKeyDictionary()
 
 
-def _take_stock(state: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, Holding]]:
-    tensors, holdings = {}, {}
+def _find_local_parts(
+    state: Mapping[str, Any],
+) -> tuple[dict[str, torch.Tensor], dict[str, LocalPart]]:
+    tensors, local_parts = {}, {}
     for name, tensor in state.items():
         if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
             raise TypeError(
                 f"a group saves PyTorch tensors by name, and {name!r} is a {type(tensor).__name__}"
             )
         local, box = boxes.local_part(name, tensor)
-        holdings[name] = Holding(code_for(name, local), tuple(tensor.shape), box)
+        local_parts[name] = LocalPart(code_for(name, local), tuple(tensor.shape), box)
         if local.is_cpu or local.is_cuda or local.is_meta:
             pytorch.require_memory(name, local)
         tensors[name] = local.detach()
-    return tensors, holdings
+    return tensors, local_parts
 
 
 def _declare(entry: Entry) -> "_Input":
@@ -54,7 +56,7 @@ def _declare(entry: Entry) -> "_Input":
     return entry.name, entry.code, shape, 0, None, -1, 0, not entry.is_cast
 
 
-class _Files:
+class _ShardFiles:
     """One rank's shards, of which one is open at a time."""
 
     def __init__(self, paths: list[bytes], entries: list[Entry], options: SaveOptions) -> None:
@@ -98,27 +100,27 @@ class _Files:
 class _Round:
     """The messages of one round, and where the pieces that this rank writes will be."""
 
-    def __init__(self, save: "_Save", number: int, room: bucketing.Room) -> None:
-        room.clear()
-        self.room = room
-        memory = room.take([bucketing.capacity(save.buckets[save.team.rank])], torch.uint8)
+    def __init__(self, save: "_Save", number: int, scratch: bucketing.Scratch) -> None:
+        scratch.clear()
+        self.scratch = scratch
+        memory = scratch.take([bucketing.capacity(save.buckets[save.comm.rank])], torch.uint8)
         self.receives: list[Message] = []
         self.sends: list[Message] = []
         self.pieces: list[tuple[Piece, torch.Tensor]] = []
-        self.strays: list[tuple[torch.Tensor, torch.Tensor]] = []  # They arrive beside their place.
+        self.staged: list[tuple[torch.Tensor, torch.Tensor]] = []  # Each target, and its copy.
         for writer, buckets in enumerate(save.buckets):
             for piece in buckets[number] if number < len(buckets) else ():
-                arrange = self._expect if writer == save.team.rank else self._send
+                arrange = self._expect if writer == save.comm.rank else self._send
                 arrange(save, piece, memory)
 
     def _send(self, save: "_Save", piece: Piece, memory: torch.Tensor) -> None:
         entry = save.plan.entries[piece.name]
-        box = entry.senders.get(save.team.rank)
+        box = entry.senders.get(save.comm.rank)
         if box is None or (common := boxes.overlap(box, piece.box)) is None:
             return
         part = save.tensors[piece.name][common.in_box]
-        if not is_plain(part, part.dtype, memory.device):
-            copy(packed := self.room.take(part.shape, part.dtype), part)
+        if not is_sendable(part, part.dtype, memory.device):
+            copy_bits(packed := self.scratch.take(part.shape, part.dtype), part)
             part = packed
         self.sends.append((as_bytes(part), entry.writer))
 
@@ -127,26 +129,26 @@ class _Round:
         for sender, box in save.plan.entries[piece.name].senders.items():
             if (common := boxes.overlap(box, piece.box)) is None:
                 continue
-            place = tensor[common.in_piece]
-            if sender == save.team.rank and place.shape == tensor.shape:
+            target = tensor[common.in_piece]
+            if sender == save.comm.rank and target.shape == tensor.shape:
                 tensor = save.tensors[piece.name][common.in_box]
-            elif sender == save.team.rank:
-                copy(place, save.tensors[piece.name][common.in_box])
-            elif place.is_contiguous():
-                self.receives.append((as_bytes(place), sender))
+            elif sender == save.comm.rank:
+                copy_bits(target, save.tensors[piece.name][common.in_box])
+            elif target.is_contiguous():
+                self.receives.append((as_bytes(target), sender))
             else:
-                self.strays.append((place, self.room.take(place.shape, place.dtype)))
-                self.receives.append((as_bytes(self.strays[-1][1]), sender))
+                self.staged.append((target, self.scratch.take(target.shape, target.dtype)))
+                self.receives.append((as_bytes(self.staged[-1][1]), sender))
         self.pieces.append((piece, tensor))
 
 
 class _Save:
-    """Every rank makes one inside `Team.together`. Rank 0's options count."""
+    """Every rank makes one inside `Communicator.sharing_errors`. All use rank 0's options."""
 
     def __init__(
-        self, team: Team, state: Mapping[str, Any], path: Path, options: SaveOptions
+        self, comm: Communicator, state: Mapping[str, Any], path: Path, options: SaveOptions
     ) -> None:
-        self.team, self.watch = team, options.watch
+        self.comm, self.on_progress = comm, options.on_progress
         if options.engine == "cufile":
             raise ValueError("a group does not save through cuFile")
         # The working folder may change before a background save starts. The library refuses a URL.
@@ -154,9 +156,9 @@ class _Save:
         is_url = "://" in self.path
         self.path = self.path if is_url else os.path.join(os.getcwd(), self.path)
         where = "a URL" if is_url else os.path.realpath(self.path)
-        self.tensors, held = _take_stock(state)
-        options = options._replace(watch=None)
-        seen = team.gather((where, options if team.rank == 0 else None, held))
+        self.tensors, parts = _find_local_parts(state)
+        options = options._replace(on_progress=None)
+        seen = comm.all_gather((where, options if comm.rank == 0 else None, parts))
         for rank, (theirs, *_) in enumerate(seen):
             if theirs != seen[0][0]:
                 raise ValueError(f"rank {rank} saves to {theirs}, and rank 0 to {seen[0][0]}")
@@ -164,11 +166,11 @@ class _Save:
         self.plan = Plan(
             [each[2] for each in seen], self.options.dtype, self.options.max_shard_size
         )
-        require_same_replicas(team, self.plan, state, where)
+        require_same_replicas(comm, self.plan, state, where)
         self.buckets = [
-            bucketing.deal(
+            bucketing.fill_buckets(
                 ((e.name, boxes.whole(e.shape), DTYPES[e.code]) for e in entries),
-                bucketing.BUCKET,
+                bucketing.BUCKET_SIZE,
             )
             for entries in self.plan.by_writer
         ]
@@ -177,24 +179,24 @@ class _Save:
         """Of a replicated tensor, only its writer needs a copy."""
         originals, self.tensors = self.tensors, {}
         for name, tensor in originals.items():
-            if self.team.rank in self.plan.entries[name].senders:
+            if self.comm.rank in self.plan.entries[name].senders:
                 self.tensors[name] = empty(tensor.shape, tensor.dtype, CPU)
-                copy(self.tensors[name], tensor)
+                copy_bits(self.tensors[name], tensor)
 
     def run(self) -> None:
-        team, draft = self.team, None
+        comm, draft = self.comm, None
         try:
-            with team.together():
-                if team.rank == 0:
+            with comm.sharing_errors():
+                if comm.rank == 0:
                     draft = _native.open_draft(self.path, (), self.options, self.plan.shard_count)
-                paths = team.gather(draft.paths() if draft else [])[0]
-                files = _Files(paths, self.plan.by_writer[team.rank], self.options)
+                paths = comm.all_gather(draft.paths() if draft else [])[0]
+                files = _ShardFiles(paths, self.plan.by_writer[comm.rank], self.options)
                 if not self.plan.entries and draft:
                     files.waiting[0] = []
                 with closing(files):
                     self._write(files)
                     files.finish()
-                team.agree()
+                comm.check_errors()
                 if draft:
                     draft.commit()
         finally:
@@ -202,30 +204,30 @@ class _Save:
             if draft:
                 draft.discard()
 
-    def _write(self, files: _Files) -> None:
-        team, own = self.team, self.buckets[self.team.rank]
-        wire = team.choose_wire(any(tensor.is_cuda for tensor in self.tensors.values()))
-        # A bucket, its strays, and what is sent.
+    def _write(self, files: _ShardFiles) -> None:
+        comm, own = self.comm, self.buckets[self.comm.rank]
+        device = comm.choose_device(any(tensor.is_cuda for tensor in self.tensors.values()))
+        # The scratch memory holds a bucket, its staged copies, and what is sent.
         size = 3 * max(map(bucketing.capacity, self.buckets))
-        rooms = [bucketing.Room(size, wire) for _ in range(2)]
+        scratches = [bucketing.Scratch(size, device) for _ in range(2)]
         done, total = 0, sum(piece.end - piece.offset for each in own for piece in each)
 
         def store(arrived: _Round) -> None:
             nonlocal done
-            for place, stray in arrived.strays:
-                copy(place, stray)
+            for target, copied in arrived.staged:
+                copy_bits(target, copied)
             for piece, tensor in arrived.pieces:
                 files.put(self.plan.entries[piece.name], piece, tensor)
                 done += piece.end - piece.offset
-            if self.watch:
-                self.watch(done, total)
+            if self.on_progress:
+                self.on_progress(done, total)
 
         last = None
         for number in range(max(map(len, self.buckets))):
-            coming = _Round(self, number, rooms[number % 2])
-            with team.exchanging():
-                works = team.post(coming.receives, coming.sends)
-                with team.putting_off():
+            coming = _Round(self, number, scratches[number % 2])
+            with comm.collectives():
+                works = comm.start_transfers(coming.receives, coming.sends)
+                with comm.deferring_errors():
                     if last:
                         store(last)
                 for work in works:
@@ -239,21 +241,21 @@ Arguments = Callable[[], tuple[Mapping[str, Any], Path, SaveOptions]]
 
 
 def save(group: Any, arguments: Arguments) -> None:
-    with Team(group).together() as team:
-        prepared = _Save(team, *arguments())
+    with Communicator(group).sharing_errors() as comm:
+        prepared = _Save(comm, *arguments())
     prepared.run()
 
 
 def snapshot(group: Any, arguments: Arguments) -> Callable[[], None]:
-    """Return the rest of the save, which talks on connections that training does not use."""
-    team = Team(group)
+    """Return the rest of the save, which runs on connections that training does not use."""
+    comm = Communicator(group)
     pending_saves.await_group(group)
     # The connections are kept only after a success, since a timeout closes them for good.
     kept = _background.pop(group, None)
-    if team.reduce([kept is None], ReduceOp.MAX)[0]:
+    if comm.all_reduce([kept is None], ReduceOp.MAX)[0]:
         kept = None
-    background = kept or team.beside()
-    with background.together():
+    background = kept or comm.duplicate()
+    with background.sharing_errors():
         prepared = _Save(background, *arguments())
         prepared.take_snapshot()
 

@@ -13,7 +13,7 @@ from .._frameworks.boxes import Box
 from .._frameworks.torch_dtypes import DTYPES
 
 
-class Holding(NamedTuple):
+class LocalPart(NamedTuple):
     """What one rank has of one tensor."""
 
     code: str
@@ -28,18 +28,18 @@ class Entry:
     shape: tuple[int, ...]
     size: int = 0  # In the file.
     is_cast: bool = False
-    holders: dict[Box, list[int]] = field(default_factory=dict)
+    ranks_by_box: dict[Box, list[int]] = field(default_factory=dict)
     writer: int = 0
     shard: int = 0
-    senders: dict[int, Box] = field(default_factory=dict)  # One holder for each box.
+    senders: dict[int, Box] = field(default_factory=dict)  # One rank for each box.
 
     @property
     def candidates(self) -> list[int]:
-        """Those that need the least sent to them. An empty tensor goes anywhere."""
-        return sorted(rank for ranks in self.holders.values() for rank in ranks) or [0]
+        """Return the ranks that have a part of it, or rank 0 for an empty tensor."""
+        return sorted(rank for ranks in self.ranks_by_box.values() for rank in ranks) or [0]
 
 
-def _measure(entries: Sequence[Entry], cast: str | None) -> None:
+def _set_sizes(entries: Sequence[Entry], cast: str | None) -> None:
     """Only all the names together tell which tensors a cast leaves alone."""
     codes = [entry.code for entry in entries]
     if cast:
@@ -50,10 +50,10 @@ def _measure(entries: Sequence[Entry], cast: str | None) -> None:
         entry.is_cast = code != entry.code
 
 
-def _merge(holdings: Sequence[dict[str, Holding]]) -> dict[str, Entry]:
+def _merge(local_parts: Sequence[dict[str, LocalPart]]) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
-    for rank, held in enumerate(holdings):
-        for name, (code, shape, box) in held.items():
+    for rank, parts in enumerate(local_parts):
+        for name, (code, shape, box) in parts.items():
             if name not in entries:
                 entries[name] = Entry(name, code, shape)
             entry = entries[name]
@@ -64,9 +64,9 @@ def _merge(holdings: Sequence[dict[str, Holding]]) -> dict[str, Entry]:
                     ValueError,
                 )
             if box is not None and boxes.count(box):
-                entry.holders.setdefault(box, []).append(rank)
+                entry.ranks_by_box.setdefault(box, []).append(rank)
     for entry in entries.values():
-        if sum(map(boxes.count, entry.holders)) != math.prod(entry.shape):
+        if sum(map(boxes.count, entry.ranks_by_box)) != math.prod(entry.shape):
             raise error(
                 f"the ranks' parts of tensor {entry.name!r} do not make up the whole; the group "
                 "must have a full copy of its mesh, and each rank the same placements",
@@ -77,27 +77,27 @@ def _merge(holdings: Sequence[dict[str, Holding]]) -> dict[str, Entry]:
 
 class Plan:
     def __init__(
-        self, holdings: Sequence[dict[str, Holding]], cast: str | None, max_shard_size: int
+        self, local_parts: Sequence[dict[str, LocalPart]], cast: str | None, max_shard_size: int
     ) -> None:
         """A `max_shard_size` of 0 makes one file, which rank 0 writes."""
-        self.entries = _merge(holdings)
-        _measure(list(self.entries.values()), cast)
+        self.entries = _merge(local_parts)
+        _set_sizes(list(self.entries.values()), cast)
         if max_shard_size:
-            self._balance(len(holdings))
-        self.by_writer: list[list[Entry]] = [[] for _ in holdings]
+            self._balance(len(local_parts))
+        self.by_writer: list[list[Entry]] = [[] for _ in local_parts]
         for entry in self.entries.values():
             self.by_writer[entry.writer].append(entry)
-            for box, ranks in entry.holders.items():
+            for box, ranks in entry.ranks_by_box.items():
                 sender = entry.writer if entry.writer in ranks else ranks[entry.writer % len(ranks)]
                 entry.senders[sender] = box
         self.shard_count = self._number_shards(max_shard_size)
 
     def _balance(self, size: int) -> None:
         """The tensors that only one rank has go first, and then the largest."""
-        loads = [0] * size
+        bytes_by_rank = [0] * size
         for entry in sorted(self.entries.values(), key=lambda e: (len(e.candidates) > 1, -e.size)):
-            entry.writer = min(entry.candidates, key=loads.__getitem__)
-            loads[entry.writer] += entry.size
+            entry.writer = min(entry.candidates, key=bytes_by_rank.__getitem__)
+            bytes_by_rank[entry.writer] += entry.size
 
     def _number_shards(self, limit: int) -> int:
         """Each writer's tensors fill shards of their own, as they would in a save of just those."""

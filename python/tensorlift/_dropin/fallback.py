@@ -13,14 +13,14 @@ from .safe_open import BACKENDS, is_known_device
 _signature = functools.cache(inspect.signature)
 
 
-def _is_served_path(path: object, fetches_urls: bool) -> bool:
+def _is_supported_path(path: object, fetches_urls: bool) -> bool:
     if not isinstance(path, str | bytes | os.PathLike):
         return False
     # With one slash, it is a URL that went through pathlib.
     return fetches_urls or ":/" not in os.fsdecode(path)
 
 
-def is_served(
+def is_supported(
     ours: Callable[..., Any],
     arguments: Sequence[Any],
     options: Mapping[str, Any],
@@ -38,7 +38,7 @@ def is_served(
     return (
         (device is None or str(device) == "cpu" or (has_devices and is_known_device(device)))
         and given.get("backend", "mmap") in BACKENDS
-        and _is_served_path(given.get("filename", ""), fetches_urls)
+        and _is_supported_path(given.get("filename", ""), fetches_urls)
     )
 
 

@@ -1,4 +1,4 @@
-"""Rerouting an installed safetensors.
+"""Patching an installed safetensors.
 
 Its functions are replaced in its own modules, now or when those are imported, and in every module
 that has bound them to a name. One that is held elsewhere still ends up here, since it looks
@@ -16,20 +16,20 @@ from types import ModuleType
 from typing import Any
 
 from .. import _errors
-from .fallback import fall_back, is_served
-from .patched_open import RoutedHandle, RoutedType, members_for
+from .fallback import fall_back, is_supported
+from .patched_open import PatchedHandle, PatchedType, members_for
 
-_FOUR = ("load", "load_file", "save", "save_file")
-_ROUTES = {
+_COMMON_CALLS = ("load", "load_file", "save", "save_file")
+_PATCHED_NAMES = {
     "safetensors": ("safe_open", "deserialize", "serialize", "serialize_file"),
-    "safetensors.torch": (*_FOUR, "load_model", "save_model"),
-    "safetensors.numpy": _FOUR,
-    "safetensors.flax": _FOUR,
+    "safetensors.torch": (*_COMMON_CALLS, "load_model", "save_model"),
+    "safetensors.numpy": _COMMON_CALLS,
+    "safetensors.flax": _COMMON_CALLS,
 }
-_NOT_SERVED = ("safetensors.tensorflow", "safetensors.mlx", "safetensors.paddle")
+_NOT_PATCHED = ("safetensors.tensorflow", "safetensors.mlx", "safetensors.paddle")
 
 _lock = threading.RLock()
-_swaps: list[tuple[object, object]] = []  # Each original, and what stands in for it.
+_replacements: list[tuple[object, object]] = []  # Each original, and what stands in for it.
 _without_urls: set["_Patch"] = set()  # The patches in force that were given urls=False.
 
 
@@ -37,18 +37,18 @@ def _fetches_urls() -> bool:
     return _finder in sys.meta_path and not _without_urls
 
 
-def _route_open(original: Any) -> type:
+def _patched_open(original: Any) -> type:
     members = {"__module__": __name__, **members_for(original, _fetches_urls)}
-    return RoutedType("safe_open", (RoutedHandle,), members)
+    return PatchedType("safe_open", (PatchedHandle,), members)
 
 
-def _route_call(module: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def _patched_call(module: str, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     """It is not our function itself, so that undoing leaves those alone who imported ours."""
 
     @functools.wraps(original)
-    def routed(*arguments: Any, **options: Any) -> Any:
+    def patched(*arguments: Any, **options: Any) -> Any:
         ours = getattr(importlib.import_module(module.replace("safetensors", "tensorlift")), name)
-        if not is_served(ours, arguments, options, _fetches_urls()):
+        if not is_supported(ours, arguments, options, _fetches_urls()):
             return original(*arguments, **options)
         try:
             return ours(*arguments, **options)
@@ -58,30 +58,32 @@ def _route_call(module: str, name: str, original: Callable[..., Any]) -> Callabl
                 raise
             return fall_back(failure, lambda: original(*arguments, **options))
 
-    return routed
+    return patched
 
 
-def _reroute(module: ModuleType) -> None:
-    names: Sequence[str] = _ROUTES[module.__name__]
+def _patch_module(module: ModuleType) -> None:
+    names: Sequence[str] = _PATCHED_NAMES[module.__name__]
     if module.__name__ == "safetensors":
-        _errors.foreign[:] = [module.SafetensorError] if hasattr(module, "SafetensorError") else []
+        _errors.safetensors_classes[:] = (
+            [module.SafetensorError] if hasattr(module, "SafetensorError") else []
+        )
         if not hasattr(module, "TensorSpec"):  # Before 0.8, the raw calls took something else.
             names = ["safe_open"]
     for name in names:
         if (original := getattr(module, name, None)) is None:
             continue
-        routed = (
-            _route_open(original)
+        patched = (
+            _patched_open(original)
             if name == "safe_open"
-            else _route_call(module.__name__, name, original)
+            else _patched_call(module.__name__, name, original)
         )
-        _swaps.append((original, routed))
-        setattr(module, name, routed)
+        _replacements.append((original, patched))
+        setattr(module, name, patched)
 
 
-def _rebind(replacements: dict[int, object], spared: Sequence[str] = ()) -> None:
+def _rebind(replacements: dict[int, object], skipped: Sequence[str] = ()) -> None:
     for name, module in list(sys.modules.items()) if replacements else ():
-        if name in spared or not issubclass(type(module), ModuleType):
+        if name in skipped or not issubclass(type(module), ModuleType):
             continue
         members = object.__getattribute__(module, "__dict__")  # A lazy module stays lazy.
         for key, value in list(members.items()):
@@ -90,10 +92,10 @@ def _rebind(replacements: dict[int, object], spared: Sequence[str] = ()) -> None
 
 
 class _Finder:
-    """Reroutes each module of safetensors as soon as it has run."""
+    """Patches each module of safetensors as soon as it has run."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in _ROUTES:
+        if name not in _PATCHED_NAMES:
             return None
         others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
@@ -113,7 +115,7 @@ class _Loader:
         self.loader.exec_module(module)
         with _lock:
             if _finder in sys.meta_path:
-                _reroute(module)
+                _patch_module(module)
 
 
 _finder = _Finder()
@@ -142,9 +144,9 @@ def patch(*, urls: bool = True) -> contextlib.AbstractContextManager[object]:
             _without_urls.add(made)
         if is_outermost:
             sys.meta_path.insert(0, _finder)
-            for module in filter(None, map(sys.modules.get, _ROUTES)):
-                _reroute(module)
-            _rebind({id(original): routed for original, routed in _swaps}, _NOT_SERVED)
+            for module in filter(None, map(sys.modules.get, _PATCHED_NAMES)):
+                _patch_module(module)
+            _rebind({id(original): patched for original, patched in _replacements}, _NOT_PATCHED)
     return made
 
 
@@ -153,7 +155,7 @@ def unpatch() -> None:
     with _lock:
         if _finder in sys.meta_path:
             sys.meta_path.remove(_finder)
-        _rebind({id(routed): original for original, routed in _swaps})
-        _swaps.clear()
+        _rebind({id(patched): original for original, patched in _replacements})
+        _replacements.clear()
         _without_urls.clear()
-        _errors.foreign.clear()
+        _errors.safetensors_classes.clear()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .._errors import error
-from .fallback import fall_back, is_served
+from .fallback import fall_back, is_supported
 from .safe_open import PySafeSlice, safe_open
 
 
@@ -70,15 +70,15 @@ def _with_fallback(ours: Callable[..., Any]) -> Any:
     return method
 
 
-def _attribute(routed: Any, name: str, is_declared: bool = False) -> Any:
+def _attribute(patched: Any, name: str, is_declared: bool = False) -> Any:
     """`hasattr` must not fail just because safetensors cannot open a URL or a folder."""
     if name not in ("_file", "_name", "_original"):
         with contextlib.nullcontext() if is_declared else contextlib.suppress(Exception):
-            return getattr(routed._theirs(), name)
-    raise AttributeError(f"{type(routed).__name__!r} object has no attribute {name!r}")
+            return getattr(patched._theirs(), name)
+    raise AttributeError(f"{type(patched).__name__!r} object has no attribute {name!r}")
 
 
-class RoutedSlice(PySafeSlice):
+class PatchedSlice(PySafeSlice):
     __slots__ = ("_original",)
     _original: _Original
 
@@ -93,7 +93,7 @@ class RoutedSlice(PySafeSlice):
         return _attribute(self, name)
 
     def __len__(self) -> int:
-        """Python looks for this on the class, so `__getattr__` does not do."""
+        """Python looks for this on the class, so `__getattr__` is not enough."""
         try:
             theirs = self._theirs()
         except Exception as failure:
@@ -104,8 +104,8 @@ class RoutedSlice(PySafeSlice):
         return True
 
 
-class RoutedType(type):
-    """It lends the class what only that of safetensors has, such as another constructor."""
+class PatchedType(type):
+    """Gives our class the members that only safetensors' has, such as another constructor."""
 
     _original_class: Any
 
@@ -128,7 +128,7 @@ class RoutedType(type):
         return is_theirs or super().__instancecheck__(instance)
 
 
-class RoutedHandle(safe_open):
+class PatchedHandle(safe_open):
     _original_class: ClassVar[Any]
     _fetches_urls: ClassVar[Callable[[], bool]]
     _original: _Original
@@ -136,7 +136,7 @@ class RoutedHandle(safe_open):
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         theirs = cls._original_class
         self = super().__new__(cls)
-        if not is_served(safe_open.__init__, (self, *arguments), options, cls._fetches_urls()):
+        if not is_supported(safe_open.__init__, (self, *arguments), options, cls._fetches_urls()):
             return theirs(*arguments, **options)
         try:
             safe_open.__init__(self, *arguments, **options)
@@ -164,7 +164,7 @@ class RoutedHandle(safe_open):
 
     @_with_fallback
     def get_slice(self, name: str) -> PySafeSlice:
-        made = RoutedSlice(self._open_file(), name)
+        made = PatchedSlice(self._open_file(), name)
         made._original = self._original
         return made
 
@@ -174,8 +174,8 @@ class RoutedHandle(safe_open):
 
 
 def members_for(original: Any, fetches_urls: Callable[[], bool]) -> dict[str, Any]:
-    """Return what a subclass of `RoutedHandle` needs to stand in for this `safe_open`."""
-    # Python looks for these on the class, so `__getattr__` does not do.
+    """Return what a subclass of `PatchedHandle` needs to stand in for this `safe_open`."""
+    # Python looks for these on the class, so `__getattr__` is not enough.
     protocols = "len", "iter", "reversed", "contains", "getitem", "bool"
     members = {
         name: _forwarded(name)

@@ -47,7 +47,7 @@ class _File:
         self._reader: _native.Reader | None = None
 
     def options(self) -> "_LoadOptions":
-        """Views where safetensors has them. Either way, the next run finds the file cached."""
+        """Ask for views where safetensors has them, and keep the file cached for the next run."""
         size = self.model.storage()[0]
         self.is_mapped &= is_local(self.model)
         fits = self.is_mapped or size <= _SURELY_FITS or 2 * size <= _native.available_memory()
@@ -103,10 +103,10 @@ class PySafeSlice:
         if index is Ellipsis:
             return file.receive(file.read(name))
         is_empty_list = isinstance(index, list) and not index
-        cut = _native.resolve_index(name, slice(0) if is_empty_list else index, self._shape)
-        if cut is None:
+        slicing = _native.resolve_index(name, slice(0) if is_empty_list else index, self._shape)
+        if slicing is None:
             return file.receive(file.read(name))[index]
-        slices, sizes = cut
+        slices, sizes = slicing
         shape = None if len(sizes) == len(self._shape) and not _adds_axes(index) else sizes
         inner = file.is_mapped and [part for part in slices if part[0] > 0]
         if not inner or self._dtype == "F4" or min(part[3] for part in inner) < 0:
@@ -171,7 +171,7 @@ class safe_open:
 
 
 class _safe_open_handle(safe_open):
-    """The same for an open file, by its name."""
+    """A `safe_open` that takes an open file, and opens it again by its name."""
 
     def __init__(
         self, f: Any, framework: str, device: Any = "cpu", *, backend: str = "mmap"

@@ -31,7 +31,7 @@ def count(box: Box) -> int:
 
 
 def as_slices(box: Box, shape: Sequence[int], code: str) -> "_Slices":
-    """For a box without steps."""
+    """The box must have no steps."""
     factors = [*[1] * (len(box) - 1), 2 if code == "F4" else 1]
     return tuple(
         (dimension, taken.start * factors[dimension], taken.stop * factors[dimension], 1)
@@ -54,7 +54,7 @@ def _has_gaps(placements: Sequence[Any]) -> bool:
 
 
 def local_part(name: str, tensor: Any) -> tuple[torch.Tensor, Box | None]:
-    """Return this rank's part of a tensor, and its place; None outside a DTensor's mesh."""
+    """Return this rank's part of a tensor, and its box, which is None outside a DTensor's mesh."""
     if not is_distributed(tensor):
         return tensor, whole(tensor.shape)
     if any(each.is_partial() for each in tensor.placements) or _has_gaps(tensor.placements):
@@ -71,8 +71,8 @@ def local_part(name: str, tensor: Any) -> tuple[torch.Tensor, Box | None]:
             f"tensor {name!r}: its shard is {list(local.shape)}, where its placements give "
             f"{list(chunk.sizes)}"
         )
-    places = zip(chunk.offsets, chunk.sizes, strict=True)
-    return local, tuple(range(start, start + size) for start, size in places)
+    extents = zip(chunk.offsets, chunk.sizes, strict=True)
+    return local, tuple(range(start, start + size) for start, size in extents)
 
 
 class Overlap(NamedTuple):
@@ -84,7 +84,7 @@ class Overlap(NamedTuple):
 
 
 def overlap(box: Box, piece: Box) -> Overlap | None:
-    """The piece has no steps."""
+    """Return None if they do not meet. The piece must have no steps."""
     in_box, in_piece = [], []
     for taken, span in zip(box, piece, strict=True):
         rising = taken if taken.step > 0 else taken[::-1]
@@ -100,8 +100,8 @@ def overlap(box: Box, piece: Box) -> Overlap | None:
     return Overlap(tuple(in_box), tuple(in_piece), backwards)
 
 
-def split_rows(box: Box, grain: int) -> Iterator[tuple[Box, range, Box]]:
-    """Cut along the outermost dimension whose rows have at most `grain` elements."""
-    depth = next(at for at in range(len(box)) if count(box[at + 1 :]) <= grain)
+def split_rows(box: Box, longest_row: int) -> Iterator[tuple[Box, range, Box]]:
+    """Split along the outermost dimension whose rows have at most `grain` elements."""
+    depth = next(at for at in range(len(box)) if count(box[at + 1 :]) <= longest_row)
     for position in itertools.product(*box[:depth]):
         yield tuple(range(at, at + 1) for at in position), box[depth], box[depth + 1 :]

@@ -1,4 +1,4 @@
-"""Tensors on their way to JAX. On a CPU it takes aligned NumPy memory over without a copy."""
+"""Handing loaded tensors to JAX. On a CPU it takes aligned NumPy memory over without a copy."""
 
 from typing import Any
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from .. import _native
 from .._core import dtypes
 from .._core.arguments import Path, Reading, open_model
-from .._core.progress import Progress, watcher
-from .._core.slices import Cut, resolve_slices
+from .._core.progress import Progress, progress_callback
+from .._core.slices import Slicing, resolve_slices
 from . import registry
 
 if TYPE_CHECKING:
     from .._native import _LoadOptions, _Request
 
 
-class Job:
+class LoadJob:
     """What `load` and `stream` have in common."""
 
     def __init__(
@@ -30,26 +30,26 @@ class Job:
         reading: Reading,
     ) -> None:
         self.framework, self.device, self.reading = framework, device, reading
-        self.dtype, self.watch = dtypes.cast_target(dtype), watcher(progress)
+        self.dtype, self.on_progress = dtypes.cast_target(dtype), progress_callback(progress)
         self.receive = registry.receiver(framework, device)
         self.place = registry.place_of(self.receive)
         self.opened = model = open_model(path, lenient, hold_files=True)
-        self.cuts = resolve_slices(model, slices)
+        self.slicings = resolve_slices(model, slices)
         self.only = (only,) if isinstance(only, str) else tuple(only or ())
         self.requests: tuple[_Request, ...] | None = None
         if only is not None and not self.only:
             self.requests = ()
-        elif self.cuts:
-            whole = Cut((), [])
+        elif self.slicings:
+            whole = Slicing((), [])
             self.requests = tuple(
-                (name, self.cuts.get(name, whole).slices) for name in model.names()
+                (name, self.slicings.get(name, whole).slices) for name in model.names()
             )
 
     def options(self, budget: int = 0) -> "_LoadOptions":
         return self.reading.options(
-            self.requests, self.only, self.dtype, budget, self.watch, self.place
+            self.requests, self.only, self.dtype, budget, self.on_progress, self.place
         )
 
-    def hand_over(self, loaded: _native.Tensor) -> tuple[str, Any]:
-        cut = self.cuts.get(loaded.name)
-        return loaded.name, self.receive(loaded, cut and cut.shape)
+    def convert(self, loaded: _native.Tensor) -> tuple[str, Any]:
+        slicing = self.slicings.get(loaded.name)
+        return loaded.name, self.receive(loaded, slicing and slicing.shape)

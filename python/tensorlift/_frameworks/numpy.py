@@ -1,4 +1,4 @@
-"""Tensors on their way to and from NumPy."""
+"""Handing loaded tensors to NumPy, and describing its arrays for a save."""
 
 import functools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Tensors on their way to and from PyTorch."""
+"""Handing loaded tensors to PyTorch, and describing its tensors for a save."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

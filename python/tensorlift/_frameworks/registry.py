@@ -1,4 +1,4 @@
-"""Finding the module that serves a framework, which is imported only then."""
+"""Finding the module that handles a framework, which is imported only then."""
 
 import functools
 import importlib
@@ -33,7 +33,7 @@ def receiver(framework: str, device: object) -> Receiver:
 
 
 def from_torch(tensor: Any, framework: str, device: object) -> Any:
-    """As the receiver would, for a contiguous PyTorch tensor on the host."""
+    """Convert a contiguous PyTorch tensor on the host as the framework's receiver would."""
     return _import(MODULES[framework]).from_torch(tensor, device)
 
 

@@ -30,24 +30,24 @@ def fills_storage(tensor: torch.Tensor) -> bool:
 
 def _split(names: list[str], tensors: Mapping[str, torch.Tensor]) -> list[set[str]]:
     groups: list[set[str]] = []
-    reach = 0
+    end = 0
     for name in sorted(names, key=lambda name: tensors[name].data_ptr()):
-        if tensors[name].data_ptr() >= reach:
+        if tensors[name].data_ptr() >= end:
             groups.append(set())
         groups[-1].add(name)
-        reach = max(reach, end_address(tensors[name]))
+        end = max(end, end_address(tensors[name]))
     return groups
 
 
 def overlapping(state_dict: Mapping[str, torch.Tensor]) -> list[set[str]]:
     """Group the names whose tensors overlap in one storage. Those with no memory are left out."""
-    tenants: dict[object, list[str]] = {}
+    names_by_storage: dict[object, list[str]] = {}
     for name, tensor in state_dict.items():
-        place = storage_ptr(tensor), storage_size(tensor)
-        if all(place):
-            tenants.setdefault((tensor.device, *place), []).append(name)
+        storage = storage_ptr(tensor), storage_size(tensor)
+        if all(storage):
+            names_by_storage.setdefault((tensor.device, *storage), []).append(name)
     groups = []
-    for names in tenants.values():
+    for names in names_by_storage.values():
         groups += _split(names, state_dict) if len(names) > 1 else [set(names)]
     return groups
 

@@ -11,8 +11,8 @@ _HUGE_PAGE = 2 << 20
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def copy(target: torch.Tensor, source: torch.Tensor, backwards: Sequence[int] = ()) -> None:
-    """As integers where it can, since those have every kernel and keep every bit."""
+def copy_bits(target: torch.Tensor, source: torch.Tensor, backwards: Sequence[int] = ()) -> None:
+    """Copy as integers where the dtypes agree, since those have every kernel and keep all bits."""
     integers = _INTEGERS[source.element_size()]
     source = source.resolve_conj().resolve_neg()
     if backwards:
@@ -27,14 +27,14 @@ def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_conj().resolve_neg().view(_INTEGERS[tensor.element_size()])
 
 
-def is_plain(tensor: torch.Tensor, dtype: torch.dtype, device: torch.device) -> bool:
+def is_sendable(tensor: torch.Tensor, dtype: torch.dtype, device: torch.device) -> bool:
     """Whether its memory can be sent or received as it is."""
     fits = (tensor.dtype, tensor.device) == (dtype, device)
     return fits and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """For a contiguous one, whose dimensions of size 1 may still have any stride."""
+    """View a contiguous tensor as bytes. Its dimensions of size 1 may have any stride."""
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 

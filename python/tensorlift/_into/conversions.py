@@ -9,7 +9,7 @@ import torch
 from .. import _native
 from .._errors import error
 from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
-from .selections import Part, chunks_of, read_chunk
+from .selections import Selection, chunks_of, read_chunk
 
 
 def _is_integer(code: str) -> bool:
@@ -26,18 +26,20 @@ def _may_change_values(stored: str, own: str) -> bool:
     return own == "F8_E8M0" or (stored.startswith("F8") and own.startswith("F8"))
 
 
-def _changes_values(opened: _native.Model, part: Part, dtype: torch.dtype) -> bool:
-    chunks = (read_chunk(opened, part.name, each) for each in chunks_of(opened, part))
+def _changes_values(opened: _native.Model, selection: Selection, dtype: torch.dtype) -> bool:
+    chunks = (read_chunk(opened, selection.name, each) for each in chunks_of(opened, selection))
     return not all(
         torch.allclose(each.to(dtype).double(), each.double(), rtol=0, atol=0, equal_nan=True)
         for each in chunks
     )
 
 
-def _objection(opened: _native.Model, part: Part, dtype: torch.dtype) -> str | None:
+def _reason_to_refuse(
+    opened: _native.Model, selection: Selection, dtype: torch.dtype
+) -> str | None:
     """Decide about a conversion between two different dtypes that a file can hold."""
-    stored, own = part.code, CODES[dtype]
-    if opened.holds_codes(part.name):
+    stored, own = selection.code, CODES[dtype]
+    if opened.holds_codes(selection.name):
         return "it holds the codes of a quantised weight, as the tensors beside it tell"
     if "F4" in (stored, own):
         return "F4 elements are packed in pairs"
@@ -49,20 +51,22 @@ def _objection(opened: _native.Model, part: Part, dtype: torch.dtype) -> str | N
         return "the imaginary parts would be lost"
     if not _is_integer(stored) and _is_integer(own) and own not in ("BOOL", "I64"):
         return "floats would be truncated, not quantised"
-    if _may_change_values(stored, own) and _changes_values(opened, part, dtype):
+    if _may_change_values(stored, own) and _changes_values(opened, selection, dtype):
         return "some of its values do not fit"
     return None
 
 
-def require_convertible(opened: _native.Model, part: Part, dtype: torch.dtype) -> None:
+def require_convertible(opened: _native.Model, selection: Selection, dtype: torch.dtype) -> None:
     """A dtype that no file can hold, such as torch.qint8, is left to PyTorch."""
-    if dtype not in CODES or CODES[dtype] == part.code:
+    if dtype not in CODES or CODES[dtype] == selection.code:
         return
-    if not _native.dtype_cast(part.code, "F32"):  # The library can cast some that PyTorch lacks.
-        layout_of(part.name, part.code, part.cut.shape)
-    if reason := _objection(opened, part, dtype):
+    if not _native.dtype_cast(
+        selection.code, "F32"
+    ):  # The library can cast some that PyTorch lacks.
+        layout_of(selection.name, selection.code, selection.slicing.shape)
+    if reason := _reason_to_refuse(opened, selection, dtype):
         raise error(
-            f"{opened.path()}: tensor {part.name!r} is {part.code} in the model and "
+            f"{opened.path()}: tensor {selection.name!r} is {selection.code} in the model and "
             f"{CODES[dtype]} here, and is not converted: {reason}. Use tensorlift.load, and view "
             "or convert it yourself",
             RuntimeError,

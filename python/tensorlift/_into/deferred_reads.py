@@ -20,16 +20,16 @@ from torch.utils._pytree import tree_map_only
 
 from .. import _native
 from .._core.arguments import Reading
-from .._core.slices import Cut
+from .._core.slices import Slicing
 from .._errors import SafetensorError
 from .._frameworks.boxes import is_distributed, local_part
 from .._frameworks.pytorch import is_wrapper
 from .._frameworks.torch_dtypes import layout_of
 from .conversions import require_convertible
 from .placeholders import LazyViews, Placeholder
-from .read import read_alone
+from .read import read_into
 from .rollback import Rollback, leaves
-from .selections import Part
+from .selections import Selection
 from .targets import Owners, Targets, identity, is_plain, write
 
 # The functions that need no values, and the properties that do.
@@ -76,13 +76,13 @@ class DeferredReads(TorchFunctionMode):
     def __init__(
         self,
         opened: _native.Model,
-        cuts: Mapping[str, Cut],
+        slicings: Mapping[str, Slicing],
         reading: Reading,
         owners: Owners,
         rollback: Rollback,
     ) -> None:
         super().__init__()
-        self._opened, self._cuts, self._reading = opened, cuts, reading
+        self._opened, self._slicings, self._reading = opened, slicings, reading
         self._owners, self._rollback = owners, rollback
         self._placeholders: dict[int, Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
@@ -90,18 +90,22 @@ class DeferredReads(TorchFunctionMode):
         self._shards: set[int] = set()  # The storages of DTensors.
         self._tried: set[type] = set()
         self.deferred: dict[str, torch.Tensor] = {}  # The target of each stored name.
-        self.copies: list[tuple[Part, torch.Tensor]] = []  # Those of whole tensors, done or not.
+        self.copies: list[
+            tuple[Selection, torch.Tensor]
+        ] = []  # Those of whole tensors, done or not.
         self.written: list[torch.Tensor] = []
         self.unverified = 0
         self.failure: Exception | None = None  # load_state_dict would hide its class.
 
     def placeholder(self, name: str, views: LazyViews | None) -> torch.Tensor:
         """With `views`, it has its values even for code that the mode does not see."""
-        part = Part.of(self._opened, name, self._cuts)
-        dtype, shape = layout_of(name, part.code, part.cut.shape)
-        view = views.view(part) if views else None
+        selection = Selection.of(self._opened, name, self._slicings)
+        dtype, shape = layout_of(name, selection.code, selection.slicing.shape)
+        view = views.view(selection) if views else None
         tensor = torch.empty(shape, dtype=dtype, device="cpu") if view is None else view
-        self._placeholders[next(_storages(tensor))] = Placeholder(part, tensor, view is not None)
+        self._placeholders[next(_storages(tensor))] = Placeholder(
+            selection, tensor, view is not None
+        )
         if views and view is None:
             self._read_placeholder(tensor)
         return tensor
@@ -118,7 +122,11 @@ class DeferredReads(TorchFunctionMode):
         if any(each.is_in_use() for each in self._placeholders.values()):
             gc.collect()
             self._read(
-                {p.part.name: p.allocate() for p in self._placeholders.values() if p.is_in_use()}
+                {
+                    p.selection.name: p.allocate()
+                    for p in self._placeholders.values()
+                    if p.is_in_use()
+                }
             )
         self._placeholders.clear()
 
@@ -162,15 +170,15 @@ class DeferredReads(TorchFunctionMode):
         return self._owners.replaced.get(id(tensor), (None, tensor))[1]
 
     def _read(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        targets = Targets(tensors, self._opened, self._cuts, self._owners)
-        self.unverified += read_alone(targets, self._opened, targets.chosen, self._reading, None)
+        targets = Targets(tensors, self._opened, self._slicings, self._owners)
+        self.unverified += read_into(targets, self._opened, targets.chosen, self._reading, None)
 
     def _read_placeholder(self, tensor: torch.Tensor) -> None:
         for found in filter(None, map(self._placeholders.get, _storages(tensor))):
             # An unseen write to a view has gone over its stored values.
             found.is_read |= found.is_view and _was_written(tensor)
             if not found.is_read:
-                self._read({found.part.name: found.allocate()})
+                self._read({found.selection.name: found.allocate()})
 
     def _bring_up_to_date(self, tensor: torch.Tensor) -> None:
         for storage in list(_storages(tensor)):
@@ -182,7 +190,7 @@ class DeferredReads(TorchFunctionMode):
                 self._read(due)
 
     def _take_copy(self, name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> bool:
-        """Return whether the call was a copy into a tensor, and has been seen to."""
+        """Return whether the call was a copy into a tensor, and has been handled."""
         if name not in ("copy_", "module_load") or len(arguments) < 2 or options.get("assign"):
             return False
         target, source = self._current(arguments[0]), arguments[1]
@@ -203,10 +211,10 @@ class DeferredReads(TorchFunctionMode):
             and (found.dtype == target.dtype or self._is_own(target))
         ):
             if source.shape == found.shape and source.is_contiguous():
-                self.copies.append((found.part, target))
+                self.copies.append((found.selection, target))
                 if self._defer(found, target):
                     return True
-            require_convertible(self._opened, found.part, target.dtype)
+            require_convertible(self._opened, found.selection, target.dtype)
         self._copy_now(target, source)
         return True
 
@@ -220,7 +228,7 @@ class DeferredReads(TorchFunctionMode):
 
     def _defer(self, source: Placeholder, target: torch.Tensor) -> bool:
         """A stored tensor is read into one target, and only if no hook can have changed it."""
-        name = source.part.name
+        name = source.selection.name
         if source.is_read or identity(self.deferred.get(name, target)) != identity(target):
             return False
         if is_wrapper(target) and not is_distributed(target) and type(target) not in self._tried:

@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from .. import _native
 from .._core.arguments import Reading
-from .._core.slices import Cut
+from .._core.slices import Slicing
 from .._errors import error
 from .._frameworks.boxes import is_distributed
 from .._frameworks.pytorch import is_wrapper
@@ -20,7 +20,7 @@ from .deferred_reads import DeferredReads
 from .mismatches import abridged
 from .placeholders import LazyViews
 from .rollback import Rollback
-from .selections import Part
+from .selections import Selection
 from .targets import Owners, Targets, describe_shapes, identity, registered
 from .ties import Tie
 
@@ -78,34 +78,39 @@ def _loads_by_name(module: Module, state: Mapping[str, Any]) -> bool:
     return own.keys() == state.keys() and all(own[name] is state[name] for name in own)
 
 
-def _ties(copies: Iterable[tuple[Part, torch.Tensor]], targets: Targets) -> list[Tie]:
+def _ties(copies: Iterable[tuple[Selection, torch.Tensor]], targets: Targets) -> list[Tie]:
     """`targets` knows a rank's own part of a DTensor, but not the copies that were made early."""
-    groups: dict[object, dict[str, Part]] = {}
+    groups: dict[object, dict[str, Selection]] = {}
     dtypes = {}
-    for part, tensor in copies:
-        groups.setdefault(identity(tensor), {})[part.name] = part
+    for selection, tensor in copies:
+        groups.setdefault(identity(tensor), {})[selection.name] = selection
         dtypes[identity(tensor)] = tensor.dtype
     ties = []
-    for key, parts in groups.items():
-        if parts.keys() <= targets.tensors.keys():
-            parts = {part.name: part for part in targets.tied.get(key, ())}
-        ordered = list(parts.values())
-        ties += [Tie(part, ordered[-1], dtypes[key]) for part in ordered[:-1]]
+    for key, selections in groups.items():
+        if selections.keys() <= targets.tensors.keys():
+            selections = {selection.name: selection for selection in targets.tied.get(key, ())}
+        ordered = list(selections.values())
+        ties += [Tie(selection, ordered[-1], dtypes[key]) for selection in ordered[:-1]]
     return ties
 
 
 def _match_by_name(
     state: Mapping[str, torch.Tensor],
     opened: _native.Model,
-    cuts: Mapping[str, Cut],
+    slicings: Mapping[str, Slicing],
     owners: Owners,
 ) -> Match:
-    targets = Targets({k: v for k, v in state.items() if opened.find(k)}, opened, cuts, owners)
+    targets = Targets({k: v for k, v in state.items() if opened.find(k)}, opened, slicings, owners)
     found = set(map(identity, targets.whole.values()))
     missing = [k for k, v in state.items() if k not in targets.whole and identity(v) not in found]
     unexpected = [name for name in opened.names() if name not in state]
-    tied = (part for parts in targets.tied.values() if len(parts) > 1 for part in parts)
-    ties = _ties(((part, state[part.name]) for part in tied), targets)
+    tied = (
+        selection
+        for selections in targets.tied.values()
+        if len(selections) > 1
+        for selection in selections
+    )
+    ties = _ties(((selection, state[selection.name]) for selection in tied), targets)
     return Match(targets, missing, unexpected, ties, [], 0)
 
 
@@ -177,12 +182,12 @@ def _match_by_loading_code(
     module: Module,
     state: Mapping[str, Any],
     opened: _native.Model,
-    cuts: Mapping[str, Cut],
+    slicings: Mapping[str, Slicing],
     reading: Reading,
     rollback: Rollback,
 ) -> Match:
     before = _registered_tensors(module)
-    reads = DeferredReads(opened, cuts, reading, Owners(module), rollback)
+    reads = DeferredReads(opened, slicings, reading, Owners(module), rollback)
     reads.guard(rollback.keep_structure(module))
     missing, unexpected = _run_loading_code(module, state, opened, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.
@@ -190,8 +195,8 @@ def _match_by_loading_code(
     renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and opened.find(k)}
     # A hook may have tied a parameter on the meta device to another, after its copy.
     deferred = {k: v for k, v in reads.deferred.items() if id(v) in now or not v.is_meta}
-    targets = Targets(renamed | deferred, opened, cuts, Owners(module))
-    excused = set(
+    targets = Targets(renamed | deferred, opened, slicings, Owners(module))
+    accounted_for = set(
         map(
             identity,
             [
@@ -202,40 +207,40 @@ def _match_by_loading_code(
             ],
         )
     )
-    missing = [k for k in missing if k not in before or identity(before[k]) not in excused]
+    missing = [k for k in missing if k not in before or identity(before[k]) not in accounted_for]
     unexpected = [name for name in unexpected if name not in renamed]
-    copies = [(Part.of(opened, name, cuts), tensor) for name, tensor in renamed.items()]
+    copies = [(Selection.of(opened, name, slicings), tensor) for name, tensor in renamed.items()]
     ties = _ties(copies + reads.copies, targets)
     return Match(targets, missing, unexpected, ties, reads.written, reads.unverified)
 
 
 def _match_without_loading_code(
-    module: Module, state: Mapping[str, Any], opened: _native.Model, cuts: Mapping[str, Cut]
+    module: Module, state: Mapping[str, Any], opened: _native.Model, slicings: Mapping[str, Slicing]
 ) -> Match:
     """For code that cannot do without a missing name, as that of torch.ao's quantised layers."""
     own = set(map(id, _registered_tensors(module).values()))
     usable = {k: v for k, v in state.items() if id(v) in own or not opened.find(k)}
-    return _match_by_name(usable, opened, cuts, Owners(module))
+    return _match_by_name(usable, opened, slicings, Owners(module))
 
 
 def match(
     module: Any,
     opened: _native.Model,
-    cuts: Mapping[str, Cut],
+    slicings: Mapping[str, Slicing],
     reading: Reading,
     rollback: Rollback,
 ) -> Match:
     """Whatever the module's code changes on the way, `rollback` can undo."""
     if not isinstance(module, Module):
-        return _match_by_name(dict(module), opened, cuts, Owners(None))
+        return _match_by_name(dict(module), opened, slicings, Owners(None))
     state = module.state_dict(keep_vars=True)
     if _loads_by_name(module, state):
-        return _match_by_name(state, opened, cuts, Owners(module))
+        return _match_by_name(state, opened, slicings, Owners(module))
     try:
-        return _match_by_loading_code(module, state, opened, cuts, reading, rollback)
+        return _match_by_loading_code(module, state, opened, slicings, reading, rollback)
     except KeyError as failure:
         name = failure.args[0] if failure.args else None
         if not isinstance(name, str) or name not in state or opened.find(name):
             raise
     rollback.restore()
-    return _match_without_loading_code(module, state, opened, cuts)._replace(needed=name)
+    return _match_without_loading_code(module, state, opened, slicings)._replace(needed=name)

@@ -14,13 +14,13 @@ def abridged(items: Sequence[str], separator: str = ", ") -> str:
 def _best_prefix(longer: Sequence[str], shorter: Sequence[str]) -> tuple[int, str]:
     """Return the prefix that turns the most of `shorter` into `longer`, after their number."""
     known = set(shorter)
-    votes = Counter(
+    counts = Counter(
         name[: at + 1]
         for name in longer
         for at, letter in enumerate(name)
         if letter in "._/" and name[at + 1 :] in known
     )
-    return max(((count, prefix) for prefix, count in votes.items()), default=(0, ""))
+    return max(((count, prefix) for prefix, count in counts.items()), default=(0, ""))
 
 
 def _prefix_hint(missing: Sequence[str], unexpected: Sequence[str]) -> str:
@@ -34,6 +34,6 @@ def _prefix_hint(missing: Sequence[str], unexpected: Sequence[str]) -> str:
     return f"; {change.format(prefix)} the model's names would match {count} of them"
 
 
-def describe(missing: Sequence[str], unexpected: Sequence[str]) -> str:
+def describe_mismatches(missing: Sequence[str], unexpected: Sequence[str]) -> str:
     lists = (abridged(list(map(repr, names))) for names in (missing, unexpected))
     return "missing [{}], unexpected [{}]".format(*lists) + _prefix_hint(missing, unexpected)

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from .. import _native
 from .._core.arguments import is_local
 from .._frameworks.torch_dtypes import layout_of
-from .selections import Part
+from .selections import Selection
 
 _MAP_NORESERVE = 0x4000
 
@@ -17,8 +17,8 @@ _MAP_NORESERVE = 0x4000
 class Placeholder:
     """It holds its storage weakly, to tell whether anything else still does."""
 
-    def __init__(self, part: Part, tensor: torch.Tensor, is_view: bool) -> None:
-        self.part, self.is_read, self.is_view = part, False, is_view
+    def __init__(self, selection: Selection, tensor: torch.Tensor, is_view: bool) -> None:
+        self.selection, self.is_read, self.is_view = selection, False, is_view
         self.dtype, self.shape, self._size = tensor.dtype, tensor.shape, tensor.nbytes
         self._storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
         if not is_view:
@@ -47,14 +47,14 @@ class LazyViews:
                 flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
                 self._files[shard] = mmap.mmap(file.fileno(), 0, flags), start
 
-    def view(self, part: Part) -> torch.Tensor | None:
+    def view(self, selection: Selection) -> torch.Tensor | None:
         """Return None for a slice, and for a file that cannot be mapped."""
-        entry = self._opened.find(part.name)
+        entry = self._opened.find(selection.name)
         assert entry
         shard, begin, end = entry[3:]
-        if part.cut.slices or begin == end or shard not in self._files:
+        if selection.slicing.slices or begin == end or shard not in self._files:
             return None
         memory, start = self._files[shard]
-        dtype, shape = layout_of(part.name, part.code, part.cut.shape)
+        dtype, shape = layout_of(selection.name, selection.code, selection.slicing.shape)
         count = (end - begin) // dtype.itemsize
         return torch.frombuffer(memory, dtype=dtype, count=count, offset=start + begin).view(shape)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .. import _native
 from .._core import dtypes
 from .._core.arguments import Reading
-from .._core.progress import share_of
+from .._core.progress import offset_progress
 from .._frameworks.cuda import Destination
 from .._frameworks.pytorch import gpu_of, receive
 from .._frameworks.torch_dtypes import CODES
@@ -36,22 +36,26 @@ def _direct_request(
 
 def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_Request]]":
     """Return them by GPU, with -1 for the host. A tensor that overlaps another is left out."""
-    places = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
+    destinations = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
     requests: dict[int, list[_Request]] = {}
     end = 0
-    for name, place in sorted(places.items(), key=lambda item: item[1][1] if item[1] else 0):
+    for name, place in sorted(destinations.items(), key=lambda item: item[1][1] if item[1] else 0):
         if place and place[1] >= end:
             requests.setdefault(place[3], []).append((name, chosen[name][1], *place))
             end = place[1] + place[2]
     return requests
 
 
-def _standing_at(watch: "_Progress", total: int) -> "_Progress":
-    return watch and (lambda *_: watch(total, total))
+def _finished_progress(on_progress: "_Progress", total: int) -> "_Progress":
+    return on_progress and (lambda *_: on_progress(total, total))
 
 
-def read_alone(
-    targets: Targets, opened: _native.Model, chosen: Chosen, reading: Reading, watch: "_Progress"
+def read_into(
+    targets: Targets,
+    opened: _native.Model,
+    chosen: Chosen,
+    reading: Reading,
+    on_progress: "_Progress",
 ) -> int:
     """Return how many tensors had no checksums."""
     by_gpu = _direct_requests(targets, chosen)
@@ -62,13 +66,15 @@ def read_alone(
     verified = done = 0
     for gpu, requests in by_gpu.items():
         place = Destination(gpu).place if gpu >= 0 else None
-        options = reading.options(tuple(requests), watch=share_of(watch, done, total), place=place)
+        options = reading.options(
+            tuple(requests), on_progress=offset_progress(on_progress, done, total), place=place
+        )
         verified += _native.load(opened, options)[1]
         done += sum(direct[request[0]].nbytes for request in requests)
     others = tuple((name, chosen[name][1]) for name in chosen if name not in direct)
-    if direct:  # The others do not count then, but the callback still hears that time passes.
-        watch = _standing_at(watch, total) if others else None
-    options = reading.options(others, budget=_BUDGET, watch=watch)
+    if direct:  # The others are then left out of the total, but the callback is still called.
+        on_progress = _finished_progress(on_progress, total) if others else None
+    options = reading.options(others, budget=_BUDGET, on_progress=on_progress)
     rest = _native.open_stream(opened, options)
     for loaded in rest:
         targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))

@@ -47,7 +47,7 @@ def _writable(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 class Rollback:
-    """A context that undoes, if it is left by an exception, the changes to what it was shown.
+    """A context that undoes, if it is left by an exception, the changes to what it recorded.
 
     It restores backwards, so that the earliest record of anything counts.
     """
@@ -88,20 +88,20 @@ class Rollback:
     def keep_values(self, tensors: Iterable[torch.Tensor]) -> None:
         """Copy them to the host, unless that was done before."""
         for tensor in (each for each in tensors if id(each) not in self._values):
-            places = (place for leaf in leaves(tensor) if (place := _writable(leaf)) is not None)
+            views = (view for leaf in leaves(tensor) if (view := _writable(leaf)) is not None)
             with torch.no_grad():
-                copies = [(place, place.to("cpu", copy=True)) for place in places]
+                copies = [(view, view.to("cpu", copy=True)) for view in views]
             self._values[id(tensor)] = tensor, copies
 
     def release(self) -> None:
-        """Give up the way back, and its memory."""
+        """Drop the records and free their memory. Nothing can be restored afterwards."""
         self._contents, self._classes, self._aliases, self._values = [], [], [], {}
 
     def _restore_values(self) -> None:
         for tensor, copies in reversed(self._values.values()):
-            for place, copy in copies:
+            for view, copy in copies:
                 # FSDP's hooks move a shard to other memory, and free what they had gathered.
-                now = _writable(leaves(tensor)[0] if is_distributed(tensor) else place)
+                now = _writable(leaves(tensor)[0] if is_distributed(tensor) else view)
                 if now is not None:
                     with torch.inference_mode(now.is_inference()), torch.no_grad():
                         now.copy_(copy)
@@ -126,17 +126,17 @@ class Rollback:
         return self
 
     def __exit__(self, kind: object, value: object, traceback: object) -> None:
-        is_due = kind is not None
-        while is_due:
+        must_restore = kind is not None
+        while must_restore:
             with contextlib.suppress(KeyboardInterrupt):  # A second Ctrl-C starts it over.
                 self.restore()
-                is_due = False
+                must_restore = False
         self.release()
 
 
 def _layout(tensor: torch.Tensor) -> object:
-    place = tensor.untyped_storage()._cdata, tensor.storage_offset()
-    return place, tensor.dtype, tensor.shape, tensor.stride()
+    start = tensor.untyped_storage()._cdata, tensor.storage_offset()
+    return start, tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _identities(container: Any) -> list[int]:

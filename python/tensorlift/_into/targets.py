@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._core.slices import Cut
+from .._core.slices import Slicing
 from .._errors import error
 from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
 from .._frameworks.pytorch import require_memory
 from .conversions import require_convertible
-from .selections import Part
+from .selections import Selection
 
 Chosen = Mapping[str, tuple[str, Any, list[int]]]  # The stored dtype, the slices and the shape.
 
@@ -24,7 +24,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 def identity(tensor: Any) -> object:
-    """Tied tensors have the same."""
+    """Return a key that is equal for tied tensors."""
     if is_distributed(tensor):
         local = tensor._local_tensor  # An empty shard has a storage, though no address.
         return local.untyped_storage()._cdata, local.storage_offset(), tensor.shape, tensor.dtype
@@ -40,27 +40,29 @@ def registered(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
 
 
 class Owners:
-    """The places in a module where each tensor on the meta device has to be replaced."""
+    """The attributes of a module that hold each tensor, for replacing those on the meta device."""
 
     def __init__(self, module: torch.nn.Module | None) -> None:
         self._module = module
-        self._places: dict[int, list[tuple[torch.nn.Module, str]]] = {}
+        self._attributes: dict[int, list[tuple[torch.nn.Module, str]]] = {}
         self.replaced: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The old and the new.
 
     def has(self, tensor: torch.Tensor) -> bool:
-        if id(tensor) not in self._places and self._module is not None:  # A hook may have made it.
-            self._places = {}
+        if (
+            id(tensor) not in self._attributes and self._module is not None
+        ):  # A hook may have made it.
+            self._attributes = {}
             for child in self._module.modules():
                 for attribute, each in registered(child):
-                    self._places.setdefault(id(each), []).append((child, attribute))
-        return id(tensor) in self._places
+                    self._attributes.setdefault(id(each), []).append((child, attribute))
+        return id(tensor) in self._attributes
 
     def replace(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
         value = value.to(tensor.dtype)
         if isinstance(tensor, torch.nn.Parameter):
             value = torch.nn.Parameter(value, tensor.requires_grad)
         vars(value).update(vars(tensor))
-        for owner, attribute in self._places[id(tensor)]:
+        for owner, attribute in self._attributes[id(tensor)]:
             setattr(owner, attribute, value)
         self.replaced[id(tensor)] = tensor, value
 
@@ -72,41 +74,41 @@ class Targets:
         self,
         tensors: Mapping[str, torch.Tensor],
         opened: _native.Model,
-        cuts: Mapping[str, Cut],
+        slicings: Mapping[str, Slicing],
         owners: Owners,
     ) -> None:
         self.whole, self.owners = tensors, owners
         self.tensors: dict[str, torch.Tensor] = {}  # Of a DTensor, the rank's part.
-        self.tied: dict[object, list[Part]] = {}  # All that the model has for one tensor.
+        self.tied: dict[object, list[Selection]] = {}  # All that the model has for one tensor.
         for name, tensor in tensors.items():
             self.tensors[name], box = local_part(name, tensor)
-            if part := self._match(name, box, opened, cuts):
-                require_convertible(opened, part, tensor.dtype)
-                self.tied.setdefault(identity(tensor), []).append(part)
+            if selection := self._match(name, box, opened, slicings):
+                require_convertible(opened, selection, tensor.dtype)
+                self.tied.setdefault(identity(tensor), []).append(selection)
         # As in load_state_dict, the last of tied names counts.
-        last = (parts[-1] for parts in self.tied.values())
-        self.chosen: Chosen = {name: (code, *cut) for name, code, cut in last}
+        last = (selections[-1] for selections in self.tied.values())
+        self.chosen: Chosen = {name: (code, *slicing) for name, code, slicing in last}
 
     def _match(
-        self, name: str, box: Box | None, opened: _native.Model, cuts: Mapping[str, Cut]
-    ) -> Part | None:
-        tensor, part = self.whole[name], Part.of(opened, name, cuts)
-        if part.cut.shape == [1] and not tensor.shape:  # As load_state_dict allows.
-            part = part._replace(cut=Cut(part.cut.slices, []))
-        if is_distributed(tensor) and name in cuts:
+        self, name: str, box: Box | None, opened: _native.Model, slicings: Mapping[str, Slicing]
+    ) -> Selection | None:
+        tensor, selection = self.whole[name], Selection.of(opened, name, slicings)
+        if selection.slicing.shape == [1] and not tensor.shape:  # As load_state_dict allows.
+            selection = selection._replace(slicing=Slicing(selection.slicing.slices, []))
+        if is_distributed(tensor) and name in slicings:
             raise ValueError(f"tensor {name!r} is a DTensor, whose placements say what to slice")
-        shape = part.cut.shape
-        shape = [*shape[:-1], shape[-1] // 2] if part.code == "F4" else shape
+        shape = selection.slicing.shape
+        shape = [*shape[:-1], shape[-1] // 2] if selection.code == "F4" else shape
         if list(tensor.shape) != shape:
             message = describe_shapes(name, shape, list(tensor.shape))
             raise error(f"{opened.path()}: {message}", RuntimeError)
         if is_distributed(tensor):
-            return _shard_of(part, tensor, box)
+            return _shard_of(selection, tensor, box)
         if tensor.is_meta and not self.owners.has(tensor):
             raise ValueError(f"tensor {name!r} is on the meta device, and has no memory")
         if is_plain(tensor):
             require_memory(name, tensor)
-        return part
+        return selection
 
     def assign(self, name: str, value: torch.Tensor) -> None:
         tensor = self.tensors[name]
@@ -120,15 +122,17 @@ def describe_shapes(name: str, stored: object, own: object) -> str:
     return f"tensor {name!r} is {stored} in the model, and {own} here"
 
 
-def _shard_of(part: Part, tensor: torch.Tensor, box: Box | None) -> Part | None:
+def _shard_of(selection: Selection, tensor: torch.Tensor, box: Box | None) -> Selection | None:
     """Return None if the rank has nothing of the DTensor."""
     if tensor.is_meta:
-        raise ValueError(f"the DTensor {part.name!r} is on the meta device; call to_empty() first")
+        raise ValueError(
+            f"the DTensor {selection.name!r} is on the meta device; call to_empty() first"
+        )
     if box is None or not count(box):
         return None
     shape = list(shape_of(box))
-    shape = [*shape[:-1], 2 * shape[-1]] if part.code == "F4" else shape
-    return part._replace(cut=Cut(as_slices(box, tensor.shape, part.code), shape))
+    shape = [*shape[:-1], 2 * shape[-1]] if selection.code == "F4" else shape
+    return selection._replace(slicing=Slicing(as_slices(box, tensor.shape, selection.code), shape))
 
 
 def write(tensor: torch.Tensor, value: torch.Tensor) -> None:

@@ -8,12 +8,12 @@ from .. import _native
 from .._core.warnings import warn
 from .._frameworks.torch_memory import as_integers
 from .mismatches import abridged
-from .selections import Part, chunks_of, read_chunk
+from .selections import Selection, chunks_of, read_chunk
 
 
 class Tie(NamedTuple):
-    dropped: Part
-    kept: Part
+    dropped: Selection
+    kept: Selection
     dtype: torch.dtype  # The module's.
 
     @property
@@ -21,13 +21,14 @@ class Tie(NamedTuple):
         return f"{self.dropped.name!r} holds the values of {self.kept.name!r}"
 
 
-def differs(opened: _native.Model, tie: Tie, turn: slice) -> bool:
-    """Compare those of the chunks that `turn` picks. Two dtypes are compared in the module's."""
-    parts = tie.dropped, tie.kept
-    pairs = list(zip(*(chunks_of(opened, part) for part in parts), strict=False))
-    for pair in pairs[turn]:
+def differs(opened: _native.Model, tie: Tie, chunks: slice) -> bool:
+    """Compare the chunks that the slice picks. Two dtypes are compared in the module's."""
+    selections = tie.dropped, tie.kept
+    pairs = list(zip(*(chunks_of(opened, selection) for selection in selections), strict=False))
+    for pair in pairs[chunks]:
         values = [
-            read_chunk(opened, part.name, each) for part, each in zip(parts, pair, strict=True)
+            read_chunk(opened, selection.name, each)
+            for selection, each in zip(selections, pair, strict=True)
         ]
         if tie.dropped.code != tie.kept.code:
             values = [each.to(tie.dtype) for each in values]
@@ -36,7 +37,7 @@ def differs(opened: _native.Model, tie: Tie, turn: slice) -> bool:
     return False
 
 
-def warn_of_different(opened: _native.Model, labels: set[str]) -> None:
+def warn_of_differing_ties(opened: _native.Model, labels: set[str]) -> None:
     if labels:
         warn(
             f"{opened.path()}: names that are tied here have different values in the model, so "

@@ -1,8 +1,8 @@
-"""The ranks of a process group, kept in step so that an error on one is raised on all.
+"""Collectives on a process group, arranged so that an error on one rank is raised on all.
 
-The rule: whatever a rank does on its own, its next collective is an agreement. So a rank that fails
-there meets the others at theirs, and tells them. Between the collectives of one exchange, a failure
-is put off until the exchange is over.
+After any work that a rank does on its own, its next collective is `check_errors`. A rank that fails
+calls that at once, so the calls match and the others receive its error. A failure in the middle of
+a series of collectives is deferred until the series is over.
 """
 
 import pickle
@@ -21,11 +21,11 @@ from .._errors import SafetensorError, error
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
-_PULSE = 1.0  # Seconds
+_HEARTBEAT_INTERVAL = 1.0  # Seconds
 Message = tuple[torch.Tensor, int]  # Contiguous bytes, and the other rank.
 
 
-def _portable(failure: BaseException, rank: int) -> bytes:
+def _pickle_error(failure: BaseException, rank: int) -> bytes:
     """The other ranks raise the same class, if they are sure to have it."""
     message = f"on rank {rank}: {failure}"
     if isinstance(failure, SafetensorError):
@@ -40,8 +40,8 @@ def _portable(failure: BaseException, rank: int) -> bytes:
     return pickle.dumps(copy)
 
 
-class Team:
-    """It calls the group's own methods, which a backend that is in no registry has too."""
+class Communicator:
+    """Wraps a process group. It calls the group's methods, which unregistered backends have."""
 
     def __init__(self, group: Any, backends: str | None = None) -> None:
         if backends is None and not isinstance(group, dist.ProcessGroup):
@@ -53,108 +53,108 @@ class Team:
         self.has_nccl = "nccl" in backends
         self.device = CPU if "cpu:" in backends else self._gpu()
         self._failure: BaseException | None = None
-        self._is_in_step = True
+        self._is_synchronised = True
 
     @staticmethod
     def _gpu() -> torch.device:
         return torch.device("cuda", torch.cuda.current_device())
 
-    def beside(self) -> "Team":
+    def duplicate(self) -> "Communicator":
         """Return the same ranks on Gloo connections of their own.
 
-        `new_group` would need all ranks of the job, or put its numbering of groups out of step.
+        `new_group` would need all ranks of the job, or else leave their group numbers different.
         """
-        with self.together():
-            prefix = self.gather(f"tensorlift/{secrets.token_hex(8)}")[0]
+        with self.sharing_errors():
+            prefix = self.all_gather(f"tensorlift/{secrets.token_hex(8)}")[0]
         store = PrefixStore(prefix, _get_process_group_store(self.group))
         options = getattr(self.group._get_backend(self.device), "options", None)
         timeout = getattr(options, "_timeout", dist.default_pg_timeout)
-        return Team(dist.ProcessGroupGloo(store, self.rank, self.size, timeout), "cpu:gloo")
+        return Communicator(dist.ProcessGroupGloo(store, self.rank, self.size, timeout), "cpu:gloo")
 
     @contextmanager
-    def together(self) -> Iterator[Self]:
+    def sharing_errors(self) -> Iterator[Self]:
         """If the block fails on any rank, it fails on all."""
-        self._is_in_step = True
+        self._is_synchronised = True
         try:
             yield self
-            self.agree()
+            self.check_errors()
         except GeneratorExit:
-            raise  # A stream may be dropped at any time, which is none for a collective.
+            raise  # A stream may be dropped at any time, when a collective is unsafe.
         except BaseException as failure:
-            if self._is_in_step:
+            if self._is_synchronised:
                 self._failure = failure
-                self.agree()
+                self.check_errors()
             raise
 
     @contextmanager
-    def exchanging(self) -> Iterator[None]:
-        """For collectives that every rank makes, right after an agreement."""
-        self.agree()
-        self._is_in_step = False
+    def collectives(self) -> Iterator[None]:
+        """Check for errors, and then run a block of collectives that every rank makes."""
+        self.check_errors()
+        self._is_synchronised = False
         yield
-        self._is_in_step = True
+        self._is_synchronised = True
         if self._failure:
             raise self._failure
 
     @contextmanager
-    def putting_off(self) -> Iterator[None]:
-        """For a rank's own work within an exchange."""
+    def deferring_errors(self) -> Iterator[None]:
+        """Run a rank's own work inside `collectives`. Its failure is raised when that ends."""
         try:
             yield
         except BaseException as failure:
             self._failure = self._failure or failure
 
     @contextmanager
-    def keeping_in_touch(
-        self, watch: Callable[[int, int], object] | None
+    def heartbeats(
+        self, on_progress: Callable[[int, int], object] | None
     ) -> Iterator[Callable[[int, int], None]]:
-        """For reads that take some ranks much longer than others. They report to what this gives.
+        """Yield a progress callback that checks for errors, for reads of very unequal length.
 
-        So nobody waits for a whole read in one collective, and news of a failure stops the reads.
+        No rank then waits for a whole read in one collective, and a failure stops all the reads.
         """
-        due = time.monotonic() + _PULSE
+        due = time.monotonic() + _HEARTBEAT_INTERVAL
 
-        def pulse(done: int, total: int) -> None:
+        def heartbeat(done: int, total: int) -> None:
             nonlocal due
-            if watch:
-                watch(done, total)
+            if on_progress:
+                on_progress(done, total)
             if time.monotonic() > due:
-                self.reduce([True], dist.ReduceOp.MAX)
-                due = time.monotonic() + _PULSE
+                self.all_reduce([True], dist.ReduceOp.MAX)
+                due = time.monotonic() + _HEARTBEAT_INTERVAL
 
-        yield pulse
-        while self.reduce([False], dist.ReduceOp.MAX)[0]:
+        yield heartbeat
+        while self.all_reduce([False], dist.ReduceOp.MAX)[0]:
             pass
 
-    def agree(self) -> None:
-        failure, self._failure, self._is_in_step = self._failure, None, False
-        news = _portable(failure, self.rank) if failure else b""
-        # The largest number is that of the lowest rank that failed, with the size of its news.
-        code = (self.size - self.rank) << 32 | len(news) if failure else 0
-        code = self._reduce([code], dist.ReduceOp.MAX)[0]
+    def check_errors(self) -> None:
+        failure, self._failure, self._is_synchronised = self._failure, None, False
+        pickled = _pickle_error(failure, self.rank) if failure else b""
+        # The largest number is that of the lowest rank that failed, with its error's size.
+        code = (self.size - self.rank) << 32 | len(pickled) if failure else 0
+        code = self._all_reduce([code], dist.ReduceOp.MAX)[0]
         if code:
             source, size = self.size - (code >> 32), code & 0xFFFFFFFF
-            text = self._encode(news[:size], size)
+            text = self._encode(pickled[:size], size)
             self.broadcast(text, source).wait()
             raise failure or self._decode(text)
-        self._is_in_step = True
+        self._is_synchronised = True
 
-    def reduce(self, numbers: Sequence[int], operation: Any) -> list[int]:
-        with self.exchanging():
-            return self._reduce(numbers, operation) if numbers else []
+    def all_reduce(self, numbers: Sequence[int], operation: Any) -> list[int]:
+        with self.collectives():
+            return self._all_reduce(numbers, operation) if numbers else []
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         text = pickle.dumps(value)
-        size = self.reduce([len(text)], dist.ReduceOp.MAX)[0]
+        size = self.all_reduce([len(text)], dist.ReduceOp.MAX)[0]
         ours = self._encode(text, size)
         texts = [torch.empty_like(ours) for _ in range(self.size)]
-        with self.exchanging():
+        with self.collectives():
             self.group.allgather([texts], [ours]).wait()
         return [self._decode(each) for each in texts]
 
-    def choose_wire(self, prefers_gpu: bool) -> torch.device:
-        """Return where buckets lie: on the GPU if NCCL is all there is, or all ranks prefer it."""
-        on_gpu = self.reduce([prefers_gpu and self.has_nccl], dist.ReduceOp.MIN)[0]
+    def choose_device(self, prefers_gpu: bool) -> torch.device:
+        """Return the device for buckets: the GPU if there is only NCCL, or all ranks prefer it."""
+        on_gpu = self.all_reduce([prefers_gpu and self.has_nccl], dist.ReduceOp.MIN)[0]
         return self._gpu() if on_gpu else self.device
 
     def broadcast(self, tensor: torch.Tensor, source: int) -> Any:
@@ -162,8 +162,8 @@ class Team:
         options.rootRank = source
         return self.group.broadcast([tensor], options)
 
-    def post(self, receives: Sequence[Message], sends: Sequence[Message]) -> list[Any]:
-        """Between two ranks, messages arrive in the order in which they were posted."""
+    def start_transfers(self, receives: Sequence[Message], sends: Sequence[Message]) -> list[Any]:
+        """Between two ranks, messages arrive in the order in which they were started."""
         if not any(tensor.is_cuda for tensor, _ in (*receives, *sends)):
             works = [self.group.recv([tensor], peer, 0) for tensor, peer in receives]
             return works + [self.group.send([tensor], peer, 0) for tensor, peer in sends]
@@ -174,7 +174,7 @@ class Team:
         ]
         return dist.batch_isend_irecv(operations)
 
-    def _reduce(self, numbers: Sequence[int], operation: Any) -> list[int]:
+    def _all_reduce(self, numbers: Sequence[int], operation: Any) -> list[int]:
         values = torch.tensor(numbers, dtype=torch.int64, device=self.device)
         options = dist.AllreduceOptions()
         options.reduceOp = operation
@@ -186,7 +186,7 @@ class Team:
 
     @staticmethod
     def _decode(text: torch.Tensor) -> Any:
-        """A pickle knows where it ends."""
+        """Unpickling ignores the padding at the end."""
         copy = bytearray(len(text))
         torch.frombuffer(copy, dtype=torch.uint8).copy_(text)
         return pickle.loads(copy)
