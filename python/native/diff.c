@@ -18,12 +18,14 @@ static PyObject *make_difference(void *differences, size_t index) {
                          entry->differs ? Py_True : Py_False, make_figures(entry));
 }
 
-static PyObject *diff(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *diff(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"", "", "atol", "rtol", "progress", NULL};
     PyObject *a = NULL;
     PyObject *b = NULL;
     tl_diff_options options = {.struct_size = sizeof options, .progress = on_progress};
-    if (!PyArg_ParseTuple(arguments, "O!O!ddO", types[MODEL_TYPE], &a, types[MODEL_TYPE], &b,
-                          &options.atol, &options.rtol, &options.progress_context))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!$ddO", names, types[MODEL_TYPE], &a,
+                                     types[MODEL_TYPE], &b, &options.atol, &options.rtol,
+                                     &options.progress_context))
         return NULL;
     tl_differences *differences = NULL;
     tl_error error;
@@ -35,4 +37,4 @@ static PyObject *diff(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return list;
 }
 
-PyMethodDef diff_functions[] = {{"diff", diff, METH_VARARGS, NULL}, {0}};
+PyMethodDef diff_functions[] = {WITH_KEYWORDS(diff), {0}};

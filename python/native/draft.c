@@ -1,9 +1,9 @@
 /* A checkpoint from many ranks: its draft, and the writer of one shard. */
 #include "native.h"
 
-static PyObject *open_draft(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_draft(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job = {0};
-    handle *self = begin_save(&job, arguments) ? create_handle(DRAFT_TYPE, NULL) : NULL;
+    handle *self = begin_save(&job, arguments, keywords) ? create_handle(DRAFT_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     tl_draft *draft = NULL;
     if (self) {
@@ -52,9 +52,11 @@ static PyType_Slot draft_slots[] = {
     SLOT(Py_tp_dealloc, free_draft), {Py_tp_methods, draft_methods}, {0}};
 PyType_Spec draft_spec = {"tensorlift._native.Draft", sizeof(handle), 0, PRIVATE_TYPE, draft_slots};
 
-static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments,
+                                   PyObject *keywords) {
     save_job job;
-    handle *self = begin_save(&job, arguments) ? create_handle(SHARD_WRITER_TYPE, NULL) : NULL;
+    handle *self =
+        begin_save(&job, arguments, keywords) ? create_handle(SHARD_WRITER_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     tl_shard_writer *writer = NULL;
     if (self) {
@@ -98,6 +100,4 @@ static PyType_Slot writer_slots[] = {
 PyType_Spec shard_writer_spec = {"tensorlift._native.ShardWriter", sizeof(handle), 0, PRIVATE_TYPE,
                                  writer_slots};
 
-PyMethodDef draft_functions[] = {{"open_draft", open_draft, METH_VARARGS, NULL},
-                                 {"open_shard_writer", open_shard_writer, METH_VARARGS, NULL},
-                                 {0}};
+PyMethodDef draft_functions[] = {WITH_KEYWORDS(open_draft), WITH_KEYWORDS(open_shard_writer), {0}};

@@ -46,48 +46,49 @@ static bool read_cache(const char *cache, tl_load_options *options) {
            PyErr_Format(PyExc_ValueError, "cache is auto, keep or bypass, not '%s'", cache);
 }
 
-/* None, or a GPU's number, a stream, and the allocator for it. */
-static bool read_place(PyObject *place, tl_load_options *options) {
-    if (place == Py_None)
-        return true;
-    options->device.kind = TL_DEVICE_CUDA;
-    options->allocate = allocate_with;
-    options->release = release_owner;
-    return PyArg_ParseTuple(place, "iO&O", &options->device.number, read_address,
-                            &options->cuda_stream, &options->allocator_context);
-}
-
 /* End the job after a failure too. */
-static bool begin(job *job, PyObject *arguments) {
+static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
+    /* Python stops looking names up once it has found all that were given, so safe_open's lead. */
+    static char *names[] = {"",         "engine", "cache",       "budget",   "unaligned_views",
+                            "requests", "only",   "dtype",       "verify",   "tune",
+                            "progress", "gpu",    "cuda_stream", "allocate", NULL};
     job->arena = NULL;
-    job->options = (tl_load_options){
-        .struct_size = sizeof job->options, .progress = on_progress, .on_warning = warn};
+    job->options = (tl_load_options){.struct_size = sizeof job->options,
+                                     .progress = on_progress,
+                                     .progress_context = Py_None,
+                                     .on_warning = warn};
     tl_load_options *options = &job->options;
     PyObject *model = NULL;
-    PyObject *requests = NULL;
+    PyObject *requests = Py_None;
     PyObject *only = NULL;
-    PyObject *place = NULL;
-    const char *cache = NULL;
+    const char *cache = "auto";
     int verify = 0;
-    int tune = 0;
+    int tune = 1;
     int unaligned_views = 0;
-    if (!PyArg_ParseTuple(arguments, "O!(O&sOOO&pKOpO)|p", types[MODEL_TYPE], &model, read_engine,
-                          &options->engine, &cache, &requests, &only, read_dtype, &options->dtype,
-                          &verify, &options->budget, &options->progress_context, &tune, &place,
-                          &unaligned_views) ||
-        !read_cache(cache, options) || !read_place(place, options))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O!|$O&sKpOOO&ppOiO&O", names, types[MODEL_TYPE], &model,
+            read_engine, &options->engine, &cache, &options->budget, &unaligned_views, &requests,
+            &only, read_dtype, &options->dtype, &verify, &tune, &options->progress_context,
+            &options->device.number, read_address, &options->cuda_stream,
+            &options->allocator_context) ||
+        !read_cache(cache, options))
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
     options->no_tune = !tune;
     options->unaligned_views = unaligned_views;
-    options->only =
-        read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
-    if (!options->only || requests == Py_None)
-        return options->only != NULL;
-    options->requests = read_array(requests, sizeof(tl_request), read_request,
-                                   &options->request_count, &job->arena);
-    return options->requests != NULL;
+    if (options->allocator_context) {
+        options->device.kind = TL_DEVICE_CUDA;
+        options->allocate = allocate_with;
+        options->release = release_owner;
+    }
+    if (only)
+        options->only =
+            read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
+    if (requests != Py_None && !PyErr_Occurred())
+        options->requests = read_array(requests, sizeof(tl_request), read_request,
+                                       &options->request_count, &job->arena);
+    return !PyErr_Occurred();
 }
 
 static void end(job *job) {
@@ -105,7 +106,7 @@ static PyObject *ask_logging(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return PyBool_FromLong(is_logging());
 }
 
-/* `arguments` are those of the call, which start with the model. */
+/* `arguments` is a tuple that starts with the model. */
 static void log_report(PyObject *arguments, const tl_report *report) {
     if (report->bytes == 0 || !is_logging())
         return;
@@ -121,10 +122,10 @@ static PyObject *take(void *tensors, size_t index) {
     return adopt_tensor(tl_tensors_take(tensors, index));
 }
 
-static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     job job;
     tl_tensors *tensors = NULL;
-    if (begin(&job, arguments))
+    if (begin(&job, arguments, keywords))
         WITHOUT_GIL(tl_load(job.model, &job.options, &tensors, &job.error));
     end(&job);
     if (!tensors || PyErr_Occurred()) {
@@ -138,9 +139,13 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
-static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     job job;
-    handle *self = begin(&job, arguments) ? create_handle(STREAM_TYPE, arguments) : NULL;
+    PyObject *kept = begin(&job, arguments, keywords)
+                         ? PyTuple_Pack(keywords ? 2 : 1, PyTuple_GetItem(arguments, 0), keywords)
+                         : NULL;
+    handle *self = kept ? create_handle(STREAM_TYPE, kept) : NULL;
+    Py_XDECREF(kept);
     tl_stream *stream = NULL;
     if (self) {
         WITHOUT_GIL(tl_stream_open(job.model, &job.options, &stream, &job.error));
@@ -184,10 +189,9 @@ static PyType_Slot stream_slots[] = {SLOT(Py_tp_dealloc, free_stream),
 PyType_Spec stream_spec = {"tensorlift._native.Stream", sizeof(handle), 0, PRIVATE_TYPE,
                            stream_slots};
 
-static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     job job;
-    handle *self =
-        begin(&job, arguments) ? create_handle(READER_TYPE, PyTuple_GetItem(arguments, 1)) : NULL;
+    handle *self = begin(&job, arguments, keywords) ? create_handle(READER_TYPE, keywords) : NULL;
     tl_reader *reader = NULL;
     if (self) {
         tl_reader_open(job.model, &job.options, &reader, &job.error);
@@ -227,8 +231,8 @@ static PyType_Slot reader_slots[] = {
 PyType_Spec reader_spec = {"tensorlift._native.Reader", sizeof(handle), 0, PRIVATE_TYPE,
                            reader_slots};
 
-PyMethodDef load_functions[] = {{"load", load, METH_VARARGS, NULL},
-                                {"open_stream", open_stream, METH_VARARGS, NULL},
-                                {"open_reader", open_reader, METH_VARARGS, NULL},
+PyMethodDef load_functions[] = {WITH_KEYWORDS(load),
+                                WITH_KEYWORDS(open_stream),
+                                WITH_KEYWORDS(open_reader),
                                 {"is_logging", ask_logging, METH_NOARGS, NULL},
                                 {0}};

@@ -1,14 +1,20 @@
 /* An open model, and what its headers say. */
 #include "native.h"
 
-static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"", "hold_files", "lenient", NULL};
     PyObject *path = NULL;
     int lenient = 0;
     int hold_files = 0;
-    if (!PyArg_ParseTuple(arguments, "O&pp", PyUnicode_FSConverter, &path, &lenient, &hold_files))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pp", names, PyUnicode_FSConverter,
+                                     &path, &hold_files, &lenient))
         return NULL;
-    tl_model_options options = {sizeof options, lenient, hold_files,
-                                on_progress,    Py_None, .on_warning = warn};
+    tl_model_options options = {.struct_size = sizeof options,
+                                .lenient = lenient,
+                                .hold_files = hold_files,
+                                .progress = on_progress,
+                                .progress_context = Py_None,
+                                .on_warning = warn};
     const char *text = PyBytes_AsString(path);
     tl_model *model = NULL;
     tl_error error;
@@ -115,6 +121,5 @@ static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
 static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_model), {Py_tp_methods, methods}, {0}};
 PyType_Spec model_spec = {"tensorlift._native.Model", sizeof(handle), 0, PRIVATE_TYPE, slots};
 
-PyMethodDef model_functions[] = {{"open_model", open_model, METH_VARARGS, NULL},
-                                 {"available_memory", available_memory, METH_NOARGS, NULL},
-                                 {0}};
+PyMethodDef model_functions[] = {
+    WITH_KEYWORDS(open_model), {"available_memory", available_memory, METH_NOARGS, NULL}, {0}};

@@ -13,6 +13,10 @@
 #define SLOT(number, function)                                                                     \
     { (number), __extension__(void *)(function) }
 
+/* A row of a PyMethodDef table, for a function that takes keyword arguments. */
+#define WITH_KEYWORDS(function)                                                                    \
+    { #function, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, NULL }
+
 #define PRIVATE_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 
 /* Runs a statement while other Python threads run too. */
@@ -138,13 +142,13 @@ typedef struct save_job {
     tl_input *inputs;
     size_t count;
     tl_save_options options;
-    size_t shard_count; /* A fourth argument, for a draft. */
+    size_t shard_count; /* Only a draft has one. */
     arena *arena;
     tl_error error;
 } save_job;
 
 /* End the job after a failure too. */
-bool begin_save(save_job *job, PyObject *arguments);
+bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords);
 
 /* Returns the result, which it takes over, or raises the job's failure. */
 PyObject *end_save(save_job *job, tl_status status, PyObject *result);

@@ -19,19 +19,33 @@ static int read_path(PyObject *bytes_or_none, void *path) {
     return bytes_or_none == Py_None || PyBytes_AsStringAndSize(bytes_or_none, path, NULL) == 0;
 }
 
-static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"",
+                            "listen",
+                            "token",
+                            "allow_anonymous",
+                            "resident",
+                            "rdma",
+                            "tls_certificate",
+                            "tls_key",
+                            "max_connections",
+                            "idle_seconds",
+                            "progress",
+                            NULL};
     PyObject *model = NULL;
-    int flags[3] = {0};
+    int allow_anonymous = 0;
+    int resident = 0;
+    int rdma = 0;
     tl_serve_options options = {.struct_size = sizeof options, .progress = on_progress};
-    if (!PyArg_ParseTuple(arguments, "O!zzpppO&O&nnO", types[MODEL_TYPE], &model, &options.listen,
-                          &options.token, &flags[0], &flags[1], &flags[2], read_path,
-                          &options.tls_certificate, read_path, &options.tls_key,
-                          &options.max_connections, &options.idle_seconds,
-                          &options.progress_context))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O!$zzpppO&O&nnO", names, types[MODEL_TYPE], &model,
+            &options.listen, &options.token, &allow_anonymous, &resident, &rdma, read_path,
+            &options.tls_certificate, read_path, &options.tls_key, &options.max_connections,
+            &options.idle_seconds, &options.progress_context))
         return NULL;
-    options.allow_anonymous = flags[0];
-    options.resident = flags[1];
-    options.rdma = flags[2];
+    options.allow_anonymous = allow_anonymous;
+    options.resident = resident;
+    options.rdma = rdma;
     handle *self = create_handle(SERVER_TYPE, NULL);
     if (!self)
         return NULL;
@@ -60,5 +74,4 @@ static PyMethodDef methods[] = {{"close", close_server, METH_NOARGS, NULL}, {0}}
 static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_server), {Py_tp_methods, methods}, {0}};
 PyType_Spec server_spec = {"tensorlift._native.Server", sizeof(handle), 0, PRIVATE_TYPE, slots};
 
-PyMethodDef remote_functions[] = {
-    {"pull", pull, METH_VARARGS, NULL}, {"serve", serve, METH_VARARGS, NULL}, {0}};
+PyMethodDef remote_functions[] = {{"pull", pull, METH_VARARGS, NULL}, WITH_KEYWORDS(serve), {0}};

@@ -34,30 +34,38 @@ static bool read_metadata(PyObject *pair, void *item, arena **Py_UNUSED(arena)) 
     return PyArg_ParseTuple(pair, "O&O&", read_text, &entry->key, read_text, &entry->value);
 }
 
-bool begin_save(save_job *job, PyObject *arguments) {
+bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"path",           "inputs",      "metadata", "durable",
+                            "max_shard_size", "checksum",    "dtype",    "engine",
+                            "progress",       "shard_count", NULL};
     job->path_bytes = NULL;
     job->arena = NULL;
-    job->options = (tl_save_options){
-        .struct_size = sizeof job->options, .progress = on_progress, .on_warning = warn};
+    job->inputs = NULL;
+    job->count = job->shard_count = 0;
+    job->options = (tl_save_options){.struct_size = sizeof job->options,
+                                     .progress = on_progress,
+                                     .progress_context = Py_None,
+                                     .on_warning = warn};
     tl_save_options *options = &job->options;
     PyObject *inputs = NULL;
-    PyObject *metadata = NULL;
+    PyObject *metadata = Py_None;
     int checksum = 0;
     int durable = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O(OKppO&OO&)|k", PyUnicode_FSConverter, &job->path_bytes,
-                          &inputs, &metadata, &options->max_shard_size, &checksum, &durable,
-                          read_dtype, &options->dtype, &options->progress_context, read_engine,
-                          &options->engine, &job->shard_count))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|O&O$OpKpO&O&Ok", names,
+                                     PyUnicode_FSConverter, &job->path_bytes, &inputs, &metadata,
+                                     &durable, &options->max_shard_size, &checksum, read_dtype,
+                                     &options->dtype, read_engine, &options->engine,
+                                     &options->progress_context, &job->shard_count))
         return false;
-    job->path = PyBytes_AsString(job->path_bytes);
+    job->path = job->path_bytes ? PyBytes_AsString(job->path_bytes) : "";
     options->checksum = checksum;
     options->no_durable = !durable;
-    job->inputs = read_array(inputs, sizeof(tl_input), read_input, &job->count, &job->arena);
-    if (!job->inputs || metadata == Py_None)
-        return job->inputs != NULL;
-    options->metadata = read_array(metadata, sizeof(tl_metadata), read_metadata,
-                                   &options->metadata_count, &job->arena);
-    return options->metadata != NULL;
+    if (inputs)
+        job->inputs = read_array(inputs, sizeof(tl_input), read_input, &job->count, &job->arena);
+    if (metadata != Py_None && !PyErr_Occurred())
+        options->metadata = read_array(metadata, sizeof(tl_metadata), read_metadata,
+                                       &options->metadata_count, &job->arena);
+    return !PyErr_Occurred();
 }
 
 PyObject *end_save(save_job *job, tl_status status, PyObject *result) {
@@ -74,11 +82,11 @@ static PyObject *stored_at(void *stored, size_t index) {
     return Py_BuildValue("sI", tl_dtype_name(info->dtype), info->shard);
 }
 
-static PyObject *preview(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *preview(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job;
     tl_tensor_info *stored = NULL;
     tl_status status = TL_ERROR_ARGUMENT;
-    if (begin_save(&job, arguments) &&
+    if (begin_save(&job, arguments, keywords) &&
         ((stored = calloc(job.count + 1, sizeof *stored)) || PyErr_NoMemory()))
         status = tl_save_preview(job.inputs, job.count, &job.options, stored, &job.error);
     PyObject *result = status == TL_OK ? make_list(job.count, stored_at, stored) : NULL;
@@ -90,11 +98,11 @@ static void note_fallback(void *kept, const char *reason) {
     *(const char **)kept = reason;
 }
 
-static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job;
     tl_status status = TL_ERROR_ARGUMENT;
     const char *fallback = NULL;
-    if (begin_save(&job, arguments)) {
+    if (begin_save(&job, arguments, keywords)) {
         job.options.on_fallback = note_fallback;
         job.options.fallback_context = &fallback;
         WITHOUT_GIL(status = tl_save(job.path, job.inputs, job.count, &job.options, &job.error));
@@ -112,20 +120,20 @@ static tl_status write_into(save_job *job, char *memory, size_t size) {
     return status;
 }
 
-static PyObject *serialize(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *serialize(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job;
     uint64_t size = 0;
     PyObject *bytes = NULL;
-    if (begin_save(&job, arguments) &&
+    if (begin_save(&job, arguments, keywords) &&
         tl_write_size(job.inputs, job.count, &job.options, &size, &job.error) == TL_OK)
         bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
     return end_save(
         &job, bytes ? write_into(&job, PyBytes_AsString(bytes), size) : TL_ERROR_ARGUMENT, bytes);
 }
 
-static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job;
-    handle *self = begin_save(&job, arguments) ? create_handle(SAVING_TYPE, NULL) : NULL;
+    handle *self = begin_save(&job, arguments, keywords) ? create_handle(SAVING_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     tl_saving *saving = NULL;
     job.options.progress = NULL; /* It would run on a thread that Python does not know. */
@@ -161,9 +169,11 @@ static PyType_Slot saving_slots[] = {
 PyType_Spec saving_spec = {"tensorlift._native.Saving", sizeof(handle), 0, PRIVATE_TYPE,
                            saving_slots};
 
-static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments,
+                               PyObject *keywords) {
     save_job job;
-    handle *self = begin_save(&job, arguments) ? create_handle(RECORDER_TYPE, NULL) : NULL;
+    handle *self =
+        begin_save(&job, arguments, keywords) ? create_handle(RECORDER_TYPE, NULL) : NULL;
     job.options.progress = NULL; /* A signal handler could close it in the middle of a write. */
     tl_status status = TL_ERROR_ARGUMENT;
     tl_recorder *recorder = NULL;
@@ -213,9 +223,6 @@ static PyType_Slot recorder_slots[] = {
 PyType_Spec recorder_spec = {"tensorlift._native.Recorder", sizeof(handle), 0, PRIVATE_TYPE,
                              recorder_slots};
 
-PyMethodDef save_functions[] = {{"save", save, METH_VARARGS, NULL},
-                                {"serialize", serialize, METH_VARARGS, NULL},
-                                {"preview", preview, METH_VARARGS, NULL},
-                                {"save_async", save_async, METH_VARARGS, NULL},
-                                {"open_recorder", open_recorder, METH_VARARGS, NULL},
-                                {0}};
+PyMethodDef save_functions[] = {WITH_KEYWORDS(save),          WITH_KEYWORDS(serialize),
+                                WITH_KEYWORDS(preview),       WITH_KEYWORDS(save_async),
+                                WITH_KEYWORDS(open_recorder), {0}};

@@ -1,9 +1,7 @@
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Self, TypeAlias, TypedDict, Unpack, final
 
 from _typeshed import ReadableBuffer, StrOrBytesPath
-
-from ._core.arguments import SaveOptions
 
 # name, dtype, shape, shard, first byte, end
 _Entry: TypeAlias = tuple[str, str, list[int], int, int, int]
@@ -22,24 +20,39 @@ _Input: TypeAlias = (
     | tuple[str, str, tuple[int, ...], int, None, int, int]
     | tuple[str, str, tuple[int, ...], int, None, int, int, bool]
 )
-# a GPU, its stream, and a function from a name, a dtype and a shape to an address and its owner
-_Place: TypeAlias = tuple[int, int, Callable[[str, str, list[int]], tuple[int, object]]]
+_Inputs: TypeAlias = tuple[_Input, ...]
 # max_abs, mse, snr_db, cosine, mismatches, nonfinite_mismatches
 _Figures: TypeAlias = tuple[float, float, float, float, int, int]
 _Progress: TypeAlias = Callable[[int, int], object] | None
-# engine, cache, requests, only, dtype, verify, budget, progress, tune, place
-_LoadOptions: TypeAlias = tuple[
-    str,
-    str,
-    tuple[_Request, ...] | None,
-    tuple[str, ...],
-    str | None,
-    bool,
-    int,
-    _Progress,
-    bool,
-    _Place | None,
-]
+
+class _ReadOptions(TypedDict, total=False):
+    engine: str
+    cache: str
+    verify: bool
+    tune: bool  # True unless it is given
+
+class _GpuOptions(TypedDict, total=False):
+    gpu: int
+    cuda_stream: int
+    # from a name, a dtype and a shape to an address and its owner
+    allocate: Callable[[str, str, list[int]], tuple[int, object]]
+
+class _LoadOptions(_ReadOptions, _GpuOptions, total=False):
+    requests: tuple[_Request, ...] | None
+    only: tuple[str, ...]
+    dtype: str | None
+    budget: int
+    progress: _Progress
+    unaligned_views: bool
+
+class _SaveOptions(TypedDict, total=False):
+    metadata: tuple[tuple[str, str], ...] | None
+    max_shard_size: int
+    checksum: bool
+    durable: bool
+    dtype: str | None
+    engine: str
+    progress: _Progress
 
 version: str
 usual_shard_size: int
@@ -113,37 +126,33 @@ def to_size(text: str, /) -> int: ...  # 0 if it is none
 def resolve_index(
     name: str, index: object, shape: list[int], /
 ) -> tuple[_Slices, list[int]] | None: ...
-def open_model(path: StrOrBytesPath, lenient: bool, hold_files: bool, /) -> Model: ...
-def load(
-    model: Model, options: _LoadOptions, unaligned_views: bool = False, /
-) -> tuple[list[Tensor], int]: ...  # and verified
-def open_stream(
-    model: Model, options: _LoadOptions, unaligned_views: bool = False, /
-) -> Stream: ...
-def open_reader(
-    model: Model, options: _LoadOptions, unaligned_views: bool = False, /
-) -> Reader: ...
+def open_model(
+    path: StrOrBytesPath, /, *, lenient: bool = False, hold_files: bool = False
+) -> Model: ...
+
+# The tensors, and how many of them were verified.
+def load(model: Model, /, **options: Unpack[_LoadOptions]) -> tuple[list[Tensor], int]: ...
+def open_stream(model: Model, /, **options: Unpack[_LoadOptions]) -> Stream: ...
+def open_reader(model: Model, /, **options: Unpack[_LoadOptions]) -> Reader: ...
 def unpack(content: ReadableBuffer, /) -> list[Tensor]: ...
 def deserialize(content: ReadableBuffer, /) -> list[tuple[str, dict[str, Any]]]: ...
 def save(
-    path: StrOrBytesPath, inputs: tuple[_Input, ...], options: SaveOptions, /
+    path: StrOrBytesPath, inputs: _Inputs, **options: Unpack[_SaveOptions]
 ) -> str | None: ...  # why cuFile did not write it
-def serialize(unused: str, inputs: tuple[_Input, ...], options: SaveOptions, /) -> bytes: ...
-def preview(
-    unused: str, inputs: tuple[_Input, ...], options: SaveOptions, /
-) -> list[tuple[str, int]]: ...
+def serialize(*, inputs: _Inputs, **options: Unpack[_SaveOptions]) -> bytes: ...
+def preview(*, inputs: _Inputs, **options: Unpack[_SaveOptions]) -> list[tuple[str, int]]: ...
 def save_async(
-    path: StrOrBytesPath, inputs: tuple[_Input, ...], options: SaveOptions, /
+    path: StrOrBytesPath, inputs: _Inputs, **options: Unpack[_SaveOptions]
 ) -> Saving: ...
-def open_recorder(path: StrOrBytesPath, unused: tuple[()], options: SaveOptions, /) -> Recorder: ...
+def open_recorder(path: StrOrBytesPath, **options: Unpack[_SaveOptions]) -> Recorder: ...
 def open_draft(
-    path: StrOrBytesPath, unused: tuple[()], options: SaveOptions, shard_count: int, /
+    path: StrOrBytesPath, *, shard_count: int, **options: Unpack[_SaveOptions]
 ) -> Draft: ...
 def open_shard_writer(
-    path: StrOrBytesPath, inputs: tuple[_Input, ...], options: SaveOptions, /
+    path: StrOrBytesPath, inputs: _Inputs, **options: Unpack[_SaveOptions]
 ) -> ShardWriter: ...
 def diff(
-    a: Model, b: Model, atol: float, rtol: float, progress: _Progress, /
+    a: Model, b: Model, /, *, atol: float, rtol: float, progress: _Progress
 ) -> list[tuple[_Entry | None, _Entry | None, bool, _Figures | None]]: ...
 def training_metadata(model: Model, /) -> str: ...
 
@@ -152,6 +161,8 @@ def catalog(path: bytes, lenient: bool, /) -> bytes: ...
 def pull(model: Model, folder: bytes, progress: _Progress, /) -> None: ...
 def serve(
     model: Model,
+    /,
+    *,
     listen: str | None,
     token: str | None,
     allow_anonymous: bool,
@@ -162,5 +173,4 @@ def serve(
     max_connections: int,
     idle_seconds: int,
     progress: _Progress,
-    /,
 ) -> tuple[Server, str, str | None]: ...  # its URL, and why it has no RDMA

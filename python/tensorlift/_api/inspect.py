@@ -37,7 +37,7 @@ def diff(
     models = open_model(a, lenient), open_model(b, lenient)
     result: dict[str, Any] = {"same": True, "only_a": [], "only_b": [], "tensors": {}}
     for first, second, differs, figures in _native.diff(
-        *models, atol, rtol, progress_callback(progress)
+        *models, atol=atol, rtol=rtol, progress=progress_callback(progress)
     ):
         result["same"] &= not differs
         if first and second:

@@ -1,13 +1,16 @@
 """Loading a model at once, or as a stream."""
 
 from collections.abc import Generator, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _native
-from .._core.arguments import Path, Reading, is_local, size_in_bytes, warn_if_unverified
+from .._core.arguments import Path, is_local, size_in_bytes, warn_if_unverified
 from .._core.progress import Progress
 from .._errors import SafetensorError, is_change
 from .._frameworks.load_job import LoadJob
+
+if TYPE_CHECKING:
+    from .._native import _ReadOptions
 
 _ATTEMPTS = 8
 
@@ -37,8 +40,8 @@ def load(
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
     must call, each reads a different part.
     """
-    reading = Reading(engine, cache, verify, tune)
-    arguments = model, framework, device, dtype, only, slices, lenient, progress, reading
+    read_options: _ReadOptions = {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
+    arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
     if group is not None:
         from .._distributed import load as group_load
 
@@ -55,10 +58,12 @@ def load(
 
 
 def _load_all(job: LoadJob) -> dict[str, Any]:
-    if str(job.device) != "cpu" and not job.place:  # Each tensor leaves the host as it arrives.
-        return dict(_yield_tensors(job, _native.open_stream(job.opened, job.options())))
-    tensors, verified = _native.load(job.opened, job.options())
-    warn_if_unverified(job.opened, len(tensors) - verified if job.reading.verify else 0)
+    if (
+        str(job.device) != "cpu" and not job.gpu_options
+    ):  # Each tensor leaves the host as it arrives.
+        return dict(_yield_tensors(job, _native.open_stream(job.opened, **job.options())))
+    tensors, verified = _native.load(job.opened, **job.options())
+    warn_if_unverified(job.opened, len(tensors) - verified if job.read_options["verify"] else 0)
     return dict(map(job.convert, tensors))
 
 
@@ -83,14 +88,14 @@ def stream(
 
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
-    reading = Reading(engine, cache, verify, tune)
-    arguments = model, framework, device, dtype, only, slices, lenient, progress, reading
+    read_options: _ReadOptions = {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
+    arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
     if group is not None:
         from .._distributed import load as group_load
 
         return group_load.stream(group, lambda: LoadJob(*arguments), budget)
     size, job = size_in_bytes("budget", budget), LoadJob(*arguments)
-    return _yield_tensors(job, _native.open_stream(job.opened, job.options(size)))
+    return _yield_tensors(job, _native.open_stream(job.opened, **job.options(budget=size)))
 
 
 def _yield_tensors(job: LoadJob, tensors: _native.Stream) -> Generator[tuple[str, Any], None, None]:
@@ -99,4 +104,4 @@ def _yield_tensors(job: LoadJob, tensors: _native.Stream) -> Generator[tuple[str
         count += 1
         yield job.convert(loaded)
         del loaded  # It would live on while the next one arrives, outside the budget.
-    warn_if_unverified(job.opened, count - tensors.verified() if job.reading.verify else 0)
+    warn_if_unverified(job.opened, count - tensors.verified() if job.read_options["verify"] else 0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from .._core.arguments import Path, Reading, open_model, warn_if_unverified
+from .._core.arguments import Path, open_model, warn_if_unverified
 from .._core.progress import Progress, progress_callback
 from .._core.slices import resolve_slices
 from .._core.warnings import warn
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from .._distributed.communicator import Communicator
     from .._into.match import Match
-    from .._native import Model
+    from .._native import Model, _ReadOptions
 
 
 def _sharing_errors(group: Any) -> Any:
@@ -77,20 +77,20 @@ def load_into(
     from .._into.rollback import Rollback
     from .._into.targets import mark_changed
 
-    reading = Reading(engine, cache, verify, tune)
+    read_options: _ReadOptions = {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
     with Rollback() as rollback, _sharing_errors(group) as comm:
         opened, on_progress = (
             open_model(model, lenient, hold_files=True),
             progress_callback(progress),
         )
-        matched = match(module, opened, resolve_slices(opened, slices), reading, rollback)
+        matched = match(module, opened, resolve_slices(opened, slices), read_options, rollback)
         _report(matched, opened, strict, comm)
         targets, unverified = matched.targets, matched.unverified
         changed = [*targets.whole.values(), *matched.written]
         if comm:
             from .._distributed.load_into import GroupReader
 
-            reader = GroupReader(comm, targets, opened, reading)
+            reader = GroupReader(comm, targets, opened, read_options)
         if atomic:
             rollback.keep_structure(module)
             rollback.keep_values(targets.whole.values())
@@ -100,7 +100,9 @@ def load_into(
         if comm:
             count: int | str = reader.read(on_progress, unverified)
         else:
-            count = unverified + read_into(targets, opened, targets.chosen, reading, on_progress)
+            count = unverified + read_into(
+                targets, opened, targets.chosen, read_options, on_progress
+            )
         warn_if_unverified(opened, count if verify else 0)
     if atomic:
         mark_changed(changed)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, SaveOptions, metadata_pairs
+from .._core.arguments import Path, metadata_pairs
 from .._frameworks import registry
 
 
@@ -27,11 +27,11 @@ class Recorder:
         durable: bool = True,
         dtype: Any = None,
     ) -> None:
-        options = SaveOptions(
-            metadata_pairs(metadata), 0, checksum, durable, dtypes.cast_target(dtype)
-        )
+        pairs, cast = metadata_pairs(metadata), dtypes.cast_target(dtype)
         pending_saves.await_earlier(path)
-        self._recorder: _native.Recorder | None = _native.open_recorder(path, (), options)
+        self._recorder: _native.Recorder | None = _native.open_recorder(
+            path, metadata=pairs, checksum=checksum, durable=durable, dtype=cast
+        )
         self._lock = threading.RLock()  # A signal handler may close it.
 
     def add(self, name: str, tensor: Any) -> None:

@@ -60,16 +60,16 @@ def serve(
     """
     running, url, fallback = _native.serve(
         open_model(model, lenient, hold_files=not resident),
-        listen,
-        token,
-        allow_anonymous,
-        resident,
-        rdma,
-        None if tls_certificate is None else os.fsencode(tls_certificate),
-        None if tls_key is None else os.fsencode(tls_key),
-        max_connections or 0,
-        idle_seconds or 0,
-        progress_callback(progress),
+        listen=listen,
+        token=token,
+        allow_anonymous=allow_anonymous,
+        resident=resident,
+        rdma=rdma,
+        tls_certificate=None if tls_certificate is None else os.fsencode(tls_certificate),
+        tls_key=None if tls_key is None else os.fsencode(tls_key),
+        max_connections=max_connections or 0,
+        idle_seconds=idle_seconds or 0,
+        progress=progress_callback(progress),
     )
     if fallback:
         warn(f"serving without RDMA: {fallback}")

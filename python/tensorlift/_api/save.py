@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, SaveOptions, metadata_pairs, size_in_bytes
+from .._core.arguments import Path, metadata_pairs, size_in_bytes
 from .._core.progress import Progress, progress_callback
 from .._core.warnings import warn
 from .._frameworks import registry
 
 if TYPE_CHECKING:
-    from .._native import _Input
+    from .._native import _Input, _SaveOptions
 
 
 def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -54,13 +54,17 @@ class _Call(NamedTuple):
     engine: str
     group: Any
 
-    def begin(self) -> tuple[Mapping[str, Any], Path, SaveOptions]:
+    def begin(self) -> tuple[Mapping[str, Any], Path, "_SaveOptions"]:
         """Check them, and wait for earlier saves to the path."""
-        size = _shard_size(self.path, self.max_shard_size, self.group is not None)
-        layout = metadata_pairs(self.metadata), size, self.checksum, self.durable
-        options = SaveOptions(
-            *layout, dtypes.cast_target(self.dtype), progress_callback(self.progress), self.engine
-        )
+        options: _SaveOptions = {
+            "max_shard_size": _shard_size(self.path, self.max_shard_size, self.group is not None),
+            "metadata": metadata_pairs(self.metadata),
+            "checksum": self.checksum,
+            "durable": self.durable,
+            "dtype": dtypes.cast_target(self.dtype),
+            "progress": progress_callback(self.progress),
+            "engine": self.engine,
+        }
         pending_saves.await_earlier(self.path)
         return _require_mapping(self.state), self.path, options
 
@@ -95,7 +99,7 @@ def save(
         return
     kept: list[object] = []
     options = call.begin()[2]
-    if fallback := _native.save(path, _describe(state, kept), options):
+    if fallback := _native.save(path, _describe(state, kept), **options):
         warn(f"{path} was saved without cuFile: {fallback}")
 
 
@@ -159,7 +163,7 @@ def save_async(
     else:
         kept: list[object] = []
         options = call.begin()[2]
-        finish = _native.save_async(path, _describe(state, kept), options).wait
+        finish = _native.save_async(path, _describe(state, kept), **options).wait
     future = _SaveFuture()
     future.set_running_or_notify_cancel()
     work = finish, future, pending_saves.register(path, group)

@@ -14,10 +14,10 @@ import torch
 from torch.distributed import ReduceOp
 
 from .. import _native
-from .._core.arguments import Reading
 from .._frameworks import boxes, pytorch
 from .._frameworks.boxes import Box, Overlap
 from .._frameworks.cuda import Destination
+from .._frameworks.registry import gpu_options_of
 from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
 from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
 from . import bucketing
@@ -26,7 +26,7 @@ from .communicator import Communicator, Message
 from .same_model import entries_of, require_same_model
 
 if TYPE_CHECKING:
-    from .._native import _Entry, _Slices
+    from .._native import _Entry, _ReadOptions, _Slices
 
 _CODES = tuple(DTYPES)
 _MIN_BUCKET_SIZE = 4096
@@ -112,7 +112,7 @@ class Exchange:
         comm: Communicator,
         opened: _native.Model,
         wants: Mapping[str, Want],
-        reading: Reading,
+        read_options: "_ReadOptions",
         prefers_gpu: bool,
         budget: int = _NO_VALUE,
     ) -> None:
@@ -148,13 +148,13 @@ class Exchange:
         self._scratch = bucketing.Scratch(3 * size, device)
         gpu = Destination(device.index) if device.type == "cuda" else None
         self._receive = gpu or pytorch.receive
+        gpu_options = gpu_options_of(self._receive)
         requests = tuple(
             self._request(piece) for each in self._buckets[comm.rank :: comm.size] for piece in each
         )
-        options = reading.options(
-            requests, budget=3 * bucket_size, place=gpu.place if gpu else None
+        self._pieces = _native.open_stream(
+            opened, requests=requests, budget=3 * bucket_size, **read_options, **gpu_options
         )
-        self._pieces = _native.open_stream(opened, options)
         self._piece_count = len(requests)
 
     def _schedule(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import _native
-from .._core.arguments import PLAINLY, size_in_bytes, warn_if_unverified
+from .._core.arguments import size_in_bytes, warn_if_unverified
 from .._core.slices import FLATTENED
 from .._frameworks import boxes, registry
 from .._frameworks.load_job import LoadJob
@@ -26,13 +26,15 @@ class _RankLoad:
     def __init__(self, comm: Communicator, job: LoadJob, budget: int = 2**62) -> None:
         self.job = job
         self.wants = self._find_wants()
-        self.exchange = Exchange(comm, job.opened, self.wants, job.reading, bool(job.place), budget)
+        self.exchange = Exchange(
+            comm, job.opened, self.wants, job.read_options, bool(job.gpu_options), budget
+        )
         self.alone = tuple(
             (name, want.slices)
             for name, want in self.wants.items()
             if name not in self.exchange.boxes
         )
-        self.device = torch.device("cuda", job.place[0]) if job.place else CPU
+        self.device = torch.device("cuda", job.gpu_options["gpu"]) if job.gpu_options else CPU
         self.done = 0
         self.total = sum(map(self.size_of, self.wants))
 
@@ -41,12 +43,14 @@ class _RankLoad:
         job = self.job
         names = job.opened.names() if job.requests != () else []
         nothing = tuple((name, ((FLATTENED, 0, 0, 1),)) for name in names)
-        options = PLAINLY.options(nothing, job.only, job.dtype)
+        found, _ = _native.load(
+            job.opened, requests=nothing, only=job.only, dtype=job.dtype, tune=False
+        )
         return {
             each.name: Want(
                 job.slicings[each.name].slices if each.name in job.slicings else (), each.dtype
             )
-            for each in _native.load(job.opened, options)[0]
+            for each in found
         }
 
     def _shape_of(self, name: str) -> list[int]:
@@ -58,10 +62,9 @@ class _RankLoad:
         elements = boxes.count(boxes.whole(self._shape_of(name)))
         return elements * _native.dtype_bits(self.wants[name].code) // 8
 
-    def options(self, budget: int, on_progress: "_Progress") -> Any:
-        return self.job.reading.options(
-            self.alone, (), self.job.dtype, budget, on_progress, self.job.place
-        )
+    def options(self, budget: int, on_progress: "_Progress") -> dict[str, Any]:
+        """Return the options for the tensors that this rank reads alone."""
+        return self.job.options(requests=self.alone, only=(), budget=budget, progress=on_progress)
 
     def allocate(self, name: str) -> torch.Tensor:
         dtype, shape = layout_of(name, self.wants[name].code, self._shape_of(name))
@@ -70,7 +73,7 @@ class _RankLoad:
     def take(self, name: str) -> Any:
         """Return None for a name that the rank reads alone."""
         tensor = self.exchange.take(name, self.allocate)
-        if tensor is None or self.job.place:
+        if tensor is None or self.job.gpu_options:
             return tensor
         return registry.from_torch(tensor, self.job.framework, self.job.device)
 
@@ -81,7 +84,7 @@ class _RankLoad:
 
     def finish(self, verified: int) -> None:
         self.exchange.finish(self.allocate)
-        if self.job.reading.verify and (
+        if self.job.read_options["verify"] and (
             verified < len(self.alone) or not self.exchange.is_verified()
         ):
             warn_if_unverified(self.job.opened, "some")
@@ -94,7 +97,7 @@ def load(group: Any, make_job: Callable[[], LoadJob]) -> dict[str, Any]:
         with comm.heartbeats(
             on_progress and (lambda done, _: on_progress(done, own.total))
         ) as heartbeat:
-            tensors, verified = _native.load(job.opened, own.options(0, heartbeat))
+            tensors, verified = _native.load(job.opened, **own.options(0, heartbeat))
         state = dict.fromkeys(own.wants) | dict(map(job.convert, tensors))
         own.done = sum(own.size_of(name) for name, _ in own.alone)
         for name in own.exchange.boxes:
@@ -109,7 +112,7 @@ def stream(
 ) -> Generator[tuple[str, Any], None, None]:
     with Communicator(group).sharing_errors() as comm:
         own = _RankLoad(comm, make_job(), size := size_in_bytes("budget", budget))
-        alone = _native.open_stream(own.job.opened, own.options(max(size // 2, 1), None))
+        alone = _native.open_stream(own.job.opened, **own.options(max(size // 2, 1), None))
         names = hashlib.sha256(repr(list(own.wants)).encode()).digest()
         has_same_names = len(set(comm.all_gather(names))) == 1
     return _yield_tensors(comm, own, alone, has_same_names)

@@ -6,7 +6,6 @@ import torch
 
 from .. import _native
 from .._core import dtypes
-from .._core.arguments import Reading
 from .._core.progress import offset_progress
 from .._frameworks.torch_dtypes import CODES, layout_of
 from .._frameworks.torch_memory import empty
@@ -17,16 +16,25 @@ from .communicator import CPU, Communicator
 from .exchange import Exchange, Want
 
 if TYPE_CHECKING:
-    from .._native import _Progress
+    from .._native import _Progress, _ReadOptions
 
 
 class GroupReader:
     """Once one is made, every rank has passed its checks, and nothing has been written."""
 
     def __init__(
-        self, comm: Communicator, targets: Targets, opened: _native.Model, reading: Reading
+        self,
+        comm: Communicator,
+        targets: Targets,
+        opened: _native.Model,
+        read_options: "_ReadOptions",
     ) -> None:
-        self._comm, self._targets, self._opened, self._reading = comm, targets, opened, reading
+        self._comm, self._targets, self._opened, self._read_options = (
+            comm,
+            targets,
+            opened,
+            read_options,
+        )
         tensors = {name: targets.tensors[name] for name in targets.chosen}
         self._in_place = {name: tensor for name, tensor in tensors.items() if is_plain(tensor)}
         wants = {
@@ -39,7 +47,7 @@ class GroupReader:
             for name, (code, slicing, _) in targets.chosen.items()
         }
         prefers_gpu = any(tensor.is_cuda for tensor in self._in_place.values())
-        self._exchange = Exchange(comm, opened, wants, reading, prefers_gpu)
+        self._exchange = Exchange(comm, opened, wants, read_options, prefers_gpu)
 
     def _target_for(self, name: str) -> torch.Tensor:
         if name in self._in_place:
@@ -55,7 +63,7 @@ class GroupReader:
         total = sum(sizes.values())
         alone = {name: each for name, each in targets.chosen.items() if name not in exchange.boxes}
         with self._comm.heartbeats(offset_progress(on_progress, 0, total)) as heartbeat:
-            unverified += read_into(targets, self._opened, alone, self._reading, heartbeat)
+            unverified += read_into(targets, self._opened, alone, self._read_options, heartbeat)
         done = sum(sizes.get(name, 0) for name in alone)
         for name in exchange.boxes:
             value = exchange.take(name, self._target_for)

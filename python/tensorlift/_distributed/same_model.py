@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .. import _native
-from .._core.arguments import PLAINLY
 from .._core.slices import FLATTENED
 from .._errors import error
 from .communicator import Communicator
@@ -35,7 +34,7 @@ def _sample(opened: _native.Model, entries: "Mapping[str, _Entry]", ranks: int) 
         for name, _, shape, *_ in chosen[:: len(chosen) // most + 1]
         for start in [math.prod(shape) // 16 * 8]
     )
-    return b"".join(map(bytes, _native.load(opened, PLAINLY.options(requests))[0]))
+    return b"".join(map(bytes, _native.load(opened, requests=requests, tune=False)[0]))
 
 
 def require_same_model(

@@ -15,7 +15,7 @@ from torch.distributed import ReduceOp
 
 from .. import _native
 from .._core import pending_saves
-from .._core.arguments import Path, SaveOptions
+from .._core.arguments import Path
 from .._errors import error
 from .._frameworks import boxes, pytorch
 from .._frameworks.torch_dtypes import DTYPES, code_for
@@ -27,7 +27,7 @@ from .replicas import require_same_replicas
 from .save_plan import Entry, LocalPart, Plan
 
 if TYPE_CHECKING:
-    from .._native import _Input
+    from .._native import _Input, _SaveOptions
 
 _background: "weakref.WeakKeyDictionary[Any, Communicator]" = weakref.WeakKeyDictionary()
 
@@ -59,7 +59,7 @@ def _declare(entry: Entry) -> "_Input":
 class _ShardFiles:
     """One rank's shards, of which one is open at a time."""
 
-    def __init__(self, paths: list[bytes], entries: list[Entry], options: SaveOptions) -> None:
+    def __init__(self, paths: list[bytes], entries: list[Entry], options: "_SaveOptions") -> None:
         self.paths, self.options = paths, options
         self.waiting: dict[int, list[Entry]] = {}
         for entry in entries:
@@ -71,7 +71,7 @@ class _ShardFiles:
             self.writer.close()
         inputs = tuple(map(_declare, self.waiting.pop(shard)))
         try:
-            self.writer = _native.open_shard_writer(self.paths[shard], inputs, self.options)
+            self.writer = _native.open_shard_writer(self.paths[shard], inputs, **self.options)
         except FileNotFoundError as cause:
             raise error(f"{cause}; all ranks must share the folder, at one path", OSError) from None
 
@@ -146,10 +146,10 @@ class _Save:
     """Every rank makes one inside `Communicator.sharing_errors`. All use rank 0's options."""
 
     def __init__(
-        self, comm: Communicator, state: Mapping[str, Any], path: Path, options: SaveOptions
+        self, comm: Communicator, state: Mapping[str, Any], path: Path, options: "_SaveOptions"
     ) -> None:
-        self.comm, self.on_progress = comm, options.on_progress
-        if options.engine == "cufile":
+        self.comm, self.on_progress = comm, options["progress"]
+        if options["engine"] == "cufile":
             raise ValueError("a group does not save through cuFile")
         # The working folder may change before a background save starts. The library refuses a URL.
         self.path = os.fsdecode(path)
@@ -157,14 +157,14 @@ class _Save:
         self.path = self.path if is_url else os.path.join(os.getcwd(), self.path)
         where = "a URL" if is_url else os.path.realpath(self.path)
         self.tensors, parts = _find_local_parts(state)
-        options = options._replace(on_progress=None)
+        options = {**options, "progress": None}
         seen = comm.all_gather((where, options if comm.rank == 0 else None, parts))
         for rank, (theirs, *_) in enumerate(seen):
             if theirs != seen[0][0]:
                 raise ValueError(f"rank {rank} saves to {theirs}, and rank 0 to {seen[0][0]}")
-        self.options: SaveOptions = seen[0][1] or options
+        self.options: _SaveOptions = seen[0][1] or options
         self.plan = Plan(
-            [each[2] for each in seen], self.options.dtype, self.options.max_shard_size
+            [each[2] for each in seen], self.options["dtype"], self.options["max_shard_size"]
         )
         require_same_replicas(comm, self.plan, state, where)
         self.buckets = [
@@ -188,7 +188,9 @@ class _Save:
         try:
             with comm.sharing_errors():
                 if comm.rank == 0:
-                    draft = _native.open_draft(self.path, (), self.options, self.plan.shard_count)
+                    draft = _native.open_draft(
+                        self.path, shard_count=self.plan.shard_count, **self.options
+                    )
                 paths = comm.all_gather(draft.paths() if draft else [])[0]
                 files = _ShardFiles(paths, self.plan.by_writer[comm.rank], self.options)
                 if not self.plan.entries and draft:
@@ -237,7 +239,7 @@ class _Save:
             store(last)
 
 
-Arguments = Callable[[], tuple[Mapping[str, Any], Path, SaveOptions]]
+Arguments = Callable[[], tuple[Mapping[str, Any], Path, "_SaveOptions"]]
 
 
 def save(group: Any, arguments: Arguments) -> None:

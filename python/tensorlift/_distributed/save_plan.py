@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .. import _native
-from .._core.arguments import SaveOptions
 from .._errors import error
 from .._frameworks import boxes
 from .._frameworks.boxes import Box
@@ -44,7 +43,7 @@ def _set_sizes(entries: Sequence[Entry], cast: str | None) -> None:
     codes = [entry.code for entry in entries]
     if cast:
         inputs = tuple((entry.name, entry.code, (0,), 0, None) for entry in entries)
-        codes = [code for code, _ in _native.preview("", inputs, SaveOptions(None, dtype=cast))]
+        codes = [code for code, _ in _native.preview(inputs=inputs, dtype=cast)]
     for entry, code in zip(entries, codes, strict=True):
         entry.size = math.prod(entry.shape) * DTYPES[code].itemsize
         entry.is_cast = code != entry.code
@@ -104,7 +103,7 @@ class Plan:
         count = 0
         for entries in filter(None, self.by_writer):
             inputs = tuple((entry.name, "U8", (entry.size,), 0, None) for entry in entries)
-            stored = _native.preview("", inputs, SaveOptions(None, max_shard_size=limit))
+            stored = _native.preview(inputs=inputs, max_shard_size=limit)
             for entry, (_, shard) in zip(entries, stored, strict=True):
                 entry.shard = count + shard
             count = entries[-1].shard + 1

@@ -11,7 +11,7 @@ from .._errors import error, not_found
 from .._frameworks import registry
 
 if TYPE_CHECKING:
-    from .._native import _LoadOptions, _Slices
+    from .._native import _Slices
 
 BACKENDS = ("mmap", "pread")
 _SURELY_FITS = 64 << 20
@@ -26,7 +26,7 @@ def is_known_device(device: object) -> bool:
 class _File:
     """What a handle shares with its slices, which outlive it."""
 
-    __slots__ = ("_reader", "is_mapped", "model", "on_host", "path", "place", "receive")
+    __slots__ = ("_reader", "gpu_options", "is_mapped", "model", "on_host", "path", "receive")
 
     def __init__(self, path: Path, framework: str, device: object, backend: str) -> None:
         if backend not in BACKENDS:
@@ -35,9 +35,9 @@ class _File:
         if not (self.on_host or is_known_device(device)):
             raise error(f"device {device} is invalid")
         self.receive = registry.receiver(framework, None if self.on_host else device)
-        self.place = registry.place_of(self.receive)
+        self.gpu_options = registry.gpu_options_of(self.receive)
         try:
-            self.model = _native.open_model(path, False, True)
+            self.model = _native.open_model(path, hold_files=True)
         except (FileNotFoundError, NotADirectoryError):
             raise not_found(f"No such file or directory: {os.fsdecode(path)}") from None
         self.path = path
@@ -46,7 +46,7 @@ class _File:
         )
         self._reader: _native.Reader | None = None
 
-    def options(self) -> "_LoadOptions":
+    def options(self) -> dict[str, Any]:
         """Ask for views where safetensors has them, and keep the file cached for the next run."""
         size = self.model.storage()[0]
         self.is_mapped &= is_local(self.model)
@@ -57,15 +57,14 @@ class _File:
                 f"tensorlift: reading {self.path!r}: engine {engine}, cache {cache}",
                 file=sys.stderr,
             )
-        return engine, cache, None, (), None, False, _DEVICE_BUDGET, None, True, self.place
+        return {"engine": engine, "cache": cache, "budget": _DEVICE_BUDGET, **self.gpu_options}
 
     def start(self, call: Any) -> Any:
-        unaligned_views = True
         try:
-            return call(self.model, self.options(), unaligned_views)
+            return call(self.model, unaligned_views=True, **self.options())
         except NotImplementedError:  # The mount refuses mmap.
             self.is_mapped = False
-            return call(self.model, self.options())
+            return call(self.model, **self.options())
 
     def read(self, name: str, slices: "_Slices" = ()) -> _native.Tensor:
         if self._reader is None:
@@ -156,7 +155,7 @@ class safe_open:
 
     def get_tensors(self) -> dict[str, Any]:
         file = self._open_file()
-        at_once = file.on_host or file.place
+        at_once = file.on_host or file.gpu_options
         tensors = file.start(_native.load)[0] if at_once else file.start(_native.open_stream)
         return {loaded.name: file.receive(loaded) for loaded in tensors}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, SaveOptions, metadata_pairs
+from .._core.arguments import Path, metadata_pairs
 from .._errors import error
 
 if TYPE_CHECKING:
@@ -45,16 +45,14 @@ def _describe(name: str, spec: TensorSpec) -> "_Input":
 
 
 def to_bytes(inputs: Iterable["_Input"], metadata: Mapping[str, str] | None) -> bytes:
-    options = SaveOptions(metadata_pairs(metadata))
-    return _native.serialize("", tuple(inputs), options)
+    return _native.serialize(metadata=metadata_pairs(metadata), inputs=tuple(inputs))
 
 
 def to_file(
     inputs: Iterable["_Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
 ) -> None:
     pending_saves.await_earlier(path)
-    options = SaveOptions(metadata_pairs(metadata), durable=durable)
-    _native.save(path, tuple(inputs), options)
+    _native.save(path, metadata=metadata_pairs(metadata), inputs=tuple(inputs), durable=durable)
 
 
 def serialize(

@@ -9,7 +9,7 @@ from .._errors import error
 from .torch_dtypes import layout_of
 
 if TYPE_CHECKING:
-    from .._native import Tensor, _Place
+    from .._native import Tensor, _GpuOptions
 
 _Allocated = tuple[torch.Tensor, torch.cuda.Stream]
 
@@ -34,8 +34,9 @@ class Destination:
         self.stream = torch.cuda.current_stream(number)
 
     @property
-    def place(self) -> "_Place":
-        return self.device.index, self.stream.cuda_stream, self.allocate
+    def gpu_options(self) -> "_GpuOptions":
+        stream = self.stream.cuda_stream
+        return {"gpu": self.device.index, "cuda_stream": stream, "allocate": self.allocate}
 
     def allocate(self, name: str, code: str, shape: list[int]) -> tuple[int, _Allocated]:
         dtype, size = layout_of(name, code, shape)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _native
 from .._core import dtypes
-from .._core.arguments import Path, Reading, open_model
+from .._core.arguments import Path, open_model
 from .._core.progress import Progress, progress_callback
 from .._core.slices import Slicing, resolve_slices
 from . import registry
 
 if TYPE_CHECKING:
-    from .._native import _LoadOptions, _Request
+    from .._native import _ReadOptions, _Request
 
 
 class LoadJob:
@@ -27,28 +27,29 @@ class LoadJob:
         slices: Mapping[str, Any] | None,
         lenient: bool,
         progress: Progress,
-        reading: Reading,
+        read_options: "_ReadOptions",
     ) -> None:
-        self.framework, self.device, self.reading = framework, device, reading
+        self.framework, self.device, self.read_options = framework, device, read_options
         self.dtype, self.on_progress = dtypes.cast_target(dtype), progress_callback(progress)
         self.receive = registry.receiver(framework, device)
-        self.place = registry.place_of(self.receive)
+        self.gpu_options = registry.gpu_options_of(self.receive)
         self.opened = model = open_model(path, lenient, hold_files=True)
-        self.slicings = resolve_slices(model, slices)
+        self.slicings = slicings = resolve_slices(model, slices)
         self.only = (only,) if isinstance(only, str) else tuple(only or ())
         self.requests: tuple[_Request, ...] | None = None
         if only is not None and not self.only:
             self.requests = ()
-        elif self.slicings:
+        elif slicings:
             whole = Slicing((), [])
             self.requests = tuple(
-                (name, self.slicings.get(name, whole).slices) for name in model.names()
+                (name, slicings.get(name, whole).slices) for name in model.names()
             )
 
-    def options(self, budget: int = 0) -> "_LoadOptions":
-        return self.reading.options(
-            self.requests, self.only, self.dtype, budget, self.on_progress, self.place
-        )
+    def options(self, **changes: Any) -> dict[str, Any]:
+        """Return the keyword arguments for the extension."""
+        chosen = {"requests": self.requests, "only": self.only, "dtype": self.dtype}
+        common = {**self.read_options, **self.gpu_options, "progress": self.on_progress}
+        return common | chosen | changes
 
     def convert(self, loaded: _native.Tensor) -> tuple[str, Any]:
         slicing = self.slicings.get(loaded.name)

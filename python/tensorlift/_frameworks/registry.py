@@ -10,7 +10,7 @@ from .._errors import error
 from . import Receiver
 
 if TYPE_CHECKING:
-    from .._native import _Input, _Place
+    from .._native import _GpuOptions, _Input
 
 MODULES = {
     **dict.fromkeys(["pt", "torch", "pytorch"], "pytorch"),
@@ -37,9 +37,10 @@ def from_torch(tensor: Any, framework: str, device: object) -> Any:
     return _import(MODULES[framework]).from_torch(tensor, device)
 
 
-def place_of(receive: Receiver) -> "_Place | None":
-    """Return None for a receiver that takes its tensors from host memory."""
-    return getattr(receive, "place", None)
+def gpu_options_of(receive: Receiver) -> "_GpuOptions":
+    """They are empty for a receiver that takes its tensors from host memory."""
+    options: _GpuOptions = getattr(receive, "gpu_options", {})
+    return options
 
 
 def describe(name: str, tensor: object, kept: list[object]) -> "_Input":

@@ -12,14 +12,13 @@ code does neither. Any other gets placeholders that are views of the files, and 
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from .. import _native
-from .._core.arguments import Reading
 from .._core.slices import Slicing
 from .._errors import SafetensorError
 from .._frameworks.boxes import is_distributed, local_part
@@ -31,6 +30,9 @@ from .read import read_into
 from .rollback import Rollback, leaves
 from .selections import Selection
 from .targets import Owners, Targets, identity, is_plain, write
+
+if TYPE_CHECKING:
+    from .._native import _ReadOptions
 
 # The functions that need no values, and the properties that do.
 _DESCRIBING = frozenset(
@@ -77,12 +79,12 @@ class DeferredReads(TorchFunctionMode):
         self,
         opened: _native.Model,
         slicings: Mapping[str, Slicing],
-        reading: Reading,
+        read_options: "_ReadOptions",
         owners: Owners,
         rollback: Rollback,
     ) -> None:
         super().__init__()
-        self._opened, self._slicings, self._reading = opened, slicings, reading
+        self._opened, self._slicings, self._read_options = opened, slicings, read_options
         self._owners, self._rollback = owners, rollback
         self._placeholders: dict[int, Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
@@ -171,7 +173,9 @@ class DeferredReads(TorchFunctionMode):
 
     def _read(self, tensors: Mapping[str, torch.Tensor]) -> None:
         targets = Targets(tensors, self._opened, self._slicings, self._owners)
-        self.unverified += read_into(targets, self._opened, targets.chosen, self._reading, None)
+        self.unverified += read_into(
+            targets, self._opened, targets.chosen, self._read_options, None
+        )
 
     def _read_placeholder(self, tensor: torch.Tensor) -> None:
         for found in filter(None, map(self._placeholders.get, _storages(tensor))):

@@ -4,13 +4,12 @@ import inspect
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.nn import Module
 
 from .. import _native
-from .._core.arguments import Reading
 from .._core.slices import Slicing
 from .._errors import error
 from .._frameworks.boxes import is_distributed
@@ -23,6 +22,9 @@ from .rollback import Rollback
 from .selections import Selection
 from .targets import Owners, Targets, describe_shapes, identity, registered
 from .ties import Tie
+
+if TYPE_CHECKING:
+    from .._native import _ReadOptions
 
 _SIZE_MISMATCH = (
     r"size mismatch for (.+): .*?Size\((\[.*?\])\) from checkpoint.*?Size\((\[.*?\])\)\."
@@ -183,11 +185,11 @@ def _match_by_loading_code(
     state: Mapping[str, Any],
     opened: _native.Model,
     slicings: Mapping[str, Slicing],
-    reading: Reading,
+    read_options: "_ReadOptions",
     rollback: Rollback,
 ) -> Match:
     before = _registered_tensors(module)
-    reads = DeferredReads(opened, slicings, reading, Owners(module), rollback)
+    reads = DeferredReads(opened, slicings, read_options, Owners(module), rollback)
     reads.guard(rollback.keep_structure(module))
     missing, unexpected = _run_loading_code(module, state, opened, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.
@@ -227,7 +229,7 @@ def match(
     module: Any,
     opened: _native.Model,
     slicings: Mapping[str, Slicing],
-    reading: Reading,
+    read_options: "_ReadOptions",
     rollback: Rollback,
 ) -> Match:
     """Whatever the module's code changes on the way, `rollback` can undo."""
@@ -237,7 +239,7 @@ def match(
     if _loads_by_name(module, state):
         return _match_by_name(state, opened, slicings, Owners(module))
     try:
-        return _match_by_loading_code(module, state, opened, slicings, reading, rollback)
+        return _match_by_loading_code(module, state, opened, slicings, read_options, rollback)
     except KeyError as failure:
         name = failure.args[0] if failure.args else None
         if not isinstance(name, str) or name not in state or opened.find(name):

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from .. import _native
 from .._core import dtypes
-from .._core.arguments import Reading
 from .._core.progress import offset_progress
 from .._frameworks.cuda import Destination
 from .._frameworks.pytorch import gpu_of, receive
@@ -12,7 +11,7 @@ from .._frameworks.torch_dtypes import CODES
 from .targets import Chosen, Targets, is_plain
 
 if TYPE_CHECKING:
-    from .._native import _Progress, _Request
+    from .._native import _GpuOptions, _Progress, _ReadOptions, _Request
 
 _BUDGET = 256 << 20
 
@@ -39,10 +38,12 @@ def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_Reque
     destinations = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
     requests: dict[int, list[_Request]] = {}
     end = 0
-    for name, place in sorted(destinations.items(), key=lambda item: item[1][1] if item[1] else 0):
-        if place and place[1] >= end:
-            requests.setdefault(place[3], []).append((name, chosen[name][1], *place))
-            end = place[1] + place[2]
+    for name, destination in sorted(
+        destinations.items(), key=lambda item: item[1][1] if item[1] else 0
+    ):
+        if destination and destination[1] >= end:
+            requests.setdefault(destination[3], []).append((name, chosen[name][1], *destination))
+            end = destination[1] + destination[2]
     return requests
 
 
@@ -54,7 +55,7 @@ def read_into(
     targets: Targets,
     opened: _native.Model,
     chosen: Chosen,
-    reading: Reading,
+    read_options: "_ReadOptions",
     on_progress: "_Progress",
 ) -> int:
     """Return how many tensors had no checksums."""
@@ -65,17 +66,18 @@ def read_into(
     total = sum(tensor.nbytes for tensor in direct.values())
     verified = done = 0
     for gpu, requests in by_gpu.items():
-        place = Destination(gpu).place if gpu >= 0 else None
-        options = reading.options(
-            tuple(requests), on_progress=offset_progress(on_progress, done, total), place=place
-        )
-        verified += _native.load(opened, options)[1]
+        gpu_options: _GpuOptions = Destination(gpu).gpu_options if gpu >= 0 else {}
+        progress = offset_progress(on_progress, done, total)
+        verified += _native.load(
+            opened, requests=tuple(requests), progress=progress, **read_options, **gpu_options
+        )[1]
         done += sum(direct[request[0]].nbytes for request in requests)
     others = tuple((name, chosen[name][1]) for name in chosen if name not in direct)
     if direct:  # The others are then left out of the total, but the callback is still called.
         on_progress = _finished_progress(on_progress, total) if others else None
-    options = reading.options(others, budget=_BUDGET, on_progress=on_progress)
-    rest = _native.open_stream(opened, options)
+    rest = _native.open_stream(
+        opened, requests=others, budget=_BUDGET, progress=on_progress, **read_options
+    )
     for loaded in rest:
         targets.assign(loaded.name, receive(loaded, chosen[loaded.name][2]))
     return len(chosen) - verified - rest.verified()

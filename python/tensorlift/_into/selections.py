@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import torch
 
 from .. import _native
-from .._core.arguments import PLAINLY
 from .._core.slices import Slicing
 from .._frameworks import boxes
 from .._frameworks.pytorch import receive
@@ -57,5 +56,5 @@ def chunks_of(opened: _native.Model, selection: Selection) -> "list[_Slices]":
 
 
 def read_chunk(opened: _native.Model, name: str, slices: "_Slices") -> torch.Tensor:
-    (loaded,), _ = _native.load(opened, PLAINLY.options(((name, slices),)))
+    (loaded,), _ = _native.load(opened, requests=((name, slices),), tune=False)
     return receive(loaded).view(-1)
