@@ -48,9 +48,7 @@ static PyMethodDef draft_methods[] = {{"paths", paths, METH_NOARGS, NULL},
                                       {"commit", commit, METH_NOARGS, NULL},
                                       {"discard", discard, METH_NOARGS, NULL},
                                       {0}};
-static PyType_Slot draft_slots[] = {
-    SLOT(Py_tp_dealloc, free_draft), {Py_tp_methods, draft_methods}, {0}};
-PyType_Spec draft_spec = {"tensorlift._native.Draft", sizeof(handle), 0, PRIVATE_TYPE, draft_slots};
+const type_spec draft_spec = {"tensorlift._native.Draft", free_draft, .methods = draft_methods};
 
 static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments,
                                    PyObject *keywords) {
@@ -95,9 +93,7 @@ static void free_writer(PyObject *self) {
 
 static PyMethodDef writer_methods[] = {
     {"put", put, METH_VARARGS, NULL}, {"close", close_writer, METH_NOARGS, NULL}, {0}};
-static PyType_Slot writer_slots[] = {
-    SLOT(Py_tp_dealloc, free_writer), {Py_tp_methods, writer_methods}, {0}};
-PyType_Spec shard_writer_spec = {"tensorlift._native.ShardWriter", sizeof(handle), 0, PRIVATE_TYPE,
-                                 writer_slots};
+const type_spec shard_writer_spec = {"tensorlift._native.ShardWriter", free_writer,
+                                     .methods = writer_methods};
 
 PyMethodDef draft_functions[] = {WITH_KEYWORDS(open_draft), WITH_KEYWORDS(open_shard_writer), {0}};

@@ -181,13 +181,9 @@ static PyObject *count_verified(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyMethodDef stream_methods[] = {{"verified", count_verified, METH_NOARGS, NULL}, {0}};
-static PyType_Slot stream_slots[] = {SLOT(Py_tp_dealloc, free_stream),
-                                     SLOT(Py_tp_iter, PyObject_SelfIter),
-                                     SLOT(Py_tp_iternext, next_in_stream),
-                                     {Py_tp_methods, stream_methods},
-                                     {0}};
-PyType_Spec stream_spec = {"tensorlift._native.Stream", sizeof(handle), 0, PRIVATE_TYPE,
-                           stream_slots};
+const type_spec stream_spec = {
+    "tensorlift._native.Stream", free_stream, .methods = stream_methods,
+    .more = {SLOT(Py_tp_iter, PyObject_SelfIter), SLOT(Py_tp_iternext, next_in_stream)}};
 
 static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     job job;
@@ -226,10 +222,7 @@ static PyObject *get(PyObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef reader_methods[] = {{"get", get, METH_VARARGS, NULL}, {0}};
-static PyType_Slot reader_slots[] = {
-    SLOT(Py_tp_dealloc, free_reader), {Py_tp_methods, reader_methods}, {0}};
-PyType_Spec reader_spec = {"tensorlift._native.Reader", sizeof(handle), 0, PRIVATE_TYPE,
-                           reader_slots};
+const type_spec reader_spec = {"tensorlift._native.Reader", free_reader, .methods = reader_methods};
 
 PyMethodDef load_functions[] = {WITH_KEYWORDS(load),
                                 WITH_KEYWORDS(open_stream),

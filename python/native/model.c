@@ -118,8 +118,7 @@ static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
                                 {"metadata", metadata, METH_NOARGS, NULL},
                                 {"storage", storage, METH_NOARGS, NULL},
                                 {0}};
-static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_model), {Py_tp_methods, methods}, {0}};
-PyType_Spec model_spec = {"tensorlift._native.Model", sizeof(handle), 0, PRIVATE_TYPE, slots};
+const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
 PyMethodDef model_functions[] = {
     WITH_KEYWORDS(open_model), {"available_memory", available_memory, METH_NOARGS, NULL}, {0}};

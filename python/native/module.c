@@ -100,18 +100,28 @@ bool on_progress(void *callable, uint64_t done, uint64_t total) {
     return goes_on;
 }
 
+static PyTypeObject *create_type(const type_spec *spec) {
+    PyType_Slot slots[5] = {SLOT(Py_tp_dealloc, spec->free),
+                            {Py_tp_methods, spec->methods},
+                            spec->more[0],
+                            spec->more[1]};
+    unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+    return (PyTypeObject *)PyType_FromSpec(
+        &(PyType_Spec){spec->name, sizeof(handle), 0, flags, slots});
+}
+
 static bool add_members(PyObject *module) {
-    PyType_Spec *specs[TYPE_COUNT] = {[TENSOR_TYPE] = &tensor_spec,
-                                      [MODEL_TYPE] = &model_spec,
-                                      [STREAM_TYPE] = &stream_spec,
-                                      [READER_TYPE] = &reader_spec,
-                                      [SAVING_TYPE] = &saving_spec,
-                                      [RECORDER_TYPE] = &recorder_spec,
-                                      [SERVER_TYPE] = &server_spec,
-                                      [DRAFT_TYPE] = &draft_spec,
-                                      [SHARD_WRITER_TYPE] = &shard_writer_spec};
+    const type_spec *specs[TYPE_COUNT] = {[TENSOR_TYPE] = &tensor_spec,
+                                          [MODEL_TYPE] = &model_spec,
+                                          [STREAM_TYPE] = &stream_spec,
+                                          [READER_TYPE] = &reader_spec,
+                                          [SAVING_TYPE] = &saving_spec,
+                                          [RECORDER_TYPE] = &recorder_spec,
+                                          [SERVER_TYPE] = &server_spec,
+                                          [DRAFT_TYPE] = &draft_spec,
+                                          [SHARD_WRITER_TYPE] = &shard_writer_spec};
     for (size_t i = 0; i < TYPE_COUNT; i++) {
-        types[i] = (PyTypeObject *)PyType_FromSpec(specs[i]);
+        types[i] = create_type(specs[i]);
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }

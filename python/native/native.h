@@ -17,8 +17,6 @@
 #define WITH_KEYWORDS(function)                                                                    \
     { #function, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, NULL }
 
-#define PRIVATE_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
-
 /* Runs a statement while other Python threads run too. */
 #define WITHOUT_GIL(statement)                                                                     \
     do {                                                                                           \
@@ -40,9 +38,16 @@ typedef enum type {
     TYPE_COUNT,
 } type;
 
+typedef struct type_spec {
+    const char *name;
+    destructor free;
+    PyMethodDef *methods;
+    PyType_Slot more[2];
+} type_spec;
+
 extern PyTypeObject *types[TYPE_COUNT];
-extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec,
-    server_spec, draft_spec, shard_writer_spec;
+extern const type_spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec,
+    recorder_spec, server_spec, draft_spec, shard_writer_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
     index_functions[];

@@ -71,7 +71,6 @@ static void free_server(PyObject *self) {
 }
 
 static PyMethodDef methods[] = {{"close", close_server, METH_NOARGS, NULL}, {0}};
-static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_server), {Py_tp_methods, methods}, {0}};
-PyType_Spec server_spec = {"tensorlift._native.Server", sizeof(handle), 0, PRIVATE_TYPE, slots};
+const type_spec server_spec = {"tensorlift._native.Server", free_server, .methods = methods};
 
 PyMethodDef remote_functions[] = {{"pull", pull, METH_VARARGS, NULL}, WITH_KEYWORDS(serve), {0}};

@@ -164,10 +164,7 @@ static void free_saving(PyObject *self) {
 }
 
 static PyMethodDef saving_methods[] = {{"wait", wait_for_saving, METH_NOARGS, NULL}, {0}};
-static PyType_Slot saving_slots[] = {
-    SLOT(Py_tp_dealloc, free_saving), {Py_tp_methods, saving_methods}, {0}};
-PyType_Spec saving_spec = {"tensorlift._native.Saving", sizeof(handle), 0, PRIVATE_TYPE,
-                           saving_slots};
+const type_spec saving_spec = {"tensorlift._native.Saving", free_saving, .methods = saving_methods};
 
 static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments,
                                PyObject *keywords) {
@@ -218,10 +215,8 @@ static PyMethodDef recorder_methods[] = {{"add", add, METH_O, NULL},
                                          {"close", close_recorder, METH_NOARGS, NULL},
                                          {"discard", discard, METH_NOARGS, NULL},
                                          {0}};
-static PyType_Slot recorder_slots[] = {
-    SLOT(Py_tp_dealloc, free_recorder), {Py_tp_methods, recorder_methods}, {0}};
-PyType_Spec recorder_spec = {"tensorlift._native.Recorder", sizeof(handle), 0, PRIVATE_TYPE,
-                             recorder_slots};
+const type_spec recorder_spec = {"tensorlift._native.Recorder", free_recorder,
+                                 .methods = recorder_methods};
 
 PyMethodDef save_functions[] = {WITH_KEYWORDS(save),          WITH_KEYWORDS(serialize),
                                 WITH_KEYWORDS(preview),       WITH_KEYWORDS(save_async),

@@ -136,12 +136,9 @@ static PyGetSetDef properties[] = {{"name", .get = get_name},
                                    {"shape", .get = get_shape},
                                    {"owner", .get = get_owner},
                                    {0}};
-static PyType_Slot slots[] = {SLOT(Py_tp_dealloc, free_tensor),
-                              SLOT(Py_bf_getbuffer, get_buffer),
-                              {Py_tp_methods, methods},
-                              {Py_tp_getset, properties},
-                              {0}};
-PyType_Spec tensor_spec = {"tensorlift._native.Tensor", sizeof(handle), 0, PRIVATE_TYPE, slots};
+const type_spec tensor_spec = {
+    "tensorlift._native.Tensor", free_tensor, .methods = methods,
+    .more = {SLOT(Py_bf_getbuffer, get_buffer), {Py_tp_getset, properties}}};
 
 PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes) {
     bool is_large = info->size >= WORTH_HUGE_PAGES;

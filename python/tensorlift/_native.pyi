@@ -1,58 +1,60 @@
+# The type aliases and TypedDicts exist only here, so annotations that use them are quoted.
+
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias, TypedDict, Unpack, final
 
 from _typeshed import ReadableBuffer, StrOrBytesPath
 
 # name, dtype, shape, shard, first byte, end
-_Entry: TypeAlias = tuple[str, str, list[int], int, int, int]
+Entry: TypeAlias = tuple[str, str, list[int], int, int, int]
 # dimension, start, stop, step
-_Slices: TypeAlias = tuple[tuple[int, int, int, int], ...]
+Slices: TypeAlias = tuple[tuple[int, int, int, int], ...]
 # name, slices, and perhaps a dtype to cast to and a destination: address, size, and GPU or -1
-_Request: TypeAlias = (
-    tuple[str, _Slices]
-    | tuple[str, _Slices, str | None]
-    | tuple[str, _Slices, str | None, int, int, int]
+Request: TypeAlias = (
+    tuple[str, Slices]
+    | tuple[str, Slices, str | None]
+    | tuple[str, Slices, str | None, int, int, int]
 )
 # name, dtype, shape, address, and either strides in bytes or None, a GPU or -1, its stream, and
 # perhaps whether to leave it uncast
-_Input: TypeAlias = (
+Input: TypeAlias = (
     tuple[str, str, tuple[int, ...], int, tuple[int, ...] | None]
     | tuple[str, str, tuple[int, ...], int, None, int, int]
     | tuple[str, str, tuple[int, ...], int, None, int, int, bool]
 )
-_Inputs: TypeAlias = tuple[_Input, ...]
+Inputs: TypeAlias = tuple[Input, ...]
 # max_abs, mse, snr_db, cosine, mismatches, nonfinite_mismatches
 _Figures: TypeAlias = tuple[float, float, float, float, int, int]
-_Progress: TypeAlias = Callable[[int, int], object] | None
+ProgressCallback: TypeAlias = Callable[[int, int], object] | None
 
-class _ReadOptions(TypedDict, total=False):
+class ReadOptions(TypedDict, total=False):
     engine: str
     cache: str
     verify: bool
     tune: bool  # True unless it is given
 
-class _GpuOptions(TypedDict, total=False):
+class GpuOptions(TypedDict, total=False):
     gpu: int
     cuda_stream: int
     # from a name, a dtype and a shape to an address and its owner
     allocate: Callable[[str, str, list[int]], tuple[int, object]]
 
-class _LoadOptions(_ReadOptions, _GpuOptions, total=False):
-    requests: tuple[_Request, ...] | None
+class _LoadOptions(ReadOptions, GpuOptions, total=False):
+    requests: tuple[Request, ...] | None
     only: tuple[str, ...]
     dtype: str | None
     budget: int
-    progress: _Progress
+    progress: ProgressCallback
     unaligned_views: bool
 
-class _SaveOptions(TypedDict, total=False):
+class SaveOptions(TypedDict, total=False):
     metadata: tuple[tuple[str, str], ...] | None
     max_shard_size: int
     checksum: bool
     durable: bool
     dtype: str | None
     engine: str
-    progress: _Progress
+    progress: ProgressCallback
 
 version: str
 usual_shard_size: int
@@ -76,7 +78,7 @@ class Model:
     def names(self) -> list[str]: ...
     def shards(self) -> list[str]: ...
     def locations(self) -> list[tuple[bytes, int]]: ...  # each shard's path, and its data's start
-    def find(self, name: str, /) -> _Entry | None: ...
+    def find(self, name: str, /) -> Entry | None: ...
     def holds_codes(self, name: str, /) -> bool: ...
     def metadata(self) -> dict[str, str] | None: ...
     def storage(self) -> tuple[int, bool]: ...  # the files' bytes; whether any is on a network
@@ -89,7 +91,7 @@ class Stream:
 
 @final
 class Reader:
-    def get(self, name: str, slices: _Slices, /) -> Tensor: ...
+    def get(self, name: str, slices: Slices, /) -> Tensor: ...
 
 @final
 class Saving:
@@ -97,7 +99,7 @@ class Saving:
 
 @final
 class Recorder:
-    def add(self, tensor: _Input, /) -> None: ...
+    def add(self, tensor: Input, /) -> None: ...
     def close(self) -> None: ...
     def discard(self) -> None: ...
 
@@ -113,7 +115,7 @@ class Draft:
 
 @final
 class ShardWriter:
-    def put(self, piece: _Input, first: int, /) -> None: ...
+    def put(self, piece: Input, first: int, /) -> None: ...
     def close(self) -> None: ...
 
 def is_logging() -> bool: ...
@@ -125,7 +127,7 @@ def to_size(text: str, /) -> int: ...  # 0 if it is none
 # None if there is more to the index than integers, slices, None and an ellipsis.
 def resolve_index(
     name: str, index: object, shape: list[int], /
-) -> tuple[_Slices, list[int]] | None: ...
+) -> tuple[Slices, list[int]] | None: ...
 def open_model(
     path: StrOrBytesPath, /, *, lenient: bool = False, hold_files: bool = False
 ) -> Model: ...
@@ -137,28 +139,26 @@ def open_reader(model: Model, /, **options: Unpack[_LoadOptions]) -> Reader: ...
 def unpack(content: ReadableBuffer, /) -> list[Tensor]: ...
 def deserialize(content: ReadableBuffer, /) -> list[tuple[str, dict[str, Any]]]: ...
 def save(
-    path: StrOrBytesPath, inputs: _Inputs, **options: Unpack[_SaveOptions]
+    path: StrOrBytesPath, inputs: Inputs, **options: Unpack[SaveOptions]
 ) -> str | None: ...  # why cuFile did not write it
-def serialize(*, inputs: _Inputs, **options: Unpack[_SaveOptions]) -> bytes: ...
-def preview(*, inputs: _Inputs, **options: Unpack[_SaveOptions]) -> list[tuple[str, int]]: ...
-def save_async(
-    path: StrOrBytesPath, inputs: _Inputs, **options: Unpack[_SaveOptions]
-) -> Saving: ...
-def open_recorder(path: StrOrBytesPath, **options: Unpack[_SaveOptions]) -> Recorder: ...
+def serialize(*, inputs: Inputs, **options: Unpack[SaveOptions]) -> bytes: ...
+def preview(*, inputs: Inputs, **options: Unpack[SaveOptions]) -> list[tuple[str, int]]: ...
+def save_async(path: StrOrBytesPath, inputs: Inputs, **options: Unpack[SaveOptions]) -> Saving: ...
+def open_recorder(path: StrOrBytesPath, **options: Unpack[SaveOptions]) -> Recorder: ...
 def open_draft(
-    path: StrOrBytesPath, *, shard_count: int, **options: Unpack[_SaveOptions]
+    path: StrOrBytesPath, *, shard_count: int, **options: Unpack[SaveOptions]
 ) -> Draft: ...
 def open_shard_writer(
-    path: StrOrBytesPath, inputs: _Inputs, **options: Unpack[_SaveOptions]
+    path: StrOrBytesPath, inputs: Inputs, **options: Unpack[SaveOptions]
 ) -> ShardWriter: ...
 def diff(
-    a: Model, b: Model, /, *, atol: float, rtol: float, progress: _Progress
-) -> list[tuple[_Entry | None, _Entry | None, bool, _Figures | None]]: ...
+    a: Model, b: Model, /, *, atol: float, rtol: float, progress: ProgressCallback
+) -> list[tuple[Entry | None, Entry | None, bool, _Figures | None]]: ...
 def training_metadata(model: Model, /) -> str: ...
 
 # For each file its path, what is wrong with it, and its JSON. A NUL ends each; some are empty.
 def catalog(path: bytes, lenient: bool, /) -> bytes: ...
-def pull(model: Model, folder: bytes, progress: _Progress, /) -> None: ...
+def pull(model: Model, folder: bytes, progress: ProgressCallback, /) -> None: ...
 def serve(
     model: Model,
     /,
@@ -172,5 +172,5 @@ def serve(
     tls_key: bytes | None,
     max_connections: int,
     idle_seconds: int,
-    progress: _Progress,
+    progress: ProgressCallback,
 ) -> tuple[Server, str, str | None]: ...  # its URL, and why it has no RDMA

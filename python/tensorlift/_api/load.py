@@ -1,16 +1,13 @@
 """Loading a model at once, or as a stream."""
 
 from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
 from .._core.arguments import Path, is_local, size_in_bytes, warn_if_unverified
 from .._core.progress import Progress
 from .._errors import SafetensorError, is_change
 from .._frameworks.load_job import LoadJob
-
-if TYPE_CHECKING:
-    from .._native import _ReadOptions
 
 _ATTEMPTS = 8
 
@@ -40,7 +37,12 @@ def load(
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
     must call, each reads a different part.
     """
-    read_options: _ReadOptions = {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
+    read_options: _native.ReadOptions = {
+        "engine": engine,
+        "cache": cache,
+        "verify": verify,
+        "tune": tune,
+    }
     arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
     if group is not None:
         from .._distributed import load as group_load
@@ -88,7 +90,12 @@ def stream(
 
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
-    read_options: _ReadOptions = {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
+    read_options: _native.ReadOptions = {
+        "engine": engine,
+        "cache": cache,
+        "verify": verify,
+        "tune": tune,
+    }
     arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
     if group is not None:
         from .._distributed import load as group_load

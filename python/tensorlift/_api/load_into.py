@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
+from .. import _native
 from .._core.arguments import Path, open_model, warn_if_unverified
 from .._core.progress import Progress, progress_callback
 from .._core.slices import resolve_slices
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
     from .._distributed.communicator import Communicator
     from .._into.match import Match
-    from .._native import Model, _ReadOptions
 
 
 def _sharing_errors(group: Any) -> Any:
@@ -28,7 +28,9 @@ def _sharing_errors(group: Any) -> Any:
     return Communicator(group).sharing_errors()
 
 
-def _report(matched: "Match", opened: "Model", strict: bool, comm: "Communicator | None") -> None:
+def _report(
+    matched: "Match", opened: _native.Model, strict: bool, comm: "Communicator | None"
+) -> None:
     from .._into.ties import differs, warn_of_differing_ties
 
     if strict and (matched.missing or matched.unexpected):
@@ -77,7 +79,12 @@ def load_into(
     from .._into.rollback import Rollback
     from .._into.targets import mark_changed
 
-    read_options: _ReadOptions = {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
+    read_options: _native.ReadOptions = {
+        "engine": engine,
+        "cache": cache,
+        "verify": verify,
+        "tune": tune,
+    }
     with Rollback() as rollback, _sharing_errors(group) as comm:
         opened, on_progress = (
             open_model(model, lenient, hold_files=True),

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _native
 from .._core import dtypes, pending_saves
@@ -13,9 +13,6 @@ from .._core.arguments import Path, metadata_pairs, size_in_bytes
 from .._core.progress import Progress, progress_callback
 from .._core.warnings import warn
 from .._frameworks import registry
-
-if TYPE_CHECKING:
-    from .._native import _Input, _SaveOptions
 
 
 def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -26,7 +23,7 @@ def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
     return state
 
 
-def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_Input, ...]":
+def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_native.Input, ...]":
     return tuple(registry.describe(name, tensor, kept) for name, tensor in state.items())
 
 
@@ -54,9 +51,9 @@ class _Call(NamedTuple):
     engine: str
     group: Any
 
-    def begin(self) -> tuple[Mapping[str, Any], Path, "_SaveOptions"]:
+    def begin(self) -> tuple[Mapping[str, Any], Path, "_native.SaveOptions"]:
         """Check them, and wait for earlier saves to the path."""
-        options: _SaveOptions = {
+        options: _native.SaveOptions = {
             "max_shard_size": _shard_size(self.path, self.max_shard_size, self.group is not None),
             "metadata": metadata_pairs(self.metadata),
             "checksum": self.checksum,

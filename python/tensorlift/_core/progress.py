@@ -3,10 +3,10 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-if TYPE_CHECKING:
-    from .._native import _Progress
+from .. import _native
+
 Progress: TypeAlias = bool | Callable[[int, int], object]
 
 
@@ -26,11 +26,13 @@ class _Bar:
         print(f"\r[{'#' * int(fraction * 30):30}] {text}", end=end, file=sys.stderr, flush=True)
 
 
-def progress_callback(progress: Progress) -> "_Progress":
+def progress_callback(progress: Progress) -> "_native.ProgressCallback":
     if callable(progress):
         return progress
     return _Bar() if progress else None
 
 
-def offset_progress(on_progress: "_Progress", before: int, total: int) -> "_Progress":
+def offset_progress(
+    on_progress: "_native.ProgressCallback", before: int, total: int
+) -> "_native.ProgressCallback":
     return on_progress and (lambda done, _: on_progress(before + done, total))

@@ -1,19 +1,18 @@
 """Parts of tensors, in the library's terms."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _native
 from .._errors import error
-
-if TYPE_CHECKING:
-    from .._native import _Slices
 
 FLATTENED = 2**64 - 1  # As the dimension of a lone slice: all elements in row-major order.
 
 
 class Slicing(NamedTuple):
-    slices: "_Slices"  # They keep the rank, and leave out the dimensions that are taken whole.
+    slices: (
+        "_native.Slices"  # They keep the rank, and leave out the dimensions that are taken whole.
+    )
     shape: list[int]
 
 

@@ -8,7 +8,7 @@ its part of what they divide among them.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed import ReduceOp
@@ -25,9 +25,6 @@ from .bucketing import Piece
 from .communicator import Communicator, Message
 from .same_model import entries_of, require_same_model
 
-if TYPE_CHECKING:
-    from .._native import _Entry, _ReadOptions, _Slices
-
 _CODES = tuple(DTYPES)
 _MIN_BUCKET_SIZE = 4096
 _NO_VALUE = 2**62
@@ -35,15 +32,15 @@ _TargetFor = Callable[[str], torch.Tensor]
 
 
 class Want(NamedTuple):
-    slices: "_Slices"
+    slices: "_native.Slices"
     code: str  # After any cast.
 
 
-def _shape_of(entry: "_Entry") -> tuple[int, ...]:
+def _shape_of(entry: "_native.Entry") -> tuple[int, ...]:
     return layout_of(*entry[:3])[1]
 
 
-def _box_of(entry: "_Entry", want: Want | None) -> Box | None:
+def _box_of(entry: "_native.Entry", want: Want | None) -> Box | None:
     """Return None for what the rank is left to read alone: nothing, or parts of bytes."""
     _, code, shape, *_ = entry
     if want is None or code not in DTYPES:
@@ -60,7 +57,7 @@ def _box_of(entry: "_Entry", want: Want | None) -> Box | None:
 
 def _find_shared(
     comm: Communicator,
-    entries: "Mapping[str, _Entry]",
+    entries: "Mapping[str, _native.Entry]",
     own_boxes: Mapping[str, Box],
     wants: Mapping[str, Want],
 ) -> list[tuple[str, Box, torch.dtype]]:
@@ -112,7 +109,7 @@ class Exchange:
         comm: Communicator,
         opened: _native.Model,
         wants: Mapping[str, Want],
-        read_options: "_ReadOptions",
+        read_options: "_native.ReadOptions",
         prefers_gpu: bool,
         budget: int = _NO_VALUE,
     ) -> None:
@@ -165,7 +162,7 @@ class Exchange:
             needed[name] = count = last.get(name, count)
         return needed
 
-    def _request(self, piece: Piece) -> "tuple[str, _Slices, str | None]":
+    def _request(self, piece: Piece) -> "tuple[str, _native.Slices, str | None]":
         entry, code = self._entries[piece.name], CODES[piece.dtype]
         slices = boxes.as_slices(piece.box, _shape_of(entry), code)
         return piece.name, slices, None if code == entry[1] else code

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -15,9 +15,6 @@ from .._frameworks.torch_dtypes import layout_of
 from .._frameworks.torch_memory import empty
 from .communicator import CPU, Communicator
 from .exchange import Exchange, Want
-
-if TYPE_CHECKING:
-    from .._native import _Progress
 
 
 class _RankLoad:
@@ -62,7 +59,7 @@ class _RankLoad:
         elements = boxes.count(boxes.whole(self._shape_of(name)))
         return elements * _native.dtype_bits(self.wants[name].code) // 8
 
-    def options(self, budget: int, on_progress: "_Progress") -> dict[str, Any]:
+    def options(self, budget: int, on_progress: "_native.ProgressCallback") -> dict[str, Any]:
         """Return the options for the tensors that this rank reads alone."""
         return self.job.options(requests=self.alone, only=(), budget=budget, progress=on_progress)
 

@@ -1,7 +1,5 @@
 """Reading into the targets of `load_into`, for the ranks of a group."""
 
-from typing import TYPE_CHECKING
-
 import torch
 
 from .. import _native
@@ -15,9 +13,6 @@ from .._into.ties import Tie, differs
 from .communicator import CPU, Communicator
 from .exchange import Exchange, Want
 
-if TYPE_CHECKING:
-    from .._native import _Progress, _ReadOptions
-
 
 class GroupReader:
     """Once one is made, every rank has passed its checks, and nothing has been written."""
@@ -27,7 +22,7 @@ class GroupReader:
         comm: Communicator,
         targets: Targets,
         opened: _native.Model,
-        read_options: "_ReadOptions",
+        read_options: "_native.ReadOptions",
     ) -> None:
         self._comm, self._targets, self._opened, self._read_options = (
             comm,
@@ -56,7 +51,7 @@ class GroupReader:
         dtype, size = layout_of(name, code, shape)
         return empty(size, dtype, CPU)
 
-    def read(self, on_progress: "_Progress", unverified: int) -> str:
+    def read(self, on_progress: "_native.ProgressCallback", unverified: int) -> str:
         """Return "some" if any tensor that this rank read, now or earlier, had no checksums."""
         targets, exchange = self._targets, self._exchange
         sizes = {name: tensor.nbytes for name, tensor in self._in_place.items()}

@@ -3,24 +3,20 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from .. import _native
 from .._core.slices import FLATTENED
 from .._errors import error
 from .communicator import Communicator
 
-if TYPE_CHECKING:
-    from .._native import _Entry
-
 _SAMPLE_ELEMENTS = 8
 
 
-def entries_of(opened: _native.Model) -> "dict[str, _Entry]":
+def entries_of(opened: _native.Model) -> "dict[str, _native.Entry]":
     return {entry[0]: entry for entry in map(opened.find, opened.names()) if entry}
 
 
-def _sample(opened: _native.Model, entries: "Mapping[str, _Entry]", ranks: int) -> bytes:
+def _sample(opened: _native.Model, entries: "Mapping[str, _native.Entry]", ranks: int) -> bytes:
     """Two checkpoints of one model have the same headers, so this reads some of each tensor.
 
     Of very many it takes some, spread evenly: each costs a block, or a request.
@@ -38,7 +34,7 @@ def _sample(opened: _native.Model, entries: "Mapping[str, _Entry]", ranks: int) 
 
 
 def require_same_model(
-    comm: Communicator, opened: _native.Model, entries: "Mapping[str, _Entry]"
+    comm: Communicator, opened: _native.Model, entries: "Mapping[str, _native.Entry]"
 ) -> None:
     headers = repr((list(entries.values()), sorted((opened.metadata() or {}).items()))).encode()
     values = _sample(opened, entries, comm.size) if comm.size > 1 else b""

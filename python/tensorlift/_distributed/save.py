@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.distributed import ReduceOp
@@ -25,9 +25,6 @@ from .bucketing import Piece
 from .communicator import CPU, Communicator, Message
 from .replicas import require_same_replicas
 from .save_plan import Entry, LocalPart, Plan
-
-if TYPE_CHECKING:
-    from .._native import _Input, _SaveOptions
 
 _background: "weakref.WeakKeyDictionary[Any, Communicator]" = weakref.WeakKeyDictionary()
 
@@ -49,7 +46,7 @@ def _find_local_parts(
     return tensors, local_parts
 
 
-def _declare(entry: Entry) -> "_Input":
+def _declare(entry: Entry) -> "_native.Input":
     shape = entry.shape
     if entry.code == "F4":
         shape = (*shape[:-1], 2 * (shape[-1] if shape else 1))
@@ -59,7 +56,9 @@ def _declare(entry: Entry) -> "_Input":
 class _ShardFiles:
     """One rank's shards, of which one is open at a time."""
 
-    def __init__(self, paths: list[bytes], entries: list[Entry], options: "_SaveOptions") -> None:
+    def __init__(
+        self, paths: list[bytes], entries: list[Entry], options: "_native.SaveOptions"
+    ) -> None:
         self.paths, self.options = paths, options
         self.waiting: dict[int, list[Entry]] = {}
         for entry in entries:
@@ -146,7 +145,11 @@ class _Save:
     """Every rank makes one inside `Communicator.sharing_errors`. All use rank 0's options."""
 
     def __init__(
-        self, comm: Communicator, state: Mapping[str, Any], path: Path, options: "_SaveOptions"
+        self,
+        comm: Communicator,
+        state: Mapping[str, Any],
+        path: Path,
+        options: "_native.SaveOptions",
     ) -> None:
         self.comm, self.on_progress = comm, options["progress"]
         if options["engine"] == "cufile":
@@ -162,7 +165,7 @@ class _Save:
         for rank, (theirs, *_) in enumerate(seen):
             if theirs != seen[0][0]:
                 raise ValueError(f"rank {rank} saves to {theirs}, and rank 0 to {seen[0][0]}")
-        self.options: _SaveOptions = seen[0][1] or options
+        self.options: _native.SaveOptions = seen[0][1] or options
         self.plan = Plan(
             [each[2] for each in seen], self.options["dtype"], self.options["max_shard_size"]
         )
@@ -239,7 +242,7 @@ class _Save:
             store(last)
 
 
-Arguments = Callable[[], tuple[Mapping[str, Any], Path, "_SaveOptions"]]
+Arguments = Callable[[], tuple[Mapping[str, Any], Path, "_native.SaveOptions"]]
 
 
 def save(group: Any, arguments: Arguments) -> None:

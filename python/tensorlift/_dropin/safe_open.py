@@ -3,15 +3,12 @@
 import os
 import re
 import sys
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .. import _native
 from .._core.arguments import Path, is_local
 from .._errors import error, not_found
 from .._frameworks import registry
-
-if TYPE_CHECKING:
-    from .._native import _Slices
 
 BACKENDS = ("mmap", "pread")
 _SURELY_FITS = 64 << 20
@@ -66,7 +63,7 @@ class _File:
             self.is_mapped = False
             return call(self.model, **self.options())
 
-    def read(self, name: str, slices: "_Slices" = ()) -> _native.Tensor:
+    def read(self, name: str, slices: "_native.Slices" = ()) -> _native.Tensor:
         if self._reader is None:
             self._reader = self.start(_native.open_reader)
         try:

@@ -3,15 +3,12 @@
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
 from .._core import dtypes, pending_saves
 from .._core.arguments import Path, metadata_pairs
 from .._errors import error
-
-if TYPE_CHECKING:
-    from .._native import _Input
 
 
 class TensorSpec:
@@ -36,7 +33,7 @@ class TensorSpec:
         return f"TensorSpec({fields})"
 
 
-def _describe(name: str, spec: TensorSpec) -> "_Input":
+def _describe(name: str, spec: TensorSpec) -> "_native.Input":
     if not hasattr(spec, "data_len"):  # That of safetensors will do as well as ours.
         raise TypeError(f"{name!r} is a {type(spec).__name__}, not a TensorSpec")
     if math.prod(spec.shape) * _native.dtype_bits(spec.dtype) != 8 * spec.data_len:
@@ -44,12 +41,12 @@ def _describe(name: str, spec: TensorSpec) -> "_Input":
     return name, spec.dtype, tuple(spec.shape), spec.data_ptr, None
 
 
-def to_bytes(inputs: Iterable["_Input"], metadata: Mapping[str, str] | None) -> bytes:
+def to_bytes(inputs: Iterable["_native.Input"], metadata: Mapping[str, str] | None) -> bytes:
     return _native.serialize(metadata=metadata_pairs(metadata), inputs=tuple(inputs))
 
 
 def to_file(
-    inputs: Iterable["_Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
+    inputs: Iterable["_native.Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
 ) -> None:
     pending_saves.await_earlier(path)
     _native.save(path, metadata=metadata_pairs(metadata), inputs=tuple(inputs), durable=durable)

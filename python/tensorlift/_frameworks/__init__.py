@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-if TYPE_CHECKING:
-    from .._native import Tensor
+from .. import _native
 
 
 class Receiver(Protocol):
-    def __call__(self, loaded: "Tensor", shape: Sequence[int] | None = None) -> Any:
+    def __call__(self, loaded: _native.Tensor, shape: Sequence[int] | None = None) -> Any:
         """Hand loaded memory to a framework, perhaps with dimensions of 1 added or dropped."""

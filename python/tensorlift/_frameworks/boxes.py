@@ -8,12 +8,11 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-if TYPE_CHECKING:
-    from .._native import _Slices
+from .. import _native
 
 Box = tuple[range, ...]
 
@@ -30,7 +29,7 @@ def count(box: Box) -> int:
     return math.prod(shape_of(box))
 
 
-def as_slices(box: Box, shape: Sequence[int], code: str) -> "_Slices":
+def as_slices(box: Box, shape: Sequence[int], code: str) -> "_native.Slices":
     """The box must have no steps."""
     factors = [*[1] * (len(box) - 1), 2 if code == "F4" else 1]
     return tuple(

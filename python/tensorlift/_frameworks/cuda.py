@@ -1,15 +1,13 @@
 """Loading straight into tensors that PyTorch allocates on a GPU."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from .. import _native
 from .._errors import error
 from .torch_dtypes import layout_of
-
-if TYPE_CHECKING:
-    from .._native import Tensor, _GpuOptions
 
 _Allocated = tuple[torch.Tensor, torch.cuda.Stream]
 
@@ -34,7 +32,7 @@ class Destination:
         self.stream = torch.cuda.current_stream(number)
 
     @property
-    def gpu_options(self) -> "_GpuOptions":
+    def gpu_options(self) -> "_native.GpuOptions":
         stream = self.stream.cuda_stream
         return {"gpu": self.device.index, "cuda_stream": stream, "allocate": self.allocate}
 
@@ -47,7 +45,7 @@ class Destination:
             self.stream.wait_stream(current)
         return tensor.data_ptr(), (tensor, current)
 
-    def __call__(self, loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tensor:
+    def __call__(self, loaded: _native.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
         owner: _Allocated | None = loaded.owner  # An empty tensor has none.
         tensor, stream = owner or self.allocate(loaded.name, loaded.dtype, loaded.shape)[1]
         current = torch.cuda.current_stream(self.device.index)

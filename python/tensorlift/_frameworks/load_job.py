@@ -1,7 +1,7 @@
 """One call of `load` or `stream`: its arguments, checked and bound to a framework."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
 from .._core import dtypes
@@ -9,9 +9,6 @@ from .._core.arguments import Path, open_model
 from .._core.progress import Progress, progress_callback
 from .._core.slices import Slicing, resolve_slices
 from . import registry
-
-if TYPE_CHECKING:
-    from .._native import _ReadOptions, _Request
 
 
 class LoadJob:
@@ -27,7 +24,7 @@ class LoadJob:
         slices: Mapping[str, Any] | None,
         lenient: bool,
         progress: Progress,
-        read_options: "_ReadOptions",
+        read_options: "_native.ReadOptions",
     ) -> None:
         self.framework, self.device, self.read_options = framework, device, read_options
         self.dtype, self.on_progress = dtypes.cast_target(dtype), progress_callback(progress)
@@ -36,7 +33,7 @@ class LoadJob:
         self.opened = model = open_model(path, lenient, hold_files=True)
         self.slicings = slicings = resolve_slices(model, slices)
         self.only = (only,) if isinstance(only, str) else tuple(only or ())
-        self.requests: tuple[_Request, ...] | None = None
+        self.requests: tuple[_native.Request, ...] | None = None
         if only is not None and not self.only:
             self.requests = ()
         elif slicings:

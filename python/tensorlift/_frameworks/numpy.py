@@ -2,23 +2,20 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _native
 from .._core import dtypes
 from .._errors import error
-from .._native import dtype_bits
 from . import Receiver
-
-if TYPE_CHECKING:
-    from .._native import Tensor, _Input
 
 
 @functools.cache
 def _dtype_for(code: str) -> np.dtype[Any]:
-    if dtype_bits(code) < 8:
+    if _native.dtype_bits(code) < 8:
         raise error(f"NumPy has no dtype for the packed elements of {code}", TypeError)
     if not code.startswith(("BF", "F8")):
         return np.dtype(dtypes.NAMES[code])
@@ -35,7 +32,7 @@ def _code_for(dtype: np.dtype[Any]) -> str:
     return dtypes.code_of(dtype.name)
 
 
-def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> NDArray[Any]:
+def receive(loaded: _native.Tensor, shape: Sequence[int] | None = None) -> NDArray[Any]:
     memory: Any = loaded
     return np.ndarray(loaded.shape if shape is None else shape, _dtype_for(loaded.dtype), memory)
 
@@ -53,7 +50,7 @@ def receiver(device: object) -> Receiver:
     return receive
 
 
-def describe(name: str, tensor: object, kept: list[object]) -> "_Input":
+def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":
     array = np.asarray(tensor)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))

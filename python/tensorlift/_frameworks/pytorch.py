@@ -1,22 +1,20 @@
 """Handing loaded tensors to PyTorch, and describing its tensors for a save."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
+from .. import _native
 from . import Receiver
 from .sharing import end_address, storage_ptr, storage_size
 from .torch_dtypes import DTYPES, code_for, layout_of
 
-if TYPE_CHECKING:
-    from .._native import Tensor, _Input
-
 _AS_THEMSELVES = {code for code in DTYPES if not code.startswith(("F8", "F4"))}
 
 
-def receive(loaded: "Tensor", shape: Sequence[int] | None = None) -> torch.Tensor:
+def receive(loaded: _native.Tensor, shape: Sequence[int] | None = None) -> torch.Tensor:
     if loaded.dtype not in _AS_THEMSELVES:
         dtype, size = layout_of(loaded.name, loaded.dtype, loaded.shape if shape is None else shape)
         return from_dlpack(loaded.to_dlpack()).view(dtype).view(size)
@@ -62,7 +60,7 @@ def require_memory(name: str, tensor: torch.Tensor) -> None:
         raise RuntimeError(message)
 
 
-def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_Input":
+def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_native.Input":
     code = code_for(name, tensor)
     gpu = gpu_of(tensor) if not tensor.is_cpu and tensor.is_contiguous() else -1
     if not (tensor.is_cpu or gpu >= 0) or tensor.is_conj() or tensor.is_neg():

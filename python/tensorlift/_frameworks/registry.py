@@ -4,13 +4,11 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .. import _native
 from .._errors import error
 from . import Receiver
-
-if TYPE_CHECKING:
-    from .._native import _GpuOptions, _Input
 
 MODULES = {
     **dict.fromkeys(["pt", "torch", "pytorch"], "pytorch"),
@@ -37,13 +35,12 @@ def from_torch(tensor: Any, framework: str, device: object) -> Any:
     return _import(MODULES[framework]).from_torch(tensor, device)
 
 
-def gpu_options_of(receive: Receiver) -> "_GpuOptions":
+def gpu_options_of(receive: Receiver) -> "_native.GpuOptions":
     """They are empty for a receiver that takes its tensors from host memory."""
-    options: _GpuOptions = getattr(receive, "gpu_options", {})
-    return options
+    return getattr(receive, "gpu_options", None) or {}
 
 
-def describe(name: str, tensor: object, kept: list[object]) -> "_Input":
+def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":
     """Say where a tensor's elements are. `kept` gets what must live while they are read."""
     if isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ())):
         module = "pytorch"
@@ -51,5 +48,5 @@ def describe(name: str, tensor: object, kept: list[object]) -> "_Input":
         module = "numpy"
     else:
         raise TypeError(f"{name!r} is a {type(tensor).__name__}, not a tensor or an array")
-    described: _Input = _import(module).describe(name, tensor, kept)
+    described: _native.Input = _import(module).describe(name, tensor, kept)
     return described

@@ -12,7 +12,7 @@ code does neither. Any other gets placeholders that are views of the files, and 
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -30,9 +30,6 @@ from .read import read_into
 from .rollback import Rollback, leaves
 from .selections import Selection
 from .targets import Owners, Targets, identity, is_plain, write
-
-if TYPE_CHECKING:
-    from .._native import _ReadOptions
 
 # The functions that need no values, and the properties that do.
 _DESCRIBING = frozenset(
@@ -79,7 +76,7 @@ class DeferredReads(TorchFunctionMode):
         self,
         opened: _native.Model,
         slicings: Mapping[str, Slicing],
-        read_options: "_ReadOptions",
+        read_options: "_native.ReadOptions",
         owners: Owners,
         rollback: Rollback,
     ) -> None:

@@ -4,7 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import Module
@@ -22,9 +22,6 @@ from .rollback import Rollback
 from .selections import Selection
 from .targets import Owners, Targets, describe_shapes, identity, registered
 from .ties import Tie
-
-if TYPE_CHECKING:
-    from .._native import _ReadOptions
 
 _SIZE_MISMATCH = (
     r"size mismatch for (.+): .*?Size\((\[.*?\])\) from checkpoint.*?Size\((\[.*?\])\)\."
@@ -185,7 +182,7 @@ def _match_by_loading_code(
     state: Mapping[str, Any],
     opened: _native.Model,
     slicings: Mapping[str, Slicing],
-    read_options: "_ReadOptions",
+    read_options: "_native.ReadOptions",
     rollback: Rollback,
 ) -> Match:
     before = _registered_tensors(module)
@@ -229,7 +226,7 @@ def match(
     module: Any,
     opened: _native.Model,
     slicings: Mapping[str, Slicing],
-    read_options: "_ReadOptions",
+    read_options: "_native.ReadOptions",
     rollback: Rollback,
 ) -> Match:
     """Whatever the module's code changes on the way, `rollback` can undo."""

@@ -1,7 +1,5 @@
 """Reading into the targets of `load_into`: in place where reads can land there."""
 
-from typing import TYPE_CHECKING
-
 from .. import _native
 from .._core import dtypes
 from .._core.progress import offset_progress
@@ -9,9 +7,6 @@ from .._frameworks.cuda import Destination
 from .._frameworks.pytorch import gpu_of, receive
 from .._frameworks.torch_dtypes import CODES
 from .targets import Chosen, Targets, is_plain
-
-if TYPE_CHECKING:
-    from .._native import _GpuOptions, _Progress, _ReadOptions, _Request
 
 _BUDGET = 256 << 20
 
@@ -33,10 +28,10 @@ def _direct_request(
     return None if code == stored else code, tensor.data_ptr(), tensor.nbytes, gpu_of(tensor)
 
 
-def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_Request]]":
+def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_native.Request]]":
     """Return them by GPU, with -1 for the host. A tensor that overlaps another is left out."""
     destinations = {name: _direct_request(targets, name, chosen[name][0]) for name in chosen}
-    requests: dict[int, list[_Request]] = {}
+    requests: dict[int, list[_native.Request]] = {}
     end = 0
     for name, destination in sorted(
         destinations.items(), key=lambda item: item[1][1] if item[1] else 0
@@ -47,7 +42,9 @@ def _direct_requests(targets: Targets, chosen: Chosen) -> "dict[int, list[_Reque
     return requests
 
 
-def _finished_progress(on_progress: "_Progress", total: int) -> "_Progress":
+def _finished_progress(
+    on_progress: "_native.ProgressCallback", total: int
+) -> "_native.ProgressCallback":
     return on_progress and (lambda *_: on_progress(total, total))
 
 
@@ -55,8 +52,8 @@ def read_into(
     targets: Targets,
     opened: _native.Model,
     chosen: Chosen,
-    read_options: "_ReadOptions",
-    on_progress: "_Progress",
+    read_options: "_native.ReadOptions",
+    on_progress: "_native.ProgressCallback",
 ) -> int:
     """Return how many tensors had no checksums."""
     by_gpu = _direct_requests(targets, chosen)
@@ -66,7 +63,7 @@ def read_into(
     total = sum(tensor.nbytes for tensor in direct.values())
     verified = done = 0
     for gpu, requests in by_gpu.items():
-        gpu_options: _GpuOptions = Destination(gpu).gpu_options if gpu >= 0 else {}
+        gpu_options: _native.GpuOptions = Destination(gpu).gpu_options if gpu >= 0 else {}
         progress = offset_progress(on_progress, done, total)
         verified += _native.load(
             opened, requests=tuple(requests), progress=progress, **read_options, **gpu_options

@@ -1,7 +1,7 @@
 """What is read of a stored tensor, and looking at its values with bounded memory."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 
@@ -9,9 +9,6 @@ from .. import _native
 from .._core.slices import Slicing
 from .._frameworks import boxes
 from .._frameworks.pytorch import receive
-
-if TYPE_CHECKING:
-    from .._native import _Slices
 
 _CHUNK = 2 << 20  # Elements
 
@@ -35,14 +32,14 @@ def _box_of(opened: _native.Model, selection: Selection) -> boxes.Box:
     return tuple(box)
 
 
-def _slices_of(opened: _native.Model, name: str, box: Sequence[range]) -> "_Slices":
+def _slices_of(opened: _native.Model, name: str, box: Sequence[range]) -> "_native.Slices":
     index = tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in box)
     slicing = _native.resolve_index(name, index, Selection.of(opened, name, {}).slicing.shape)
     assert slicing
     return slicing[0]
 
 
-def chunks_of(opened: _native.Model, selection: Selection) -> "list[_Slices]":
+def chunks_of(opened: _native.Model, selection: Selection) -> "list[_native.Slices]":
     """Selections with the same shape are divided at the same elements."""
     box = _box_of(opened, selection)
     if not box or not boxes.count(box):
@@ -55,6 +52,6 @@ def chunks_of(opened: _native.Model, selection: Selection) -> "list[_Slices]":
     ]
 
 
-def read_chunk(opened: _native.Model, name: str, slices: "_Slices") -> torch.Tensor:
+def read_chunk(opened: _native.Model, name: str, slices: "_native.Slices") -> torch.Tensor:
     (loaded,), _ = _native.load(opened, requests=((name, slices),), tune=False)
     return receive(loaded).view(-1)
