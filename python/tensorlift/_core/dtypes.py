@@ -1,5 +1,7 @@
 """What the frameworks call the dtypes of a header. They agree, where they have one at all."""
 
+from collections.abc import Sequence
+
 from .._errors import error
 from .._native import dtype_cast
 
@@ -48,3 +50,8 @@ def cast_target(dtype: object) -> str | None:
 def cast_result(code: str, target: str | None) -> str:
     """A target that nothing can be cast to leaves it as it is."""
     return dtype_cast(code, target) or code
+
+
+def header_shape(code: str, shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the shape that a header has for a framework's, in which F4 comes in pairs."""
+    return (*shape[:-1], 2 * (shape[-1] if shape else 1)) if code == "F4" else tuple(shape)

@@ -1,7 +1,7 @@
 """Parts of tensors, in the library's terms."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from .. import _native
 from .._errors import error
@@ -27,3 +27,17 @@ def resolve_slices(model: _native.Model, slices: Mapping[str, Any] | None) -> di
             raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
         slicings[name] = Slicing(*slicing)
     return slicings
+
+
+class Selection(NamedTuple):
+    """What is read of one stored tensor."""
+
+    name: str
+    code: str
+    slicing: Slicing
+
+    @classmethod
+    def of(cls, opened: _native.Model, name: str, slicings: Mapping[str, Slicing]) -> Self:
+        entry = opened.find(name)
+        assert entry
+        return cls(name, entry[1], slicings.get(name, Slicing((), entry[2])))

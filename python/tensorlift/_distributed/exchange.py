@@ -49,10 +49,8 @@ def _box_of(entry: "_native.Entry", want: Want | None) -> Box | None:
         shape[-1] % 2 or any(slicing[0] == len(shape) - 1 for slicing in want.slices)
     ):
         return None
-    box = list(boxes.whole(_shape_of(entry)))
-    for dimension, *bounds in want.slices:
-        box[dimension] = box[dimension][slice(*bounds)]
-    return tuple(box) if boxes.count(tuple(box)) else None
+    box = boxes.from_slices(_shape_of(entry), want.slices)
+    return box if boxes.count(box) else None
 
 
 def _find_shared(

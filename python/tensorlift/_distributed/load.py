@@ -1,6 +1,7 @@
 """`load` and `stream` for the ranks of a group."""
 
 import hashlib
+import math
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -8,8 +9,9 @@ import torch
 
 from .. import _native
 from .._core.arguments import size_in_bytes, warn_if_unverified
-from .._core.slices import FLATTENED
-from .._frameworks import boxes, registry
+from .._core.progress import offset_progress
+from .._core.slices import FLATTENED, Selection, Slicing
+from .._frameworks import registry
 from .._frameworks.load_job import LoadJob
 from .._frameworks.torch_dtypes import layout_of
 from .._frameworks.torch_memory import empty
@@ -43,20 +45,13 @@ class _RankLoad:
         found, _ = _native.load(
             job.opened, requests=nothing, only=job.only, dtype=job.dtype, tune=False
         )
-        return {
-            each.name: Want(
-                job.slicings[each.name].slices if each.name in job.slicings else (), each.dtype
-            )
-            for each in found
-        }
+        return {each.name: Want(self._slicing_of(each.name).slices, each.dtype) for each in found}
 
-    def _shape_of(self, name: str) -> list[int]:
-        entry = self.job.opened.find(name)
-        assert entry
-        return self.job.slicings[name].shape if name in self.job.slicings else entry[2]
+    def _slicing_of(self, name: str) -> Slicing:
+        return Selection.of(self.job.opened, name, self.job.slicings).slicing
 
     def size_of(self, name: str) -> int:
-        elements = boxes.count(boxes.whole(self._shape_of(name)))
+        elements = math.prod(self._slicing_of(name).shape)
         return elements * _native.dtype_bits(self.wants[name].code) // 8
 
     def options(self, budget: int, on_progress: "_native.ProgressCallback") -> dict[str, Any]:
@@ -64,7 +59,7 @@ class _RankLoad:
         return self.job.options(requests=self.alone, only=(), budget=budget, progress=on_progress)
 
     def allocate(self, name: str) -> torch.Tensor:
-        dtype, shape = layout_of(name, self.wants[name].code, self._shape_of(name))
+        dtype, shape = layout_of(name, self.wants[name].code, self._slicing_of(name).shape)
         return empty(shape, dtype, self.device)
 
     def take(self, name: str) -> Any:
@@ -90,10 +85,7 @@ class _RankLoad:
 def load(group: Any, make_job: Callable[[], LoadJob]) -> dict[str, Any]:
     with Communicator(group).sharing_errors() as comm:
         own = _RankLoad(comm, job := make_job())
-        on_progress = job.on_progress
-        with comm.heartbeats(
-            on_progress and (lambda done, _: on_progress(done, own.total))
-        ) as heartbeat:
+        with comm.heartbeats(offset_progress(job.on_progress, 0, own.total)) as heartbeat:
             tensors, verified = _native.load(job.opened, **own.options(0, heartbeat))
         state = dict.fromkeys(own.wants) | dict(map(job.convert, tensors))
         own.done = sum(own.size_of(name) for name, _ in own.alone)

@@ -16,6 +16,7 @@ from torch.distributed import ReduceOp
 from .. import _native
 from .._core import pending_saves
 from .._core.arguments import Path
+from .._core.dtypes import header_shape
 from .._errors import error
 from .._frameworks import boxes, pytorch
 from .._frameworks.torch_dtypes import DTYPES, code_for
@@ -47,9 +48,7 @@ def _find_local_parts(
 
 
 def _declare(entry: Entry) -> "_native.Input":
-    shape = entry.shape
-    if entry.code == "F4":
-        shape = (*shape[:-1], 2 * (shape[-1] if shape else 1))
+    shape = header_shape(entry.code, entry.shape)
     return entry.name, entry.code, shape, 0, None, -1, 0, not entry.is_cast
 
 

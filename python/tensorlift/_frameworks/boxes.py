@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
+from .._core.dtypes import header_shape
 
 Box = tuple[range, ...]
 
@@ -29,14 +30,24 @@ def count(box: Box) -> int:
     return math.prod(shape_of(box))
 
 
-def as_slices(box: Box, shape: Sequence[int], code: str) -> "_native.Slices":
-    """The box must have no steps."""
-    factors = [*[1] * (len(box) - 1), 2 if code == "F4" else 1]
+def from_slices(shape: Sequence[int], slices: "_native.Slices") -> Box:
+    taken = {dimension: slice(*bounds) for dimension, *bounds in slices}
+    return tuple(range(size)[taken.get(at, slice(None))] for at, size in enumerate(shape))
+
+
+def as_index(box: Box) -> tuple[slice, ...]:
     return tuple(
-        (dimension, taken.start * factors[dimension], taken.stop * factors[dimension], 1)
-        for dimension, taken in enumerate(box)
-        if len(taken) != shape[dimension]
+        slice(each.start, each.stop if each.stop >= 0 else None, each.step) for each in box
     )
+
+
+def as_slices(box: Box, shape: Sequence[int], code: str = "") -> "_native.Slices":
+    """With the code F4, the box must have no step in its last dimension."""
+    if code == "F4" and box:
+        box = (*box[:-1], range(2 * box[-1].start, 2 * box[-1].stop))
+    resolved = _native.resolve_index("", as_index(box), list(header_shape(code, shape)))
+    assert resolved
+    return resolved[0]
 
 
 def is_distributed(tensor: object) -> bool:
@@ -100,7 +111,7 @@ def overlap(box: Box, piece: Box) -> Overlap | None:
 
 
 def split_rows(box: Box, longest_row: int) -> Iterator[tuple[Box, range, Box]]:
-    """Split along the outermost dimension whose rows have at most `grain` elements."""
+    """Split along the outermost dimension whose rows have at most `longest_row` elements."""
     depth = next(at for at in range(len(box)) if count(box[at + 1 :]) <= longest_row)
     for position in itertools.product(*box[:depth]):
         yield tuple(range(at, at + 1) for at in position), box[depth], box[depth + 1 :]

@@ -7,6 +7,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from .. import _native
+from .._core import dtypes
 from . import Receiver
 from .sharing import end_address, storage_ptr, storage_size
 from .torch_dtypes import DTYPES, code_for, layout_of
@@ -69,7 +70,7 @@ def describe(name: str, tensor: torch.Tensor, kept: list[object]) -> "_native.In
     shape: tuple[int, ...] = tensor.shape
     if code == "F4":
         tensor = torch.atleast_1d(tensor.view(torch.uint8).contiguous())  # type: ignore[no-untyped-call]
-        shape = (*tensor.shape[:-1], 2 * tensor.shape[-1])
+        shape = dtypes.header_shape(code, tensor.shape)
     kept.append(tensor)
     if gpu >= 0:
         stream = torch.cuda.current_stream(gpu).cuda_stream

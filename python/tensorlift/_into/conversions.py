@@ -7,9 +7,10 @@ value knows nothing of. `copy_` converts them all the same, and gives a wrong mo
 import torch
 
 from .. import _native
+from .._core.slices import Selection
 from .._errors import error
 from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
-from .selections import Selection, chunks_of, read_chunk
+from .chunks import chunks_of, read_chunk
 
 
 def _is_integer(code: str) -> bool:

@@ -19,16 +19,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from .. import _native
-from .._core.slices import Slicing
+from .._core.slices import Selection, Slicing
 from .._errors import SafetensorError
-from .._frameworks.boxes import is_distributed, local_part
+from .._frameworks.boxes import as_index, is_distributed, local_part
 from .._frameworks.pytorch import is_wrapper
 from .._frameworks.torch_dtypes import layout_of
 from .conversions import require_convertible
 from .placeholders import LazyViews, Placeholder
 from .read import read_into
 from .rollback import Rollback, leaves
-from .selections import Selection
 from .targets import Owners, Targets, identity, is_plain, write
 
 # The functions that need no values, and the properties that do.
@@ -252,6 +251,6 @@ class DeferredReads(TorchFunctionMode):
         elif is_distributed(target) and is_plain(source):
             local, box = local_part("", target)
             if box is not None and local.numel():
-                write(local, source[tuple(slice(each.start, each.stop) for each in box)])
+                write(local, source[as_index(box)])
         elif target is not source:
             write(target, source)

@@ -10,7 +10,7 @@ import torch
 from torch.nn import Module
 
 from .. import _native
-from .._core.slices import Slicing
+from .._core.slices import Selection, Slicing
 from .._errors import error
 from .._frameworks.boxes import is_distributed
 from .._frameworks.pytorch import is_wrapper
@@ -19,7 +19,6 @@ from .deferred_reads import DeferredReads
 from .mismatches import abridged
 from .placeholders import LazyViews
 from .rollback import Rollback
-from .selections import Selection
 from .targets import Owners, Targets, describe_shapes, identity, registered
 from .ties import Tie
 

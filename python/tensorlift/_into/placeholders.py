@@ -8,8 +8,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _native
 from .._core.arguments import is_local
+from .._core.slices import Selection
 from .._frameworks.torch_dtypes import layout_of
-from .selections import Selection
 
 _MAP_NORESERVE = 0x4000
 

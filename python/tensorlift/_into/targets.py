@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._core.slices import Slicing
+from .._core.dtypes import header_shape
+from .._core.slices import Selection, Slicing
 from .._errors import error
 from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
 from .._frameworks.pytorch import require_memory
 from .conversions import require_convertible
-from .selections import Selection
 
 Chosen = Mapping[str, tuple[str, Any, list[int]]]  # The stored dtype, the slices and the shape.
 
@@ -130,8 +130,7 @@ def _shard_of(selection: Selection, tensor: torch.Tensor, box: Box | None) -> Se
         )
     if box is None or not count(box):
         return None
-    shape = list(shape_of(box))
-    shape = [*shape[:-1], 2 * shape[-1]] if selection.code == "F4" else shape
+    shape = list(header_shape(selection.code, shape_of(box)))
     return selection._replace(slicing=Slicing(as_slices(box, tensor.shape, selection.code), shape))
 
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import torch
 
 from .. import _native
+from .._core.slices import Selection
 from .._core.warnings import warn
 from .._frameworks.torch_memory import as_integers
+from .chunks import chunks_of, read_chunk
 from .mismatches import abridged
-from .selections import Selection, chunks_of, read_chunk
 
 
 class Tie(NamedTuple):
