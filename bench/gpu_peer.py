@@ -61,7 +61,7 @@ def drop_in(library: str, way: str, path: str, out: str) -> Work:
 
 def choose(library: str, way: str, path: str, out: str) -> Work:
     if way == "load":
-        importlib.import_module("tensorlift._cuda")
+        importlib.import_module("tensorlift._frameworks.cuda")
         load = importlib.import_module(library).load
         return lambda: load(path, device=DEVICE)
     if library == "pinned":

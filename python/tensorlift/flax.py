@@ -6,14 +6,14 @@ from typing import Any
 from jax import Array
 
 from . import _native, numpy
-from ._core.arguments import Path
+from ._core.arguments import Metadata, Path
 from ._dropin.safe_open import safe_open
 from ._frameworks import jax as _jax
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
-def save(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> bytes:
+def save(tensors: Mapping[str, Any], metadata: Metadata = None) -> bytes:
     """Return the bytes of a file."""
     return numpy.save(tensors, metadata)
 
@@ -21,7 +21,7 @@ def save(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None = None) 
 def save_file(
     tensors: Mapping[str, Any],
     filename: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     *,
     durable: bool = False,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import _native
-from ._core.arguments import Path
+from ._core.arguments import Metadata, Path
 from ._dropin import serialize as _serialize
 from ._dropin.safe_open import safe_open
 from ._frameworks.numpy import receive
@@ -15,25 +15,20 @@ from ._frameworks.registry import describe
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
 
-def save(
-    tensor_dict: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
-) -> bytes:
+def save(tensor_dict: Mapping[str, NDArray[Any]], metadata: Metadata = None) -> bytes:
     """Return the bytes of a file. The arrays may have any strides and byte order."""
-    kept: list[object] = []
-    return _serialize.to_bytes((describe(*item, kept) for item in tensor_dict.items()), metadata)
+    return _serialize.to_bytes(describe, tensor_dict, metadata)
 
 
 def save_file(
     tensor_dict: Mapping[str, NDArray[Any]],
     filename: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     *,
     durable: bool = False,
 ) -> None:
     """Replace a file atomically. Only with `durable` does it wait for the storage."""
-    kept: list[object] = []
-    inputs = (describe(*item, kept) for item in tensor_dict.items())
-    _serialize.to_file(inputs, filename, metadata, durable)
+    _serialize.to_file(describe, tensor_dict, filename, metadata, durable)
 
 
 def load(data: Any) -> dict[str, NDArray[Any]]:

@@ -1,12 +1,11 @@
 """A drop-in for `safetensors.torch`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from . import _native
-from ._core.arguments import Path
+from ._core.arguments import Metadata, Path
 from ._dropin import serialize as _serialize
 from ._dropin.safe_open import safe_open
 from ._frameworks import sharing as _sharing
@@ -70,36 +69,28 @@ def _check(tensors: dict[str, torch.Tensor]) -> None:
     _require_contiguous(tensors, "Call .contiguous() on it.")
 
 
-def _write(
-    tensors: dict[str, torch.Tensor], path: Path, metadata: Mapping[str, str] | None, durable: bool
-) -> None:
-    kept: list[object] = []
-    _serialize.to_file((describe(*item, kept) for item in tensors.items()), path, metadata, durable)
-
-
-def save(tensors: dict[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
+def save(tensors: dict[str, torch.Tensor], metadata: Metadata = None) -> bytes:
     """Return the bytes of a file. The tensors must be dense, contiguous and not shared."""
     _check(tensors)
-    kept: list[object] = []
-    return _serialize.to_bytes((describe(*item, kept) for item in tensors.items()), metadata)
+    return _serialize.to_bytes(describe, tensors, metadata)
 
 
 def save_file(
     tensors: dict[str, torch.Tensor],
     filename: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     *,
     durable: bool = False,
 ) -> None:
     """Replace a file atomically. Only with `durable` does it wait for the storage."""
     _check(tensors)
-    _write(tensors, filename, metadata, durable)
+    _serialize.to_file(describe, tensors, filename, metadata, durable)
 
 
 def save_model(
     model: torch.nn.Module,
     filename: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     force_contiguous: bool = True,
     *,
     durable: bool = False,
@@ -111,7 +102,8 @@ def save_model(
     _require_dense(tensors)
     if not force_contiguous:
         _require_contiguous(tensors, "Please use save_model(..., force_contiguous=True).")
-    _write(tensors, filename, {**dropped, **(metadata or {})} if dropped else metadata, durable)
+    metadata = {**dropped, **(metadata or {})} if dropped else metadata
+    _serialize.to_file(describe, tensors, filename, metadata, durable)
 
 
 def load(data: Any) -> dict[str, torch.Tensor]:

@@ -17,7 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import tensorlift
-from tensorlift import _boxes, _team
+from tensorlift._distributed import bucketing, communicator
 
 FOLDER, BACKEND = Path(sys.argv[1]), sys.argv[2]
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -451,8 +451,8 @@ def report(name):
 
 def main():
     warnings.filterwarnings("error", "(?s).*checksums")
-    _boxes.BUCKET = 150_000  # So that these small tensors take many rounds.
-    _team._PULSE = 0.0002  # And so that ranks keep in touch during their short reads.
+    bucketing.BUCKET_SIZE = 150_000  # So that these small tensors take many rounds.
+    communicator._HEARTBEAT_INTERVAL = 0.0002  # And so that short reads have heartbeats.
     if BACKEND == "nccl":
         torch.cuda.set_device(RANK)
     dist.init_process_group(

@@ -209,14 +209,13 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
             return owner.value, owner
 
         def load(allocate):
-            options = "auto", "auto", None, (), None, False, 0, None, True, (1, 0, allocate)
-            return _native.load(_native.open_model({str(model)!r}, False, False), options)[0]
+            return _native.load(_native.open_model({str(model)!r}), gpu=1, allocate=allocate)[0]
 
         def describe(tensor):
             return tensor.name, tensor.dtype, tuple(tensor.shape), tensor.owner.value, None, 1, 0
 
         inputs = map(describe, load(allocate))
-        _native.save("copy", tuple(inputs), (None, 0, False, False, None, None, "auto"))
+        _native.save("copy", tuple(inputs))
         del inputs
         assert not living
         with pytest.raises(ZeroDivisionError):
@@ -226,8 +225,7 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
         def scarce(*tensor):
             return allocate(*tensor) if len(living) < 3 else 1 / 0
 
-        options = "auto", "auto", None, (), None, False, 0, None, True, (1, 0, scarce)
-        reader = _native.open_reader(_native.open_model("many", False, False), options)
+        reader = _native.open_reader(_native.open_model("many"), gpu=1, allocate=scarce)
         assert [reader.get(str(i), ()).name for i in range(20)] == [str(i) for i in range(20)]
     """
     save_file({str(i): np.ones(9000) for i in range(20)}, model.with_name("many"))

@@ -24,7 +24,7 @@ from support import python, reference_tensors
 import tensorlift.numpy
 import tensorlift.torch
 from tensorlift import _errors, _native
-from tensorlift._torch import DTYPES
+from tensorlift._frameworks.torch_dtypes import DTYPES
 
 shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
 backends = st.sampled_from(["mmap", "pread"])
@@ -193,15 +193,16 @@ def test_the_place_and_the_free_memory_decide_how_a_gib_is_read(
     file = tensorlift.safe_open(layers[0], framework)._file
     file.model = types.SimpleNamespace(storage=lambda: (1 << 30, True), path=lambda: path)
     monkeypatch.setattr(_native, "available_memory", lambda: available)
-    assert file.options()[:2] == expected
+    options = file.options()
+    assert (options["engine"], options["cache"]) == expected
 
 
 def test_a_mount_that_refuses_mmap_is_read_instead(layers, monkeypatch):
     def refusing(call):
-        def checked(model, options, *rest):
-            if options[0] == "map":
+        def checked(model, **options):
+            if options["engine"] == "map":
                 raise _errors.from_library("unsupported", 0, "the mount refuses mmap")
-            return call(model, options, *rest)
+            return call(model, **options)
 
         return checked
 

@@ -14,7 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, python
 
-from tensorlift import _boxes
+from tensorlift._distributed.bucketing import fill_buckets
+from tensorlift._frameworks import boxes
+from tensorlift._frameworks.torch_memory import copy_bits
 
 RANKS = Path(__file__).with_name("ranks.py")
 SCENARIOS = re.findall(r"@scenario\ndef (\w+)", RANKS.read_text())
@@ -84,13 +86,13 @@ def test_any_slice_can_be_put_together_from_buckets(data, shape, size):
     tensor = torch.arange(torch.Size(shape).numel()).view(shape)
     index = tuple(data.draw(st.slices(length)) for length in shape)
     box = tuple(range(length)[each] for length, each in zip(shape, index, strict=True))
-    result = torch.full(_boxes.shape_of(box), -1)
-    buckets = _boxes.deal([("a", _boxes.whole(shape), tensor.dtype)], size)
+    result = torch.full(boxes.shape_of(box), -1)
+    buckets = fill_buckets([("a", boxes.whole(shape), tensor.dtype)], size)
     flat = []
     for piece in (piece for pieces in buckets for piece in pieces):
         part = tensor[tuple(slice(each.start, each.stop) for each in piece.box)]
         flat += part.flatten().tolist()
-        if common := _boxes.overlap(box, piece.box):
-            _boxes.copy(result[common.in_box], part[common.in_piece], common.backwards)
+        if common := boxes.overlap(box, piece.box):
+            copy_bits(result[common.in_box], part[common.in_piece], common.backwards)
     assert flat == tensor.flatten().tolist()
     assert result.tolist() == tensor.numpy()[index].tolist()

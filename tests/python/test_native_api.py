@@ -67,11 +67,11 @@ def test_tensors_are_writable_and_the_file_stays_as_it_was(model, state, engine)
 
 
 def test_no_framework_copies_on_the_way_out(model):
-    from tensorlift import _frameworks, _native
+    from tensorlift import _native
+    from tensorlift._frameworks import registry
 
-    options = "auto", "auto", None, ("layer.0.*",), None, False, 0, None, True, None
-    [loaded], _ = _native.load(_native.open_model(model, False, False), options)
-    tensor, array, jax_array = (_frameworks.receiver(name, "cpu")(loaded) for name in FRAMEWORKS)
+    [loaded], _ = _native.load(_native.open_model(model), only=("layer.0.*",))
+    tensor, array, jax_array = (registry.receiver(name, "cpu")(loaded) for name in FRAMEWORKS)
     assert tensor.data_ptr() == array.ctypes.data == jax_array.unsafe_buffer_pointer()
     assert tensor.data_ptr() % 64 == 0
 

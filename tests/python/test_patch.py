@@ -200,7 +200,8 @@ def test_a_script_runs_rerouted_with_no_change(folder, words):
     )
     command = [sys.executable, "-m", "tensorlift.run", *words, "-m", "x y"]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (3, "__main__ ['-m', 'x y'] tensorlift._patch\n")
+    expected = "__main__ ['-m', 'x y'] tensorlift._dropin.patch\n"
+    assert (result.returncode, result.stdout) == (3, expected)
     assert result.stderr == ""
 
 
@@ -220,7 +221,7 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
         import glob, tensorlift
         {order}
         import torch, transformers.modeling_utils
-        from tensorlift import _open, _serialize
+        from tensorlift._dropin import safe_open, serialize
 
         def logits(path):
             model = transformers.{kind}.from_pretrained(path)
@@ -228,15 +229,15 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
                 return model, model(torch.arange(100, 132)[None]).logits
 
         bytes_read, files_saved = [], []
-        read, to_file = _open._File.read, _serialize.to_file
+        read, to_file = safe_open._File.read, serialize.to_file
 
         def count_read(*arguments):
             loaded = read(*arguments)
             bytes_read.append(memoryview(loaded).nbytes)
             return loaded
 
-        _open._File.read = count_read
-        _serialize.to_file = lambda *arguments: files_saved.append(to_file(*arguments))
+        safe_open._File.read = count_read
+        serialize.to_file = lambda *arguments: files_saved.append(to_file(*arguments))
 
         with tensorlift.patch():
             model, ours = logits("{hub_model(name)}")

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RECORD = ROOT / "tests/released/interface.txt"
 MODULES = ("tensorlift", "tensorlift.flax", "tensorlift.numpy", "tensorlift.torch")
 # Their objects reach the caller, though their names do not.
-RESULTS = ("tensorlift._into.Mismatches", "tensorlift._open.PySafeSlice")
+RESULTS = ("tensorlift._into.Mismatches", "tensorlift._dropin.safe_open.PySafeSlice")
 NOT_MADE = ("PySafeSlice", "tensorlift.Server")  # By the caller.
 PROTOCOLS = ("__enter__", "__exit__", "__getitem__")
 # A symbol in one of these would let a new program start on an old library that lacks it.

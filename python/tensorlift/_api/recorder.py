@@ -1,12 +1,11 @@
 """Saving one tensor at a time."""
 
 import threading
-from collections.abc import Mapping
 from typing import Any, Self
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, metadata_pairs
+from .._core.arguments import Metadata, Path, metadata_pairs
 from .._frameworks import registry
 
 
@@ -21,7 +20,7 @@ class Recorder:
     def __init__(
         self,
         path: Path,
-        metadata: Mapping[str, str] | None = None,
+        metadata: Metadata = None,
         *,
         checksum: bool = False,
         durable: bool = True,

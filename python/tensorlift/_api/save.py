@@ -9,22 +9,11 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, metadata_pairs, size_in_bytes
+from .._core.arguments import Metadata, Path, metadata_pairs, size_in_bytes
 from .._core.progress import Progress, progress_callback
 from .._core.warnings import warn
 from .._frameworks import registry
-
-
-def _require_mapping(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not isinstance(state, Mapping):
-        raise TypeError(
-            f"the state is a mapping from names to tensors, not a {type(state).__name__}"
-        )
-    return state
-
-
-def _describe(state: Mapping[str, Any], kept: list[object]) -> "tuple[_native.Input, ...]":
-    return tuple(registry.describe(name, tensor, kept) for name, tensor in state.items())
+from .._frameworks.registry import describe_all
 
 
 def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
@@ -42,7 +31,7 @@ class _Call(NamedTuple):
 
     state: Mapping[str, Any]
     path: Path
-    metadata: Mapping[str, str] | None
+    metadata: Metadata
     max_shard_size: int | str | None
     checksum: bool
     durable: bool
@@ -63,13 +52,16 @@ class _Call(NamedTuple):
             "engine": self.engine,
         }
         pending_saves.await_earlier(self.path)
-        return _require_mapping(self.state), self.path, options
+        if not isinstance(self.state, Mapping):
+            kind = type(self.state).__name__
+            raise TypeError(f"the state is a mapping from names to tensors, not a {kind}")
+        return self.state, self.path, options
 
 
 def save(
     state: Mapping[str, Any],
     path: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     max_shard_size: int | str | None = None,
     checksum: bool = False,
     durable: bool = True,
@@ -96,7 +88,7 @@ def save(
         return
     kept: list[object] = []
     options = call.begin()[2]
-    if fallback := _native.save(path, _describe(state, kept), **options):
+    if fallback := _native.save(path, describe_all(registry.describe, state, kept), **options):
         warn(f"{path} was saved without cuFile: {fallback}")
 
 
@@ -136,7 +128,7 @@ def _complete(finish: Callable[[], None], future: _SaveFuture, ended: threading.
 def save_async(
     state: Mapping[str, Any],
     path: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     max_shard_size: int | str | None = None,
     checksum: bool = False,
     durable: bool = True,
@@ -160,7 +152,9 @@ def save_async(
     else:
         kept: list[object] = []
         options = call.begin()[2]
-        finish = _native.save_async(path, _describe(state, kept), **options).wait
+        finish = _native.save_async(
+            path, describe_all(registry.describe, state, kept), **options
+        ).wait
     future = _SaveFuture()
     future.set_running_or_notify_cancel()
     work = finish, future, pending_saves.register(path, group)

@@ -9,6 +9,7 @@ from .._errors import not_found
 from .warnings import warn
 
 Path: TypeAlias = str | os.PathLike[str]
+Metadata: TypeAlias = Mapping[str, str] | None
 
 
 def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _native.Model:
@@ -29,7 +30,7 @@ def size_in_bytes(what: str, size: int | str) -> int:
     raise ValueError(f"{what} is a positive size, such as 4096, '64MiB' or '1.5GB', not {size!r}")
 
 
-def metadata_pairs(metadata: Mapping[str, str] | None) -> tuple[tuple[str, str], ...] | None:
+def metadata_pairs(metadata: Metadata) -> tuple[tuple[str, str], ...] | None:
     if metadata is None:
         return None
     if not isinstance(metadata, Mapping):

@@ -2,13 +2,14 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Path, metadata_pairs
+from .._core.arguments import Metadata, Path, metadata_pairs
 from .._errors import error
+from .._frameworks.registry import Describe, describe_all
 
 
 class TensorSpec:
@@ -33,7 +34,7 @@ class TensorSpec:
         return f"TensorSpec({fields})"
 
 
-def _describe(name: str, spec: TensorSpec) -> "_native.Input":
+def _describe(name: str, spec: TensorSpec, _: object) -> "_native.Input":
     if not hasattr(spec, "data_len"):  # That of safetensors will do as well as ours.
         raise TypeError(f"{name!r} is a {type(spec).__name__}, not a TensorSpec")
     if math.prod(spec.shape) * _native.dtype_bits(spec.dtype) != 8 * spec.data_len:
@@ -41,33 +42,33 @@ def _describe(name: str, spec: TensorSpec) -> "_native.Input":
     return name, spec.dtype, tuple(spec.shape), spec.data_ptr, None
 
 
-def to_bytes(inputs: Iterable["_native.Input"], metadata: Mapping[str, str] | None) -> bytes:
-    return _native.serialize(metadata=metadata_pairs(metadata), inputs=tuple(inputs))
+def to_bytes(describe: Describe, tensors: Mapping[str, Any], metadata: Metadata) -> bytes:
+    pairs, kept = metadata_pairs(metadata), list[object]()
+    return _native.serialize(inputs=describe_all(describe, tensors, kept), metadata=pairs)
 
 
 def to_file(
-    inputs: Iterable["_native.Input"], path: Path, metadata: Mapping[str, str] | None, durable: bool
+    describe: Describe, tensors: Mapping[str, Any], path: Path, metadata: Metadata, durable: bool
 ) -> None:
     pending_saves.await_earlier(path)
-    _native.save(path, metadata=metadata_pairs(metadata), inputs=tuple(inputs), durable=durable)
+    pairs, kept = metadata_pairs(metadata), list[object]()
+    _native.save(path, describe_all(describe, tensors, kept), metadata=pairs, durable=durable)
 
 
-def serialize(
-    tensor_dict: Mapping[str, TensorSpec], metadata: Mapping[str, str] | None = None
-) -> bytes:
+def serialize(tensor_dict: Mapping[str, TensorSpec], metadata: Metadata = None) -> bytes:
     """Return the bytes of a file."""
-    return to_bytes((_describe(*item) for item in tensor_dict.items()), metadata)
+    return to_bytes(_describe, tensor_dict, metadata)
 
 
 def serialize_file(
     tensor_dict: Mapping[str, TensorSpec],
     filename: Path,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata = None,
     *,
     durable: bool = False,
 ) -> None:
     """Replace a file atomically. Only with `durable` does it wait for the storage."""
-    to_file((_describe(*item) for item in tensor_dict.items()), filename, metadata, durable)
+    to_file(_describe, tensor_dict, filename, metadata, durable)
 
 
 def deserialize(bytes: Any) -> list[tuple[str, dict[str, Any]]]:

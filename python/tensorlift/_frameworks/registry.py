@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _native
@@ -15,6 +15,8 @@ MODULES = {
     **dict.fromkeys(["np", "numpy"], "numpy"),
     **dict.fromkeys(["jax", "flax"], "jax"),
 }
+
+Describe = Callable[[str, Any, list[object]], "_native.Input"]
 
 
 @functools.cache
@@ -50,3 +52,7 @@ def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":
         raise TypeError(f"{name!r} is a {type(tensor).__name__}, not a tensor or an array")
     described: _native.Input = _import(module).describe(name, tensor, kept)
     return described
+
+
+def describe_all(one: Describe, tensors: Mapping[str, Any], kept: list[object]) -> "_native.Inputs":
+    return tuple([one(name, tensor, kept) for name, tensor in tensors.items()])
