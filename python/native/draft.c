@@ -1,9 +1,9 @@
 /* A checkpoint from many ranks: its draft, and the writer of one shard. */
 #include "native.h"
 
-static PyObject *open_draft(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_draft(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job = {0};
-    handle *self = begin_save(&job, arguments) ? create_handle(DRAFT_TYPE, NULL) : NULL;
+    handle *self = begin_save(&job, arguments, keywords) ? create_handle(DRAFT_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     tl_draft *draft = NULL;
     if (self) {
@@ -48,13 +48,13 @@ static PyMethodDef draft_methods[] = {{"paths", paths, METH_NOARGS, NULL},
                                       {"commit", commit, METH_NOARGS, NULL},
                                       {"discard", discard, METH_NOARGS, NULL},
                                       {0}};
-static PyType_Slot draft_slots[] = {
-    SLOT(Py_tp_dealloc, free_draft), {Py_tp_methods, draft_methods}, {0}};
-PyType_Spec draft_spec = {"tensorlift._native.Draft", sizeof(handle), 0, PRIVATE_TYPE, draft_slots};
+const type_spec draft_spec = {"tensorlift._native.Draft", free_draft, .methods = draft_methods};
 
-static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments,
+                                   PyObject *keywords) {
     save_job job;
-    handle *self = begin_save(&job, arguments) ? create_handle(SHARD_WRITER_TYPE, NULL) : NULL;
+    handle *self =
+        begin_save(&job, arguments, keywords) ? create_handle(SHARD_WRITER_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
     tl_shard_writer *writer = NULL;
     if (self) {
@@ -93,11 +93,7 @@ static void free_writer(PyObject *self) {
 
 static PyMethodDef writer_methods[] = {
     {"put", put, METH_VARARGS, NULL}, {"close", close_writer, METH_NOARGS, NULL}, {0}};
-static PyType_Slot writer_slots[] = {
-    SLOT(Py_tp_dealloc, free_writer), {Py_tp_methods, writer_methods}, {0}};
-PyType_Spec shard_writer_spec = {"tensorlift._native.ShardWriter", sizeof(handle), 0, PRIVATE_TYPE,
-                                 writer_slots};
+const type_spec shard_writer_spec = {"tensorlift._native.ShardWriter", free_writer,
+                                     .methods = writer_methods};
 
-PyMethodDef draft_functions[] = {{"open_draft", open_draft, METH_VARARGS, NULL},
-                                 {"open_shard_writer", open_shard_writer, METH_VARARGS, NULL},
-                                 {0}};
+PyMethodDef draft_functions[] = {WITH_KEYWORDS(open_draft), WITH_KEYWORDS(open_shard_writer), {0}};

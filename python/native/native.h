@@ -13,7 +13,9 @@
 #define SLOT(number, function)                                                                     \
     { (number), __extension__(void *)(function) }
 
-#define PRIVATE_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
+/* A row of a PyMethodDef table, for a function that takes keyword arguments. */
+#define WITH_KEYWORDS(function)                                                                    \
+    { #function, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, NULL }
 
 /* Runs a statement while other Python threads run too. */
 #define WITHOUT_GIL(statement)                                                                     \
@@ -36,9 +38,16 @@ typedef enum type {
     TYPE_COUNT,
 } type;
 
+typedef struct type_spec {
+    const char *name;
+    destructor free;
+    PyMethodDef *methods;
+    PyType_Slot more[2];
+} type_spec;
+
 extern PyTypeObject *types[TYPE_COUNT];
-extern PyType_Spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec, recorder_spec,
-    server_spec, draft_spec, shard_writer_spec;
+extern const type_spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec,
+    recorder_spec, server_spec, draft_spec, shard_writer_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
     index_functions[];
@@ -83,10 +92,10 @@ static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
 
 /* A tl_progress_callback that lets Ctrl-C cancel. Its context is a callable for the user, or None.
  */
-bool watch(void *callable, uint64_t done, uint64_t total);
+bool on_progress(void *callable, uint64_t done, uint64_t total);
 
 /* A tl_warning_callback. If a filter turns the warning into an exception, that waits for fail(),
- * and cancels at the next watch(). */
+ * and cancels at the next on_progress(). */
 void warn(void *nothing, const char *message);
 
 /* Returns the result of a call that succeeded, which it takes over, unless a warning was raised. */
@@ -101,8 +110,8 @@ void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);
 void release_owner(void *owner);
 
 /* For the last exception that the callable raised on this thread. */
-void raise_refusal(void);
-void forget_refusal(void);
+void raise_allocator_error(void);
+void clear_allocator_error(void);
 
 /* Converters for "O&". What they read is borrowed from the object. */
 int read_text(PyObject *string, void *text);
@@ -138,13 +147,13 @@ typedef struct save_job {
     tl_input *inputs;
     size_t count;
     tl_save_options options;
-    size_t shard_count; /* A fourth argument, for a draft. */
+    size_t shard_count; /* Only a draft has one. */
     arena *arena;
     tl_error error;
 } save_job;
 
 /* End the job after a failure too. */
-bool begin_save(save_job *job, PyObject *arguments);
+bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords);
 
 /* Returns the result, which it takes over, or raises the job's failure. */
 PyObject *end_save(save_job *job, tl_status status, PyObject *result);

@@ -1,0 +1,114 @@
+"""Loading a model at once, or as a stream."""
+
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any
+
+from .. import _native
+from .._core.arguments import Path, is_local, size_in_bytes, warn_if_unverified
+from .._core.progress import Progress
+from .._errors import SafetensorError, is_change
+from .._frameworks.load_job import LoadJob
+
+_ATTEMPTS = 8
+
+
+def load(
+    model: Path,
+    framework: str = "pt",
+    device: Any = "cpu",
+    dtype: Any = None,
+    only: str | Iterable[str] | None = None,
+    slices: Mapping[str, Any] | None = None,
+    verify: bool = False,
+    engine: str = "auto",
+    cache: str = "auto",
+    group: Any = None,
+    *,
+    lenient: bool = False,
+    progress: Progress = False,
+    tune: bool = True,
+) -> dict[str, Any]:
+    """Load a file, an index or a folder into writable tensors that own their memory.
+
+    `framework` is "pt", "numpy" or "jax". `dtype` casts the floating-point tensors. `only` keeps
+    the names that match a shell pattern, or any of several. `slices` maps a name to an index
+    expression such as `numpy.s_[:, :128]`. `verify` checks stored checksums. `progress` is True
+    for a bar, or a function of the bytes done and their total. `tune` lets a large load use and
+    store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
+    must call, each reads a different part.
+    """
+    read_options: _native.ReadOptions = {
+        "engine": engine,
+        "cache": cache,
+        "verify": verify,
+        "tune": tune,
+    }
+    arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
+    if group is not None:
+        from .._distributed import load as group_load
+
+        return group_load.load(group, lambda: LoadJob(*arguments))
+    # A file that is held outlives a save, unless another machine made that.
+    for _ in range(_ATTEMPTS - 1):
+        job = LoadJob(*arguments)
+        try:
+            return _load_all(job)
+        except SafetensorError as failure:
+            if not (is_change(failure) and is_local(job.opened) and job.opened.storage()[1]):
+                raise
+    return _load_all(LoadJob(*arguments))
+
+
+def _load_all(job: LoadJob) -> dict[str, Any]:
+    if (
+        str(job.device) != "cpu" and not job.gpu_options
+    ):  # Each tensor leaves the host as it arrives.
+        return dict(_yield_tensors(job, _native.open_stream(job.opened, **job.options())))
+    tensors, verified = _native.load(job.opened, **job.options())
+    warn_if_unverified(job.opened, len(tensors) - verified if job.read_options["verify"] else 0)
+    return dict(map(job.convert, tensors))
+
+
+def stream(
+    model: Path,
+    framework: str = "pt",
+    device: Any = "cpu",
+    dtype: Any = None,
+    only: str | Iterable[str] | None = None,
+    slices: Mapping[str, Any] | None = None,
+    verify: bool = False,
+    engine: str = "auto",
+    cache: str = "auto",
+    group: Any = None,
+    *,
+    budget: int | str = "1GiB",
+    lenient: bool = False,
+    progress: Progress = False,
+    tune: bool = True,
+) -> Generator[tuple[str, Any], None, None]:
+    """Yield each name and tensor while later ones are read, up to `budget` bytes ahead.
+
+    The other arguments are those of `load`. Closing or dropping the generator stops the reads.
+    """
+    read_options: _native.ReadOptions = {
+        "engine": engine,
+        "cache": cache,
+        "verify": verify,
+        "tune": tune,
+    }
+    arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
+    if group is not None:
+        from .._distributed import load as group_load
+
+        return group_load.stream(group, lambda: LoadJob(*arguments), budget)
+    size, job = size_in_bytes("budget", budget), LoadJob(*arguments)
+    return _yield_tensors(job, _native.open_stream(job.opened, **job.options(budget=size)))
+
+
+def _yield_tensors(job: LoadJob, tensors: _native.Stream) -> Generator[tuple[str, Any], None, None]:
+    count = 0
+    for loaded in tensors:
+        count += 1
+        yield job.convert(loaded)
+        del loaded  # It would live on while the next one arrives, outside the budget.
+    warn_if_unverified(job.opened, count - tensors.verified() if job.read_options["verify"] else 0)

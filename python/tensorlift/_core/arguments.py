@@ -1,0 +1,44 @@
+"""Arguments that several calls take: models, sizes, metadata and `verify`."""
+
+import os
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from .. import _native
+from .._errors import not_found
+from .warnings import warn
+
+Path: TypeAlias = str | os.PathLike[str]
+Metadata: TypeAlias = Mapping[str, str] | None
+
+
+def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _native.Model:
+    try:
+        return _native.open_model(path, lenient=lenient, hold_files=hold_files)
+    except FileNotFoundError as cause:
+        raise not_found(str(cause)) from None
+
+
+def is_local(model: _native.Model) -> bool:
+    """Whether it has a path, on whatever mount, and not a URL."""
+    return model.path().startswith("/")
+
+
+def size_in_bytes(what: str, size: int | str) -> int:
+    if count := _native.to_size(str(size)):
+        return count
+    raise ValueError(f"{what} is a positive size, such as 4096, '64MiB' or '1.5GB', not {size!r}")
+
+
+def metadata_pairs(metadata: Metadata) -> tuple[tuple[str, str], ...] | None:
+    if metadata is None:
+        return None
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata maps text to text, and is no {type(metadata).__name__}")
+    return tuple(metadata.items())
+
+
+def warn_if_unverified(model: _native.Model, count: int | str) -> None:
+    if count:
+        message = f"{model.path()}: there are no checksums to verify for {count} tensors"
+        warn(message)

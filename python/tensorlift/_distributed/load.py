@@ -1,0 +1,123 @@
+"""`load` and `stream` for the ranks of a group."""
+
+import hashlib
+import math
+from collections.abc import Callable, Generator
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._core.arguments import size_in_bytes, warn_if_unverified
+from .._core.progress import offset_progress
+from .._core.slices import FLATTENED, Selection, Slicing
+from .._frameworks import registry
+from .._frameworks.load_job import LoadJob
+from .._frameworks.torch_dtypes import layout_of
+from .._frameworks.torch_memory import empty
+from .communicator import CPU, Communicator
+from .exchange import Exchange, Want
+
+
+class _RankLoad:
+    """One rank's job, divided into what it reads alone and what comes through the exchange."""
+
+    def __init__(self, comm: Communicator, job: LoadJob, budget: int = 2**62) -> None:
+        self.job = job
+        self.wants = self._find_wants()
+        self.exchange = Exchange(
+            comm, job.opened, self.wants, job.read_options, bool(job.gpu_options), budget
+        )
+        self.alone = tuple(
+            (name, want.slices)
+            for name, want in self.wants.items()
+            if name not in self.exchange.boxes
+        )
+        self.device = torch.device("cuda", job.gpu_options["gpu"]) if job.gpu_options else CPU
+        self.done = 0
+        self.total = sum(map(self.size_of, self.wants))
+
+    def _find_wants(self) -> dict[str, Want]:
+        """Asking for no element of each tensor has the library match the names and cast."""
+        job = self.job
+        names = job.opened.names() if job.requests != () else []
+        nothing = tuple((name, ((FLATTENED, 0, 0, 1),)) for name in names)
+        found, _ = _native.load(
+            job.opened, requests=nothing, only=job.only, dtype=job.dtype, tune=False
+        )
+        return {each.name: Want(self._slicing_of(each.name).slices, each.dtype) for each in found}
+
+    def _slicing_of(self, name: str) -> Slicing:
+        return Selection.of(self.job.opened, name, self.job.slicings).slicing
+
+    def size_of(self, name: str) -> int:
+        elements = math.prod(self._slicing_of(name).shape)
+        return elements * _native.dtype_bits(self.wants[name].code) // 8
+
+    def options(self, budget: int, on_progress: "_native.ProgressCallback") -> dict[str, Any]:
+        """Return the options for the tensors that this rank reads alone."""
+        return self.job.options(requests=self.alone, only=(), budget=budget, progress=on_progress)
+
+    def allocate(self, name: str) -> torch.Tensor:
+        dtype, shape = layout_of(name, self.wants[name].code, self._slicing_of(name).shape)
+        return empty(shape, dtype, self.device)
+
+    def take(self, name: str) -> Any:
+        """Return None for a name that the rank reads alone."""
+        tensor = self.exchange.take(name, self.allocate)
+        if tensor is None or self.job.gpu_options:
+            return tensor
+        return registry.from_torch(tensor, self.job.framework, self.job.device)
+
+    def report(self, name: str) -> None:
+        self.done += self.size_of(name)
+        if self.job.on_progress:
+            self.job.on_progress(self.done, self.total)
+
+    def finish(self, verified: int) -> None:
+        self.exchange.finish(self.allocate)
+        if self.job.read_options["verify"] and (
+            verified < len(self.alone) or not self.exchange.is_verified()
+        ):
+            warn_if_unverified(self.job.opened, "some")
+
+
+def load(group: Any, make_job: Callable[[], LoadJob]) -> dict[str, Any]:
+    with Communicator(group).sharing_errors() as comm:
+        own = _RankLoad(comm, job := make_job())
+        with comm.heartbeats(offset_progress(job.on_progress, 0, own.total)) as heartbeat:
+            tensors, verified = _native.load(job.opened, **own.options(0, heartbeat))
+        state = dict.fromkeys(own.wants) | dict(map(job.convert, tensors))
+        own.done = sum(own.size_of(name) for name, _ in own.alone)
+        for name in own.exchange.boxes:
+            state[name] = own.take(name)
+            own.report(name)
+        own.finish(verified)
+    return state
+
+
+def stream(
+    group: Any, make_job: Callable[[], LoadJob], budget: int | str
+) -> Generator[tuple[str, Any], None, None]:
+    with Communicator(group).sharing_errors() as comm:
+        own = _RankLoad(comm, make_job(), size := size_in_bytes("budget", budget))
+        alone = _native.open_stream(own.job.opened, **own.options(max(size // 2, 1), None))
+        names = hashlib.sha256(repr(list(own.wants)).encode()).digest()
+        has_same_names = len(set(comm.all_gather(names))) == 1
+    return _yield_tensors(comm, own, alone, has_same_names)
+
+
+def _yield_tensors(
+    comm: Communicator, own: _RankLoad, alone: _native.Stream, has_same_names: bool
+) -> Generator[tuple[str, Any], None, None]:
+    with comm.sharing_errors():
+        for name in own.wants:
+            tensor = own.take(name)
+            if name not in own.exchange.boxes:
+                tensor = own.job.convert(next(alone))[1]
+            own.report(name)
+            if has_same_names:  # The caller may use the group before it asks for more.
+                comm.check_errors()
+            yield name, tensor
+            del tensor
+        own.finish(alone.verified())
