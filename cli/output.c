@@ -24,8 +24,8 @@ static tl_text after(tl_text text, size_t skipped) {
 }
 
 void print_text(FILE *output, tl_text text) {
-    for (char piece[256]; text.size > 0; fputs(piece, output))
-        text = after(text, tl_text_escape(text, piece, sizeof piece));
+    for (char escaped[256]; text.size > 0; fputs(escaped, output))
+        text = after(text, tl_text_escape(text, escaped, sizeof escaped));
 }
 
 /* Reads one character by the locale, which main() sets to UTF-8. Returns 0 if there is none. */
@@ -39,9 +39,9 @@ static size_t decode(tl_text text, wchar_t *character) {
 
 int text_width(tl_text text) {
     int width = 0;
-    for (char piece[256]; text.size > 0;) {
-        text = after(text, tl_text_escape(text, piece, sizeof piece));
-        for (tl_text rest = tl_text_of(piece); rest.size > 0;) {
+    for (char escaped[256]; text.size > 0;) {
+        text = after(text, tl_text_escape(text, escaped, sizeof escaped));
+        for (tl_text rest = tl_text_of(escaped); rest.size > 0;) {
             wchar_t character = 0;
             size_t length = decode(rest, &character);
             width += length > 1 && wcwidth(character) >= 0 ? wcwidth(character) : 1;

@@ -7,7 +7,7 @@
 #include "output.h"
 
 /* A slash leads into an object, or into the first element of an array. */
-static const char *const places[][6] = {
+static const char *const paths[][6] = {
     [TITLE] = {"modelspec.title", "ss_output_name", "name"},
     [BASE_MODEL] = {"ss_sd_model_name", "ot_config/base_model_name",
                     "lora_adapter_metadata/base_model_name_or_path", "base_model"},
@@ -41,33 +41,33 @@ static const char *const places[][6] = {
     [COMMENT] = {"ss_training_comment", "modelspec.description"},
 };
 
-static const tl_value *follow(const tl_value *value, const char *place) {
-    for (char key[64]; value && *place; place += strspn(place, "/")) {
-        size_t size = strcspn(place, "/");
-        snprintf(key, sizeof key, "%.*s", (int)size, place);
+static const tl_value *follow(const tl_value *value, const char *path) {
+    for (char key[64]; value && *path; path += strspn(path, "/")) {
+        size_t size = strcspn(path, "/");
+        snprintf(key, sizeof key, "%.*s", (int)size, path);
         value = tl_value_find(value->kind == TL_VALUE_ARRAY ? value->items : value, key);
-        place += size;
+        path += size;
     }
     bool is_silent = !value || value->kind == TL_VALUE_NULL || value->text.size + value->count == 0;
     return is_silent ? NULL : value;
 }
 
-static bool says(const tl_value *object, const char *place, const char *text) {
-    const tl_value *value = follow(object, place);
+static bool says(const tl_value *object, const char *path, const char *text) {
+    const tl_value *value = follow(object, path);
     return value && strcmp(value->text.data, text) == 0;
 }
 
 /* OneTrainer stores all its settings, those for a LoRA too, whatever it has trained. */
-static bool applies(const tl_value *metadata, fact fact, const char *place) {
+static bool applies(const tl_value *metadata, fact fact, const char *path) {
     static const char method[] = "ot_config/training_method";
-    return (fact != NETWORK && fact != RANK && fact != ALPHA) || strncmp(place, "ot_", 3) != 0 ||
+    return (fact != NETWORK && fact != RANK && fact != ALPHA) || strncmp(path, "ot_", 3) != 0 ||
            !follow(metadata, method) || says(metadata, method, "LORA");
 }
 
 const tl_value *find_fact(const tl_value *metadata, fact fact) {
     const tl_value *found = NULL;
-    for (const char *const *place = places[fact]; *place && !found; place++)
-        found = applies(metadata, fact, *place) ? follow(metadata, *place) : NULL;
+    for (const char *const *path = paths[fact]; *path && !found; path++)
+        found = applies(metadata, fact, *path) ? follow(metadata, *path) : NULL;
     return found;
 }
 

@@ -18,9 +18,9 @@ static char *extend(tl_builder *builder, size_t size) {
 }
 
 static void add(tl_builder *builder, const char *bytes, size_t size) {
-    char *place = extend(builder, size);
-    if (place)
-        memcpy(place, bytes, size);
+    char *end = extend(builder, size);
+    if (end)
+        memcpy(end, bytes, size);
 }
 
 void tl_build(tl_builder *builder, tl_text text) {
@@ -46,9 +46,9 @@ void tl_build_number(tl_builder *builder, uint64_t number) {
 }
 
 void tl_build_spaces(tl_builder *builder, size_t count) {
-    char *place = extend(builder, count);
-    if (place)
-        memset(place, ' ', count);
+    char *end = extend(builder, count);
+    if (end)
+        memset(end, ' ', count);
 }
 
 char *tl_build_finish(tl_builder *builder) {

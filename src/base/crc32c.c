@@ -47,7 +47,7 @@ uint32_t tl_crc32c_portable(const void *bytes, size_t size) {
 #define HAS_HARDWARE __builtin_cpu_supports("sse4.2")
 #define ADD_WORD _mm_crc32_u64
 #define ADD_BYTE _mm_crc32_u8
-typedef uint64_t copy_stream;
+typedef uint64_t crc_register;
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #ifdef __clang__
@@ -60,7 +60,7 @@ typedef uint64_t copy_stream;
 #define ADD_BYTE __builtin_aarch64_crc32cb
 #endif
 #define HAS_HARDWARE (getauxval(AT_HWCAP) & HWCAP_CRC32)
-typedef uint32_t copy_stream;
+typedef uint32_t crc_register;
 #endif
 
 #ifdef HARDWARE
@@ -76,10 +76,10 @@ static inline uint64_t word_at(const unsigned char *bytes) {
 }
 
 HARDWARE static uint32_t with_hardware(const unsigned char *bytes, size_t size) {
-    copy_stream first = UINT32_MAX;
+    crc_register first = UINT32_MAX;
     for (; size >= 3 * STRIPE; bytes += 3 * STRIPE, size -= 3 * STRIPE) {
-        copy_stream second = 0;
-        copy_stream third = 0;
+        crc_register second = 0;
+        crc_register third = 0;
         for (size_t at = 0; at < STRIPE; at += 8) {
             first = ADD_WORD(first, word_at(bytes + at));
             second = ADD_WORD(second, word_at(bytes + STRIPE + at));

@@ -28,9 +28,9 @@ bool tl_text_to_size(tl_text text, uint64_t *size) {
     long double fraction = 0;
     tl_take_number(&text, &whole);
     if (text.size > 0 && tl_take_word(&text, ".")) {
-        for (long double place = 1; text.size > 0 && isdigit((unsigned char)*text.data);) {
-            place /= 10;
-            fraction += (*text.data - '0') * place;
+        for (long double weight = 1; text.size > 0 && isdigit((unsigned char)*text.data);) {
+            weight /= 10;
+            fraction += (*text.data - '0') * weight;
             text = (tl_text){text.data + 1, text.size - 1};
         }
     }

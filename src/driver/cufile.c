@@ -67,9 +67,9 @@ static const char *check_fork(void) {
 
 tl_status tl_cufile_check(tl_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const char *trap = driver.process == 0 ? tl_cufile_check_driver() : check_fork();
-    if (trap)
-        return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s", trap);
+    const char *refusal = driver.process == 0 ? tl_cufile_check_driver() : check_fork();
+    if (refusal)
+        return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s", refusal);
     pthread_once(&once, bind);
     return driver.unbound.status == TL_OK ? TL_OK : tl_fail_as(error, &driver.unbound);
 }
@@ -123,9 +123,9 @@ bool tl_cufile_has_module(void) {
 
 const char *tl_cufile_add_file(int descriptor, void **handle) {
     *handle = NULL;
-    const char *trap = check_fork() ? check_fork() : tl_cufile_check_file(descriptor);
-    if (trap)
-        return trap;
+    const char *refusal = check_fork() ? check_fork() : tl_cufile_check_file(descriptor);
+    if (refusal)
+        return refusal;
     if (tl_cufile_start(NULL) != TL_OK)
         return "cuFile does not start; `tensorlift doctor` says why";
     tl_cufile_description description = {.type = TL_CU_FILE_HANDLE_TYPE_OPAQUE_FD};

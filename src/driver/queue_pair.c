@@ -19,7 +19,7 @@ enum {
 };
 
 struct tl_pair {
-    const tl_rdma_device *card;
+    const tl_rdma_device *device;
     bool writes;
     uint32_t first_packet;
     struct ibv_comp_channel *channel; /* Only for one that writes. */
@@ -27,40 +27,40 @@ struct tl_pair {
     struct ibv_qp *handle;
 };
 
-static bool create_parts(tl_pair *pair) {
-    const tl_rdma_device *card = pair->card;
-    if (pair->writes && !(pair->channel = card->verbs->create_channel(card->context)))
+static bool create_queues(tl_pair *pair) {
+    const tl_rdma_device *device = pair->device;
+    if (pair->writes && !(pair->channel = device->verbs->create_channel(device->context)))
         return false;
-    pair->queue = card->verbs->create_queue(card->context, 2, NULL, pair->channel, 0);
+    pair->queue = device->verbs->create_queue(device->context, 2, NULL, pair->channel, 0);
     struct ibv_qp_init_attr shape = {
         .send_cq = pair->queue,
         .recv_cq = pair->queue,
         .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
         .sq_sig_all = 1};
-    pair->handle = pair->queue ? card->verbs->create_pair(card->domain, &shape) : NULL;
+    pair->handle = pair->queue ? device->verbs->create_pair(device->domain, &shape) : NULL;
     struct ibv_qp_attr state = {.qp_state = IBV_QPS_INIT,
-                                .port_num = card->port_number,
+                                .port_num = device->port_number,
                                 .qp_access_flags = pair->writes ? 0 : IBV_ACCESS_REMOTE_WRITE};
     int fields = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-    return pair->handle && card->verbs->modify_pair(pair->handle, &state, fields) == 0;
+    return pair->handle && device->verbs->modify_pair(pair->handle, &state, fields) == 0;
 }
 
-const char *tl_pair_create(const tl_rdma_device *card, bool writes, tl_pair **result,
+const char *tl_pair_create(const tl_rdma_device *device, bool writes, tl_pair **result,
                            tl_pair_address *ours) {
     tl_pair *pair = tl_allocate(1, sizeof *pair);
     if (!pair)
         return "out of memory";
     /* A late packet for an earlier pair of the same number must not fit into this one's. */
-    *pair = (tl_pair){card, writes, .first_packet = tl_sys_now() & NUMBER_MASK};
-    if (!create_parts(pair)) {
+    *pair = (tl_pair){device, writes, .first_packet = tl_sys_now() & NUMBER_MASK};
+    if (!create_queues(pair)) {
         tl_pair_destroy(pair);
         return "the verbs device refuses a queue pair; ulimit -l may be too low";
     }
-    int used = snprintf(ours->text, sizeof ours->text, "%04x %06x %06x %x ", card->port.lid,
-                        pair->handle->qp_num, pair->first_packet, card->port.active_mtu);
-    for (size_t i = 0; i < sizeof card->gid.gid.raw; i++)
-        snprintf(ours->text + used + 2 * i, 3, "%02x", card->gid.gid.raw[i]);
+    int used = snprintf(ours->text, sizeof ours->text, "%04x %06x %06x %x ", device->port.lid,
+                        pair->handle->qp_num, pair->first_packet, device->port.active_mtu);
+    for (size_t i = 0; i < sizeof device->gid.gid.raw; i++)
+        snprintf(ours->text + used + 2 * i, 3, "%02x", device->gid.gid.raw[i]);
     *result = pair;
     return NULL;
 }
@@ -78,25 +78,26 @@ static uint32_t take_hex(const char **text, size_t count, const char *end) {
     return (uint32_t)strtoul(digits, NULL, 16);
 }
 
-static bool read_endpoint(const tl_rdma_device *card, const char *text, struct ibv_qp_attr *path) {
+static bool parse_address(const tl_rdma_device *device, const char *text,
+                          struct ibv_qp_attr *path) {
     path->ah_attr.dlid = (uint16_t)take_hex(&text, 4, " ");
     path->dest_qp_num = take_hex(&text, 6, " ");
     path->rq_psn = take_hex(&text, 6, " ");
-    path->path_mtu = (enum ibv_mtu)tl_min(take_hex(&text, 1, " "), card->port.active_mtu);
+    path->path_mtu = (enum ibv_mtu)tl_min(take_hex(&text, 1, " "), device->port.active_mtu);
     for (size_t i = 0; i < sizeof path->ah_attr.grh.dgid.raw; i++)
         path->ah_attr.grh.dgid.raw[i] = (uint8_t)take_hex(&text, 2, "");
     return text && path->path_mtu >= IBV_MTU_256;
 }
 
 const char *tl_pair_connect(tl_pair *pair, const char *theirs) {
-    const tl_rdma_device *card = pair->card;
+    const tl_rdma_device *device = pair->device;
     /* InfiniBand finds a peer by its LID, and Ethernet by its GID. */
     struct ibv_qp_attr path = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = {.grh = {.sgid_index = (uint8_t)card->gid.gid_index, .hop_limit = HOP_LIMIT},
-                    .is_global = card->port.link_layer == IBV_LINK_LAYER_ETHERNET,
-                    .port_num = card->port_number}};
-    if (!read_endpoint(card, theirs, &path))
+        .ah_attr = {.grh = {.sgid_index = (uint8_t)device->gid.gid_index, .hop_limit = HOP_LIMIT},
+                    .is_global = device->port.link_layer == IBV_LINK_LAYER_ETHERNET,
+                    .port_num = device->port_number}};
+    if (!parse_address(device, theirs, &path))
         return "the peer's queue pair is not described as it should be";
     struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS,
                                   .sq_psn = pair->first_packet,
@@ -106,15 +107,15 @@ const char *tl_pair_connect(tl_pair *pair, const char *theirs) {
                       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     int sending_fields = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                          IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-    if (card->verbs->modify_pair(pair->handle, &path, path_fields) != 0 ||
-        (pair->writes && card->verbs->modify_pair(pair->handle, &sending, sending_fields) != 0))
+    if (device->verbs->modify_pair(pair->handle, &path, path_fields) != 0 ||
+        (pair->writes && device->verbs->modify_pair(pair->handle, &sending, sending_fields) != 0))
         return "the verbs device has no path to the peer";
     return NULL;
 }
 
 /* The queue was armed before the write was posted, so its one completion raises one event. */
 static bool await_write(tl_pair *pair) {
-    const tl_verbs *verbs = pair->card->verbs;
+    const tl_verbs *verbs = pair->device->verbs;
     struct ibv_cq *queue = NULL;
     void *context = NULL;
     if (poll(&(struct pollfd){.fd = pair->channel->fd, .events = POLLIN}, 1, DEADLINE_MS) != 1 ||
@@ -129,7 +130,7 @@ const char *tl_pair_write(tl_pair *pair, const void *bytes, size_t size, uint32_
                           uint64_t address, uint32_t remote_key) {
     for (size_t done = 0; done < size;) {
         struct ibv_sge part = {(uintptr_t)bytes + done,
-                               (uint32_t)tl_min(size - done, pair->card->port.max_msg_sz),
+                               (uint32_t)tl_min(size - done, pair->device->port.max_msg_sz),
                                local_key};
         struct ibv_send_wr write = {.sg_list = &part,
                                     .num_sge = 1,
@@ -147,7 +148,7 @@ const char *tl_pair_write(tl_pair *pair, const void *bytes, size_t size, uint32_
 void tl_pair_destroy(tl_pair *pair) {
     if (!pair)
         return;
-    const tl_verbs *verbs = pair->card->verbs;
+    const tl_verbs *verbs = pair->device->verbs;
     if (pair->handle)
         verbs->destroy_pair(pair->handle);
     if (pair->queue)

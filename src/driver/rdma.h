@@ -14,12 +14,12 @@
 typedef struct tl_rdma_device tl_rdma_device;
 
 /* Takes the device that TENSORLIFT_RDMA names, or else the first that has an active port. */
-const char *tl_rdma_device_open(tl_rdma_device **card);
+const char *tl_rdma_device_open(tl_rdma_device **device);
 
 /* After its regions and pairs. */
-void tl_rdma_device_close(tl_rdma_device *card);
-struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *card);
-const char *tl_rdma_device_name(const tl_rdma_device *card);
+void tl_rdma_device_close(tl_rdma_device *device);
+struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *device);
+const char *tl_rdma_device_name(const tl_rdma_device *device);
 
 typedef struct tl_region {
     struct ibv_mr *handle;
@@ -41,7 +41,7 @@ typedef struct tl_pair_address {
 } tl_pair_address;
 
 /* A pair either writes or is written to. None can be read from. */
-const char *tl_pair_create(const tl_rdma_device *card, bool writes, tl_pair **pair,
+const char *tl_pair_create(const tl_rdma_device *device, bool writes, tl_pair **pair,
                            tl_pair_address *ours);
 
 /* The text comes from outside, and may go on after a space. */

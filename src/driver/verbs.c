@@ -41,59 +41,60 @@ static const tl_verbs *start(void) {
 }
 
 /* On Ethernet, the first GIDs are often link-local or RoCE v1, and neither crosses a router. */
-static int merit(const struct ibv_gid_entry *entry) {
+static int gid_preference(const struct ibv_gid_entry *entry) {
     struct in6_addr address;
     memcpy(&address, entry->gid.raw, sizeof address);
     return 1 + 4 * (entry->gid_type == IBV_GID_TYPE_ROCE_V2) +
            2 * !IN6_IS_ADDR_LINKLOCAL(&address) + !!IN6_IS_ADDR_V4MAPPED(&address);
 }
 
-static bool take_port(tl_rdma_device *card, uint8_t number) {
-    card->port_number = number;
-    card->port = (struct ibv_port_attr){0};
-    if (card->verbs->ask_port(card->context, number, (struct _compat_ibv_port_attr *)&card->port) ||
-        card->port.state != IBV_PORT_ACTIVE)
+static bool take_port(tl_rdma_device *device, uint8_t number) {
+    device->port_number = number;
+    device->port = (struct ibv_port_attr){0};
+    if (device->verbs->ask_port(device->context, number,
+                                (struct _compat_ibv_port_attr *)&device->port) ||
+        device->port.state != IBV_PORT_ACTIVE)
         return false;
-    bool is_ethernet = card->port.link_layer == IBV_LINK_LAYER_ETHERNET;
+    bool is_ethernet = device->port.link_layer == IBV_LINK_LAYER_ETHERNET;
     int best = 0;
-    for (uint32_t i = 0; i < tl_min((uint64_t)card->port.gid_tbl_len, is_ethernet ? MOST_GIDS : 1);
-         i++) {
+    for (uint32_t i = 0;
+         i < tl_min((uint64_t)device->port.gid_tbl_len, is_ethernet ? MOST_GIDS : 1); i++) {
         struct ibv_gid_entry entry;
-        if (card->verbs->ask_gid(card->context, number, i, &entry, 0, sizeof entry) == 0 &&
-            merit(&entry) > best) {
-            best = merit(&entry);
-            card->gid = entry;
+        if (device->verbs->ask_gid(device->context, number, i, &entry, 0, sizeof entry) == 0 &&
+            gid_preference(&entry) > best) {
+            best = gid_preference(&entry);
+            device->gid = entry;
         }
     }
     return best > 0;
 }
 
-static bool take_device(tl_rdma_device *card, struct ibv_device *device) {
-    card->context = card->verbs->open_device(device);
-    for (unsigned port = 1; card->context && !card->domain && port <= MOST_PORTS; port++) {
-        if (take_port(card, (uint8_t)port))
-            card->domain = card->verbs->create_domain(card->context);
+static bool take_device(tl_rdma_device *device, struct ibv_device *candidate) {
+    device->context = device->verbs->open_device(candidate);
+    for (unsigned port = 1; device->context && !device->domain && port <= MOST_PORTS; port++) {
+        if (take_port(device, (uint8_t)port))
+            device->domain = device->verbs->create_domain(device->context);
     }
-    if (card->context && !card->domain)
-        card->verbs->close_device(card->context);
-    return card->domain != NULL;
+    if (device->context && !device->domain)
+        device->verbs->close_device(device->context);
+    return device->domain != NULL;
 }
 
-static const char *find_device(tl_rdma_device *card, const char *name) {
-    struct ibv_device **devices = card->verbs->list_devices(NULL); /* NULL without the modules. */
+static const char *find_device(tl_rdma_device *device, const char *name) {
+    struct ibv_device **devices = device->verbs->list_devices(NULL); /* NULL without the modules. */
     const char *refusal = name[0] ? "there is no verbs device of the name in TENSORLIFT_RDMA"
                                   : "there is no verbs device";
     for (size_t i = 0; refusal && devices && devices[i]; i++) {
         if (name[0] == '\0' || strcmp(name, devices[i]->name) == 0)
-            refusal = take_device(card, devices[i]) ? NULL : "no verbs device has a usable port";
+            refusal = take_device(device, devices[i]) ? NULL : "no verbs device has a usable port";
     }
     if (devices)
-        card->verbs->free_devices(devices);
+        device->verbs->free_devices(devices);
     return refusal;
 }
 
-const char *tl_rdma_device_open(tl_rdma_device **card) {
-    *card = NULL;
+const char *tl_rdma_device_open(tl_rdma_device **device) {
+    *device = NULL;
     const char *name = getenv("TENSORLIFT_RDMA");
     if (tl_is_switched_off("TENSORLIFT_RDMA"))
         return "TENSORLIFT_RDMA switches it off";
@@ -105,24 +106,24 @@ const char *tl_rdma_device_open(tl_rdma_device **card) {
     if (refusal)
         free(found);
     else
-        *card = found;
+        *device = found;
     return refusal;
 }
 
-void tl_rdma_device_close(tl_rdma_device *card) {
-    if (!card)
+void tl_rdma_device_close(tl_rdma_device *device) {
+    if (!device)
         return;
-    card->verbs->destroy_domain(card->domain);
-    card->verbs->close_device(card->context);
-    free(card);
+    device->verbs->destroy_domain(device->domain);
+    device->verbs->close_device(device->context);
+    free(device);
 }
 
-struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *card) {
-    return card->domain;
+struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *device) {
+    return device->domain;
 }
 
-const char *tl_rdma_device_name(const tl_rdma_device *card) {
-    return card->context->device->name;
+const char *tl_rdma_device_name(const tl_rdma_device *device) {
+    return device->context->device->name;
 }
 
 static const char *explain_refusal(int code) {
@@ -169,8 +170,8 @@ void tl_region_drop(tl_region *region) {
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #define ABSENT "this build has no RDMA; install libibverbs-dev and build again"
 
-const char *tl_rdma_device_open(tl_rdma_device **card) {
-    *card = NULL;
+const char *tl_rdma_device_open(tl_rdma_device **device) {
+    *device = NULL;
     return ABSENT;
 }
 
@@ -180,7 +181,7 @@ const char *tl_region_add(tl_region *region, struct ibv_pd *domain, void *data, 
     return ABSENT;
 }
 
-const char *tl_pair_create(const tl_rdma_device *card, bool writes, tl_pair **pair,
+const char *tl_pair_create(const tl_rdma_device *device, bool writes, tl_pair **pair,
                            tl_pair_address *ours) {
     return ABSENT;
 }
@@ -194,15 +195,15 @@ const char *tl_pair_write(tl_pair *pair, const void *bytes, size_t size, uint32_
     return ABSENT;
 }
 
-struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *card) {
+struct ibv_pd *tl_rdma_device_domain(const tl_rdma_device *device) {
     return NULL;
 }
 
-const char *tl_rdma_device_name(const tl_rdma_device *card) {
+const char *tl_rdma_device_name(const tl_rdma_device *device) {
     return NULL;
 }
 
-void tl_rdma_device_close(tl_rdma_device *card) {
+void tl_rdma_device_close(tl_rdma_device *device) {
 }
 void tl_region_drop(tl_region *region) {
 }

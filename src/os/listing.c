@@ -44,8 +44,8 @@ typedef struct selection {
 } selection;
 
 /* Returns NULL for an entry that is left out. */
-static tl_listing *place_of(DIR *folder, const struct dirent *entry, selection selection,
-                            tl_contents *contents) {
+static tl_listing *listing_for(DIR *folder, const struct dirent *entry, selection selection,
+                               tl_contents *contents) {
     const char *name = entry->d_name;
     bool is_visible = name[0] != '.';
     bool matches = selection.is_wanted ? selection.is_wanted(name)
@@ -64,7 +64,7 @@ static tl_status list(const char *path, selection selection, tl_contents *conten
     int result = tl_sys_open_folder(path, &folder);
     struct dirent *entry = NULL;
     while (result == 0 && (result = tl_sys_read_folder(folder, &entry)) == 0 && entry) {
-        tl_listing *listing = place_of(folder, entry, selection, contents);
+        tl_listing *listing = listing_for(folder, entry, selection, contents);
         if (listing && !tl_listing_adopt(listing, tl_concatenate(entry->d_name, "", "")))
             result = -ENOMEM;
     }

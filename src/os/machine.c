@@ -74,9 +74,9 @@ static uint64_t read_memory_left(const char *folder) {
  * and the root of the mount stands for it. */
 static uint64_t least_on_path(const char *controller, char *group, limit_reader read_limit) {
     uint64_t least = UNLIMITED;
-    for (char *cut = group + (strcmp(group, "/") ? strlen(group) : 0); cut;
-         cut = strrchr(group, '/')) {
-        *cut = '\0';
+    for (char *end = group + (strcmp(group, "/") ? strlen(group) : 0); end;
+         end = strrchr(group, '/')) {
+        *end = '\0';
         char folder[PATH_MAX];
         snprintf(folder, sizeof folder, "/sys/fs/cgroup/%s%s", controller, group);
         least = tl_min(least, read_limit(folder));

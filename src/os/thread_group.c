@@ -6,28 +6,26 @@
 #include "base/heap.h"
 #include "os/system.h"
 
-tl_status tl_thread_group_start(tl_thread_group *thread_group, size_t wanted, void *(*run)(void *),
+tl_status tl_thread_group_start(tl_thread_group *group, size_t wanted, void *(*run)(void *),
                                 void *argument, tl_error *error) {
-    *thread_group =
-        (tl_thread_group){.threads = tl_allocate(wanted, sizeof *thread_group->threads)};
-    if (!thread_group->threads)
+    *group = (tl_thread_group){.threads = tl_allocate(wanted, sizeof *group->threads)};
+    if (!group->threads)
         return tl_fail_memory(error);
     int result = 0;
-    while (thread_group->count < wanted &&
-           (result = tl_sys_start_thread(&thread_group->threads[thread_group->count], run,
-                                         argument)) == 0)
-        thread_group->count++;
-    if (thread_group->count > 0)
+    while (group->count < wanted &&
+           (result = tl_sys_start_thread(&group->threads[group->count], run, argument)) == 0)
+        group->count++;
+    if (group->count > 0)
         return TL_OK;
-    tl_thread_group_join(thread_group);
+    tl_thread_group_join(group);
     return tl_fail_system(error, -result, NULL, "start a thread");
 }
 
-void tl_thread_group_join(tl_thread_group *thread_group) {
-    for (size_t i = 0; i < thread_group->count; i++)
-        pthread_join(thread_group->threads[i], NULL);
-    free(thread_group->threads);
-    *thread_group = (tl_thread_group){0};
+void tl_thread_group_join(tl_thread_group *group) {
+    for (size_t i = 0; i < group->count; i++)
+        pthread_join(group->threads[i], NULL);
+    free(group->threads);
+    *group = (tl_thread_group){0};
 }
 
 typedef struct task_list {
@@ -39,7 +37,7 @@ typedef struct task_list {
     tl_error failure;
 } task_list;
 
-static void *work_through(void *argument) {
+static void *run_tasks(void *argument) {
     task_list *list = argument;
     tl_error error;
     for (size_t index = list->next++; index < list->end; index = list->next++) {
@@ -55,24 +53,24 @@ static void *work_through(void *argument) {
     return NULL;
 }
 
-static void await_helpers(tl_thread_group *helpers, tl_canceller *canceller) {
-    while (canceller && helpers->count > 0 && tl_should_continue(canceller)) {
+static void await_workers(tl_thread_group *workers, tl_canceller *canceller) {
+    while (canceller && workers->count > 0 && tl_should_continue(canceller)) {
         struct timespec due = tl_sys_deadline(TL_PROGRESS_INTERVAL);
-        if (pthread_timedjoin_np(helpers->threads[helpers->count - 1], NULL, &due) == 0)
-            helpers->count--;
+        if (pthread_timedjoin_np(workers->threads[workers->count - 1], NULL, &due) == 0)
+            workers->count--;
     }
-    tl_thread_group_join(helpers);
+    tl_thread_group_join(workers);
 }
 
 tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
                                    tl_canceller *canceller, tl_error *error) {
     task_list list = {
         .task = task, .context = context, .end = count, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_thread_group helpers = {0};
+    tl_thread_group workers = {0};
     if (tl_min(threads, count) > 1)
-        tl_thread_group_start(&helpers, tl_min(threads, count) - 1, work_through, &list, NULL);
-    work_through(&list);
-    await_helpers(&helpers, canceller);
+        tl_thread_group_start(&workers, tl_min(threads, count) - 1, run_tasks, &list, NULL);
+    run_tasks(&list);
+    await_workers(&workers, canceller);
     pthread_mutex_destroy(&list.lock);
     if (list.end < count)
         return tl_fail_as(error, &list.failure);

@@ -15,11 +15,11 @@ typedef struct tl_thread_group {
 } tl_thread_group;
 
 /* Runs `run(argument)` on up to `wanted` new threads. It fails only if not even one starts. */
-tl_status tl_thread_group_start(tl_thread_group *thread_group, size_t wanted, void *(*run)(void *),
+tl_status tl_thread_group_start(tl_thread_group *group, size_t wanted, void *(*run)(void *),
                                 void *argument, tl_error *error);
 
 /* Waits for them all. Does nothing to a thread group that is zeroed or was joined already. */
-void tl_thread_group_join(tl_thread_group *thread_group);
+void tl_thread_group_join(tl_thread_group *group);
 
 typedef tl_status (*tl_task)(void *context, size_t index, tl_error *error);
 

@@ -22,15 +22,15 @@ struct tl_saving {
 };
 
 /* Returns where a part's data goes in the snapshot: at the same place in a page as in its file. */
-static uint64_t place_after(uint64_t used, const tl_output_shard *part) {
-    return tl_round_up(used, PAGE) + part->header_size % PAGE;
+static uint64_t offset_after(uint64_t used, const tl_output_shard *shard) {
+    return tl_round_up(used, PAGE) + shard->header_size % PAGE;
 }
 
 static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
     const tl_manifest *manifest = &saving->job->manifest;
     uint64_t size = 0;
     for (size_t i = 0; i < manifest->shard_count; i++)
-        size = place_after(size, &manifest->parts[i]) + manifest->parts[i].data_size;
+        size = offset_after(size, &manifest->shards[i]) + manifest->shards[i].data_size;
     /* The kernel would grant the address space, and kill the process when the bytes arrive. */
     if (size > 64 * TL_MIB && size > tl_usable_memory())
         return TL_FAIL(error, TL_ERROR_MEMORY,
@@ -51,12 +51,12 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
         tl_buffer_sink_init(&storage, memory, saving->snapshot->size, 1, &sink, error);
     uint64_t used = 0;
     for (size_t i = 0; status == TL_OK && i < manifest->shard_count; i++) {
-        const tl_output_shard *part = &manifest->parts[i];
-        uint64_t start = place_after(used, part);
-        used = start + part->data_size;
-        status = tl_send_items(&writer, sink, part, start, false, error);
-        for (size_t k = 0; k < part->count; k++) {
-            tl_item *item = part->items[k];
+        const tl_output_shard *shard = &manifest->shards[i];
+        uint64_t start = offset_after(used, shard);
+        used = start + shard->data_size;
+        status = tl_send_items(&writer, sink, shard, start, false, error);
+        for (size_t k = 0; k < shard->count; k++) {
+            tl_item *item = shard->items[k];
             item->source =
                 (tl_array){.data = memory + start + item->info.offset, .dtype = item->info.dtype};
         }
@@ -65,7 +65,7 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
     return status;
 }
 
-static void clear_up(tl_saving *saving) {
+static void free_job_and_snapshot(tl_saving *saving) {
     tl_save_job_free(saving->job);
     tl_buffer_release(saving->snapshot);
 }
@@ -73,7 +73,7 @@ static void clear_up(tl_saving *saving) {
 static void *save_snapshot(void *argument) {
     tl_saving *saving = argument;
     saving->outcome.status = tl_save_job_run(saving->job, NULL, &saving->outcome);
-    clear_up(saving);
+    free_job_and_snapshot(saving);
     saving->is_done = true;
     return NULL;
 }
@@ -109,7 +109,7 @@ tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
     if (status == TL_OK) {
         *result = saving;
     } else {
-        clear_up(saving);
+        free_job_and_snapshot(saving);
         free(saving);
     }
     return status;

@@ -2,8 +2,8 @@
 
 #include "base/arithmetic.h"
 
-void tl_download(tl_batch *batch, const tl_array *array, tl_dtype dtype, uint64_t offset,
-                 size_t size, unsigned char *to, struct iovec room) {
+void tl_download_array(tl_batch *batch, const tl_array *array, tl_dtype dtype, uint64_t offset,
+                       size_t size, unsigned char *to, struct iovec room) {
     if (array->dtype == dtype) {
         tl_batch_download(batch, to, array->data + offset, size);
         return;

@@ -9,7 +9,7 @@
 
 /* As tl_gather(), for an array on the batch's GPU. The bytes are there once the batch is waited
  * for. A cast goes through `room`. */
-void tl_download(tl_batch *batch, const tl_array *array, tl_dtype dtype, uint64_t offset,
-                 size_t size, unsigned char *to, struct iovec room);
+void tl_download_array(tl_batch *batch, const tl_array *array, tl_dtype dtype, uint64_t offset,
+                       size_t size, unsigned char *to, struct iovec room);
 
 #endif

@@ -95,7 +95,7 @@ tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
     tl_model *model = NULL;
     tl_status status = open_shards(draft, &model, error);
     for (size_t i = 0; status == TL_OK && i < draft->count; i++)
-        status = tl_target_adopt(target, i, error);
+        status = tl_target_apply_access(target, i, error);
     if (status == TL_OK)
         status = draft->is_folder
                      ? commit_folder(draft, model, error)

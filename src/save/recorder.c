@@ -23,7 +23,7 @@ struct tl_recorder {
     tl_error failure;     /* What every later call gets, once the recorder cannot go on. */
 };
 
-static tl_status blame(const tl_recorder *recorder, tl_status status, tl_error *error) {
+static tl_status prefix_path(const tl_recorder *recorder, tl_status status, tl_error *error) {
     if (status != TL_OK && recorder->has_path)
         tl_error_prefix_path(error, recorder->job->target.path.text);
     return status;
@@ -45,13 +45,13 @@ static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, t
     return tl_pad_header(manifest, &recorder->room, error);
 }
 
-static tl_status attach(tl_recorder *recorder, const char *path, tl_error *error) {
+static tl_status open_sink(tl_recorder *recorder, const char *path, tl_error *error) {
     tl_status status = TL_OK;
     if (recorder->has_path) {
         status = tl_save_job_open_target(recorder->job, path, error);
         if (status == TL_OK)
-            status = tl_target_create(&recorder->job->target, 0, TL_WRITING_RECORDED,
-                                      &recorder->sink, error);
+            status = tl_target_create(&recorder->job->target, 0, TL_WRITE_RECORDED, &recorder->sink,
+                                      error);
     } else if (!recorder->sink->ops->write_at) {
         status = TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                          "this sink only appends, and a recorder writes its header last");
@@ -78,7 +78,7 @@ static tl_status open_recorder(const char *path, tl_sink *sink, const tl_save_op
     *recorder = (tl_recorder){.job = job, .sink = sink, .has_path = !sink, .process = getpid()};
     tl_status status = set_up(recorder, options, error);
     if (status == TL_OK)
-        status = attach(recorder, path, error);
+        status = open_sink(recorder, path, error);
     if (status == TL_OK)
         *result = recorder;
     else
@@ -133,7 +133,7 @@ static tl_status record_last(tl_recorder *recorder, tl_error *error) {
     tl_sink *sink = recorder->sink;
     uint64_t measured = recorder->header_size + tl_measure_item(manifest, item);
     uint64_t header_size = measured;
-    tl_status status = blame(recorder, fit_header(recorder, &header_size, error), error);
+    tl_status status = prefix_path(recorder, fit_header(recorder, &header_size, error), error);
     if (status == TL_OK)
         status = reserve_finished(recorder, header_size, manifest->bytes, error);
     if (status != TL_OK)
@@ -156,8 +156,8 @@ static tl_status record_last(tl_recorder *recorder, tl_error *error) {
 tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_error *error) {
     tl_status status = check_usable(recorder, error);
     if (status == TL_OK)
-        status =
-            blame(recorder, tl_manifest_add_next(&recorder->job->manifest, tensor, error), error);
+        status = prefix_path(recorder,
+                             tl_manifest_add_next(&recorder->job->manifest, tensor, error), error);
     if (status != TL_OK)
         return status;
     status = record_last(recorder, error);
@@ -173,14 +173,14 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
 
 static tl_status write_header(tl_recorder *recorder, tl_error *error) {
     const tl_manifest *manifest = &recorder->job->manifest;
-    tl_output_shard part = {manifest->items, manifest->count, recorder->header_size,
-                            manifest->bytes};
-    tl_status status = fit_header(recorder, &part.header_size, error);
-    if (status == TL_OK && part.header_size > recorder->room)
+    tl_output_shard shard = {manifest->items, manifest->count, recorder->header_size,
+                             manifest->bytes};
+    tl_status status = fit_header(recorder, &shard.header_size, error);
+    if (status == TL_OK && shard.header_size > recorder->room)
         status = tl_sink_move_up(recorder->sink, recorder->start + recorder->room,
-                                 part.header_size - recorder->room, error);
+                                 shard.header_size - recorder->room, error);
     return status == TL_OK
-               ? tl_send_header(manifest, recorder->sink, &part, &recorder->start, error)
+               ? tl_send_header(manifest, recorder->sink, &shard, &recorder->start, error)
                : status;
 }
 

@@ -68,17 +68,17 @@ tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t cou
  * bytes in the page cache, which is quicker to return from. */
 static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t number,
                             const tl_feed *feed, tl_error *error) {
-    const tl_output_shard *part = &job->manifest.parts[number];
-    tl_writing writing = part->data_size < TL_MIB ? TL_WRITING_SMALL : TL_WRITING_CACHED;
-    if (job->target.sync && part->data_size >= TL_SHORTEST_DIRECT)
-        writing = TL_WRITING_DIRECT;
+    const tl_output_shard *shard = &job->manifest.shards[number];
+    tl_write_mode mode = shard->data_size < TL_MIB ? TL_WRITE_SMALL : TL_WRITE_CACHED;
+    if (job->target.sync && shard->data_size >= TL_SHORTEST_DIRECT)
+        mode = TL_WRITE_DIRECT;
     if (job->manifest.options.engine == TL_ENGINE_CUFILE)
-        writing = TL_WRITING_CUFILE;
+        mode = TL_WRITE_CUFILE;
     tl_sink *sink = NULL;
     uint64_t start = 0;
-    tl_status status = tl_target_create(&job->target, number, writing, &sink, error);
+    tl_status status = tl_target_create(&job->target, number, mode, &sink, error);
     if (status == TL_OK)
-        status = tl_write_shard(writer, sink, part, feed, &start, error);
+        status = tl_write_shard(writer, sink, shard, feed, &start, error);
     const tl_save_options *options = &job->manifest.options;
     if (status == TL_OK && options->on_fallback && tl_file_sink_fallback(sink))
         options->on_fallback(options->fallback_context, tl_file_sink_fallback(sink));

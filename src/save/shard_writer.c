@@ -33,8 +33,8 @@ static tl_text name_at(const void *entries, size_t position) {
     return ((const entry *)entries)[position].item->info.name;
 }
 
-static tl_status list(tl_shard_writer *writer, const tl_input *tensors, size_t count,
-                      tl_save_options options, tl_error *error) {
+static tl_status list_tensors(tl_shard_writer *writer, const tl_input *tensors, size_t count,
+                              tl_save_options options, tl_error *error) {
     tl_manifest *manifest = &writer->manifest;
     if (options.engine == TL_ENGINE_CUFILE)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "pieces are not written through cuFile");
@@ -58,18 +58,18 @@ static tl_status list(tl_shard_writer *writer, const tl_input *tensors, size_t c
     return tl_manifest_init(&writer->pieces, NULL, error);
 }
 
-static tl_status create(tl_shard_writer *writer, tl_error *error) {
-    const tl_output_shard *part = writer->manifest.parts;
+static tl_status create_file(tl_shard_writer *writer, tl_error *error) {
+    const tl_output_shard *shard = writer->manifest.shards;
     bool sync = !writer->manifest.options.no_durable;
     tl_file_setup setup = {.path = writer->path.text,
                            .shown_path = writer->path.text,
                            .alignment = 1,
-                           .direct = sync && part->data_size >= TL_SHORTEST_DIRECT,
-                           .empties = true,
+                           .direct = sync && shard->data_size >= TL_SHORTEST_DIRECT,
+                           .truncates = true,
                            .sync = sync};
     tl_status status = tl_file_sink_create(&setup, &writer->sink, error);
     return status == TL_OK
-               ? tl_sink_reserve(writer->sink, part->header_size + part->data_size, error)
+               ? tl_sink_reserve(writer->sink, shard->header_size + shard->data_size, error)
                : status;
 }
 
@@ -88,11 +88,11 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_save_options", error);
     if (status == TL_OK)
         status = tl_path_absolute(path, &writer->path, error);
-    if (status == TL_OK && (status = list(writer, tensors, count, options, error)) != TL_OK)
+    if (status == TL_OK && (status = list_tensors(writer, tensors, count, options, error)) != TL_OK)
         tl_error_prefix_path(error, path);
     tl_writer_init(&writer->writer, &writer->manifest);
     if (status == TL_OK)
-        status = create(writer, error);
+        status = create_file(writer, error);
     if (status == TL_OK)
         *result = writer;
     else
@@ -133,7 +133,7 @@ static tl_status send_piece(tl_shard_writer *writer, const tl_item *given, uint6
         return result == -EEXIST
                    ? refuse_piece(writer, given, first, "overlaps an earlier one", error)
                    : tl_fail_memory(error);
-    tl_piece piece = tl_piece_of(entry->item, writer->manifest.parts->header_size);
+    tl_piece piece = tl_piece_of(entry->item, writer->manifest.shards->header_size);
     piece.source = given->source;
     piece.source.loss = entry->item->source.loss;
     piece.skipped = bits / 8;
@@ -178,7 +178,7 @@ static tl_status finish(tl_shard_writer *writer, tl_error *error) {
         status =
             tl_manifest_report_cast(&writer->manifest, TL_CAST_ROLES | TL_CAST_COUNTS, NULL, error);
     if (status == TL_OK)
-        status = tl_send_header(&writer->manifest, writer->sink, writer->manifest.parts,
+        status = tl_send_header(&writer->manifest, writer->sink, writer->manifest.shards,
                                 &(uint64_t){0}, error);
     if (status == TL_OK) {
         status = tl_sink_close(writer->sink, error);

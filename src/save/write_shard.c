@@ -5,27 +5,27 @@
 #include "save/manifest/casting.h"
 #include "save/manifest/print.h"
 
-tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                         uint64_t data_start, bool with_sums, tl_error *error) {
-    tl_piece *pieces = tl_allocate(part->count, sizeof *pieces);
+    tl_piece *pieces = tl_allocate(shard->count, sizeof *pieces);
     if (!pieces)
         return tl_fail_memory(error);
-    for (size_t i = 0; i < part->count; i++) {
-        pieces[i] = tl_piece_of(part->items[i], data_start);
+    for (size_t i = 0; i < shard->count; i++) {
+        pieces[i] = tl_piece_of(shard->items[i], data_start);
         if (!with_sums)
             pieces[i].sums = NULL;
         if (!sink) /* The pass that writes will count. */
             pieces[i].source.loss = NULL;
     }
-    tl_status status = tl_writer_send(writer, sink, pieces, part->count, error);
+    tl_status status = tl_writer_send(writer, sink, pieces, shard->count, error);
     free(pieces);
     return status;
 }
 
-tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *part,
+tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *shard,
                          uint64_t *start, tl_error *error) {
     tl_builder header = {0};
-    tl_print_header(&header, manifest, part);
+    tl_print_header(&header, manifest, shard);
     tl_status status = TL_OK;
     if (header.has_failed)
         status = tl_fail_memory(error);
@@ -38,29 +38,29 @@ tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_ou
 }
 
 /* The header holds the checksums and has to go first, so they take a pass of their own. */
-static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                                 uint64_t *start, tl_error *error) {
     tl_status status = TL_OK;
     if (writer->manifest->options.checksum)
-        status = tl_send_items(writer, NULL, part, 0, true, error);
+        status = tl_send_items(writer, NULL, shard, 0, true, error);
     if (status == TL_OK)
-        status = tl_send_header(writer->manifest, sink, part, start, error);
+        status = tl_send_header(writer->manifest, sink, shard, start, error);
     if (status == TL_OK)
-        status = tl_send_items(writer, sink, part, *start + part->header_size, false, error);
+        status = tl_send_items(writer, sink, shard, *start + shard->header_size, false, error);
     return status;
 }
 
-tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                          const tl_feed *feed, uint64_t *start, tl_error *error) {
     *start = sink->used;
     if (!sink->ops->write_at)
-        return write_in_order(writer, sink, part, start, error);
-    uint64_t data_start = *start + part->header_size;
-    tl_status status = tl_sink_reserve(sink, data_start + part->data_size, error);
+        return write_in_order(writer, sink, shard, start, error);
+    uint64_t data_start = *start + shard->header_size;
+    tl_status status = tl_sink_reserve(sink, data_start + shard->data_size, error);
     if (status == TL_OK)
-        status = feed ? feed->send(feed->context, writer, sink, part, data_start, error)
-                      : tl_send_items(writer, sink, part, data_start, true, error);
-    return status == TL_OK ? tl_send_header(writer->manifest, sink, part, start, error) : status;
+        status = feed ? feed->send(feed->context, writer, sink, shard, data_start, error)
+                      : tl_send_items(writer, sink, shard, data_start, true, error);
+    return status == TL_OK ? tl_send_header(writer->manifest, sink, shard, start, error) : status;
 }
 
 static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint64_t *offset,
@@ -70,7 +70,7 @@ static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint
     uint64_t start = sink->used;
     tl_status status = tl_writer_report(&writer, error);
     if (status == TL_OK)
-        status = tl_write_shard(&writer, sink, manifest->parts, NULL, &start, error);
+        status = tl_write_shard(&writer, sink, manifest->shards, NULL, &start, error);
     if (status == TL_OK)
         status = tl_writer_report(&writer, error);
     if (status == TL_OK)
@@ -98,7 +98,7 @@ tl_status tl_write_size(const tl_input *tensors, size_t count, const tl_save_opt
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_write_size needs an output");
     tl_manifest manifest;
     tl_status status = plan_one_file(&manifest, tensors, count, options, error);
-    *size = status == TL_OK ? manifest.parts->header_size + manifest.parts->data_size : 0;
+    *size = status == TL_OK ? manifest.shards->header_size + manifest.shards->data_size : 0;
     tl_manifest_free(&manifest);
     return status;
 }

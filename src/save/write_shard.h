@@ -6,23 +6,23 @@
 
 /* What sends a part's tensors, when they are not all in memory. */
 typedef struct tl_feed {
-    tl_status (*send)(void *context, tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+    tl_status (*send)(void *context, tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                       uint64_t data_start, tl_error *error);
     void *context;
 } tl_feed;
 
 /* Sends the tensors from their items' own memory. `with_sums` has them summed, if that is wanted.
  */
-tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                         uint64_t data_start, bool with_sums, tl_error *error);
 
 /* A sink that only appends may move `*start` up. */
-tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *part,
+tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *shard,
                          uint64_t *start, tl_error *error);
 
 /* Writes the file after the bytes used, and says where it starts. `feed` may be NULL, and must be
  * for a sink that only appends. */
-tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *part,
+tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                          const tl_feed *feed, uint64_t *start, tl_error *error);
 
 #endif

@@ -13,7 +13,7 @@ enum {
     MOST_THREADS = 64
 };
 
-typedef struct run {
+typedef struct extent {
     tl_writer *writer;
     tl_sink *sink;
     const tl_piece *pieces;
@@ -23,8 +23,8 @@ typedef struct run {
     _Atomic uint64_t done;
     pthread_t caller;
     bool has_gpu;
-    size_t room; /* In staging, for casts from a GPU. */
-} run;
+    size_t cast_buffer_size; /* In staging, for casts from a GPU. */
+} extent;
 
 /* A range of the sink, and the pieces that have bytes in it. */
 typedef struct chunk {
@@ -67,33 +67,33 @@ tl_piece tl_piece_of(const tl_item *item, uint64_t data_start) {
 }
 
 /* Returns the piece that has the byte at `offset`. */
-static const tl_piece *find_piece(const run *run, uint64_t offset) {
+static const tl_piece *find_piece(const extent *extent, uint64_t offset) {
     size_t low = 0;
-    for (size_t high = run->count - 1; low < high;) {
+    for (size_t high = extent->count - 1; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (run->pieces[middle].offset + run->pieces[middle].size > offset)
+        if (extent->pieces[middle].offset + extent->pieces[middle].size > offset)
             high = middle;
         else
             low = middle + 1;
     }
-    return &run->pieces[low];
+    return &extent->pieces[low];
 }
 
-static chunk cut(const run *run, size_t index) {
-    uint64_t start = tl_round_down(run->begin, CHUNK) + index * CHUNK;
-    uint64_t begin = tl_max(start, run->begin);
-    uint64_t end = tl_min(start + CHUNK, run->end);
-    return (chunk){begin, end, find_piece(run, begin), find_piece(run, end - 1) + 1};
+static chunk chunk_at(const extent *extent, size_t index) {
+    uint64_t start = tl_round_down(extent->begin, CHUNK) + index * CHUNK;
+    uint64_t begin = tl_max(start, extent->begin);
+    uint64_t end = tl_min(start + CHUNK, extent->end);
+    return (chunk){begin, end, find_piece(extent, begin), find_piece(extent, end - 1) + 1};
 }
 
 /* Returns how many bytes the piece has in the chunk, and sets `*begin` to where they start. */
-static size_t share(const chunk *chunk, const tl_piece *piece, uint64_t *begin) {
+static size_t overlap(const chunk *chunk, const tl_piece *piece, uint64_t *begin) {
     *begin = tl_max(chunk->begin, piece->offset);
     return tl_min(chunk->end, piece->offset + piece->size) - *begin;
 }
 
 /* Returns the chunk's bytes if they are in memory just as they will be stored, or else NULL. */
-static const unsigned char *find_ready(const chunk *chunk) {
+static const unsigned char *find_stored_form(const chunk *chunk) {
     const tl_piece *first = chunk->first;
     for (const tl_piece *piece = first; piece < chunk->after; piece++) {
         uintptr_t distance = (uintptr_t)piece->source.data - (uintptr_t)first->source.data;
@@ -106,22 +106,22 @@ static const unsigned char *find_ready(const chunk *chunk) {
 }
 
 /* Neighbours on one GPU share a batch of copies. */
-static tl_status gather(const run *run, const chunk *chunk, unsigned char *to, struct iovec room,
-                        tl_error *error) {
+static tl_status gather(const extent *extent, const chunk *chunk, unsigned char *to,
+                        struct iovec cast_buffer, tl_error *error) {
     tl_batch batch = {0};
     tl_status status = TL_OK;
     for (const tl_piece *piece = chunk->first; status == TL_OK && piece < chunk->after; piece++) {
         const tl_gpu *gpu = piece->source.gpu;
         uint64_t begin = 0;
-        size_t size = share(chunk, piece, &begin);
-        unsigned char *place = to + (begin - chunk->begin);
+        size_t size = overlap(chunk, piece, &begin);
+        unsigned char *output = to + (begin - chunk->begin);
         if (gpu && !batch.copy_stream)
-            batch = tl_batch_begin(&run->writer->copy_streams[gpu->number]);
+            batch = tl_batch_begin(&extent->writer->copy_streams[gpu->number]);
         if (gpu)
-            tl_download(&batch, &piece->source, piece->dtype, begin - piece->offset, size, place,
-                        room);
+            tl_download_array(&batch, &piece->source, piece->dtype, begin - piece->offset, size,
+                              output, cast_buffer);
         else if (size > 0)
-            tl_gather(&piece->source, piece->dtype, begin - piece->offset, size, place);
+            tl_gather(&piece->source, piece->dtype, begin - piece->offset, size, output);
         if (gpu && (piece + 1 == chunk->after || piece[1].source.gpu != gpu)) {
             status = tl_batch_end(&batch, error);
             batch.copy_stream = NULL;
@@ -130,17 +130,18 @@ static tl_status gather(const run *run, const chunk *chunk, unsigned char *to, s
     return status;
 }
 
-static void sum(const chunk *chunk, const unsigned char *bytes) {
+static void add_to_sums(const chunk *chunk, const unsigned char *bytes) {
     for (const tl_piece *piece = chunk->first; piece < chunk->after; piece++) {
         uint64_t begin = 0;
-        size_t size = share(chunk, piece, &begin);
+        size_t size = overlap(chunk, piece, &begin);
         if (piece->sums)
             tl_sums_add(piece->sums, piece->skipped + begin - piece->offset,
                         bytes + (begin - chunk->begin), size);
     }
 }
 
-static tl_status emit(tl_sink *sink, const chunk *chunk, const void *bytes, tl_error *error) {
+static tl_status write_chunk(tl_sink *sink, const chunk *chunk, const void *bytes,
+                             tl_error *error) {
     size_t size = chunk->end - chunk->begin;
     if (sink->ops->write_at)
         return tl_sink_write_at(sink, chunk->begin, bytes, size, error);
@@ -153,94 +154,96 @@ static tl_status emit(tl_sink *sink, const chunk *chunk, const void *bytes, tl_e
     return status;
 }
 
-static tl_status send_through(run *run, const chunk *chunk, tl_error *error) {
-    tl_staging *staging = &run->writer->staging;
+static tl_status send_from_host(extent *extent, const chunk *chunk, tl_error *error) {
+    tl_staging *staging = &extent->writer->staging;
     tl_buffer *buffer = NULL;
     tl_status status = TL_OK;
-    const unsigned char *bytes = find_ready(chunk);
+    const unsigned char *bytes = find_stored_form(chunk);
     if (!bytes) {
         /* Placed as in its page of the file, so that a direct write needs no second copy. A small
          * run must not cost a whole huge page. */
-        size_t lead = run->room + chunk->begin % (4 * TL_KIB);
-        size_t size = run->room + tl_min(CHUNK, 4 * TL_KIB + run->end - run->begin);
+        size_t lead = extent->cast_buffer_size + chunk->begin % (4 * TL_KIB);
+        size_t size =
+            extent->cast_buffer_size + tl_min(CHUNK, 4 * TL_KIB + extent->end - extent->begin);
         status = tl_staging_take(staging, size, true, &buffer, error);
         if (status != TL_OK)
             return status;
         bytes = buffer->data + lead;
-        status =
-            gather(run, chunk, buffer->data + lead, (struct iovec){buffer->data, run->room}, error);
+        status = gather(extent, chunk, buffer->data + lead,
+                        (struct iovec){buffer->data, extent->cast_buffer_size}, error);
     }
     if (status == TL_OK)
-        sum(chunk, bytes);
-    if (status == TL_OK && run->sink)
-        status = emit(run->sink, chunk, bytes, error);
+        add_to_sums(chunk, bytes);
+    if (status == TL_OK && extent->sink)
+        status = write_chunk(extent->sink, chunk, bytes, error);
     if (buffer)
         tl_staging_give_back(staging, buffer);
     return status;
 }
 
-static void fill_in_place(const run *run, const chunk *chunk) {
-    unsigned char *place = run->sink->memory + chunk->begin;
-    gather(run, chunk, place, (struct iovec){0}, NULL);
-    sum(chunk, place);
-    tl_sink_reach(run->sink, chunk->end);
+static void gather_into_sink(const extent *extent, const chunk *chunk) {
+    unsigned char *output = extent->sink->memory + chunk->begin;
+    gather(extent, chunk, output, (struct iovec){0}, NULL);
+    add_to_sums(chunk, output);
+    tl_sink_mark_used(extent->sink, chunk->end);
 }
 
 /* Returns false unless the chunk is all of one tensor, as it is, and the sink took it from there.
  */
-static bool send_from_gpu(const run *run, const chunk *chunk) {
+static bool send_from_gpu(const extent *extent, const chunk *chunk) {
     const tl_piece *piece = chunk->first;
     const tl_gpu *gpu = piece->source.gpu;
-    if (!gpu || !run->sink || !run->sink->write_from_gpu || piece + 1 != chunk->after ||
+    if (!gpu || !extent->sink || !extent->sink->write_from_gpu || piece + 1 != chunk->after ||
         piece->sums || piece->source.dtype != piece->dtype || chunk->end - chunk->begin != CHUNK)
         return false;
     tl_cuda_result entered = tl_gpu_enter(gpu);
-    bool is_sent = entered == 0 && run->sink->write_from_gpu(
-                                       run->sink, chunk->begin,
+    bool is_sent = entered == 0 && extent->sink->write_from_gpu(
+                                       extent->sink, chunk->begin,
                                        piece->source.data + (chunk->begin - piece->offset), CHUNK);
     tl_gpu_leave(gpu, entered);
     if (is_sent)
-        tl_sink_reach(run->sink, chunk->end);
+        tl_sink_mark_used(extent->sink, chunk->end);
     return is_sent;
 }
 
 static tl_status send_chunk(void *context, size_t index, tl_error *error) {
-    run *run = context;
-    chunk chunk = cut(run, index);
+    extent *extent = context;
+    chunk chunk = chunk_at(extent, index);
     tl_status status = TL_OK;
-    bool is_memory = run->sink && run->sink->memory;
+    bool is_memory = extent->sink && extent->sink->memory;
     if (is_memory)
-        tl_prefault(run->sink->memory + chunk.begin, chunk.end - chunk.begin);
-    if (is_memory && !run->has_gpu)
-        fill_in_place(run, &chunk);
-    else if (!send_from_gpu(run, &chunk))
-        status = send_through(run, &chunk, error);
-    if (status != TL_OK || !run->sink)
+        tl_prefault(extent->sink->memory + chunk.begin, chunk.end - chunk.begin);
+    if (is_memory && !extent->has_gpu)
+        gather_into_sink(extent, &chunk);
+    else if (!send_from_gpu(extent, &chunk))
+        status = send_from_host(extent, &chunk, error);
+    if (status != TL_OK || !extent->sink)
         return status;
-    run->done += chunk.end - chunk.begin;
-    return pthread_equal(pthread_self(), run->caller) ? report(run->writer, run->done, error)
-                                                      : TL_OK;
+    extent->done += chunk.end - chunk.begin;
+    return pthread_equal(pthread_self(), extent->caller)
+               ? report(extent->writer, extent->done, error)
+               : TL_OK;
 }
 
 /* Whether most chunks go to the sink as they are, which leaves threads nothing to do but write. */
-static bool is_mostly_ready(const run *run) {
-    uint64_t ready = 0;
-    for (const tl_piece *piece = run->pieces; piece < run->pieces + run->count; piece++) {
+static bool is_mostly_in_stored_form(const extent *extent) {
+    uint64_t unchanged = 0;
+    for (const tl_piece *piece = extent->pieces; piece < extent->pieces + extent->count; piece++) {
         if (!piece->sums && piece->source.axis_count == 0 && piece->source.dtype == piece->dtype)
-            ready += piece->size >= CHUNK ? piece->size : 0;
+            unchanged += piece->size >= CHUNK ? piece->size : 0;
     }
-    return ready >= (run->end - run->begin) / 4 * 3;
+    return unchanged >= (extent->end - extent->begin) / 4 * 3;
 }
 
-static size_t count_threads(const run *run, size_t chunks) {
-    tl_writer *writer = run->writer;
-    const tl_sink *sink = run->sink;
+static size_t count_threads(const extent *extent, size_t chunks) {
+    tl_writer *writer = extent->writer;
+    const tl_sink *sink = extent->sink;
     size_t depth = sink ? sink->depth : 1;
     if (depth == 0 || chunks <= 2)
         return 1;
     if (writer->manifest->options.threads > 0)
         return writer->manifest->options.threads;
-    if (sink && sink->takes_turns && !run->has_gpu && is_mostly_ready(run))
+    if (sink && sink->serialises_writes && !extent->has_gpu && is_mostly_in_stored_form(extent))
         return 1;
     if (writer->cpus == 0)
         writer->cpus = tl_usable_cpus();
@@ -248,14 +251,14 @@ static size_t count_threads(const run *run, size_t chunks) {
 }
 
 /* Orders our copies after the work on each of the tensors' streams. */
-static tl_status prepare_copy_streams(run *run, tl_error *error) {
-    tl_writer *writer = run->writer;
+static tl_status prepare_copy_streams(extent *extent, tl_error *error) {
+    tl_writer *writer = extent->writer;
     const tl_array *last = NULL;
     tl_status status = TL_OK;
-    for (size_t i = 0; i < run->count && status == TL_OK; i++) {
-        const tl_array *source = &run->pieces[i].source;
-        if (source->gpu && source->dtype != run->pieces[i].dtype)
-            run->room = CHUNK;
+    for (size_t i = 0; i < extent->count && status == TL_OK; i++) {
+        const tl_array *source = &extent->pieces[i].source;
+        if (source->gpu && source->dtype != extent->pieces[i].dtype)
+            extent->cast_buffer_size = CHUNK;
         if (!source->gpu ||
             (last && last->gpu == source->gpu && last->cuda_stream == source->cuda_stream))
             continue;
@@ -264,11 +267,11 @@ static tl_status prepare_copy_streams(run *run, tl_error *error) {
             return tl_fail_memory(error);
         tl_copy_stream *copy_stream = &writer->copy_streams[source->gpu->number];
         status = tl_copy_stream_follow(copy_stream, source->gpu, source->cuda_stream, error);
-        if (status == TL_OK && run->sink && run->sink->write_from_gpu)
+        if (status == TL_OK && extent->sink && extent->sink->write_from_gpu)
             status = tl_copy_stream_catch_up(copy_stream, error);
         last = source;
     }
-    run->has_gpu = last;
+    extent->has_gpu = last;
     if (last && writer->manifest->bytes >= TL_WORTH_PINNING)
         writer->staging.gpu = last->gpu;
     return status;
@@ -282,13 +285,13 @@ tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *piece
     tl_status status = sink && sink->memory ? tl_sink_reserve(sink, end, error) : TL_OK;
     if (status != TL_OK)
         return status;
-    run run = {writer,           sink, pieces,       count,
-               pieces[0].offset, end,  writer->done, .caller = pthread_self()};
-    size_t chunks = (end - 1) / CHUNK - run.begin / CHUNK + 1;
-    status = prepare_copy_streams(&run, error);
+    extent extent = {writer,           sink, pieces,       count,
+                     pieces[0].offset, end,  writer->done, .caller = pthread_self()};
+    size_t chunks = (end - 1) / CHUNK - extent.begin / CHUNK + 1;
+    status = prepare_copy_streams(&extent, error);
     if (status == TL_OK)
-        status = tl_run_tasks(send_chunk, &run, chunks, count_threads(&run, chunks), error);
+        status = tl_run_tasks(send_chunk, &extent, chunks, count_threads(&extent, chunks), error);
     if (status == TL_OK)
-        writer->done = run.done;
+        writer->done = extent.done;
     return status;
 }

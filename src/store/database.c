@@ -26,18 +26,18 @@ enum {
     NEWER_SCHEMA = -1 /* Beside SQLite's own results. */
 };
 
-static const char *setting(const char *name) {
+static const char *get_variable(const char *name) {
     const char *value = secure_getenv(name);
     return value && value[0] != '\0' ? value : NULL;
 }
 
-tl_status tl_database_init(tl_database *database, const char *folder, uint64_t patience,
+tl_status tl_database_init(tl_database *database, const char *folder, uint64_t timeout_ms,
                            tl_error *error) {
-    *database = (tl_database){.patience = patience};
-    const char *cache = setting("XDG_CACHE_HOME");
-    const char *home = setting("HOME");
+    *database = (tl_database){.timeout_ms = timeout_ms};
+    const char *cache = get_variable("XDG_CACHE_HOME");
+    const char *home = get_variable("HOME");
     tl_path path;
-    if (folder || (folder = setting("TENSORLIFT_CACHE")))
+    if (folder || (folder = get_variable("TENSORLIFT_CACHE")))
         path = tl_path_join(folder, FILE_NAME);
     else if (cache && cache[0] == '/')
         path = tl_path_join(cache, "tensorlift/" FILE_NAME);
@@ -64,7 +64,7 @@ static void disconnect(tl_database *database) {
     }
     sqlite3_close(database->connection);
     database->connection = NULL;
-    database->is_frozen = database->can_write = false;
+    database->is_immutable = database->can_write = false;
 }
 
 static void prepare_to_fork(void) {
@@ -73,15 +73,15 @@ static void prepare_to_fork(void) {
         disconnect(connected);
 }
 
-static void leave(void) {
+static void unlock_sqlite(void) {
     pthread_mutex_unlock(&in_use);
 }
 
 static void watch_forks(void) {
-    pthread_atfork(prepare_to_fork, leave, leave);
+    pthread_atfork(prepare_to_fork, unlock_sqlite, unlock_sqlite);
 }
 
-static void enter(void) {
+static void lock_sqlite(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&in_use);
@@ -99,9 +99,9 @@ static bool are_mutexes_free(void) {
 }
 
 void tl_database_close(tl_database *database) {
-    enter();
+    lock_sqlite();
     disconnect(database);
-    leave();
+    unlock_sqlite();
 }
 
 tl_status tl_database_check_writable(const tl_database *database, tl_error *error) {
@@ -183,7 +183,7 @@ static int connect_to(tl_database *database, const char *name, int flags) {
 
 /* A reader of a write-ahead log has to make files beside it. Where it cannot, and there is no log,
  * the main file has everything. */
-static int connect_frozen(tl_database *database) {
+static int connect_immutable(tl_database *database) {
     static const char digits[] = "0123456789ABCDEF";
     char name[3 * sizeof database->path.text + 32];
     snprintf(name, sizeof name, "%s-wal", database->path.text);
@@ -196,7 +196,7 @@ static int connect_frozen(tl_database *database) {
     stpcpy(end, "?immutable=1");
     disconnect(database);
     int result = connect_to(database, name, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI);
-    database->is_frozen = result == SQLITE_OK;
+    database->is_immutable = result == SQLITE_OK;
     return result;
 }
 
@@ -308,7 +308,7 @@ static tl_status attempt(tl_database *database, tl_statement *statement, int *re
     int moved = 0;
     if (database->connection)
         sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
-    if (moved || database->is_frozen)
+    if (moved || database->is_immutable)
         disconnect(database);
     *result = SQLITE_OK;
     if (!database->connection) {
@@ -322,21 +322,21 @@ static tl_status attempt(tl_database *database, tl_statement *statement, int *re
     }
     if (*result == SQLITE_OK)
         *result = transact(database, statement);
-    bool is_barred = *result == SQLITE_CANTOPEN || *result == SQLITE_READONLY ||
-                     *result == SQLITE_IOERR || *result == SQLITE_FULL;
-    if (!writes && is_barred && connect_frozen(database) == SQLITE_OK)
+    bool cannot_make_log = *result == SQLITE_CANTOPEN || *result == SQLITE_READONLY ||
+                           *result == SQLITE_IOERR || *result == SQLITE_FULL;
+    if (!writes && cannot_make_log && connect_immutable(database) == SQLITE_OK)
         *result = transact(database, statement);
     return TL_OK;
 }
 
 /* SQLite's own waiting leaves some locks out, such as that for the switch to a log. */
 tl_status tl_database_run(tl_database *database, tl_statement *statement, tl_error *error) {
-    uint64_t deadline = tl_sys_now() + database->patience * 1000000;
+    uint64_t deadline = tl_sys_now() + database->timeout_ms * 1000000;
     for (;;) {
         int result = SQLITE_OK;
-        enter();
+        lock_sqlite();
         tl_status status = attempt(database, statement, &result, error);
-        leave();
+        unlock_sqlite();
         if (result == SQLITE_OK)
             return status;
         if (result != SQLITE_BUSY || tl_sys_now() >= deadline)

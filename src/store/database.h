@@ -14,9 +14,9 @@
 typedef struct tl_database {
     struct tl_database *next; /* Of those that are connected. */
     tl_path path;
-    uint64_t patience;   /* Milliseconds. */
+    uint64_t timeout_ms; /* Milliseconds. */
     sqlite3 *connection; /* NULL until there is a file. */
-    bool is_frozen;      /* The connection reads a file that it can neither lock nor write. */
+    bool is_immutable;   /* The connection reads a file that it can neither lock nor write. */
     bool can_write;      /* The connection is set up for that. */
 } tl_database;
 
@@ -32,7 +32,7 @@ typedef struct tl_statement {
 } tl_statement;
 
 /* It touches no file. `folder` may be NULL. */
-tl_status tl_database_init(tl_database *database, const char *folder, uint64_t patience,
+tl_status tl_database_init(tl_database *database, const char *folder, uint64_t timeout_ms,
                            tl_error *error);
 void tl_database_close(tl_database *database);
 

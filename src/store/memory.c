@@ -6,22 +6,22 @@
 #include "store/storage.h"
 #include "store/table.h"
 
-typedef struct file_table {
-    struct file_table *next;
+typedef struct space_table {
+    struct space_table *next;
     tl_table table;
     char space[];
-} file_table;
+} space_table;
 
 typedef struct memory {
     tl_own_storage own;
     pthread_mutex_t lock;
-    file_table *shelves;
+    space_table *tables;
 } memory;
 
 /* Returns the namespace's table with the lock held, or NULL without it. */
-static tl_table *enter(memory *memory, const char *space) {
+static tl_table *lock_table(memory *memory, const char *space) {
     pthread_mutex_lock(&memory->lock);
-    file_table **link = &memory->shelves;
+    space_table **link = &memory->tables;
     while (*link && strcmp((*link)->space, space) != 0)
         link = &(*link)->next;
     if (!*link && (*link = tl_allocate_zeroed(sizeof **link + strlen(space) + 1, 1)))
@@ -32,31 +32,31 @@ static tl_table *enter(memory *memory, const char *space) {
     return NULL;
 }
 
-static tl_status leave(memory *memory, tl_status status) {
+static tl_status unlock(memory *memory, tl_status status) {
     pthread_mutex_unlock(&memory->lock);
     return status;
 }
 
 static tl_status get(void *context, const char *space, tl_bytes key, tl_entry_callback callback,
                      void *callback_context, tl_error *error) {
-    const tl_table *table = enter(context, space);
+    const tl_table *table = lock_table(context, space);
     if (!table)
         return tl_fail_memory(error);
     const tl_entry *entry = tl_table_find(table, key);
     if (entry)
         callback(callback_context, entry);
-    return leave(context, TL_OK);
+    return unlock(context, TL_OK);
 }
 
 static tl_status put(memory *memory, const char *space, const tl_entry *entry, bool replaces,
                      tl_error *error) {
-    tl_table *table = enter(memory, space);
+    tl_table *table = lock_table(memory, space);
     if (!table)
         return tl_fail_memory(error);
     const tl_entry *held = replaces ? NULL : tl_table_find(table, entry->key);
     if (held && !(held->origin == TL_ORIGIN_IMPORTED && entry->origin == TL_ORIGIN_LOCAL))
-        return leave(memory, TL_ERROR_CONFLICT);
-    return leave(memory, tl_table_put(table, entry) ? TL_OK : tl_fail_memory(error));
+        return unlock(memory, TL_ERROR_CONFLICT);
+    return unlock(memory, tl_table_put(table, entry) ? TL_OK : tl_fail_memory(error));
 }
 
 static tl_status insert(void *context, const char *space, const tl_entry *entry, tl_error *error) {
@@ -69,28 +69,28 @@ static tl_status replace(void *context, const char *space, const tl_entry *entry
 
 static tl_status scan(void *context, const char *space, tl_entry_callback callback,
                       void *callback_context, tl_error *error) {
-    const tl_table *table = enter(context, space);
+    const tl_table *table = lock_table(context, space);
     if (!table)
         return tl_fail_memory(error);
     tl_table_visit(table, callback, callback_context);
-    return leave(context, TL_OK);
+    return unlock(context, TL_OK);
 }
 
 static tl_status purge(void *context, const char *space, tl_error *error) {
-    tl_table *table = enter(context, space);
+    tl_table *table = lock_table(context, space);
     if (!table)
         return tl_fail_memory(error);
     tl_table_free(table);
     *table = (tl_table){.used = 0};
-    return leave(context, TL_OK);
+    return unlock(context, TL_OK);
 }
 
 static tl_status purge_key(void *context, const char *space, tl_bytes key, tl_error *error) {
-    tl_table *table = enter(context, space);
+    tl_table *table = lock_table(context, space);
     if (!table)
         return tl_fail_memory(error);
     tl_table_remove(table, key);
-    return leave(context, TL_OK);
+    return unlock(context, TL_OK);
 }
 
 static const char *describe(void *context) {
@@ -100,10 +100,10 @@ static const char *describe(void *context) {
 
 static void close_memory(void *context) {
     memory *memory = context;
-    for (file_table *file_table = memory->shelves, *next = NULL; file_table; file_table = next) {
-        next = file_table->next;
-        tl_table_free(&file_table->table);
-        free(file_table);
+    for (space_table *space = memory->tables, *next = NULL; space; space = next) {
+        next = space->next;
+        tl_table_free(&space->table);
+        free(space);
     }
     pthread_mutex_destroy(&memory->lock);
     free(memory);

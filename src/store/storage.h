@@ -14,7 +14,7 @@ typedef struct tl_own_storage {
 } tl_own_storage;
 
 /* As tl_sqlite_storage_open(), with the milliseconds that a call may wait for a lock. */
-tl_status tl_sqlite_storage_create(const char *folder, uint64_t patience, tl_storage **storage,
+tl_status tl_sqlite_storage_create(const char *folder, uint64_t timeout_ms, tl_storage **storage,
                                    tl_error *error);
 
 /* For an SQLite storage: tries what a write needs, and changes nothing. */

@@ -14,36 +14,36 @@ enum {
 };
 
 /* One call's turn as the writer. */
-typedef struct turn {
+typedef struct update {
     tl_store *store;
-    const tl_entry *adopted; /* The last entry that the storage handed over. */
+    const tl_entry *copied; /* The last entry that the storage handed over. */
     bool lacks_memory;
     tl_error error;
-} turn;
+} update;
 
-static void begin(turn *turn, tl_store *store) {
+static void begin(update *update, tl_store *store) {
     pthread_mutex_lock(&store->lock);
-    turn->store = store;
-    turn->adopted = NULL;
-    turn->lacks_memory = false;
-    turn->error.system_code = 0;
-    turn->error.message[0] = '\0';
+    update->store = store;
+    update->copied = NULL;
+    update->lacks_memory = false;
+    update->error.system_code = 0;
+    update->error.message[0] = '\0';
 }
 
-static tl_status end(turn *turn, tl_status status, tl_error *error) {
-    pthread_mutex_unlock(&turn->store->lock);
-    if (turn->lacks_memory)
+static tl_status end(update *update, tl_status status, tl_error *error) {
+    pthread_mutex_unlock(&update->store->lock);
+    if (update->lacks_memory)
         return tl_fail_memory(error);
-    if (status != TL_OK && turn->error.message[0] == '\0')
-        return TL_FAIL(error, status, "%s: the storage failed", tl_store_describe(turn->store));
-    turn->error.status = status;
-    return status == TL_OK ? TL_OK : tl_fail_as(error, &turn->error);
+    if (status != TL_OK && update->error.message[0] == '\0')
+        return TL_FAIL(error, status, "%s: the storage failed", tl_store_describe(update->store));
+    update->error.status = status;
+    return status == TL_OK ? TL_OK : tl_fail_as(error, &update->error);
 }
 
-static void adopt(void *context, const tl_entry *entry) {
-    turn *turn = context;
-    turn->adopted = tl_table_put(&turn->store->table, entry);
-    turn->lacks_memory |= !turn->adopted;
+static void copy_to_table(void *context, const tl_entry *entry) {
+    update *update = context;
+    update->copied = tl_table_put(&update->store->table, entry);
+    update->lacks_memory |= !update->copied;
 }
 
 static tl_status check_entry(const tl_store *store, tl_bytes key, tl_bytes value, tl_error *error) {
@@ -61,34 +61,34 @@ static tl_status check_store(const tl_store *store, tl_error *error) {
 }
 
 /* The record is made first, so that the table can follow whatever the storage has done. */
-static tl_status write_through(turn *turn, const tl_entry *entry, bool replaces) {
-    tl_store *store = turn->store;
+static tl_status write_through(update *update, const tl_entry *entry, bool replaces) {
+    tl_store *store = update->store;
     tl_record *record = tl_table_prepare(&store->table, entry);
     if (!record)
-        return tl_fail_memory(&turn->error);
+        return tl_fail_memory(&update->error);
     tl_status status = (replaces ? store->storage.replace : store->storage.insert)(
-        store->storage.context, store->space, entry, &turn->error);
+        store->storage.context, store->space, entry, &update->error);
     if (status == TL_OK)
-        turn->adopted = tl_table_publish(&store->table, record);
+        update->copied = tl_table_publish(&store->table, record);
     else
         tl_table_discard(record);
     return status;
 }
 
 /* The entry in the way can be purged before it is fetched, and then the insert has a new chance. */
-static tl_status insert_or_adopt(turn *turn, const tl_entry *entry, bool *is_new) {
-    const tl_store *store = turn->store;
+static tl_status insert_or_fetch(update *update, const tl_entry *entry, bool *is_new) {
+    const tl_store *store = update->store;
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        tl_status status = write_through(turn, entry, false);
+        tl_status status = write_through(update, entry, false);
         *is_new = status == TL_OK;
         if (status == TL_ERROR_CONFLICT)
-            status = store->storage.get(store->storage.context, store->space, entry->key, adopt,
-                                        turn, &turn->error);
-        if (status != TL_OK || turn->adopted || turn->lacks_memory)
+            status = store->storage.get(store->storage.context, store->space, entry->key,
+                                        copy_to_table, update, &update->error);
+        if (status != TL_OK || update->copied || update->lacks_memory)
             return status;
     }
-    return TL_FAIL(&turn->error, TL_ERROR_IO, "%s: the storage refuses a key that it does not have",
-                   tl_store_describe(store));
+    return TL_FAIL(&update->error, TL_ERROR_IO,
+                   "%s: the storage refuses a key that it does not have", tl_store_describe(store));
 }
 
 tl_status tl_store_offer(tl_store *store, const tl_entry *entry, const tl_entry **kept,
@@ -100,12 +100,12 @@ tl_status tl_store_offer(tl_store *store, const tl_entry *entry, const tl_entry 
         return status;
     const tl_entry *held = tl_table_find(&store->table, entry->key);
     if (!held || (entry->origin == TL_ORIGIN_LOCAL && !tl_bytes_equal(held->value, entry->value))) {
-        turn turn;
-        begin(&turn, store);
-        status = end(&turn, insert_or_adopt(&turn, entry, is_new), error);
+        update update;
+        begin(&update, store);
+        status = end(&update, insert_or_fetch(&update, entry, is_new), error);
         if (status != TL_OK)
             return status;
-        held = turn.adopted;
+        held = update.copied;
     }
     *kept = held;
     if (tl_bytes_equal(held->value, entry->value))
@@ -127,47 +127,49 @@ tl_status tl_store_replace(tl_store *store, tl_bytes key, tl_bytes value, tl_err
     tl_status status = check_entry(store, key, value, error);
     if (status != TL_OK)
         return status;
-    turn turn;
-    begin(&turn, store);
-    return end(&turn, write_through(&turn, &(tl_entry){key, value, TL_ORIGIN_LOCAL}, true), error);
+    update update;
+    begin(&update, store);
+    return end(&update, write_through(&update, &(tl_entry){key, value, TL_ORIGIN_LOCAL}, true),
+               error);
 }
 
 tl_status tl_store_purge(tl_store *store, tl_error *error) {
     tl_status status = check_store(store, error);
     if (status != TL_OK)
         return status;
-    turn turn;
-    begin(&turn, store);
+    update update;
+    begin(&update, store);
     tl_table_mark(&store->table);
-    status = store->storage.purge(store->storage.context, store->space, &turn.error);
+    status = store->storage.purge(store->storage.context, store->space, &update.error);
     if (status == TL_OK)
         tl_table_sweep(&store->table);
-    return end(&turn, status, error);
+    return end(&update, status, error);
 }
 
 tl_status tl_store_purge_key(tl_store *store, tl_bytes key, tl_error *error) {
     tl_status status = check_entry(store, key, (tl_bytes){0}, error);
     if (status != TL_OK)
         return status;
-    turn turn;
-    begin(&turn, store);
-    status = store->storage.purge_key(store->storage.context, store->space, key, &turn.error);
+    update update;
+    begin(&update, store);
+    status = store->storage.purge_key(store->storage.context, store->space, key, &update.error);
     if (status == TL_OK)
         tl_table_remove(&store->table, key);
-    return end(&turn, status, error);
+    return end(&update, status, error);
 }
 
 tl_status tl_store_sync(tl_store *store, tl_error *error) {
     tl_status status = check_store(store, error);
     if (status != TL_OK)
         return status;
-    turn turn;
-    begin(&turn, store);
+    update update;
+    begin(&update, store);
     tl_table_mark(&store->table);
-    status = store->storage.scan(store->storage.context, store->space, adopt, &turn, &turn.error);
-    if (status == TL_OK && !turn.lacks_memory)
+    status = store->storage.scan(store->storage.context, store->space, copy_to_table, &update,
+                                 &update.error);
+    if (status == TL_OK && !update.lacks_memory)
         tl_table_sweep(&store->table);
-    return end(&turn, status, error);
+    return end(&update, status, error);
 }
 
 const tl_entry *tl_store_find(const tl_store *store, tl_bytes key) {

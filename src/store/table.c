@@ -7,7 +7,7 @@ struct tl_record {
     tl_entry entry;
     uint64_t hash;
     atomic_bool is_removed; /* It stays in its slot, so that searches go on past it. */
-    uint64_t era;
+    uint64_t generation;
     tl_record *older;
     _Alignas(max_align_t) char bytes[]; /* The value, and then the key. */
 };
@@ -99,11 +99,11 @@ const tl_entry *tl_table_publish(tl_table *table, tl_record *record) {
     if (held && held->entry.origin == record->entry.origin &&
         tl_bytes_equal(held->entry.value, record->entry.value)) {
         tl_table_discard(record);
-        held->era = table->era;
+        held->generation = table->generation;
         held->is_removed = false;
         return &held->entry;
     }
-    record->era = table->era;
+    record->generation = table->generation;
     record->older = table->newest;
     table->newest = record;
     table->used += !held;
@@ -127,14 +127,14 @@ void tl_table_remove(tl_table *table, tl_bytes key) {
 }
 
 void tl_table_mark(tl_table *table) {
-    table->era++;
+    table->generation++;
 }
 
 void tl_table_sweep(tl_table *table) {
     const tl_slots *slots = table->slots;
     for (size_t i = 0; slots && i <= slots->mask; i++) {
         tl_record *record = slots->records[i];
-        if (record && record->era != table->era)
+        if (record && record->generation != table->generation)
             record->is_removed = true;
     }
 }

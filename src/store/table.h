@@ -20,7 +20,7 @@ typedef struct tl_table {
     _Atomic(tl_slots *) slots;
     tl_record *newest; /* Of all the records, which form a list. */
     size_t used;
-    uint64_t era;
+    uint64_t generation;
 } tl_table;
 
 static inline bool tl_bytes_equal(tl_bytes a, tl_bytes b) {

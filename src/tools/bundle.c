@@ -94,10 +94,10 @@ tl_status tl_store_export(const tl_store *store, const char *path, tl_bundle_cou
         *counts = (tl_bundle_counts){0};
     if (!store || !path)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_store_export needs a store and a path");
-    tl_identity home;
+    tl_identity database;
     tl_identity target;
-    if (tl_identify(tl_store_describe(store), &home) == 0 && tl_identify(path, &target) == 0 &&
-        home.device == target.device && home.inode == target.inode)
+    if (tl_identify(tl_store_describe(store), &database) == 0 && tl_identify(path, &target) == 0 &&
+        database.device == target.device && database.inode == target.inode)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: that is the store itself",
                        tl_show_string(path).text);
     entries list = {0};
@@ -154,36 +154,36 @@ static void read_entry(tl_json *json, entries *list) {
 }
 
 /* The members of a bundle, but for its entries. */
-typedef struct envelope {
+typedef struct bundle_header {
     bool has_version;
     bool has_entries;
     uint64_t version;
     tl_text space;
     const char *problem; /* A member is of another type than in this version. */
     size_t problem_at;
-} envelope;
+} bundle_header;
 
 /* A newer version, which may come last, is free to give a member another type. */
-static bool has_kind(tl_json *json, tl_json_kind kind, const char *problem, envelope *envelope) {
+static bool has_kind(tl_json *json, tl_json_kind kind, const char *problem, bundle_header *header) {
     if (tl_json_peek(json) == kind)
         return true;
-    if (!envelope->problem) {
-        envelope->problem = problem;
-        envelope->problem_at = (size_t)(json->next - json->start);
+    if (!header->problem) {
+        header->problem = problem;
+        header->problem_at = (size_t)(json->next - json->start);
     }
     return false;
 }
 
-static void read_member(tl_json *json, tl_text name, envelope *envelope, entries *list) {
+static void read_member(tl_json *json, tl_text name, bundle_header *header, entries *list) {
     if (is_named(name, VERSION_NAME)) {
-        envelope->has_version = true;
-        tl_json_unsigned(json, &envelope->version);
+        header->has_version = true;
+        tl_json_unsigned(json, &header->version);
     } else if (is_named(name, "namespace") &&
-               has_kind(json, TL_JSON_STRING, "expected a string", envelope)) {
-        tl_json_string(json, &envelope->space);
+               has_kind(json, TL_JSON_STRING, "expected a string", header)) {
+        tl_json_string(json, &header->space);
     } else if (is_named(name, "entries") &&
-               has_kind(json, TL_JSON_ARRAY, "expected an array", envelope)) {
-        envelope->has_entries = tl_json_enter_array(json);
+               has_kind(json, TL_JSON_ARRAY, "expected an array", header)) {
+        header->has_entries = tl_json_enter_array(json);
         while (tl_json_next_element(json))
             read_entry(json, list);
     } else {
@@ -192,35 +192,34 @@ static void read_member(tl_json *json, tl_text name, envelope *envelope, entries
 }
 
 static tl_status read_bundle(tl_json *json, const char *space, entries *list, tl_error *error) {
-    envelope envelope = {.space = TL_LITERAL("")};
+    bundle_header header = {.space = TL_LITERAL("")};
     tl_json_enter_object(json);
     for (tl_text name; tl_json_next_member(json, &name);)
-        read_member(json, name, &envelope, list);
+        read_member(json, name, &header, list);
     bool is_json = tl_json_finish(json);
-    if (is_json && !envelope.has_version)
+    if (is_json && !header.has_version)
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "this is not a Tensorlift bundle: it has no \"" VERSION_NAME "\"");
     /* A bundle with sorted members loses its version when it is cut short. */
-    if (!envelope.has_version && !envelope.has_entries)
+    if (!header.has_version && !header.has_entries)
         return TL_FAIL(error, TL_ERROR_FORMAT, "this is not a Tensorlift bundle: at byte %zu, %s",
                        json->problem_at, json->problem);
-    if (envelope.version > VERSION)
+    if (header.version > VERSION)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
-                       "a newer Tensorlift wrote this bundle, of version %" PRIu64,
-                       envelope.version);
-    if (!is_json || envelope.problem)
+                       "a newer Tensorlift wrote this bundle, of version %" PRIu64, header.version);
+    if (!is_json || header.problem)
         return TL_FAIL(error, TL_ERROR_FORMAT, "the bundle is damaged at byte %zu: %s",
-                       is_json ? envelope.problem_at : json->problem_at,
-                       is_json ? envelope.problem : json->problem);
-    if (!is_named(envelope.space, space))
+                       is_json ? header.problem_at : json->problem_at,
+                       is_json ? header.problem : json->problem);
+    if (!is_named(header.space, space))
         return TL_FAIL(error, TL_ERROR_FORMAT, "the bundle is of the namespace \"%s\", not \"%s\"",
-                       tl_show(envelope.space).text, tl_show_string(space).text);
+                       tl_show(header.space).text, tl_show_string(space).text);
     return list->lacks_memory ? tl_fail_memory(error) : TL_OK;
 }
 
 /* A storage that has failed is not asked again, since each time could be a wait for a lock. */
-static tl_status take(tl_store *store, const entries *list, tl_bundle_counts *counts,
-                      tl_error *error) {
+static tl_status import_entries(tl_store *store, const entries *list, tl_bundle_counts *counts,
+                                tl_error *error) {
     tl_status first = list->malformed == 0
                           ? TL_OK
                           : TL_FAIL(error, TL_ERROR_FORMAT, "an entry lacks its key or its value");
@@ -272,7 +271,7 @@ tl_status tl_store_import(tl_store *store, const char *path, tl_bundle_counts *c
         tl_json_init(&json, text, size);
         status = read_bundle(&json, store->space, &list, error);
         if (status == TL_OK)
-            status = take(store, &list, counts, error);
+            status = import_entries(store, &list, counts, error);
         if (status != TL_OK)
             tl_error_prefix_path(error, path);
     }

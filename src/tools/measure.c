@@ -8,8 +8,7 @@
 
 enum {
     BLOCK = 512,
-    COPY_STREAMS =
-        4, /* Sums that do not wait for each other, so the compiler can make vector code. */
+    LANES = 4, /* Sums that do not wait for each other, so the compiler can make vector code. */
 };
 
 /* Doubles hold every element but the 64-bit integers, whose distance is taken before rounding. */
@@ -99,7 +98,7 @@ static void widen(double *to, const numbers *from, uint64_t first, size_t count)
 
 /* What the elements do not fill is zeros, which add nothing to any sum. */
 static void fill(block *block, const numbers *a, const numbers *b, uint64_t first, size_t count) {
-    size_t padded = tl_round_up(count, COPY_STREAMS);
+    size_t padded = tl_round_up(count, LANES);
     widen(block->a, a, first, count);
     widen(block->b, b, first, count);
     for (size_t i = count; i < padded; i++)
@@ -113,32 +112,30 @@ static void fill(block *block, const numbers *a, const numbers *b, uint64_t firs
 }
 
 static tl_measures sum(const block *block, size_t count, const tl_diff_options *options) {
-    double mismatches[COPY_STREAMS] = {0};
-    double max_abs[COPY_STREAMS] = {0};
-    double error_squares[COPY_STREAMS] = {0};
-    double a_squares[COPY_STREAMS] = {0};
-    double b_squares[COPY_STREAMS] = {0};
-    double products[COPY_STREAMS] = {0};
-    for (size_t at = 0; at < count; at += COPY_STREAMS) {
-        for (size_t copy_stream = 0; copy_stream < COPY_STREAMS; copy_stream++) {
-            double a = block->a[at + copy_stream];
-            double b = block->b[at + copy_stream];
-            double distance = block->distance[at + copy_stream];
-            mismatches[copy_stream] += distance > options->atol + options->rtol * fabs(b) ? 1 : 0;
-            max_abs[copy_stream] =
-                distance > max_abs[copy_stream] ? distance : max_abs[copy_stream];
-            error_squares[copy_stream] += distance * distance;
-            a_squares[copy_stream] += a * a;
-            b_squares[copy_stream] += b * b;
-            products[copy_stream] += a * b;
+    double mismatches[LANES] = {0};
+    double max_abs[LANES] = {0};
+    double error_squares[LANES] = {0};
+    double a_squares[LANES] = {0};
+    double b_squares[LANES] = {0};
+    double products[LANES] = {0};
+    for (size_t at = 0; at < count; at += LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            double a = block->a[at + lane];
+            double b = block->b[at + lane];
+            double distance = block->distance[at + lane];
+            mismatches[lane] += distance > options->atol + options->rtol * fabs(b) ? 1 : 0;
+            max_abs[lane] = distance > max_abs[lane] ? distance : max_abs[lane];
+            error_squares[lane] += distance * distance;
+            a_squares[lane] += a * a;
+            b_squares[lane] += b * b;
+            products[lane] += a * b;
         }
     }
     tl_measures total = {.count = count};
-    for (size_t copy_stream = 0; copy_stream < COPY_STREAMS; copy_stream++)
-        tl_measures_add(&total, &(tl_measures){0, (uint64_t)mismatches[copy_stream], 0,
-                                               max_abs[copy_stream], error_squares[copy_stream],
-                                               a_squares[copy_stream], b_squares[copy_stream],
-                                               products[copy_stream]});
+    for (size_t lane = 0; lane < LANES; lane++)
+        tl_measures_add(&total, &(tl_measures){0, (uint64_t)mismatches[lane], 0, max_abs[lane],
+                                               error_squares[lane], a_squares[lane],
+                                               b_squares[lane], products[lane]});
     return total;
 }
 

@@ -13,7 +13,7 @@
 #include "os/system.h"
 #include "save/sink/file.h"
 
-#define PIECE_SIZE TL_PIECE_ELEMENTS
+#define SUM_BLOCK TL_PIECE_ELEMENTS
 
 enum {
     NAME_DIGITS = 24 /* Of each of a name's two digests. */
@@ -107,18 +107,18 @@ void tl_partial_sweep(const tl_path *path, bool is_for_all) {
     tl_listing_free(&files);
 }
 
-static uint64_t count_sound(const tl_file *bytes, const tl_file *sums, uint64_t size) {
-    void *piece = tl_allocate(PIECE_SIZE, 1);
+static uint64_t count_valid_bytes(const tl_file *bytes, const tl_file *sums, uint64_t size) {
+    void *block = tl_allocate(SUM_BLOCK, 1);
     uint64_t kept = 0;
-    while (piece && kept < size) {
-        size_t some = tl_min(size - kept, PIECE_SIZE);
+    while (block && kept < size) {
+        size_t some = tl_min(size - kept, SUM_BLOCK);
         uint32_t sum = 0;
-        if (tl_file_read(sums, &sum, sizeof sum, kept / PIECE_SIZE * sizeof sum, NULL) != TL_OK ||
-            tl_file_read(bytes, piece, some, kept, NULL) != TL_OK || sum != tl_crc32c(piece, some))
+        if (tl_file_read(sums, &sum, sizeof sum, kept / SUM_BLOCK * sizeof sum, NULL) != TL_OK ||
+            tl_file_read(bytes, block, some, kept, NULL) != TL_OK || sum != tl_crc32c(block, some))
             break;
         kept += some;
     }
-    free(piece);
+    free(block);
     return kept;
 }
 
@@ -136,7 +136,7 @@ uint64_t tl_partial_measure(const tl_path *path, const tl_object *object) {
     bool is_usable = tl_object_has_validator(object) &&
                      tl_file_open(&bytes, path->text, 0, NULL, NULL) == TL_OK &&
                      tl_file_open(&sums, beside.text, 0, NULL, NULL) == TL_OK;
-    uint64_t kept = is_usable ? count_sound(&bytes, &sums, object->size) : 0;
+    uint64_t kept = is_usable ? count_valid_bytes(&bytes, &sums, object->size) : 0;
     tl_file_close(&sums);
     tl_file_close(&bytes);
     if (kept > 0 && is_private(path))
@@ -151,23 +151,23 @@ static tl_status open_sink(const tl_path *path, uint64_t kept, bool sync, tl_sin
         .path = path->text, .shown_path = path->text, .alignment = 1, .sync = sync};
     tl_status status = tl_file_sink_create(&setup, sink, error);
     if (status == TL_OK)
-        tl_sink_reach(*sink, kept);
+        tl_sink_mark_used(*sink, kept);
     return status;
 }
 
 tl_status tl_partial_open(tl_partial *partial, const tl_path *path, uint64_t kept,
                           tl_error *error) {
     tl_path beside = sums_path(path);
-    uint64_t pieces = tl_round_up(kept, PIECE_SIZE) / PIECE_SIZE;
+    uint64_t blocks = tl_round_up(kept, SUM_BLOCK) / SUM_BLOCK;
     tl_status status = open_sink(path, kept, true, &partial->bytes, error);
     return status == TL_OK
-               ? open_sink(&beside, pieces * sizeof(uint32_t), false, &partial->sums, error)
+               ? open_sink(&beside, blocks * sizeof(uint32_t), false, &partial->sums, error)
                : status;
 }
 
-tl_status tl_partial_add(tl_partial *partial, const void *piece, size_t size, tl_error *error) {
-    uint32_t sum = tl_crc32c(piece, size);
-    tl_status status = tl_sink_write(partial->bytes, piece, size, NULL, error);
+tl_status tl_partial_add(tl_partial *partial, const void *block, size_t size, tl_error *error) {
+    uint32_t sum = tl_crc32c(block, size);
+    tl_status status = tl_sink_write(partial->bytes, block, size, NULL, error);
     return status == TL_OK ? tl_sink_write(partial->sums, &sum, sizeof sum, NULL, error) : status;
 }
 

@@ -18,7 +18,7 @@ typedef struct puller {
     tl_target target;
     tl_partials partials;
     tl_manifest manifest;
-    tl_import import;
+    tl_pulled_files pulled;
     char *index;
     char single[NAME_MAX + 1]; /* The name of a lone file that stands beside the folder's others. */
     const char **names;
@@ -28,7 +28,7 @@ typedef struct puller {
 } puller;
 
 /* Names come from the server, so one that could be anything else in the folder is not taken. */
-static bool is_fit_name(const char *name, const char *suffix) {
+static bool is_safe_name(const char *name, const char *suffix) {
     return name[0] != '.' && !strchr(name, '/') && tl_has_suffix(name, suffix) &&
            strlen(name) <= NAME_MAX && tl_is_utf8(tl_text_of(name));
 }
@@ -36,7 +36,7 @@ static bool is_fit_name(const char *name, const char *suffix) {
 static void name_single(puller *puller, const char *name) {
     snprintf(puller->single, sizeof puller->single, "%s%s", name,
              tl_has_suffix(name, TL_SUFFIX) ? "" : TL_SUFFIX);
-    if (!is_fit_name(puller->single, TL_SUFFIX) || strcmp(puller->single, TL_SINGLE_NAME) == 0)
+    if (!is_safe_name(puller->single, TL_SUFFIX) || strcmp(puller->single, TL_SINGLE_NAME) == 0)
         puller->single[0] = '\0';
 }
 
@@ -50,13 +50,13 @@ static void name_files(puller *puller) {
         return;
     }
     const char *index = model->index.info.name;
-    puller->import.index_name = is_fit_name(index, TL_INDEX_SUFFIX) ? index : TL_USUAL_INDEX;
-    puller->import.names = puller->names;
+    puller->pulled.index_name = is_safe_name(index, TL_INDEX_SUFFIX) ? index : TL_USUAL_INDEX;
+    puller->pulled.names = puller->names;
     for (size_t i = 0; i < model->shard_count; i++) {
         puller->names[i] = model->shards[i].info.name;
-        if (!is_fit_name(puller->names[i], TL_SUFFIX) ||
+        if (!is_safe_name(puller->names[i], TL_SUFFIX) ||
             strcmp(puller->names[i], TL_SINGLE_NAME) == 0)
-            puller->import.names = NULL;
+            puller->pulled.names = NULL;
     }
 }
 
@@ -65,12 +65,12 @@ static tl_status read_index(puller *puller, tl_error *error) {
         tl_canceller_of(puller->options.progress, puller->options.progress_context,
                         puller->done_before, puller->total);
     tl_status status = tl_model_read_index(puller->model, &puller->index, &canceller, error);
-    puller->import.index = (tl_text){puller->index, puller->model->index.info.size};
+    puller->pulled.index = (tl_text){puller->index, puller->model->index.info.size};
     return status;
 }
 
 static tl_provenance provenance(puller *puller) {
-    return (tl_provenance){.import = &puller->import};
+    return (tl_provenance){.pulled = &puller->pulled};
 }
 
 static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
@@ -94,7 +94,7 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     if (!puller->single[0])
         return tl_commit_prepare(target, &puller->manifest, provenance(puller), error);
     tl_path path = tl_path_join(target->folder.text, puller->single);
-    status = tl_target_imitate(target, path.text, error);
+    status = tl_target_keep_access_of(target, path.text, error);
     return status == TL_OK ? tl_check_not_shard(path.text, puller->model, 0, error) : status;
 }
 
@@ -102,7 +102,7 @@ static tl_status path_of(const puller *puller, size_t shard, tl_path *path, tl_e
     return tl_partial_path(&puller->partials, &puller->model->shards[shard], path, error);
 }
 
-static tl_status take_stock(puller *puller, tl_error *error) {
+static tl_status find_kept_bytes(puller *puller, tl_error *error) {
     for (size_t i = 0; i < puller->model->shard_count; i++) {
         const tl_object *object = puller->model->shards[i].object;
         tl_path path;
@@ -167,19 +167,20 @@ static tl_status receive(puller *puller, tl_error *error) {
 }
 
 /* A link lets the download outlive a commit that fails. `*are_linked` says whether each has one. */
-static tl_status stage(const puller *puller, size_t first, bool *are_linked, tl_error *error) {
+static tl_status link_into_scratch(const puller *puller, size_t first, bool *are_linked,
+                                   tl_error *error) {
     for (size_t i = 0; i < puller->model->shard_count; i++) {
         tl_path path;
-        tl_path staged = tl_scratch_file(&puller->target.scratch, first + i);
+        tl_path linked = tl_scratch_file(&puller->target.scratch, first + i);
         tl_status status = path_of(puller, i, &path, error);
         if (status != TL_OK)
             return status;
-        bool is_linked = tl_sys_link(path.text, staged.text) == 0;
+        bool is_linked = tl_sys_link(path.text, linked.text) == 0;
         *are_linked &= is_linked;
         tl_identity found = {0};
-        int result = is_linked ? 0 : tl_sys_rename(path.text, staged.text);
+        int result = is_linked ? 0 : tl_sys_rename(path.text, linked.text);
         if (result == 0)
-            result = tl_identify(staged.text, &found);
+            result = tl_identify(linked.text, &found);
         if (result < 0)
             return tl_fail_system(error, -result, path.text, "move the file");
         /* A pull on another machine may have taken this one for dead, and started over. */
@@ -195,23 +196,23 @@ static tl_status stage(const puller *puller, size_t first, bool *are_linked, tl_
 static tl_status commit(puller *puller, tl_error *error) {
     tl_target *target = &puller->target;
     target->done = target->total;
-    tl_import *import = &puller->import;
+    tl_pulled_files *pulled = &puller->pulled;
     bool are_linked = true;
-    tl_status status = stage(puller, 0, &are_linked, error);
+    tl_status status = link_into_scratch(puller, 0, &are_linked, error);
     for (size_t i = 0; status == TL_OK && i < puller->model->shard_count; i++)
-        status = tl_target_adopt(target, i, error);
+        status = tl_target_apply_access(target, i, error);
     if (status != TL_OK)
         return status;
     if (puller->single[0])
         return tl_target_replace(target, 0, puller->single, error);
     status = tl_commit_folder(target, &puller->manifest, provenance(puller), error);
-    if (status != TL_OK || !import->names || import->kept_names || !are_linked)
+    if (status != TL_OK || !pulled->names || pulled->kept_names || !are_linked)
         return status;
-    import->first = puller->model->shard_count;
+    pulled->first = puller->model->shard_count;
     tl_sys_unlink(tl_scratch_file(&target->scratch, TL_SCRATCH_PREVIOUS).text);
     /* The model is in place, whatever becomes of this. */
     target->progress = NULL;
-    if (stage(puller, import->first, &are_linked, NULL) == TL_OK)
+    if (link_into_scratch(puller, pulled->first, &are_linked, NULL) == TL_OK)
         tl_commit_folder(target, &puller->manifest, provenance(puller), NULL);
     return TL_OK;
 }
@@ -232,8 +233,8 @@ static tl_status pull(puller *puller, const char *folder, tl_error *error) {
     puller->partials.lock.file.descriptor = -1;
     tl_status status = prepare(puller, folder, error);
     if (status == TL_OK)
-        status = take_stock(puller, error);
-    if (status == TL_OK && puller->import.index_name)
+        status = find_kept_bytes(puller, error);
+    if (status == TL_OK && puller->pulled.index_name)
         status = read_index(puller, error);
     if (status == TL_OK)
         status = receive(puller, error);

@@ -14,16 +14,16 @@ enum {
 };
 
 /* NAME.SafeTensors yields to NAME.safetensors, where a folder has both. */
-static tl_status check_twin(const char *path, tl_error *error) {
-    tl_path twin = tl_path_join("", path);
-    memcpy(twin.text + strlen(twin.text) - strlen(TL_SUFFIX), TL_SUFFIX, sizeof TL_SUFFIX);
+static tl_status check_letter_case(const char *path, tl_error *error) {
+    tl_path lower = tl_path_join("", path);
+    memcpy(lower.text + strlen(lower.text) - strlen(TL_SUFFIX), TL_SUFFIX, sizeof TL_SUFFIX);
     tl_identity ours;
     tl_identity theirs;
-    if (strcmp(path, twin.text) == 0 || tl_identify(twin.text, &theirs) < 0 ||
+    if (strcmp(path, lower.text) == 0 || tl_identify(lower.text, &theirs) < 0 ||
         tl_identify(path, &ours) < 0 || ours.inode == theirs.inode)
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_FORMAT, "%s: its JSON file would be that of %s too",
-                   tl_show_string(path).text, tl_show_string(twin.text).text);
+                   tl_show_string(path).text, tl_show_string(lower.text).text);
 }
 
 static bool has_other_text(const char *path, const char *text, size_t size) {
@@ -74,7 +74,7 @@ tl_status tl_sidecar_write(tl_sidecar *sidecar, const char *path, const tl_value
     tl_status status = TL_OK;
     if (tl_has_suffix(path, TL_SUFFIX)) {
         memcpy(sidecar->path + strlen(path) - strlen(TL_SUFFIX), suffix, sizeof suffix);
-        status = check_twin(path, error);
+        status = check_letter_case(path, error);
     }
     char *json = NULL;
     if (status == TL_OK)

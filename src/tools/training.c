@@ -36,31 +36,32 @@ typedef struct catalog {
     tl_listing paths;
     /* A thread holds its entry until it is due, so no more wait than there are threads. */
     pthread_mutex_t lock;
-    pthread_cond_t turns[MOST_THREADS];
+    pthread_cond_t is_due[MOST_THREADS];
     size_t due;
     bool is_cancelled;
 } catalog;
 
-typedef struct card {
+typedef struct result {
     tl_model *model;
     tl_value *metadata;
     char *json;
     tl_sidecar sidecar;
     tl_error warning;
-} card;
+} result;
 
-static tl_status open_model(const char *path, bool lenient, card *card, tl_error *error) {
+static tl_status open_model(const char *path, bool lenient, result *result, tl_error *error) {
     tl_model_options options = {sizeof options, .lenient = lenient};
-    tl_status status = tl_model_open(path, &options, &card->model, error);
+    tl_status status = tl_model_open(path, &options, &result->model, error);
     if (status != TL_ERROR_FORMAT || !lenient ||
-        tl_model_open_metadata(path, &card->model, NULL) != TL_OK)
+        tl_model_open_metadata(path, &result->model, NULL) != TL_OK)
         return status;
-    card->warning = *error;
-    tl_error_append(&card->warning, "; only its metadata was read");
+    result->warning = *error;
+    tl_error_append(&result->warning, "; only its metadata was read");
     return TL_OK;
 }
 
-static tl_status fill(const catalog *catalog, const char *path, card *card, tl_error *error) {
+static tl_status read_metadata(const catalog *catalog, const char *path, result *result,
+                               tl_error *error) {
     if (tl_is_url(path) && catalog->options.write)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: no file can be written beside a URL",
                        tl_show_location(path).text);
@@ -71,13 +72,13 @@ static tl_status fill(const catalog *catalog, const char *path, card *card, tl_e
         tl_listing_free(&listing);
         return status == TL_OK ? tl_fail_system(error, EAGAIN, path, "list the folder") : status;
     }
-    tl_status status = open_model(path, catalog->options.lenient, card, error);
+    tl_status status = open_model(path, catalog->options.lenient, result, error);
     if (status == TL_OK)
-        status = tl_training_metadata(card->model, &card->metadata, error);
+        status = tl_training_metadata(result->model, &result->metadata, error);
     if (status == TL_OK && catalog->options.json)
-        status = tl_value_json(card->metadata, 0, &card->json, error);
+        status = tl_value_json(result->metadata, 0, &result->json, error);
     return status == TL_OK && catalog->options.write
-               ? tl_sidecar_write(&card->sidecar, path, card->metadata, error)
+               ? tl_sidecar_write(&result->sidecar, path, result->metadata, error)
                : status;
 }
 
@@ -85,40 +86,40 @@ static tl_status fill(const catalog *catalog, const char *path, card *card, tl_e
 static bool deliver(catalog *catalog, size_t index, const tl_training_entry *entry) {
     pthread_mutex_lock(&catalog->lock);
     while (catalog->due != index && !catalog->is_cancelled)
-        pthread_cond_wait(&catalog->turns[index % MOST_THREADS], &catalog->lock);
+        pthread_cond_wait(&catalog->is_due[index % MOST_THREADS], &catalog->lock);
     bool should_continue = !catalog->is_cancelled && catalog->callback(catalog->context, entry);
     catalog->is_cancelled = !should_continue;
-    pthread_cond_signal(&catalog->turns[++catalog->due % MOST_THREADS]);
+    pthread_cond_signal(&catalog->is_due[++catalog->due % MOST_THREADS]);
     for (size_t i = 0; !should_continue && i < MOST_THREADS; i++)
-        pthread_cond_signal(&catalog->turns[i]);
+        pthread_cond_signal(&catalog->is_due[i]);
     pthread_mutex_unlock(&catalog->lock);
     return should_continue;
 }
 
-static tl_status take_file(void *context, size_t index, tl_error *error) {
+static tl_status visit_file(void *context, size_t index, tl_error *error) {
     catalog *catalog = context;
     const char *path = catalog->paths.names[index];
-    card card = {0};
+    result result = {0};
     tl_shown url = tl_show_location(path);
     tl_training_entry entry = {path, .error = error};
-    if (fill(catalog, path, &card, error) == TL_OK)
+    if (read_metadata(catalog, path, &result, error) == TL_OK)
         entry = (tl_training_entry){path,
                                     NULL,
-                                    card.model,
-                                    card.metadata,
-                                    card.json,
-                                    card.sidecar.path,
-                                    card.sidecar.kept != NULL,
-                                    card.sidecar.kept,
-                                    card.warning.status ? card.warning.message : NULL};
+                                    result.model,
+                                    result.metadata,
+                                    result.json,
+                                    result.sidecar.path,
+                                    result.sidecar.kept != NULL,
+                                    result.sidecar.kept,
+                                    result.warning.status ? result.warning.message : NULL};
     if (tl_is_url(path))
-        entry.path = card.model ? tl_model_path(card.model) : url.text;
+        entry.path = result.model ? tl_model_path(result.model) : url.text;
     bool should_continue = deliver(catalog, index, &entry);
-    free(card.sidecar.kept);
-    free(card.sidecar.path);
-    free(card.json);
-    tl_training_metadata_free(card.metadata);
-    tl_model_close(card.model);
+    free(result.sidecar.kept);
+    free(result.sidecar.path);
+    free(result.json);
+    tl_training_metadata_free(result.metadata);
+    tl_model_close(result.model);
     return should_continue
                ? TL_OK
                : TL_FAIL(error, TL_ERROR_CANCELLED, "reading the metadata was cancelled");
@@ -151,7 +152,7 @@ tl_status tl_training_metadata_visit(const char *const *paths, size_t count,
                                      tl_error *error) {
     catalog catalog = {.callback = callback, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (size_t i = 0; i < MOST_THREADS; i++)
-        catalog.turns[i] = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+        catalog.is_due[i] = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     tl_status status = tl_options_copy(&catalog.options, sizeof catalog.options, options,
                                        "tl_training_options", error);
     size_t threads = tl_clamp(tl_usable_cpus(), LEAST_THREADS, MOST_THREADS);
@@ -165,7 +166,7 @@ tl_status tl_training_metadata_visit(const char *const *paths, size_t count,
     if (status == TL_OK)
         status = drop_repeats(&catalog.paths, error);
     if (status == TL_OK)
-        status = tl_run_tasks(take_file, &catalog, catalog.paths.count, threads, error);
+        status = tl_run_tasks(visit_file, &catalog, catalog.paths.count, threads, error);
     tl_listing_free(&catalog.paths);
     return status;
 }

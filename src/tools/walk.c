@@ -9,12 +9,12 @@
 #include "os/thread_group.h"
 #include "store/table.h"
 
-typedef struct stop {
+typedef struct folder {
     const char *path; /* It ends with a slash. */
     tl_identity identity;
     tl_contents contents;
     bool is_listed;
-} stop;
+} folder;
 
 typedef struct walk {
     tl_table entered;
@@ -23,50 +23,50 @@ typedef struct walk {
     tl_listing *found;
 } walk;
 
-static tl_status list(void *stops, size_t index, tl_error *error) {
-    stop *stop = (struct stop *)stops + index;
-    tl_status status = tl_folder_sort_out(stop->path, TL_SUFFIX, &stop->contents, error);
-    stop->is_listed = status == TL_OK && tl_identify(stop->path, &stop->identity) == 0;
+static tl_status list(void *folders, size_t index, tl_error *error) {
+    folder *folder = (struct folder *)folders + index;
+    tl_status status = tl_folder_sort_out(folder->path, TL_SUFFIX, &folder->contents, error);
+    folder->is_listed = status == TL_OK && tl_identify(folder->path, &folder->identity) == 0;
     return status == TL_ERROR_MEMORY ? status : TL_OK;
 }
 
-static bool add_paths(tl_listing *paths, const char *folder, const tl_listing *names,
+static bool add_paths(tl_listing *paths, const char *parent, const tl_listing *names,
                       const char *end) {
     for (size_t i = 0; i < names->count; i++) {
-        if (!tl_listing_adopt(paths, tl_concatenate(folder, names->names[i], end)))
+        if (!tl_listing_adopt(paths, tl_concatenate(parent, names->names[i], end)))
             return false;
     }
     return true;
 }
 
 /* Returns false when memory runs out. */
-static bool enter(walk *walk, const stop *stop) {
-    if (!stop->is_listed)
-        return tl_listing_adopt(walk->found, tl_concatenate(stop->path, "", ""));
-    uint64_t name[] = {stop->identity.device, stop->identity.inode};
-    tl_entry mark = {.key = {name, sizeof name}};
-    if (tl_table_find(&walk->entered, mark.key))
+static bool enter(walk *walk, const folder *folder) {
+    if (!folder->is_listed)
+        return tl_listing_adopt(walk->found, tl_concatenate(folder->path, "", ""));
+    uint64_t name[] = {folder->identity.device, folder->identity.inode};
+    tl_entry entry = {.key = {name, sizeof name}};
+    if (tl_table_find(&walk->entered, entry.key))
         return true;
-    return tl_table_put(&walk->entered, &mark) &&
-           add_paths(walk->found, stop->path, &stop->contents.files, "") &&
-           add_paths(&walk->folders, stop->path, &stop->contents.folders, "/") &&
-           add_paths(&walk->links, stop->path, &stop->contents.linked_folders, "/");
+    return tl_table_put(&walk->entered, &entry) &&
+           add_paths(walk->found, folder->path, &folder->contents.files, "") &&
+           add_paths(&walk->folders, folder->path, &folder->contents.folders, "/") &&
+           add_paths(&walk->links, folder->path, &folder->contents.linked_folders, "/");
 }
 
-static tl_status take_level(walk *walk, tl_listing *waiting, size_t threads, tl_error *error) {
+static tl_status list_level(walk *walk, tl_listing *waiting, size_t threads, tl_error *error) {
     tl_listing level = *waiting;
     *waiting = (tl_listing){0};
-    stop *stops = tl_allocate_zeroed(level.count, sizeof *stops);
-    for (size_t i = 0; stops && i < level.count; i++)
-        stops[i].path = level.names[i];
+    folder *folders = tl_allocate_zeroed(level.count, sizeof *folders);
+    for (size_t i = 0; folders && i < level.count; i++)
+        folders[i].path = level.names[i];
     tl_status status =
-        stops ? tl_run_tasks(list, stops, level.count, threads, error) : tl_fail_memory(error);
-    for (size_t i = 0; stops && i < level.count; i++) {
-        if (status == TL_OK && !enter(walk, &stops[i]))
+        folders ? tl_run_tasks(list, folders, level.count, threads, error) : tl_fail_memory(error);
+    for (size_t i = 0; folders && i < level.count; i++) {
+        if (status == TL_OK && !enter(walk, &folders[i]))
             status = tl_fail_memory(error);
-        tl_contents_free(&stops[i].contents);
+        tl_contents_free(&folders[i].contents);
     }
-    free(stops);
+    free(folders);
     tl_listing_free(&level);
     return status;
 }
@@ -83,7 +83,7 @@ tl_status tl_walk(const char *path, size_t threads, tl_listing *found, tl_error 
             : tl_fail_memory(error);
     while (status == TL_OK && walk.folders.count + walk.links.count > 0)
         status =
-            take_level(&walk, walk.folders.count ? &walk.folders : &walk.links, threads, error);
+            list_level(&walk, walk.folders.count ? &walk.folders : &walk.links, threads, error);
     if (found->count > before)
         qsort(found->names + before, found->count - before, sizeof *found->names,
               tl_compare_strings);

@@ -9,7 +9,8 @@ void tl_ranking_add(tl_ranking *ranking, tl_setting setting) {
         if (tl_setting_equal(ranking->candidates[i].setting, setting))
             return;
     }
-    if (ranking->count == 0 || (ranking->count < ranking->capacity && tl_setting_is_sound(setting)))
+    if (ranking->count == 0 ||
+        (ranking->count < ranking->capacity && tl_setting_is_in_range(setting)))
         ranking->candidates[ranking->count++] = (tl_candidate){.setting = setting};
 }
 
@@ -46,24 +47,24 @@ double tl_candidate_spread(const tl_candidate *candidate) {
 
 /* Ratios within a round cancel the machine's drift. Under normal noise, the standard error of a
  * median is 1.86 median deviations over the root of the count, and a lead needs two of those. */
-static bool leads(const tl_candidate *candidate, const tl_candidate *holder, double margin) {
-    size_t rounds = tl_min(candidate->runs, holder->runs);
+static bool is_faster(const tl_candidate *candidate, const tl_candidate *baseline, double margin) {
+    size_t rounds = tl_min(candidate->runs, baseline->runs);
     if (candidate->is_out || rounds < TL_LEAST_RUNS)
         return false;
     double ratios[TL_MOST_RUNS];
     for (size_t i = 0; i < rounds; i++)
-        ratios[i] = candidate->rates[i] / holder->rates[i];
+        ratios[i] = candidate->rates[i] / baseline->rates[i];
     double noise = 2 * 1.86 * deviation(ratios, rounds) / sqrt((double)rounds);
     return median(ratios, rounds) > 1 + fmax(margin, noise);
 }
 
 const tl_candidate *tl_ranking_best(const tl_ranking *ranking, double margin) {
-    const tl_candidate *holder = ranking->candidates;
-    const tl_candidate *winner = holder;
-    for (const tl_candidate *candidate = holder + 1; candidate < holder + ranking->count;
+    const tl_candidate *baseline = ranking->candidates;
+    const tl_candidate *winner = baseline;
+    for (const tl_candidate *candidate = baseline + 1; candidate < baseline + ranking->count;
          candidate++) {
-        if (leads(candidate, holder, margin) &&
-            (winner == holder || tl_candidate_rate(candidate) > tl_candidate_rate(winner)))
+        if (is_faster(candidate, baseline, margin) &&
+            (winner == baseline || tl_candidate_rate(candidate) > tl_candidate_rate(winner)))
             winner = candidate;
     }
     return winner;

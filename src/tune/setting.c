@@ -6,7 +6,7 @@
 #include "format/json.h"
 #include "tune/key.h"
 
-bool tl_setting_is_sound(tl_setting setting) {
+bool tl_setting_is_in_range(tl_setting setting) {
     return (setting.engine == TL_ENGINE_THREADS || setting.engine == TL_ENGINE_URING ||
             setting.engine == TL_ENGINE_CUFILE) &&
            setting.depth >= 1 && setting.depth <= 256 && tl_is_power_of_two(setting.request_size) &&
@@ -53,7 +53,7 @@ bool tl_best_setting_read(tl_bytes value, tl_best_setting *best) {
         else
             tl_json_skip(&json);
     }
-    return tl_json_finish(&json) && tl_setting_is_sound(best->setting);
+    return tl_json_finish(&json) && tl_setting_is_in_range(best->setting);
 }
 
 typedef struct visit {
@@ -62,7 +62,7 @@ typedef struct visit {
     size_t ignored;
 } visit;
 
-static void hand_over(void *context, const tl_entry *entry) {
+static void visit_entry(void *context, const tl_entry *entry) {
     visit *visit = context;
     tl_best_setting best;
     if (!tl_best_setting_read(entry->value, &best)) {
@@ -83,6 +83,6 @@ static void hand_over(void *context, const tl_entry *entry) {
 
 size_t tl_tunings_visit(const tl_store *store, tl_tuning_callback callback, void *context) {
     visit visit = {callback, context, 0};
-    tl_store_visit(store, hand_over, &visit);
+    tl_store_visit(store, visit_entry, &visit);
     return visit.ignored;
 }

@@ -21,7 +21,7 @@ static inline bool tl_setting_equal(tl_setting a, tl_setting b) {
 }
 
 /* Whether it is within the range that the tuner tries, and so one to take from a store. */
-bool tl_setting_is_sound(tl_setting setting);
+bool tl_setting_is_in_range(tl_setting setting);
 
 /* A setting that has won. */
 typedef struct tl_best_setting {

@@ -4,13 +4,13 @@
 #include "store/store.h"
 
 enum {
-    LOAD_PATIENCE = 10
+    LOAD_TIMEOUT_MS = 10
 };
 
-tl_status tl_tune_cache_open(uint64_t patience, tl_store **store, tl_error *error) {
+tl_status tl_tune_cache_open(uint64_t timeout_ms, tl_store **store, tl_error *error) {
     *store = NULL;
     tl_storage *storage = NULL;
-    tl_status status = tl_sqlite_storage_create(NULL, patience, &storage, error);
+    tl_status status = tl_sqlite_storage_create(NULL, timeout_ms, &storage, error);
     if (status == TL_OK)
         status = tl_store_open(TL_TUNING_NAMESPACE, storage, store, error);
     if (status == TL_OK)
@@ -30,25 +30,23 @@ static tl_bytes bytes_of(const char *string) {
 
 tl_tune_cache_state tl_tune_cache_get(tl_store *store, const tl_key *key, tl_best_setting *best) {
     tl_store *own = NULL;
-    if (!store && tl_tune_cache_open(LOAD_PATIENCE, &own, NULL) != TL_OK)
+    if (!store && tl_tune_cache_open(LOAD_TIMEOUT_MS, &own, NULL) != TL_OK)
         return TL_TUNE_CACHE_UNUSABLE;
     const tl_entry *entry = tl_store_find(own ? own : store, bytes_of(key->text));
-    tl_tune_cache_state tune_cache = !entry ? TL_TUNE_CACHE_NONE
-                                     : tl_best_setting_read(entry->value, best)
-                                         ? TL_TUNE_CACHE_FOUND
-                                         : TL_TUNE_CACHE_UNSOUND;
-    bool needs_writing = tune_cache != TL_TUNE_CACHE_FOUND || best->rate == 0;
+    tl_tune_cache_state state = !entry                                     ? TL_TUNE_CACHE_NONE
+                                : tl_best_setting_read(entry->value, best) ? TL_TUNE_CACHE_FOUND
+                                                                           : TL_TUNE_CACHE_UNSOUND;
+    bool needs_writing = state != TL_TUNE_CACHE_FOUND || best->rate == 0;
     if (needs_writing && own && tl_tune_cache_check(own, NULL) != TL_OK)
-        tune_cache =
-            tune_cache == TL_TUNE_CACHE_FOUND ? TL_TUNE_CACHE_FIXED : TL_TUNE_CACHE_UNUSABLE;
+        state = state == TL_TUNE_CACHE_FOUND ? TL_TUNE_CACHE_FIXED : TL_TUNE_CACHE_UNUSABLE;
     tl_store_close(own);
-    return tune_cache;
+    return state;
 }
 
 bool tl_tune_cache_put(tl_store *store, const tl_key *key, const tl_best_setting *best,
                        bool replaces, tl_error *error) {
     tl_store *own = NULL;
-    if (!store && tl_tune_cache_open(LOAD_PATIENCE, &own, error) != TL_OK)
+    if (!store && tl_tune_cache_open(LOAD_TIMEOUT_MS, &own, error) != TL_OK)
         return false;
     store = own ? own : store;
     tl_best_setting_text value = tl_best_setting_write(best);

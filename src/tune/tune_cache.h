@@ -22,7 +22,7 @@ bool tl_tune_cache_put(tl_store *store, const tl_key *key, const tl_best_setting
                        bool replaces, tl_error *error);
 
 /* Opens the tunings in the default storage, with so many milliseconds of patience for each call. */
-tl_status tl_tune_cache_open(uint64_t patience, tl_store **store, tl_error *error);
+tl_status tl_tune_cache_open(uint64_t timeout_ms, tl_store **store, tl_error *error);
 
 /* For such a store: says why a write would fail, as far as that shows without making one. */
 tl_status tl_tune_cache_check(const tl_store *store, tl_error *error);

@@ -21,7 +21,7 @@ typedef struct tl_tune_input {
     tl_setting defaults;
     unsigned engines; /* A bit for each that works here. */
     uint64_t bytes;
-    bool is_fair; /* Its speed will be that of the storage: nothing else holds it back. */
+    bool is_storage_bound; /* Its speed will be that of the storage: nothing else holds it back. */
 } tl_tune_input;
 
 typedef struct tl_trial {
@@ -32,8 +32,8 @@ typedef struct tl_trial {
 /* It starts zeroed, and a load that is not to be tuned leaves it so. */
 typedef struct tl_tuner {
     tl_tune_input input;
-    tl_tune_cache_state tune_cache;
-    tl_best_setting recalled;
+    tl_tune_cache_state cache_state;
+    tl_best_setting stored;
     tl_trial trial;
     bool is_tuned;
     bool has_explored;

@@ -57,11 +57,11 @@ static unsigned long first_generation(const commit *commit) {
 }
 
 static bool keeps_names(const commit *commit) {
-    return commit->from.import && commit->from.import->kept_names;
+    return commit->from.pulled && commit->from.pulled->kept_names;
 }
 
 static size_t scratch_number(const commit *commit, size_t shard) {
-    return shard + (commit->from.import ? commit->from.import->first : 0);
+    return shard + (commit->from.pulled ? commit->from.pulled->first : 0);
 }
 
 static tl_status name_shards(commit *commit, tl_error *error) {
@@ -70,16 +70,16 @@ static tl_status name_shards(commit *commit, tl_error *error) {
     commit->shard_texts = tl_allocate(count, sizeof *commit->shard_texts);
     if (!commit->shards || !commit->shard_texts)
         return tl_fail_memory(error);
-    tl_import *import = commit->from.import;
-    if (import)
-        import->kept_names = import->names != NULL;
+    tl_pulled_files *pulled = commit->from.pulled;
+    if (pulled)
+        pulled->kept_names = pulled->names != NULL;
     unsigned long generation = first_generation(commit);
     unsigned long last = generation + MOST_GENERATIONS;
     for (size_t named = 0; named < count;) {
         commit->shards[named] = shard_name(commit, generation, named);
         char *name = commit->shards[named].text;
-        if (import && import->names && import->kept_names)
-            snprintf(name, sizeof(file_name), "%s", import->names[named]);
+        if (pulled && pulled->names && pulled->kept_names)
+            snprintf(name, sizeof(file_name), "%s", pulled->names[named]);
         commit->shard_texts[named] = tl_text_of(name);
         tl_identity found;
         int result = tl_identify(tl_path_join(commit->folder, name).text, &found);
@@ -91,8 +91,8 @@ static tl_status name_shards(commit *commit, tl_error *error) {
             return tl_fail_system(error, -result, commit->folder, "name the shards");
         bool is_free = result < 0 && !tl_index_names(&commit->plan.old.index, name);
         named = is_free ? named + 1 : 0;
-        if (!is_free && import && import->kept_names)
-            import->kept_names = false;
+        if (!is_free && pulled && pulled->kept_names)
+            pulled->kept_names = false;
         else
             generation += !is_free;
     }
@@ -100,9 +100,9 @@ static tl_status name_shards(commit *commit, tl_error *error) {
 }
 
 static tl_status plan(commit *commit, tl_error *error) {
-    const tl_import *import = commit->from.import;
+    const tl_pulled_files *pulled = commit->from.pulled;
     commit->replacement = (tl_replacement){commit->manifest, commit->from.source,
-                                           import ? import->index_name : NULL, import != NULL};
+                                           pulled ? pulled->index_name : NULL, pulled != NULL};
     tl_status status =
         tl_replace_plan_create(&commit->plan, commit->folder, &commit->replacement, error);
     return status != TL_OK || commit->plan.single[0] ? status : name_shards(commit, error);
@@ -116,7 +116,7 @@ static void free_commit(commit *commit) {
 
 static tl_status print_index(const commit *commit, tl_builder *text, tl_error *error) {
     if (keeps_names(commit)) {
-        tl_build(text, commit->from.import->index);
+        tl_build(text, commit->from.pulled->index);
         return text->has_failed ? tl_fail_memory(error) : TL_OK;
     }
     tl_status status = tl_print_index(text, commit->manifest, commit->shard_texts, error);
@@ -126,7 +126,7 @@ static tl_status print_index(const commit *commit, tl_builder *text, tl_error *e
 }
 
 /* Returns the file whose mode and owner the new ones keep. */
-static const char *find_model_file(const tl_replace_plan *plan) {
+static const char *find_old_file(const tl_replace_plan *plan) {
     if (plan->has_single)
         return TL_SINGLE_NAME;
     for (size_t i = 0; i < plan->replaced.count; i++) {
@@ -147,8 +147,8 @@ tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_p
     if (status == TL_OK && !commit.plan.single[0] && manifest->items)
         status = print_index(&commit, &(tl_builder){.only_counts = true}, &cause);
     if (status == TL_OK)
-        status = tl_target_imitate(
-            target, tl_path_join(commit.folder, find_model_file(&commit.plan)).text, &cause);
+        status = tl_target_keep_access_of(
+            target, tl_path_join(commit.folder, find_old_file(&commit.plan)).text, &cause);
     tl_transaction_end(&commit.transaction, false);
     if (status == TL_OK && manifest->items) {
         tl_replace_plan_warn(&commit.plan, commit.folder, &commit.replacement, target->warner);
@@ -169,25 +169,25 @@ static tl_status write_index(const commit *commit, tl_error *error) {
     return status;
 }
 
-static tl_status note_new(commit *commit, uint64_t role, const char *name, size_t number,
-                          tl_error *error) {
-    return tl_transaction_note(&commit->transaction, role, name,
-                               tl_scratch_file(&commit->target->scratch, number).text, error);
+static tl_status add_new_file(commit *commit, uint64_t role, const char *name, size_t number,
+                              tl_error *error) {
+    return tl_transaction_add(&commit->transaction, role, name,
+                              tl_scratch_file(&commit->target->scratch, number).text, error);
 }
 
 static tl_status write_journal(commit *commit, tl_error *error) {
     const tl_replace_plan *plan = &commit->plan;
     tl_status status =
         plan->single[0]
-            ? note_new(commit, TL_JOURNAL_NEW_HEAD, plan->single, 0, error)
-            : note_new(commit, TL_JOURNAL_NEW_HEAD, plan->index, TL_SCRATCH_INDEX, error);
+            ? add_new_file(commit, TL_JOURNAL_NEW_HEAD, plan->single, 0, error)
+            : add_new_file(commit, TL_JOURNAL_NEW_HEAD, plan->index, TL_SCRATCH_INDEX, error);
     for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->shard_count; i++)
-        status = note_new(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
-                          scratch_number(commit, i), error);
+        status = add_new_file(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
+                              scratch_number(commit, i), error);
     for (size_t i = 0; status == TL_OK && i < plan->replaced.count; i++) {
         const char *name = plan->replaced.names[i];
-        status = tl_transaction_note(&commit->transaction, TL_JOURNAL_OLD, name,
-                                     tl_path_join(commit->folder, name).text, error);
+        status = tl_transaction_add(&commit->transaction, TL_JOURNAL_OLD, name,
+                                    tl_path_join(commit->folder, name).text, error);
     }
     return status == TL_OK ? tl_transaction_publish(&commit->transaction, error) : status;
 }
@@ -213,7 +213,7 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
         status = tl_target_sync(target, error);
     if (status != TL_OK)
         return status;
-    return is_hidden ? tl_target_withdraw(target, TL_SINGLE_NAME, error)
+    return is_hidden ? tl_target_remove(target, TL_SINGLE_NAME, error)
                      : tl_target_replace(target, TL_SCRATCH_INDEX, commit->plan.index, error);
 }
 

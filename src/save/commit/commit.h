@@ -8,18 +8,18 @@
 #include "save/sink/target.h"
 
 /* Files that came from elsewhere, and keep their names if those are free. */
-typedef struct tl_import {
+typedef struct tl_pulled_files {
     const char *index_name;   /* NULL for a lone file. */
     const char *const *names; /* NULL if they are not to be kept. */
     tl_text index;
     size_t first;    /* The number of the first shard in the scratch folder. */
     bool kept_names; /* Set by the commit. */
-} tl_import;
+} tl_pulled_files;
 
 /* Where the new checkpoint is from. Either may be NULL. */
 typedef struct tl_provenance {
     const tl_model *source; /* The model that is being converted. */
-    tl_import *import;
+    tl_pulled_files *pulled;
 } tl_provenance;
 
 /* Before any writing: clears up after killed saves, and refuses what could not be committed.

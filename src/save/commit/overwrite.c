@@ -13,7 +13,7 @@ tl_status tl_check_not_index(const tl_target *target, tl_error *error) {
     const char *name = tl_path_name(target->path.text);
     tl_index_file old = {0};
     tl_file_head head;
-    if (target->has_like && !tl_has_suffix(name, TL_SUFFIX) &&
+    if (target->has_old_file && !tl_has_suffix(name, TL_SUFFIX) &&
         tl_file_head_read(&head, target->path.text, NULL) == TL_OK) {
         if (tl_frame_is_json((tl_text){head.bytes, head.size}))
             tl_file_head_read_index(&head, &old.index, &old.text, NULL);

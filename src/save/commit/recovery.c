@@ -14,8 +14,8 @@ static bool is_index(const char *name) {
     return tl_filename_parse(name).role == TL_FILE_INDEX;
 }
 
-static tl_status spare_named(tl_journal *obsolete, const char *folder, const char *index_name,
-                             tl_error *error) {
+static tl_status keep_indexed_files(tl_journal *obsolete, const char *folder,
+                                    const char *index_name, tl_error *error) {
     for (size_t i = 0; i < obsolete->count; i++) {
         if (strcmp(obsolete->entries[i].name, index_name) == 0)
             return TL_OK;
@@ -45,7 +45,7 @@ tl_status tl_remove_obsolete(const tl_target *target, tl_journal *journal, bool 
     if (status == TL_OK && journal->count > 0)
         status = tl_folder_filter(folder, is_index, &indexes, error);
     for (size_t i = 0; status == TL_OK && i < indexes.count; i++)
-        status = spare_named(journal, folder, indexes.names[i], error);
+        status = keep_indexed_files(journal, folder, indexes.names[i], error);
     tl_listing_free(&indexes);
     if (status != TL_OK || journal->count == 0)
         return status;

@@ -15,18 +15,17 @@ static tl_status refuse(const char *folder, const char *problem, const char *nam
 }
 
 /* A shard in a folder below may belong to another model too, and an index can name anything. */
-static tl_status replace(tl_replace_plan *replace_plan, const char *name, tl_error *error) {
+static tl_status add_replaced(tl_replace_plan *plan, const char *name, tl_error *error) {
     name += strncmp(name, "./", 2) == 0 ? 2 : 0;
     if (strchr(name, '/') || tl_filename_parse(name).role == TL_FILE_OTHER)
         return TL_OK;
-    return tl_listing_adopt(&replace_plan->replaced, tl_concatenate(name, "", ""))
-               ? TL_OK
-               : tl_fail_memory(error);
+    return tl_listing_adopt(&plan->replaced, tl_concatenate(name, "", "")) ? TL_OK
+                                                                           : tl_fail_memory(error);
 }
 
-static void set_stem(tl_replace_plan *replace_plan, tl_text stem, tl_text variant) {
-    snprintf(replace_plan->index, sizeof replace_plan->index, "%.*s%s%.*s" TL_INDEX_SUFFIX,
-             (int)stem.size, stem.data, variant.size > 0 ? "." : "", (int)variant.size,
+static void set_stem(tl_replace_plan *plan, tl_text stem, tl_text variant) {
+    snprintf(plan->index, sizeof plan->index, "%.*s%s%.*s" TL_INDEX_SUFFIX, (int)stem.size,
+             stem.data, variant.size > 0 ? "." : "", (int)variant.size,
              variant.size > 0 ? variant.data : "");
 }
 
@@ -35,11 +34,11 @@ static const char *source_stem(const tl_model *source) {
     return tl_library_stem(tl_filename_parse(head->info.name).stem);
 }
 
-static tl_status check_unindexed(const tl_replace_plan *replace_plan, const char *folder,
-                                 const char *shard, tl_error *error) {
+static tl_status check_unindexed(const tl_replace_plan *plan, const char *folder, const char *shard,
+                                 tl_error *error) {
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < replace_plan->files.count; i++) {
-        const char *name = replace_plan->files.names[i];
+    for (size_t i = 0; status == TL_OK && i < plan->files.count; i++) {
+        const char *name = plan->files.names[i];
         tl_index_file file = {0};
         if (tl_filename_parse(name).role == TL_FILE_INDEX)
             status = tl_index_file_read(&file, folder, name, error);
@@ -51,22 +50,22 @@ static tl_status check_unindexed(const tl_replace_plan *replace_plan, const char
 }
 
 /* Any files whose tensors differ can be read as one model, but that is no ground to remove them. */
-static tl_status adopt_loose(tl_replace_plan *replace_plan, const char *folder,
-                             const tl_model *source, size_t shard_count, tl_error *error) {
+static tl_status replace_loose_files(tl_replace_plan *plan, const char *folder,
+                                     const tl_model *source, size_t shard_count, tl_error *error) {
     tl_filename first = tl_filename_parse(source->shards[0].info.name);
-    tl_status status = check_unindexed(replace_plan, folder, first.text, error);
+    tl_status status = check_unindexed(plan, folder, first.text, error);
     for (size_t i = 0; status == TL_OK && i < source->shard_count; i++) {
         tl_filename name = tl_filename_parse(source->shards[i].info.name);
         status =
             tl_is_same_set(&name, &first)
-                ? replace(replace_plan, name.text, error)
+                ? add_replaced(plan, name.text, error)
                 : refuse(folder, "the files are not one numbered set, so this would merge away",
                          name.text, error);
     }
     if (first.stem.size > 0)
-        set_stem(replace_plan, first.stem, first.variant);
+        set_stem(plan, first.stem, first.variant);
     if (shard_count == 1 && source->shard_count == 1)
-        snprintf(replace_plan->single, sizeof replace_plan->single, "%s", first.text);
+        snprintf(plan->single, sizeof plan->single, "%s", first.text);
     return status;
 }
 
@@ -132,163 +131,156 @@ static bool has_numbered_shards(const tl_listing *files, const char *stem) {
 
 /* For a folder that has no checkpoint under the usual names. The new one gets the name that
  * diffusers or PEFT looks for, if the old one or the source has that. */
-static tl_status adopt_library_name(tl_replace_plan *replace_plan, const char *folder,
-                                    const tl_replacement *replacement, tl_error *error) {
+static tl_status use_library_name(tl_replace_plan *plan, const char *folder,
+                                  const tl_replacement *replacement, tl_error *error) {
     const tl_model *source = replacement->source;
     const tl_manifest *manifest = replacement->manifest;
     const char *wanted = source ? source_stem(source) : NULL;
-    const char *stem = wanted ? wanted : find_library_stem(&replace_plan->files, folder, manifest);
+    const char *stem = wanted ? wanted : find_library_stem(&plan->files, folder, manifest);
     if (!stem)
         return TL_OK;
     char single[TL_NAME_SIZE];
     snprintf(single, sizeof single, "%s" TL_SUFFIX, stem);
-    bool is_taken = tl_listing_find(&replace_plan->files, single);
+    bool is_taken = tl_listing_find(&plan->files, single);
     /* A source in the folder, such as a variant, is a different model from the file beside it. */
     if (is_taken &&
         (lies_in(folder, source) ? strcmp(tl_path_name(source->shards->path), single) != 0
                                  : !wanted && !has_every_tensor_of(folder, single, manifest)))
         return TL_OK;
-    set_stem(replace_plan, tl_text_of(stem), (tl_text){0});
+    set_stem(plan, tl_text_of(stem), (tl_text){0});
     /* Only an index tells a reader to leave numbered shards alone. */
-    if (manifest->shard_count == 1 && !has_numbered_shards(&replace_plan->files, stem))
-        memcpy(replace_plan->single, single, sizeof single);
-    return is_taken ? replace(replace_plan, single, error) : TL_OK;
+    if (manifest->shard_count == 1 && !has_numbered_shards(&plan->files, stem))
+        memcpy(plan->single, single, sizeof single);
+    return is_taken ? add_replaced(plan, single, error) : TL_OK;
 }
 
 /* An adapter that was saved in shards becomes one file again, since no index of one is read. */
-static void unshard_adapter(tl_replace_plan *replace_plan) {
-    tl_filename index = tl_filename_parse(replace_plan->index);
+static void unshard_adapter(tl_replace_plan *plan) {
+    tl_filename index = tl_filename_parse(plan->index);
     const char *stem = index.variant.size == 0 ? tl_library_stem(index.stem) : NULL;
     if (!tl_is_adapter_stem(stem))
         return;
-    snprintf(replace_plan->single, sizeof replace_plan->single, "%s" TL_SUFFIX, stem);
-    if (tl_listing_find(&replace_plan->files, replace_plan->single))
-        replace_plan->single[0] = '\0';
+    snprintf(plan->single, sizeof plan->single, "%s" TL_SUFFIX, stem);
+    if (tl_listing_find(&plan->files, plan->single))
+        plan->single[0] = '\0';
 }
 
 /* Finds the checkpoint that readers see. That of a variant is another one, and stays. */
-static tl_status find_checkpoint(tl_replace_plan *replace_plan, const char *folder,
-                                 tl_error *error) {
-    tl_status status = tl_folder_scan(folder, &replace_plan->files, error);
-    const char *index = tl_folder_index(&replace_plan->files);
-    replace_plan->has_single = tl_listing_find(&replace_plan->files, TL_SINGLE_NAME);
+static tl_status find_checkpoint(tl_replace_plan *plan, const char *folder, tl_error *error) {
+    tl_status status = tl_folder_scan(folder, &plan->files, error);
+    const char *index = tl_folder_index(&plan->files);
+    plan->has_single = tl_listing_find(&plan->files, TL_SINGLE_NAME);
     if (status != TL_OK || !index || !tl_has_suffix(index, TL_INDEX_SUFFIX))
         return status;
-    status = tl_index_file_read(&replace_plan->old, folder, index, error);
-    const tl_index *old = &replace_plan->old.index;
-    replace_plan->has_single &= !tl_index_has_single_as_shard(old);
-    replace_plan->is_indexed = !replace_plan->has_single;
-    if (replace_plan->is_indexed)
-        snprintf(replace_plan->index, sizeof replace_plan->index, "%s", index);
+    status = tl_index_file_read(&plan->old, folder, index, error);
+    const tl_index *old = &plan->old.index;
+    plan->has_single &= !tl_index_has_single_as_shard(old);
+    plan->is_indexed = !plan->has_single;
+    if (plan->is_indexed)
+        snprintf(plan->index, sizeof plan->index, "%s", index);
     /* An index of nothing but the single file would be wrong about the new one. */
-    if (status == TL_OK && (replace_plan->is_indexed || tl_index_names(old, TL_SINGLE_NAME)))
-        status = replace(replace_plan, index, error);
-    for (size_t i = 0; status == TL_OK && replace_plan->is_indexed && i < old->file_count; i++)
-        status = replace(replace_plan, old->files[i], error);
+    if (status == TL_OK && (plan->is_indexed || tl_index_names(old, TL_SINGLE_NAME)))
+        status = add_replaced(plan, index, error);
+    for (size_t i = 0; status == TL_OK && plan->is_indexed && i < old->file_count; i++)
+        status = add_replaced(plan, old->files[i], error);
     return status;
 }
 
 /* A new index needs its name to be free, or to be that of one that leads nowhere. */
-static tl_status check_other_indexes(const tl_replace_plan *replace_plan, const char *folder,
+static tl_status check_other_indexes(const tl_replace_plan *plan, const char *folder,
                                      tl_error *error) {
-    for (size_t i = 0; i < replace_plan->files.count; i++) {
-        const char *name = replace_plan->files.names[i];
+    for (size_t i = 0; i < plan->files.count; i++) {
+        const char *name = plan->files.names[i];
         bool gives_way = strcmp(name, TL_MISTRAL_STEM TL_INDEX_SUFFIX) == 0 &&
-                         strcmp(replace_plan->index, TL_USUAL_INDEX) == 0;
-        if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, replace_plan->index) != 0 &&
-            !gives_way)
+                         strcmp(plan->index, TL_USUAL_INDEX) == 0;
+        if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, plan->index) != 0 && !gives_way)
             return refuse(folder, "a second index would make the folder ambiguous, beside", name,
                           error);
     }
-    const tl_index *old = &replace_plan->old.index;
-    bool is_taken = tl_listing_find(&replace_plan->files, replace_plan->index);
+    const tl_index *old = &plan->old.index;
+    bool is_taken = tl_listing_find(&plan->files, plan->index);
     for (size_t i = 0; is_taken && i < old->file_count; i++) {
         tl_identity found;
         if (strcmp(old->files[i], TL_SINGLE_NAME) != 0 &&
             tl_identify(tl_path_join(folder, old->files[i]).text, &found) != -ENOENT)
             return refuse(folder,
                           "a second checkpoint lies behind " TL_SINGLE_NAME ", with the index",
-                          replace_plan->index, error);
+                          plan->index, error);
     }
     return TL_OK;
 }
 
-static tl_status choose_stem(tl_replace_plan *replace_plan, const char *folder,
+static tl_status choose_stem(tl_replace_plan *plan, const char *folder,
                              const tl_replacement *replacement, tl_error *error) {
     const tl_model *source = replacement->source;
-    const char *head = replace_plan->has_single ? TL_SINGLE_NAME : replace_plan->index;
-    if (replace_plan->has_single || replace_plan->is_indexed)
+    const char *head = plan->has_single ? TL_SINGLE_NAME : plan->index;
+    if (plan->has_single || plan->is_indexed)
         return lies_in(folder, source) ? check_source(folder, head, source, error) : TL_OK;
     if (lies_in(folder, source) && tl_is_same_file(source->path, folder))
-        return adopt_loose(replace_plan, folder, source, replacement->manifest->shard_count, error);
-    return replacement->is_copy ? TL_OK
-                                : adopt_library_name(replace_plan, folder, replacement, error);
+        return replace_loose_files(plan, folder, source, replacement->manifest->shard_count, error);
+    return replacement->is_copy ? TL_OK : use_library_name(plan, folder, replacement, error);
 }
 
-tl_status tl_replace_plan_create(tl_replace_plan *replace_plan, const char *folder,
+tl_status tl_replace_plan_create(tl_replace_plan *plan, const char *folder,
                                  const tl_replacement *replacement, tl_error *error) {
-    *replace_plan = (tl_replace_plan){0};
-    snprintf(replace_plan->index, sizeof replace_plan->index, "%s",
+    *plan = (tl_replace_plan){0};
+    snprintf(plan->index, sizeof plan->index, "%s",
              replacement->index_name ? replacement->index_name : TL_USUAL_INDEX);
-    tl_status status = find_checkpoint(replace_plan, folder, error);
+    tl_status status = find_checkpoint(plan, folder, error);
     if (status == TL_OK)
-        status = choose_stem(replace_plan, folder, replacement, error);
-    if (replace_plan->is_indexed && replacement->manifest->shard_count == 1 &&
-        !replacement->index_name)
-        unshard_adapter(replace_plan);
-    if (status != TL_OK || replace_plan->single[0])
+        status = choose_stem(plan, folder, replacement, error);
+    if (plan->is_indexed && replacement->manifest->shard_count == 1 && !replacement->index_name)
+        unshard_adapter(plan);
+    if (status != TL_OK || plan->single[0])
         return status;
     /* Where model.safetensors is one shard of several, replacing it would not be one step. */
     if (replacement->manifest->shard_count == 1 && !replacement->index_name &&
-        strcmp(replace_plan->index, TL_USUAL_INDEX) == 0 &&
-        !(replace_plan->is_indexed && tl_listing_find(&replace_plan->files, TL_SINGLE_NAME)))
-        snprintf(replace_plan->single, sizeof replace_plan->single, TL_SINGLE_NAME);
-    return replace_plan->single[0] || replace_plan->is_indexed
-               ? TL_OK
-               : check_other_indexes(replace_plan, folder, error);
+        strcmp(plan->index, TL_USUAL_INDEX) == 0 &&
+        !(plan->is_indexed && tl_listing_find(&plan->files, TL_SINGLE_NAME)))
+        snprintf(plan->single, sizeof plan->single, TL_SINGLE_NAME);
+    return plan->single[0] || plan->is_indexed ? TL_OK : check_other_indexes(plan, folder, error);
 }
 
-void tl_replace_plan_free(tl_replace_plan *replace_plan) {
-    tl_listing_free(&replace_plan->replaced);
-    tl_index_file_free(&replace_plan->old);
-    tl_listing_free(&replace_plan->files);
+void tl_replace_plan_free(tl_replace_plan *plan) {
+    tl_listing_free(&plan->replaced);
+    tl_index_file_free(&plan->old);
+    tl_listing_free(&plan->files);
 }
 
 /* Only model.safetensors or an index keeps a reader of the folder from merging these in. */
-static void warn_of_loose_files(const tl_replace_plan *replace_plan, const char *folder,
-                                tl_warner warner) {
-    tl_filename own = tl_filename_parse(replace_plan->single);
+static void warn_of_loose_files(const tl_replace_plan *plan, const char *folder, tl_warner warner) {
+    tl_filename own = tl_filename_parse(plan->single);
     tl_listing others = {0};
-    for (size_t i = 0; i < replace_plan->files.count; i++) {
-        tl_filename name = tl_filename_parse(replace_plan->files.names[i]);
+    for (size_t i = 0; i < plan->files.count; i++) {
+        tl_filename name = tl_filename_parse(plan->files.names[i]);
         if (name.role == TL_FILE_SHARD && !tl_text_equal(name.stem, own.stem))
             tl_listing_adopt(&others, tl_concatenate(name.text, "", ""));
     }
     if (others.count > 0)
-        tl_warn_of_files(warner, folder, replace_plan->single,
+        tl_warn_of_files(warner, folder, plan->single,
                          " is saved; load it by that name, since the folder also has", &others);
     tl_listing_free(&others);
 }
 
-void tl_replace_plan_warn(const tl_replace_plan *replace_plan, const char *folder,
+void tl_replace_plan_warn(const tl_replace_plan *plan, const char *folder,
                           const tl_replacement *replacement, tl_warner warner) {
-    const char *head = replace_plan->single[0] ? replace_plan->single : replace_plan->index;
+    const char *head = plan->single[0] ? plan->single : plan->index;
     const char *stem = tl_library_stem(tl_filename_parse(head).stem);
     const char *wanted = replacement->source ? source_stem(replacement->source) : NULL;
-    if (tl_is_adapter_stem(stem) && !replace_plan->single[0])
+    if (tl_is_adapter_stem(stem) && !plan->single[0])
         tl_warn(warner,
                 "%s: the adapter is saved in shards, and PEFT reads only one file; allow larger "
                 "shards",
                 tl_show_string(folder).text);
-    if (wanted && !stem && (replace_plan->has_single || replace_plan->is_indexed))
+    if (wanted && !stem && (plan->has_single || plan->is_indexed))
         tl_warn(warner,
                 "%s: this replaces the folder's checkpoint %s, though the input's library looks "
                 "for %s" TL_SUFFIX,
                 tl_show_string(folder).text, tl_show_string(head).text, wanted);
-    if (stem && replace_plan->single[0])
-        warn_of_loose_files(replace_plan, folder, warner);
-    for (size_t i = 0; !stem && i < replace_plan->files.count; i++) {
-        tl_filename name = tl_filename_parse(replace_plan->files.names[i]);
+    if (stem && plan->single[0])
+        warn_of_loose_files(plan, folder, warner);
+    for (size_t i = 0; !stem && i < plan->files.count; i++) {
+        tl_filename name = tl_filename_parse(plan->files.names[i]);
         if (tl_library_stem(name.stem) && name.variant.size == 0 && name.digits.size == 0)
             tl_warn(warner,
                     "%s: the checkpoint is saved as %s, and %s stays as it was, which is what "

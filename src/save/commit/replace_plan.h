@@ -33,12 +33,12 @@ typedef struct tl_replacement {
 } tl_replacement;
 
 /* Free the replace plan after a failure too. */
-tl_status tl_replace_plan_create(tl_replace_plan *replace_plan, const char *folder,
+tl_status tl_replace_plan_create(tl_replace_plan *plan, const char *folder,
                                  const tl_replacement *replacement, tl_error *error);
-void tl_replace_plan_free(tl_replace_plan *replace_plan);
+void tl_replace_plan_free(tl_replace_plan *plan);
 
 /* Warns if diffusers or PEFT will not find the new checkpoint. */
-void tl_replace_plan_warn(const tl_replace_plan *replace_plan, const char *folder,
+void tl_replace_plan_warn(const tl_replace_plan *plan, const char *folder,
                           const tl_replacement *replacement, tl_warner warner);
 
 #endif

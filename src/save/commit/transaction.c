@@ -16,12 +16,12 @@
 /* The sign of life that a waiting save last had from all others, and when. */
 typedef struct wait {
     uint64_t heartbeat;
-    uint64_t heard_at;
+    uint64_t changed_at;
 } wait;
 
 /* Whoever may change the folder must be able to go on after this save is killed. In a sticky folder
  * they may not touch our files in any case. */
-static void share(const tl_transaction *transaction) {
+static void share_access(const tl_transaction *transaction) {
     struct statx folder;
     if (tl_sys_stat(AT_FDCWD, transaction->target->folder.text, 0, &folder) < 0 ||
         folder.stx_mode & S_ISVTX)
@@ -33,7 +33,7 @@ static void share(const tl_transaction *transaction) {
 
 /* An earlier transaction of this save may have left its journal. One with entries is for the next
  * save to clear up by. */
-static tl_status announce(tl_transaction *transaction, tl_error *error) {
+static tl_status create_journal(tl_transaction *transaction, tl_error *error) {
     const char *path = transaction->path.text;
     tl_identity found;
     int result = tl_identify(path, &found);
@@ -41,18 +41,18 @@ static tl_status announce(tl_transaction *transaction, tl_error *error) {
         return tl_fail_system(error, result == 0 ? EEXIST : -result, path, "create the journal");
     tl_status status =
         tl_file_open(&transaction->file, path, O_WRONLY | O_CREAT | O_NOFOLLOW, NULL, error);
-    transaction->is_announced = true;
+    transaction->has_journal = true;
     if (status == TL_OK)
-        share(transaction);
+        share_access(transaction);
     return status;
 }
 
 /* For a journal that lists nothing, or nothing that is still to be removed. */
-static void withdraw(tl_transaction *transaction) {
+static void remove_journal(tl_transaction *transaction) {
     tl_file_close(&transaction->file);
-    if (transaction->is_announced && tl_sys_unlink(transaction->path.text) < 0)
+    if (transaction->has_journal && tl_sys_unlink(transaction->path.text) < 0)
         tl_scratch_remove(&transaction->target->scratch, transaction->path.text);
-    transaction->is_announced = false;
+    transaction->has_journal = false;
 }
 
 static tl_status list_others(const tl_transaction *transaction, tl_listing *others,
@@ -64,7 +64,7 @@ static tl_status list_others(const tl_transaction *transaction, tl_listing *othe
         struct statx found;
         tl_path path = tl_path_join(folder, others->names[i]);
         if (tl_sys_stat(AT_FDCWD, path.text, AT_SYMLINK_NOFOLLOW, &found) == 0 &&
-            !tl_is_trustworthy(&found, folder))
+            !tl_has_trusted_owner(&found, folder))
             tl_listing_drop(others, others->names[i]);
     }
     return status;
@@ -90,10 +90,11 @@ static bool may_revoke(const char *folder, const tl_listing *others, wait *wait)
     }
     if (is_alive || heartbeats != wait->heartbeat)
         *wait = (struct wait){heartbeats, tl_sys_now()};
-    return are_dead || (!is_alive && tl_sys_now() - wait->heard_at >= TL_HEARTBEAT_TIMEOUT);
+    return are_dead || (!is_alive && tl_sys_now() - wait->changed_at >= TL_HEARTBEAT_TIMEOUT);
 }
 
-static tl_status take_over(const tl_target *target, const tl_listing *others, tl_error *error) {
+static tl_status revoke_and_recover(const tl_target *target, const tl_listing *others,
+                                    tl_error *error) {
     const char *folder = target->folder.text;
     /* A save that wakes up revoked must not take the other down with it. */
     if (others->count > 0 && tl_scratch_is_revoked(&target->scratch))
@@ -114,13 +115,13 @@ static tl_status take_over(const tl_target *target, const tl_listing *others, tl
 static tl_status try_to_claim(tl_transaction *transaction, wait *wait, tl_error *error) {
     const tl_target *target = transaction->target;
     tl_listing others = {0};
-    tl_status status = announce(transaction, error);
+    tl_status status = create_journal(transaction, error);
     if (status == TL_OK)
         status = list_others(transaction, &others, error);
     if (status == TL_OK && may_revoke(target->folder.text, &others, wait))
-        status = take_over(target, &others, error);
+        status = revoke_and_recover(target, &others, error);
     else if (status == TL_OK)
-        withdraw(transaction);
+        remove_journal(transaction);
     tl_listing_free(&others);
     return status;
 }
@@ -144,10 +145,10 @@ tl_status tl_transaction_begin(tl_transaction *transaction, const tl_target *tar
     *transaction = (tl_transaction){target, tl_path_join(folder, name), .file.descriptor = -1};
     tl_canceller canceller = tl_target_canceller(target);
     uint64_t start = tl_sys_now();
-    wait wait = {.heard_at = start};
+    wait wait = {.changed_at = start};
     for (uint64_t pause = TL_SECOND / 500;; pause = tl_min(2 * pause, 4 * TL_PROGRESS_INTERVAL)) {
         tl_status status = try_to_claim(transaction, &wait, error);
-        if (status != TL_OK || transaction->is_announced)
+        if (status != TL_OK || transaction->has_journal)
             return status;
         if (!may_wait || tl_sys_now() - start >= LONGEST_WAIT)
             return refuse(folder, error);
@@ -157,8 +158,8 @@ tl_status tl_transaction_begin(tl_transaction *transaction, const tl_target *tar
     }
 }
 
-tl_status tl_transaction_note(tl_transaction *transaction, uint64_t role, const char *name,
-                              const char *path, tl_error *error) {
+tl_status tl_transaction_add(tl_transaction *transaction, uint64_t role, const char *name,
+                             const char *path, tl_error *error) {
     tl_journal *journal = &transaction->journal;
     tl_identity file;
     int result = strlen(name) > NAME_MAX ? -ENOENT : tl_identify(path, &file);
@@ -194,10 +195,10 @@ tl_status tl_transaction_publish(tl_transaction *transaction, tl_error *error) {
 
 void tl_transaction_end(tl_transaction *transaction, bool has_committed) {
     const tl_target *target = transaction->target;
-    bool is_published = transaction->is_announced && transaction->file.descriptor < 0;
+    bool is_published = transaction->has_journal && transaction->file.descriptor < 0;
     /* After a failure, what the storage holds is in doubt. */
     if (!is_published || tl_remove_obsolete(target, &transaction->journal, has_committed,
                                             target->sync && !has_committed, NULL) == TL_OK)
-        withdraw(transaction);
+        remove_journal(transaction);
     free(transaction->journal.entries);
 }

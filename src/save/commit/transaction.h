@@ -10,7 +10,7 @@ typedef struct tl_transaction {
     tl_path path; /* Of the journal. */
     tl_file file;
     tl_journal journal;
-    bool is_announced; /* The journal exists. */
+    bool has_journal; /* The journal exists. */
 } tl_transaction;
 
 /* Claims the folder, and clears up after saves that were killed or revoked. While another save has
@@ -20,8 +20,8 @@ tl_status tl_transaction_begin(tl_transaction *transaction, const tl_target *tar
                                tl_error *error);
 
 /* Enters the file at `path`, if there is one, as the one called `name` in the folder. */
-tl_status tl_transaction_note(tl_transaction *transaction, uint64_t role, const char *name,
-                              const char *path, tl_error *error);
+tl_status tl_transaction_add(tl_transaction *transaction, uint64_t role, const char *name,
+                             const char *path, tl_error *error);
 
 /* Stores the entries. No file in the folder may change before this. */
 tl_status tl_transaction_publish(tl_transaction *transaction, tl_error *error);

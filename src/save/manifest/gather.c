@@ -71,7 +71,7 @@ static void copy_rows(unsigned char *to, const unsigned char *from, const tl_str
     }
 }
 
-static void pick(const tl_array *array, uint64_t first, size_t count, unsigned char *to) {
+static void copy_strided(const tl_array *array, uint64_t first, size_t count, unsigned char *to) {
     const tl_stride *axes = array->axes;
     size_t width = width_of(array->dtype);
     for (size_t some = 0; count > 0; first += some, count -= some, to += some * width) {
@@ -93,13 +93,13 @@ static void gather_elements(const tl_array *array, tl_dtype dtype, uint64_t firs
     if (array->axis_count == 0) {
         tl_cast_counting(to, dtype, array->data + first * width, array->dtype, count, array->loss);
     } else if (dtype == array->dtype) {
-        pick(array, first, count, to);
+        copy_strided(array, first, count, to);
     } else {
-        unsigned char picked[32 * TL_KIB];
-        for (size_t done = 0; done < count; done += sizeof picked / width) {
-            size_t some = tl_min(count - done, sizeof picked / width);
-            pick(array, first + done, some, picked);
-            tl_cast_counting(to + done * width_of(dtype), dtype, picked, array->dtype, some,
+        unsigned char packed[32 * TL_KIB];
+        for (size_t done = 0; done < count; done += sizeof packed / width) {
+            size_t some = tl_min(count - done, sizeof packed / width);
+            copy_strided(array, first + done, some, packed);
+            tl_cast_counting(to + done * width_of(dtype), dtype, packed, array->dtype, some,
                              array->loss);
         }
     }

@@ -24,7 +24,7 @@ tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *given, 
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the threads can be 1024 at most");
     if (options.engine > TL_ENGINE_THREADS && options.engine != TL_ENGINE_CUFILE)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a save's engine is auto, threads or cufile");
-    status = tl_metadata_adopt(&options, error);
+    status = tl_metadata_copy(&options, error);
     if (status == TL_OK)
         manifest->options = options;
     return status;
@@ -34,7 +34,7 @@ void tl_manifest_free(tl_manifest *manifest) {
     for (size_t i = 0; i < manifest->count; i++)
         free(manifest->items[i]);
     free(manifest->items);
-    free(manifest->parts);
+    free(manifest->shards);
     free((void *)manifest->options.metadata);
     tl_names_free(&manifest->names);
     *manifest = (tl_manifest){0};
@@ -200,23 +200,23 @@ size_t tl_manifest_number_shards(const tl_manifest *manifest) {
 tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error) {
     tl_names_free(&manifest->names);
     manifest->shard_count = tl_manifest_number_shards(manifest);
-    manifest->parts = tl_allocate_zeroed(manifest->shard_count, sizeof *manifest->parts);
-    if (!manifest->parts)
+    manifest->shards = tl_allocate_zeroed(manifest->shard_count, sizeof *manifest->shards);
+    if (!manifest->shards)
         return tl_fail_memory(error);
     if (manifest->count > 1)
         qsort(manifest->items, manifest->count, sizeof(tl_item *), compare_items);
     for (size_t i = 0; i < manifest->count; i++) {
         tl_tensor_info *info = &manifest->items[i]->info;
-        tl_output_shard *part = &manifest->parts[info->shard];
-        if (part->count++ == 0)
-            part->items = &manifest->items[i];
-        info->offset = part->data_size;
-        part->data_size += info->size;
+        tl_output_shard *shard = &manifest->shards[info->shard];
+        if (shard->count++ == 0)
+            shard->items = &manifest->items[i];
+        info->offset = shard->data_size;
+        shard->data_size += info->size;
     }
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < manifest->shard_count; i++) {
-        manifest->parts[i].header_size = tl_measure_header(manifest, &manifest->parts[i]);
-        status = tl_pad_header(manifest, &manifest->parts[i].header_size, error);
+        manifest->shards[i].header_size = tl_measure_header(manifest, &manifest->shards[i]);
+        status = tl_pad_header(manifest, &manifest->shards[i].header_size, error);
     }
     return status;
 }

@@ -32,7 +32,7 @@ typedef struct tl_manifest {
     size_t capacity;
     tl_names names; /* Of the items, until they are divided. */
     uint64_t bytes;
-    tl_output_shard *parts;
+    tl_output_shard *shards;
     size_t shard_count;
     bool refuses_loss; /* What would be a warning about a cast is an error. */
 } tl_manifest;

@@ -40,7 +40,7 @@ static tl_status sort(tl_metadata *metadata, size_t count, tl_error *error) {
     return TL_OK;
 }
 
-tl_status tl_metadata_adopt(tl_save_options *options, tl_error *error) {
+tl_status tl_metadata_copy(tl_save_options *options, tl_error *error) {
     size_t text_size = 0;
     tl_status status = check(options, &text_size, error);
     if (status != TL_OK || (!options->metadata && !options->checksum))

@@ -10,6 +10,6 @@
 /* Checks the options' metadata, and replaces it with a sorted copy that free() releases. Inherited
  * checksums are left out of it; if new ones are wanted, their key is in it with no value. If that
  * would be the only key, TL_FORMAT_METADATA comes with it. */
-tl_status tl_metadata_adopt(tl_save_options *options, tl_error *error);
+tl_status tl_metadata_copy(tl_save_options *options, tl_error *error);
 
 #endif

@@ -8,13 +8,13 @@
 #include "format/safetensors/frame.h"
 #include "format/safetensors/index.h"
 
-static void print_checksums(tl_builder *builder, const tl_output_shard *part) {
+static void print_checksums(tl_builder *builder, const tl_output_shard *shard) {
     tl_build_string(builder, "\"");
     builder->is_quoted = true;
     tl_checksums_begin(builder);
-    for (size_t i = 0; i < part->count; i++) {
+    for (size_t i = 0; i < shard->count; i++) {
         tl_build_string(builder, i > 0 ? "," : "");
-        tl_checksums_print(builder, part->items[i]->info.name, &part->items[i]->sums);
+        tl_checksums_print(builder, shard->items[i]->info.name, &shard->items[i]->sums);
     }
     tl_checksums_end(builder);
     builder->is_quoted = false;
@@ -22,14 +22,14 @@ static void print_checksums(tl_builder *builder, const tl_output_shard *part) {
 }
 
 static void print_metadata(tl_builder *builder, const tl_save_options *options,
-                           const tl_output_shard *part) {
+                           const tl_output_shard *shard) {
     tl_build_string(builder, "\"__metadata__\":{");
     for (size_t i = 0; i < options->metadata_count; i++) {
         tl_build_string(builder, i > 0 ? "," : "");
         tl_quote(builder, options->metadata[i].key);
         tl_build_string(builder, ":");
         if (tl_is_checksum_key(options->metadata[i].key))
-            print_checksums(builder, part);
+            print_checksums(builder, shard);
         else
             tl_quote(builder, options->metadata[i].value);
     }
@@ -53,24 +53,24 @@ static void print_entry(tl_builder *builder, const tl_tensor_info *tensor) {
 }
 
 void tl_print_header(tl_builder *builder, const tl_manifest *manifest,
-                     const tl_output_shard *part) {
-    uint64_t length = part->header_size - TL_PREFIX_SIZE;
+                     const tl_output_shard *shard) {
+    uint64_t length = shard->header_size - TL_PREFIX_SIZE;
     tl_build(builder, (tl_text){(const char *)&length, sizeof length});
     tl_build_string(builder, "{");
     if (manifest->options.metadata)
-        print_metadata(builder, &manifest->options, part);
-    for (size_t i = 0; i < part->count; i++) {
+        print_metadata(builder, &manifest->options, shard);
+    for (size_t i = 0; i < shard->count; i++) {
         tl_build_string(builder, i > 0 || manifest->options.metadata ? "," : "");
-        print_entry(builder, &part->items[i]->info);
+        print_entry(builder, &shard->items[i]->info);
     }
     tl_build_string(builder, "}");
     if (!builder->only_counts)
-        tl_build_spaces(builder, part->header_size - builder->size);
+        tl_build_spaces(builder, shard->header_size - builder->size);
 }
 
-uint64_t tl_measure_header(const tl_manifest *manifest, const tl_output_shard *part) {
+uint64_t tl_measure_header(const tl_manifest *manifest, const tl_output_shard *shard) {
     tl_builder counter = {.only_counts = true};
-    tl_print_header(&counter, manifest, part);
+    tl_print_header(&counter, manifest, shard);
     return counter.size;
 }
 

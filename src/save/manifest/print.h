@@ -5,10 +5,11 @@
 #include "save/manifest/manifest.h"
 
 /* Prints the length prefix and the JSON, and pads them to the part's `header_size`. */
-void tl_print_header(tl_builder *builder, const tl_manifest *manifest, const tl_output_shard *part);
+void tl_print_header(tl_builder *builder, const tl_manifest *manifest,
+                     const tl_output_shard *shard);
 
 /* Returns the size of that header without padding. */
-uint64_t tl_measure_header(const tl_manifest *manifest, const tl_output_shard *part);
+uint64_t tl_measure_header(const tl_manifest *manifest, const tl_output_shard *shard);
 
 /* Returns the most that one more tensor adds to a header. */
 uint64_t tl_measure_item(const tl_manifest *manifest, const tl_item *item);

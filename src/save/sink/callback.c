@@ -14,7 +14,7 @@ static const tl_sink_callbacks *callbacks_of(const tl_sink *sink) {
     return &((const callback_sink *)sink)->callbacks;
 }
 
-static tl_status outcome(int code, const char *action, tl_error *error) {
+static tl_status check_result(int code, const char *action, tl_error *error) {
     return code == 0 ? TL_OK : tl_fail_system(error, code > 0 ? code : EIO, NULL, action);
 }
 
@@ -25,28 +25,28 @@ static tl_status append(tl_sink *sink, const void *bytes, size_t size, uint64_t 
     if (code == 0 && (*offset < sink->used || *offset > INT64_MAX - size))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "the sink answered with an offset that does not follow its earlier writes");
-    return outcome(code, "write to the sink", error);
+    return check_result(code, "write to the sink", error);
 }
 
 static tl_status write_at(tl_sink *sink, uint64_t offset, const void *bytes, size_t size,
                           tl_error *error) {
     const tl_sink_callbacks *callbacks = callbacks_of(sink);
-    return outcome(callbacks->write_at(callbacks->context, offset, bytes, size),
-                   "write to the sink", error);
+    return check_result(callbacks->write_at(callbacks->context, offset, bytes, size),
+                        "write to the sink", error);
 }
 
 static tl_status read_at(tl_sink *sink, uint64_t offset, void *bytes, size_t size,
                          tl_error *error) {
     const tl_sink_callbacks *callbacks = callbacks_of(sink);
-    return outcome(callbacks->read_at(callbacks->context, offset, bytes, size),
-                   "read from the sink", error);
+    return check_result(callbacks->read_at(callbacks->context, offset, bytes, size),
+                        "read from the sink", error);
 }
 
 static tl_status close_sink(tl_sink *sink, tl_error *error) {
     const tl_sink_callbacks *callbacks = callbacks_of(sink);
     int code = callbacks->close ? callbacks->close(callbacks->context) : 0;
     free(sink);
-    return outcome(code, "close the sink", error);
+    return check_result(code, "close the sink", error);
 }
 
 tl_status tl_callback_sink_open(const tl_sink_callbacks *given, tl_sink **sink, tl_error *error) {

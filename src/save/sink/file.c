@@ -34,14 +34,15 @@ typedef struct file_sink {
     bool sync_name;
     uint64_t reserved;
     atomic_bool refuses_direct;
-    atomic_bool has_debris; /* A write that failed may have left bytes after those used. */
+    atomic_bool has_stray_bytes; /* A write that failed may have left bytes after those used. */
     /* A cached page must not be written while a direct write next to it is in flight: it could
      * be part of a larger one, which would later be written back with stale bytes. */
     pthread_rwlock_t cache_lock;
     tl_staging staging;
 } file_sink;
 
-static tl_status outcome(const file_sink *file, int result, const char *action, tl_error *error) {
+static tl_status check_result(const file_sink *file, int result, const char *action,
+                              tl_error *error) {
     return result == 0 ? TL_OK : tl_fail_system(error, -result, file->file.path, action);
 }
 
@@ -53,7 +54,7 @@ static tl_status write_buffered(file_sink *file, uint64_t offset, const void *by
     int result = tl_write_fully(file->file.descriptor, bytes, size, offset);
     if (is_mixed)
         pthread_rwlock_unlock(&file->cache_lock);
-    tl_status status = outcome(file, result, "write", error);
+    tl_status status = check_result(file, result, "write", error);
     if ((result == -ESPIPE || result == -EINVAL) && tl_mount_of(file->file.descriptor)->is_emulated)
         tl_error_append(error, "; this mount seems to take writes only in order" TL_BUCKET_HINT);
     return status;
@@ -81,7 +82,7 @@ static tl_status write_direct(file_sink *file, uint64_t offset, const void *byte
     int result = tl_write_fully(file->direct.descriptor, bytes, size, offset);
     pthread_rwlock_unlock(&file->cache_lock);
     if (result != -EINVAL && result != -EOPNOTSUPP && result != -EFAULT)
-        return outcome(file, result, "write", error);
+        return check_result(file, result, "write", error);
     file->refuses_direct = true;
     return write_buffered(file, offset, bytes, size, error);
 }
@@ -93,9 +94,9 @@ static tl_status write_blocks(file_sink *file, uint64_t offset, const unsigned c
     tl_buffer *bounce = NULL;
     tl_status status = tl_staging_take(&file->staging, BOUNCE_SIZE, true, &bounce, error);
     for (size_t done = 0; status == TL_OK && done < size; done += BOUNCE_SIZE) {
-        size_t part = tl_min(size - done, BOUNCE_SIZE);
-        memcpy(bounce->data, bytes + done, part);
-        status = write_direct(file, offset + done, bounce->data, part, error);
+        size_t some = tl_min(size - done, BOUNCE_SIZE);
+        memcpy(bounce->data, bytes + done, some);
+        status = write_direct(file, offset + done, bounce->data, some, error);
     }
     if (bounce)
         tl_staging_give_back(&file->staging, bounce);
@@ -120,13 +121,13 @@ static tl_status write_at(tl_sink *sink, uint64_t offset, const void *bytes, siz
     if (status == TL_OK)
         status = write_buffered(file, offset + head + body, tail, size - head - body, error);
     if (status != TL_OK)
-        file->has_debris = true;
+        file->has_stray_bytes = true;
     return status;
 }
 
 static int trim(file_sink *file) {
     int result = tl_sys_truncate(file->file.descriptor, file->sink.used);
-    file->has_debris = result < 0;
+    file->has_stray_bytes = result < 0;
     file->reserved = 0;
     return result;
 }
@@ -141,9 +142,9 @@ static tl_status append(tl_sink *sink, const void *bytes, size_t size, uint64_t 
                         tl_error *error) {
     file_sink *file = (file_sink *)sink;
     *offset = tl_round_up(*offset, file->alignment);
-    int result = *offset > INT64_MAX - size ? -EFBIG : file->has_debris ? trim(file) : 0;
+    int result = *offset > INT64_MAX - size ? -EFBIG : file->has_stray_bytes ? trim(file) : 0;
     if (result < 0)
-        return outcome(file, result, "write", error);
+        return check_result(file, result, "write", error);
     tl_status status = write_at(sink, *offset, bytes, size, error);
     if (status != TL_OK)
         trim(file);
@@ -172,7 +173,7 @@ static tl_status reserve(tl_sink *sink, uint64_t end, tl_error *error) {
     if (tl_status_of_errno(-result) != TL_ERROR_FULL)
         return TL_OK;
     trim(file);
-    return outcome(file, result, "make room for the file", error);
+    return check_result(file, result, "make room for the file", error);
 }
 
 /* ext4 and XFS can, in whole blocks. */
@@ -204,29 +205,29 @@ void tl_file_sink_abandon(tl_sink *sink) {
 
 static tl_status close_sink(tl_sink *sink, tl_error *error) {
     file_sink *file = (file_sink *)sink;
-    int result = file->has_debris || file->reserved > sink->used ? trim(file) : 0;
-    tl_status status = outcome(file, result, "set the file's size", error);
+    int result = file->has_stray_bytes || file->reserved > sink->used ? trim(file) : 0;
+    tl_status status = check_result(file, result, "set the file's size", error);
     if (status == TL_OK && file->sync)
-        status = outcome(file, tl_sys_sync(file->file.descriptor), "sync the file", error);
+        status = check_result(file, tl_sys_sync(file->file.descriptor), "sync the file", error);
     result = release(file);
     if (status == TL_OK)
-        status = outcome(file, result, "close the file", error);
+        status = check_result(file, result, "close the file", error);
     if (status == TL_OK && file->sync_name)
-        status = outcome(file, tl_sync_folder(tl_path_folder(file->path.text).text),
-                         "sync its folder", error);
+        status = check_result(file, tl_sync_folder(tl_path_folder(file->path.text).text),
+                              "sync its folder", error);
     free(file);
     return status;
 }
 
-static tl_status imitate(const file_sink *file, const struct statx *like, tl_error *error) {
-    int result =
-        tl_set_access(file->file.descriptor, like->stx_uid, like->stx_gid, like->stx_mode & 0777);
-    return outcome(file, result, "keep the file's mode", error);
+static tl_status keep_access(const file_sink *file, const struct statx *old_file, tl_error *error) {
+    int result = tl_set_access(file->file.descriptor, old_file->stx_uid, old_file->stx_gid,
+                               old_file->stx_mode & 0777);
+    return check_result(file, result, "keep the file's mode", error);
 }
 
 static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_error *error) {
-    tl_status status = tl_file_open(&file->file, setup->path,
-                                    O_RDWR | O_CREAT | (setup->empties ? O_TRUNC : 0), NULL, error);
+    tl_status status = tl_file_open(
+        &file->file, setup->path, O_RDWR | O_CREAT | (setup->truncates ? O_TRUNC : 0), NULL, error);
     file->file.path = file->path.text;
     if (status != TL_OK)
         return status;
@@ -234,14 +235,14 @@ static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_erro
                                       &file->file.identity, NULL) == TL_OK)
         file->sink.depth = DIRECT_DEPTH;
     else
-        file->sink.takes_turns = true; /* A write to the page cache holds the inode's lock. */
+        file->sink.serialises_writes = true; /* A write to the page cache holds the inode's lock. */
     if (setup->uses_cufile)
         file->cufile_refusal = file->direct.descriptor < 0
                                    ? "the mount refuses O_DIRECT"
                                    : tl_cufile_add_file(file->direct.descriptor, &file->cufile);
     if (file->cufile)
         file->sink.write_from_gpu = write_with_cufile;
-    return setup->like ? imitate(file, setup->like, error) : TL_OK;
+    return setup->old_file ? keep_access(file, setup->old_file, error) : TL_OK;
 }
 
 tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_error *error) {
@@ -294,7 +295,7 @@ tl_status tl_file_sink_open(const char *path, size_t alignment, const tl_file_si
                            .shown_path = absolute.text,
                            .alignment = alignment,
                            .direct = options.direct,
-                           .empties = true,
+                           .truncates = true,
                            .sync = options.durable,
                            .sync_name = options.durable};
     status = tl_file_sink_create(&setup, sink, error);

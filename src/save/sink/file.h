@@ -15,11 +15,11 @@ typedef struct tl_file_setup {
     size_t alignment;
     bool direct;
     bool uses_cufile;    /* For the direct writes, unless it refuses. */
-    bool empties;        /* A file that exists. */
+    bool truncates;      /* A file that exists. */
     bool allocates_late; /* Reserving does nothing. */
     bool sync;
     bool sync_name;
-    const struct statx *like; /* A file whose mode and owner it should have, or NULL. */
+    const struct statx *old_file; /* A file whose mode and owner it should have, or NULL. */
 } tl_file_setup;
 
 tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_error *error);

@@ -57,14 +57,14 @@ static int try_lock(const tl_lock *lock, int operation) {
 
 /* Its last owner may have removed the file after we opened it. On a network mount, where inode
  * numbers need not last, that owner has also taken its stamp out. */
-static bool is_in_place(const tl_lock *lock, bool was_stamped) {
+static bool is_still_linked(const tl_lock *lock, bool was_stamped) {
     if (lock->mount->kind == TL_MOUNT_NETWORK)
         return !was_stamped || has_own_stamp(lock);
     tl_identity now;
     return tl_identify(lock->path.text, &now) == 0 && now.inode == lock->file.identity.inode;
 }
 
-static void *beat(void *argument) {
+static void *send_heartbeats(void *argument) {
     tl_lock *lock = argument;
     for (;;) {
         struct timespec due = tl_sys_deadline(HEARTBEAT_INTERVAL);
@@ -74,13 +74,13 @@ static void *beat(void *argument) {
     }
 }
 
-static int announce_owner(tl_lock *lock) {
+static int write_owner(tl_lock *lock) {
     stamp stamp = own_stamp(lock);
     int result = lock->file.identity.size > 0 ? tl_sys_truncate(lock->file.descriptor, 0) : 0;
     if (result == 0)
         result = tl_write_fully(lock->file.descriptor, stamp.text, strlen(stamp.text), 0);
     if (result == 0 && (stamp.text[0] || !lock->is_locked) && sem_init(&lock->stop, 0, 0) == 0)
-        tl_thread_group_start(&lock->heartbeat, 1, beat, lock, NULL);
+        tl_thread_group_start(&lock->heartbeat, 1, send_heartbeats, lock, NULL);
     return result;
 }
 
@@ -91,7 +91,7 @@ static int acquire(tl_lock *lock, bool needs_proof) {
     if (result < 0 && (result != -EBUSY || needs_proof))
         return result;
     lock->is_locked = result == 0;
-    return is_in_place(lock, needs_proof) ? announce_owner(lock) : -EWOULDBLOCK;
+    return is_still_linked(lock, needs_proof) ? write_owner(lock) : -EWOULDBLOCK;
 }
 
 int tl_lock_take(tl_lock *lock, const char *path, tl_lock_mode mode) {
@@ -126,7 +126,7 @@ int tl_lock_probe(const char *path, uint64_t *heartbeat) {
 void tl_lock_remove_if_dead(const char *path) {
     tl_lock lock = {.path = tl_path_join("", path)};
     if (open_file(&lock, O_RDONLY) == 0 && lock.mount)
-        tl_lock_release(&lock, try_lock(&lock, LOCK_EX) == 0 && is_in_place(&lock, false));
+        tl_lock_release(&lock, try_lock(&lock, LOCK_EX) == 0 && is_still_linked(&lock, false));
 }
 
 void tl_lock_release(tl_lock *lock, bool remove) {

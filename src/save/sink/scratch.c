@@ -46,13 +46,13 @@ static bool unlink_all(const char *folder, const tl_listing *files) {
 
 /* A network mount keeps an unlinked file under a hidden name until a moment after it is closed, and
  * an owner that still runs may add a file. So this tries a few times, for a tenth of a second. */
-static int remove_folder(const char *path, bool with_parts) {
+static int remove_folder(const char *path, bool with_files) {
     int result = tl_sys_remove_folder(path);
     for (unsigned tries = 0; tries < REMOVAL_TRIES && (result == -ENOTEMPTY || result == -EEXIST);
          tries++) {
         tl_listing files;
-        tl_folder_list(path, with_parts ? PART_SUFFIX : "", &files, NULL);
-        bool is_cleared = with_parts ? unlink_all(path, &files) : files.count == 0;
+        tl_folder_list(path, with_files ? PART_SUFFIX : "", &files, NULL);
+        bool is_cleared = with_files ? unlink_all(path, &files) : files.count == 0;
         if (is_cleared && files.count == 0)
             tl_sys_sleep(TL_SECOND / 1000 << tries);
         tl_listing_free(&files);
@@ -100,7 +100,7 @@ static bool is_idle(const char *slot) {
     return is_idle;
 }
 
-bool tl_is_trustworthy(const struct statx *file, const char *parent) {
+bool tl_has_trusted_owner(const struct statx *file, const char *parent) {
     struct statx around;
     return file->stx_uid == geteuid() ||
            (tl_sys_stat(AT_FDCWD, parent, 0, &around) == 0 && !(around.stx_mode & S_ISVTX));
@@ -115,10 +115,10 @@ static void remove_bare(const char *slot, const char *parent) {
 }
 
 /* Returns whether the slot is empty and ours. */
-static bool take_over(const char *slot, const char *parent, tl_lock *lock) {
+static bool reuse_slot(const char *slot, const char *parent, tl_lock *lock) {
     struct statx found;
     if (tl_sys_stat(AT_FDCWD, slot, AT_SYMLINK_NOFOLLOW, &found) < 0 ||
-        !tl_is_trustworthy(&found, parent))
+        !tl_has_trusted_owner(&found, parent))
         return false;
     if (S_ISREG(found.stx_mode))
         remove_bare(slot, parent);
@@ -138,7 +138,7 @@ static int take_slot(tl_scratch *scratch, const char *parent) {
     const char *slot = scratch->slot.text;
     int result = tl_sys_make_folder(slot, 0700);
     if (result < 0)
-        return result == -EEXIST && take_over(slot, parent, &scratch->lock) ? 0 : result;
+        return result == -EEXIST && reuse_slot(slot, parent, &scratch->lock) ? 0 : result;
     result = tl_lock_take(&scratch->lock, tl_path_join(slot, LOCK_NAME).text, TL_LOCK_NEW);
     if (result < 0)
         tl_sys_remove_folder(slot);
@@ -177,7 +177,7 @@ static void sweep_from(const char *parent, unsigned number, tl_canceller *cancel
         tl_identity found;
         tl_lock lock;
         misses = tl_identify(slot.text, &found) == 0 ? 0 : misses + 1;
-        if (misses == 0 && take_over(slot.text, parent, &lock))
+        if (misses == 0 && reuse_slot(slot.text, parent, &lock))
             release_slot(slot.text, &lock, true);
     }
 }

@@ -56,6 +56,6 @@ int tl_scratch_probe(const char *parent, const char *id, uint64_t *heartbeat);
 int tl_scratch_revoke(const char *parent, const char *id);
 
 /* Where anyone may create files, as in /tmp, another user's file may be a trap. */
-bool tl_is_trustworthy(const struct statx *file, const char *parent);
+bool tl_has_trusted_owner(const struct statx *file, const char *parent);
 
 #endif

@@ -13,7 +13,7 @@ tl_status tl_sink_check_alignment(size_t alignment, tl_error *error) {
                    alignment);
 }
 
-void tl_sink_reach(tl_sink *sink, uint64_t end) {
+void tl_sink_mark_used(tl_sink *sink, uint64_t end) {
     uint64_t used = sink->used;
     while (used < end && !atomic_compare_exchange_weak(&sink->used, &used, end))
         continue;
@@ -36,7 +36,7 @@ tl_status tl_sink_write(tl_sink *sink, const void *bytes, size_t size, uint64_t 
         status = sink->ops->append(sink, bytes, size, &start, error);
     if (status != TL_OK)
         return status;
-    tl_sink_reach(sink, start + size);
+    tl_sink_mark_used(sink, start + size);
     if (offset)
         *offset = start;
     return TL_OK;
@@ -51,7 +51,7 @@ tl_status tl_sink_write_at(tl_sink *sink, uint64_t offset, const void *bytes, si
         return status;
     status = sink->ops->write_at(sink, offset, bytes, size, error);
     if (status == TL_OK)
-        tl_sink_reach(sink, offset + size);
+        tl_sink_mark_used(sink, offset + size);
     return status;
 }
 
@@ -72,7 +72,7 @@ tl_status tl_sink_move_up(tl_sink *sink, uint64_t offset, uint64_t distance, tl_
     if (end <= offset)
         return TL_OK;
     if (sink->ops->insert && sink->ops->insert(sink, offset, distance)) {
-        tl_sink_reach(sink, end + distance);
+        tl_sink_mark_used(sink, end + distance);
         return TL_OK;
     }
     size_t step = tl_min(end - offset, MOVE_STEP);

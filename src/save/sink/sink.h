@@ -29,8 +29,8 @@ struct tl_sink {
     _Atomic uint64_t used;
     /* How many writes at once keep it busy, even with fewer CPUs. 0: it takes one at a time. */
     size_t depth;
-    bool takes_turns;      /* It allows writes at once, but they only wait for each other. */
-    unsigned char *memory; /* If it is memory, which can be filled in place once it is reserved. */
+    bool serialises_writes; /* It allows writes at once, but they only wait for each other. */
+    unsigned char *memory;  /* If it is memory, which can be filled in place once it is reserved. */
     /* May be NULL. Writes whole blocks from the current context's memory, or returns false. */
     bool (*write_from_gpu)(tl_sink *sink, uint64_t offset, const void *bytes, size_t size);
 };
@@ -38,7 +38,7 @@ struct tl_sink {
 tl_status tl_sink_reserve(tl_sink *sink, uint64_t end, tl_error *error);
 
 /* Counts the bytes up to `end` as used. Any thread may call it. */
-void tl_sink_reach(tl_sink *sink, uint64_t end);
+void tl_sink_mark_used(tl_sink *sink, uint64_t end);
 
 /* Moves the bytes from `offset` on up by `distance`. The sink has `write_at` and `read_at`. */
 tl_status tl_sink_move_up(tl_sink *sink, uint64_t offset, uint64_t distance, tl_error *error);

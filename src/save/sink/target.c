@@ -6,16 +6,16 @@
 #include "os/writing.h"
 #include "save/sink/file.h"
 
-tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error) {
-    int result = tl_sys_stat(AT_FDCWD, path, 0, &target->like);
+tl_status tl_target_keep_access_of(tl_target *target, const char *path, tl_error *error) {
+    int result = tl_sys_stat(AT_FDCWD, path, 0, &target->old_file);
     if (result < 0 && result != -ENOENT)
         return tl_fail_system(error, -result, path, "examine the file");
-    target->has_like = result == 0;
-    if (result < 0 || S_ISREG(target->like.stx_mode))
+    target->has_old_file = result == 0;
+    if (result < 0 || S_ISREG(target->old_file.stx_mode))
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_IO, "%s: cannot save a file there: this is %s",
                    tl_show_string(path).text,
-                   S_ISDIR(target->like.stx_mode) ? "a folder" : "a pipe or a device");
+                   S_ISDIR(target->old_file.stx_mode) ? "a folder" : "a pipe or a device");
 }
 
 static tl_status locate(tl_target *target, tl_target_kind kind, tl_error *error) {
@@ -28,7 +28,7 @@ static tl_status locate(tl_target *target, tl_target_kind kind, tl_error *error)
     }
     tl_status status = kind == TL_TARGET_FILE ? tl_path_follow(&target->path, error) : TL_OK;
     target->folder = tl_path_folder(target->path.text);
-    return status == TL_OK ? tl_target_imitate(target, target->path.text, error) : status;
+    return status == TL_OK ? tl_target_keep_access_of(target, target->path.text, error) : status;
 }
 
 /* A shell gives these a meaning, and a program that passes them on may expect that of us. */
@@ -115,43 +115,43 @@ void tl_target_close(tl_target *target) {
     target->made_folder = false;
 }
 
-tl_status tl_target_create(const tl_target *target, size_t number, tl_writing writing,
+tl_status tl_target_create(const tl_target *target, size_t number, tl_write_mode mode,
                            tl_sink **sink, tl_error *error) {
     tl_path path = tl_scratch_file(&target->scratch, number);
     tl_file_setup setup = {.path = path.text,
                            .shown_path = target->path.text,
                            .alignment = 1,
-                           .direct = writing == TL_WRITING_DIRECT || writing == TL_WRITING_CUFILE,
-                           .uses_cufile = writing == TL_WRITING_CUFILE,
+                           .direct = mode == TL_WRITE_DIRECT || mode == TL_WRITE_CUFILE,
+                           .uses_cufile = mode == TL_WRITE_CUFILE,
                            .sync = target->sync,
                            /* ext4 starts to write a file out before it replaces another, which
                             * narrows the time in which a power cut loses both. It does not do
                             * that for a preallocated one. */
                            .allocates_late =
-                               writing == TL_WRITING_SMALL ||
-                               (writing == TL_WRITING_CACHED && !target->sync && target->has_like),
-                           .like = target->has_like ? &target->like : NULL};
+                               mode == TL_WRITE_SMALL ||
+                               (mode == TL_WRITE_CACHED && !target->sync && target->has_old_file),
+                           .old_file = target->has_old_file ? &target->old_file : NULL};
     return tl_file_sink_create(&setup, sink, error);
 }
 
 tl_status tl_target_write(const tl_target *target, size_t number, const void *bytes, size_t size,
                           tl_error *error) {
     tl_sink *sink = NULL;
-    tl_status status = tl_target_create(target, number, TL_WRITING_SMALL, &sink, error);
+    tl_status status = tl_target_create(target, number, TL_WRITE_SMALL, &sink, error);
     if (status == TL_OK)
         status = tl_sink_write(sink, bytes, size, NULL, error);
     tl_status closed = tl_sink_close(sink, status == TL_OK ? error : NULL);
     return status == TL_OK ? closed : status;
 }
 
-tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *error) {
-    if (!target->has_like)
+tl_status tl_target_apply_access(const tl_target *target, size_t number, tl_error *error) {
+    if (!target->has_old_file)
         return TL_OK;
-    const struct statx *like = &target->like;
+    const struct statx *old_file = &target->old_file;
     int descriptor = tl_sys_open(tl_scratch_file(&target->scratch, number).text, O_RDONLY);
     int result = descriptor < 0 ? descriptor
-                                : tl_set_access(descriptor, like->stx_uid, like->stx_gid,
-                                                like->stx_mode & 0777);
+                                : tl_set_access(descriptor, old_file->stx_uid, old_file->stx_gid,
+                                                old_file->stx_mode & 0777);
     if (descriptor >= 0)
         tl_sys_close(descriptor);
     return result == 0 ? TL_OK
@@ -198,7 +198,7 @@ tl_status tl_target_replace(const tl_target *target, size_t number, const char *
     return confirm(target, kept == 0 ? previous.text : NULL, live.text, error);
 }
 
-tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error *error) {
+tl_status tl_target_remove(const tl_target *target, const char *name, tl_error *error) {
     tl_path previous = tl_scratch_file(&target->scratch, TL_SCRATCH_PREVIOUS);
     tl_path live = tl_path_join(target->folder.text, name);
     int result = tl_sys_rename(live.text, previous.text);

@@ -13,8 +13,8 @@ typedef struct tl_target {
     tl_path folder; /* Where the files end up. */
     bool sync;
     bool made_folder;
-    bool has_like;
-    struct statx like; /* The file whose mode and owner the new ones keep. */
+    bool has_old_file;
+    struct statx old_file; /* The file whose mode and owner the new ones keep. */
     tl_scratch scratch;
     tl_warner warner;
     tl_progress_callback progress; /* For waits, in which it hears these two numbers again. */
@@ -47,18 +47,18 @@ tl_status tl_target_explain(const tl_target *target, tl_status status, tl_error 
 void tl_target_close(tl_target *target);
 
 /* Has the new files keep the mode and owner of this one, if it exists. */
-tl_status tl_target_imitate(tl_target *target, const char *path, tl_error *error);
+tl_status tl_target_keep_access_of(tl_target *target, const char *path, tl_error *error);
 
-typedef enum tl_writing {
-    TL_WRITING_SMALL, /* Too little for preallocation to pay. */
-    TL_WRITING_CACHED,
-    TL_WRITING_DIRECT,
-    TL_WRITING_CUFILE,
-    TL_WRITING_RECORDED, /* It needs to be sure of the room that it reserves. */
-} tl_writing;
+typedef enum tl_write_mode {
+    TL_WRITE_SMALL, /* Too little for preallocation to pay. */
+    TL_WRITE_CACHED,
+    TL_WRITE_DIRECT,
+    TL_WRITE_CUFILE,
+    TL_WRITE_RECORDED, /* It needs to be sure of the room that it reserves. */
+} tl_write_mode;
 
 /* Opens a sink on a numbered file in the scratch folder. */
-tl_status tl_target_create(const tl_target *target, size_t number, tl_writing writing,
+tl_status tl_target_create(const tl_target *target, size_t number, tl_write_mode mode,
                            tl_sink **sink, tl_error *error);
 
 /* Creates and closes one whose contents are at hand. */
@@ -66,7 +66,7 @@ tl_status tl_target_write(const tl_target *target, size_t number, const void *by
                           tl_error *error);
 
 /* Gives a numbered file that was written some other way the mode and owner that a new one gets. */
-tl_status tl_target_adopt(const tl_target *target, size_t number, tl_error *error);
+tl_status tl_target_apply_access(const tl_target *target, size_t number, tl_error *error);
 
 /* Waits for the folder's entries to reach the storage, unless the caller opted out. */
 tl_status tl_target_sync(const tl_target *target, tl_error *error);
@@ -78,7 +78,7 @@ tl_status tl_target_add(const tl_target *target, size_t number, const char *name
  * undone, so that an error means that the old checkpoint is still the one in place. */
 tl_status tl_target_replace(const tl_target *target, size_t number, const char *name,
                             tl_error *error);
-tl_status tl_target_withdraw(const tl_target *target, const char *name, tl_error *error);
+tl_status tl_target_remove(const tl_target *target, const char *name, tl_error *error);
 
 /* All the steps, for a small file whose contents are at hand. */
 tl_status tl_replace_file(const char *path, tl_target_kind kind, bool sync, const void *bytes,

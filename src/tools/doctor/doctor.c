@@ -14,7 +14,7 @@
 #include "os/system.h"
 
 enum {
-    STORE_PATIENCE = 250 /* Milliseconds. */
+    STORE_TIMEOUT_MS = 250 /* Milliseconds. */
 };
 
 void tl_add_finding(const tl_finding_log *findings, const char *topic, tl_verdict verdict,
@@ -64,14 +64,14 @@ static void count_tuning(void *count, const tl_tuning *tuning) {
 static void examine_store(const tl_finding_log *findings) {
     tl_store *store = NULL;
     tl_error error;
-    if (tl_tune_cache_open(STORE_PATIENCE, &store, &error) != TL_OK) {
+    if (tl_tune_cache_open(STORE_TIMEOUT_MS, &store, &error) != TL_OK) {
         tl_add_finding(findings, "store", TL_VERDICT_UNAVAILABLE,
                        "until that is mended, loads use the defaults", "%s", error.message);
         return;
     }
     size_t count = 0;
     size_t ignored = tl_tunings_visit(store, count_tuning, &count);
-    tl_shown place = tl_show_string(tl_store_describe(store));
+    tl_shown location = tl_show_string(tl_store_describe(store));
     tl_status status = tl_tune_cache_check(store, &error);
     tl_store_close(store);
     if (status != TL_OK)
@@ -81,10 +81,11 @@ static void examine_store(const tl_finding_log *findings) {
             error.message);
     else if (ignored > 0)
         tl_add_finding(findings, "store", TL_VERDICT_SLOW, "`tensorlift tune --purge` starts anew",
-                       "%s: %zu of its tunings are out of range, and ignored", place.text, ignored);
+                       "%s: %zu of its tunings are out of range, and ignored", location.text,
+                       ignored);
     else
-        tl_add_finding(findings, "store", TL_VERDICT_GOOD, NULL, "%s has %zu tuning%s", place.text,
-                       count, count == 1 ? "" : "s");
+        tl_add_finding(findings, "store", TL_VERDICT_GOOD, NULL, "%s has %zu tuning%s",
+                       location.text, count, count == 1 ? "" : "s");
 }
 
 static void examine_mount(const tl_finding_log *findings, const tl_mount *mount) {

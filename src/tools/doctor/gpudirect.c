@@ -55,7 +55,7 @@ static void list_obstacles(int descriptor, int gpus, tl_error *list) {
 }
 
 /* Only when nothing is known against it is the driver opened. Returns NULL if it takes the file. */
-static const char *try_out(const char *path, tl_error *cause) {
+static const char *try_cufile(const char *path, tl_error *cause) {
     tl_file file;
     void *handle = NULL;
     if (tl_cufile_start(cause) != TL_OK)
@@ -79,7 +79,7 @@ void tl_examine_gpus(const tl_finding_log *findings, const char *path) {
     if (descriptor >= 0)
         tl_sys_close(descriptor);
     if (list.message[0] == '\0')
-        add_obstacle(&list, try_out(path, &cause));
+        add_obstacle(&list, try_cufile(path, &cause));
     if (list.message[0] != '\0')
         tl_add_finding(findings, "gpudirect", TL_VERDICT_UNAVAILABLE,
                        gpus > 0 ? "loads are staged through pinned memory, which is often as fast"

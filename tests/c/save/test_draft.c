@@ -13,9 +13,9 @@ static tl_status write_shard(const char *path, const tl_input *tensors, size_t c
     tl_status status = tl_shard_writer_open(path, tensors, count, options, &writer, &error);
     for (size_t i = 0; status == TL_OK && i < 2 * count; i++) {
         tl_input piece = tensors[i / 2];
-        uint64_t cut = piece.shape[0] / 3;
-        uint64_t first = i % 2 ? 0 : cut;
-        uint64_t size = i % 2 ? cut : piece.shape[0] - cut;
+        uint64_t split = piece.shape[0] / 3;
+        uint64_t first = i % 2 ? 0 : split;
+        uint64_t size = i % 2 ? split : piece.shape[0] - split;
         piece.shape = &size;
         piece.data = (const char *)piece.data + first * tl_dtype_bits(piece.dtype) / 8;
         status = tl_shard_writer_put(writer, &piece, first, &error);

@@ -191,19 +191,19 @@ static void a_channel_moves_any_range_to_any_buffer(void **state) {
     round_trip(engine, GPU, false);
 }
 
-static void each_trap_is_seen(void **state) {
+static void each_setup_that_breaks_cufile_is_seen(void **state) {
     (void)state;
-    static const char *const traps[][3] = {
+    static const char *const hazards[][3] = {
         {"root/proc/sys/kernel/osrelease", "5.15.1-microsoft-standard-WSL2", "WSL"},
         {"root/proc/driver/nvidia-fs/version", "2.17", "/dev/nvidia-fs0"},
         {"cufile.json", "{ // \"cufile_stats\": 0\n  \"cufile_stats\": 3,", "cufile_stats"}};
     write_harmless_system();
     write_text("cufile.json", "{ // \"cufile_stats\": 3\n  \"cufile_stats\": 0,");
-    for (size_t i = 0; i < TL_COUNT_OF(traps); i++) {
+    for (size_t i = 0; i < TL_COUNT_OF(hazards); i++) {
         assert_null(tl_cufile_check_driver());
-        write_text(traps[i][0], traps[i][1]);
-        assert_contains(tl_cufile_check_driver(), traps[i][2]);
-        remove_tree(i == 1 ? "root/proc/driver" : traps[i][0]);
+        write_text(hazards[i][0], hazards[i][1]);
+        assert_contains(tl_cufile_check_driver(), hazards[i][2]);
+        remove_tree(i == 1 ? "root/proc/driver" : hazards[i][0]);
     }
     remove_tree("root");
     assert_contains(tl_cufile_check_driver(), "/proc/modules");
@@ -219,7 +219,7 @@ int main(void) {
         GPU_TEST_EVERY_WAY(a_save_sees_what_the_caller_has_queued),
         GPU_TEST_EVERY_WAY(a_failure_of_the_drivers_loses_no_checkpoint),
         GPU_TEST_EVERY_WAY(a_channel_moves_any_range_to_any_buffer),
-        TEST(each_trap_is_seen),
+        TEST(each_setup_that_breaks_cufile_is_seen),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -104,7 +104,7 @@ static void start(actor *self, int version, uint64_t shard_size) {
 
 /* A save may put its own version in place, and do nothing else that a reader would see. If it
  * reports success, that version has been in place. */
-static void run(actor *self, int steps, int *visible, unsigned *were_visible) {
+static void advance(actor *self, int steps, int *visible, unsigned *were_visible) {
     if (self->is_done)
         return;
     self->steps_left = steps;
@@ -158,16 +158,16 @@ static unsigned play_writers(const scene *scene, int first_steps, int second_ste
     seam.fresh_inodes = true;
     start(&first, FIRST, scene->first);
     start(&second, SECOND, scene->second);
-    run(&first, first_steps, &visible, &seen);
-    run(&second, second_steps, &visible, &seen);
+    advance(&first, first_steps, &visible, &seen);
+    advance(&second, second_steps, &visible, &seen);
     unsigned paused = (unsigned)!first.is_done | (unsigned)!second.is_done << 1;
     if (has_third) {
         start(&third, THIRD, SHARDS);
-        run(&third, TO_THE_END, &visible, &seen);
+        advance(&third, TO_THE_END, &visible, &seen);
         assert_int_equal(visible, THIRD);
     }
-    run(&first, TO_THE_END, &visible, &seen);
-    run(&second, TO_THE_END, &visible, &seen);
+    advance(&first, TO_THE_END, &visible, &seen);
+    advance(&second, TO_THE_END, &visible, &seen);
     assert_true(visible >= FIRST);
     assert_nothing_is_left_over();
     return paused;
@@ -191,13 +191,13 @@ static unsigned play_reader(const scene *scene, int reader_steps, int second_ste
     start(&reader, 0, 0);
     start(&first, FIRST, scene->first);
     start(&second, SECOND, scene->second);
-    run(&reader, reader_steps, &visible, &seen);
+    advance(&reader, reader_steps, &visible, &seen);
     unsigned paused = !reader.is_done;
-    run(&first, TO_THE_END, &visible, &seen);
-    run(&second, second_steps, &visible, &seen);
+    advance(&first, TO_THE_END, &visible, &seen);
+    advance(&second, second_steps, &visible, &seen);
     paused |= (unsigned)!second.is_done << 1;
-    run(&reader, TO_THE_END, &visible, &seen);
-    run(&second, TO_THE_END, &visible, &seen);
+    advance(&reader, TO_THE_END, &visible, &seen);
+    advance(&second, TO_THE_END, &visible, &seen);
     assert_string_equal(reader.error.message, "");
     assert_in_range(reader.version, OLD, SECOND);
     return paused;
@@ -224,7 +224,7 @@ static void the_wait_for_a_save_that_lives_is_bounded_and_can_be_cancelled(void 
     seam.flock = 0;
     start(&first, FIRST, SHARDS);
     while (!strstr(list_folder("f"), "-v2-"))
-        run(&first, 1, &visible, &seen);
+        advance(&first, 1, &visible, &seen);
     assert_fails(save_checkpoint("f", SECOND, SIZE, SAVING(.max_shard_size = SHARDS)), TL_ERROR_IO,
                  "another save is committing");
     assert_int_equal(error.system_code, EBUSY);
@@ -234,7 +234,7 @@ static void the_wait_for_a_save_that_lives_is_bounded_and_can_be_cancelled(void 
                                  SAVING(.max_shard_size = SHARDS, .progress = count_and_cancel,
                                         .progress_context = &calls)),
                  TL_ERROR_CANCELLED, "cancelled");
-    run(&first, TO_THE_END, &visible, &seen);
+    advance(&first, TO_THE_END, &visible, &seen);
     assert_int_equal(visible, FIRST);
     assert_nothing_is_left_over();
 }
@@ -246,10 +246,10 @@ static void a_revoked_save_says_so(void **state) {
     unsigned seen = 0;
     start(&first, FIRST, SHARDS);
     while (!strstr(list_folder("f"), "-v2-"))
-        run(&first, 1, &visible, &seen);
+        advance(&first, 1, &visible, &seen);
     assert_ok(save_checkpoint("f", SECOND, SIZE, SAVING(.max_shard_size = SHARDS)));
     visible = SECOND;
-    run(&first, TO_THE_END, &visible, &seen);
+    advance(&first, TO_THE_END, &visible, &seen);
     assert_contains(first.error.message, "takes it for dead");
     assert_int_equal(visible, SECOND);
 }
