@@ -127,7 +127,7 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink,
     if (status == TL_OK)
         status = send_batch(converter, writer, sink, error);
     /* A network mount cannot remove a file that is open, and the commit may replace the input. */
-    if (part == &writer->manifest->parts[writer->manifest->shard_count - 1]) {
+    if (part == &writer->manifest->shards[writer->manifest->shard_count - 1]) {
         tl_stream_close(converter->stream);
         converter->stream = NULL;
     }

@@ -27,7 +27,7 @@ tl_tune_input tl_tune_input_of(const tl_plan *plan, const tl_strategy *strategy,
         .engines = 1U << TL_ENGINE_THREADS | (unsigned)can_queue << TL_ENGINE_URING |
                    (unsigned)has_cufile << TL_ENGINE_CUFILE,
         .bytes = plan->stored_bytes,
-        .is_fair = !is_in_memory && !plan->mode.is_stream && tl_plan_is_plain(plan)};
+        .is_storage_bound = !is_in_memory && !plan->mode.is_stream && tl_plan_is_plain(plan)};
 }
 
 /* Returns NULL for a load that is to be tuned. */
@@ -55,7 +55,7 @@ void tl_tuning_start(tl_tuner *tuner, tl_strategy *strategy, const tl_plan *plan
         return;
     tl_tune_input input = tl_tune_input_of(plan, strategy, first);
     input.store = options->store;
-    input.is_fair &= !options->verify;
+    input.is_storage_bound &= !options->verify;
     tl_tuner_start(tuner, &input);
     /* Opened here, cuFile's long start is no part of the rate that the load is judged by. */
     if (tuner->trial.setting.engine == TL_ENGINE_CUFILE && tl_cufile_start(NULL) != TL_OK) {
