@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "driver/curl.h"
-#include "net/sigv4.h"
+#include "net/provider/sigv4.h"
 
 enum {
     TL_MOST_SESSIONS = 64

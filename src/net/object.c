@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "net/session.h"
+#include "net/http/session.h"
 
 tl_status tl_object_read(tl_object *object, void *bytes, size_t size, uint64_t offset,
                          tl_cancel_check cancel_check, tl_error *error) {

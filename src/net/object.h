@@ -5,7 +5,7 @@
 #include <sys/uio.h>
 
 #include "net/endpoint.h"
-#include "net/response.h"
+#include "net/http/response.h"
 
 /* A URL that has the object. */
 typedef struct tl_redirect {

@@ -5,7 +5,7 @@
 #include <sys/random.h>
 
 #include "base/heap.h"
-#include "net/protocol.h"
+#include "net/rdma/protocol.h"
 
 #define BOUNCE_SIZE (2 * TL_MIB)
 

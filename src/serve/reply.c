@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/heap.h"
-#include "net/protocol.h"
+#include "net/rdma/protocol.h"
 #include "os/system.h"
 #include "serve/server.h"
 

@@ -1,7 +1,7 @@
 /* Whatever a peer puts in a header, a range that is accepted lies within its file. */
 #include "base/url.h"
 #include "fuzz.h"
-#include "net/response.h"
+#include "net/http/response.h"
 #include "serve/range.h"
 
 static void hear_response(const char *text, size_t size) {

@@ -5,7 +5,7 @@
 #include "checkpoint.h"
 #include "faults.h"
 #include "gpus.h"
-#include "net/transfer.h"
+#include "net/http/transfer.h"
 #include "os/system.h"
 #include "peers.h"
 

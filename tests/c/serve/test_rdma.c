@@ -6,7 +6,7 @@
 
 #include "driver/rdma.h"
 #include "gpus.h"
-#include "net/protocol.h"
+#include "net/rdma/protocol.h"
 #include "os/system.h"
 #include "peers.h"
 #include "serve/server.h"

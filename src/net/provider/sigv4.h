@@ -2,8 +2,8 @@
  *
  * libcurl can sign too, but before 7.86 it leaves the x-amz headers out, and from 8.14 on it
  * refuses to sign a path that is sent as it is, which a key with "." or ".." in it needs. */
-#ifndef TL_NET_SIGV4_H
-#define TL_NET_SIGV4_H
+#ifndef TL_NET_PROVIDER_SIGV4_H
+#define TL_NET_PROVIDER_SIGV4_H
 
 #include <stdbool.h>
 #include <time.h>

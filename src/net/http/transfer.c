@@ -1,9 +1,9 @@
-#include "net/transfer.h"
+#include "net/http/transfer.h"
 
 #include <stdlib.h>
 
 #include "base/heap.h"
-#include "net/retry_policy.h"
+#include "net/http/retry_policy.h"
 #include "os/system.h"
 
 #define FIRST_BACKOFF (TL_SECOND / 10)

@@ -1,10 +1,10 @@
-#include "net/session.h"
+#include "net/http/session.h"
 
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "net/transfer.h"
+#include "net/http/transfer.h"
 #include "os/system.h"
 
 enum {

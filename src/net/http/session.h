@@ -1,7 +1,7 @@
 /* One thread's connections to an endpoint, and the fetches that it has going on them. Between uses
  * a session rests in its endpoint, so that the next load finds the connections open. */
-#ifndef TL_NET_SESSION_H
-#define TL_NET_SESSION_H
+#ifndef TL_NET_HTTP_SESSION_H
+#define TL_NET_HTTP_SESSION_H
 
 #include "net/object.h"
 

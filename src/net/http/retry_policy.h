@@ -1,8 +1,8 @@
 /* What a response, or the lack of one, means for a transfer. */
-#ifndef TL_NET_RETRY_POLICY_H
-#define TL_NET_RETRY_POLICY_H
+#ifndef TL_NET_HTTP_RETRY_POLICY_H
+#define TL_NET_HTTP_RETRY_POLICY_H
 
-#include "net/transfer.h"
+#include "net/http/transfer.h"
 
 /* The most that is counted through, to learn the size of a file whose server does not tell it. */
 #define TL_MOST_UNSIZED (256 * (uint64_t)1024 * 1024)

@@ -7,7 +7,7 @@
 
 #include "driver/rdma.h"
 #include "memory/buffer.h"
-#include "net/response.h"
+#include "net/http/response.h"
 
 #define TL_RDMA_BUFFER_SIZE (2 * (size_t)1024 * 1024)
 

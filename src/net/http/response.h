@@ -1,6 +1,6 @@
 /* What the headers of one HTTP response say. */
-#ifndef TL_NET_RESPONSE_H
-#define TL_NET_RESPONSE_H
+#ifndef TL_NET_HTTP_RESPONSE_H
+#define TL_NET_HTTP_RESPONSE_H
 
 #include "base/text.h"
 

@@ -1,10 +1,10 @@
 /* One fetch on its way, through as many requests as it takes: redirects, retries, and the rest of a
  * range that came in part. request.c makes the requests, and transfer.c hears the responses. */
-#ifndef TL_NET_TRANSFER_H
-#define TL_NET_TRANSFER_H
+#ifndef TL_NET_HTTP_TRANSFER_H
+#define TL_NET_HTTP_TRANSFER_H
 
 #include "net/object.h"
-#include "net/rdma_client.h"
+#include "net/rdma/client.h"
 
 typedef enum tl_transfer_state {
     TL_TRANSFER_IDLE,

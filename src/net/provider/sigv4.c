@@ -1,4 +1,4 @@
-#include "net/sigv4.h"
+#include "net/provider/sigv4.h"
 
 #include "base/arithmetic.h"
 #include "base/heap.h"

@@ -1,6 +1,6 @@
 /* What our server says beyond plain HTTP, mostly to agree on RDMA. docs/serving.md describes it. */
-#ifndef TL_NET_PROTOCOL_H
-#define TL_NET_PROTOCOL_H
+#ifndef TL_NET_RDMA_PROTOCOL_H
+#define TL_NET_RDMA_PROTOCOL_H
 
 #include "base/arithmetic.h"
 

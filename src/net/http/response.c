@@ -1,11 +1,11 @@
-#include "net/response.h"
+#include "net/http/response.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/crc32c.h"
-#include "net/protocol.h"
+#include "net/rdma/protocol.h"
 
 static bool is_named(tl_text name, const char *wanted) {
     return name.size == strlen(wanted) && strncasecmp(name.data, wanted, name.size) == 0;

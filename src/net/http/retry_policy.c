@@ -1,4 +1,4 @@
-#include "net/retry_policy.h"
+#include "net/http/retry_policy.h"
 
 #include "base/arithmetic.h"
 #include "base/error.h"

@@ -8,7 +8,7 @@
 
 #include "base/heap.h"
 #include "base/url.h"
-#include "net/transfer.h"
+#include "net/http/transfer.h"
 
 enum {
     MOST_REDIRECTS = 10,

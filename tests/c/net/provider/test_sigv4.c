@@ -1,7 +1,7 @@
 /* Signatures for S3. */
 #include "base/error.h"
 #include "faults.h"
-#include "net/sigv4.h"
+#include "net/provider/sigv4.h"
 
 /* The keys, the time and the first two signatures are the examples of the S3 API reference. */
 static const tl_aws_credentials example = {.access_key = "AKIAIOSFODNN7EXAMPLE",

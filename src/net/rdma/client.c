@@ -1,10 +1,10 @@
-#include "net/rdma_client.h"
+#include "net/rdma/client.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "net/protocol.h"
+#include "net/rdma/protocol.h"
 #include "os/system.h"
 
 static const char *explain(const char *word) {
