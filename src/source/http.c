@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "base/heap.h"
-#include "net/session.h"
+#include "net/http/session.h"
 #include "source/engine.h"
 
 struct tl_queue {

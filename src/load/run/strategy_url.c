@@ -3,7 +3,7 @@
 
 #include "load/plan/chunk.h"
 #include "load/run/strategy.h"
-#include "net/rdma_client.h"
+#include "net/rdma/client.h"
 #include "os/machine.h"
 
 enum {

@@ -3,7 +3,7 @@
 
 #include "driver/microhttpd.h"
 #include "model/model.h"
-#include "net/rdma_client.h"
+#include "net/rdma/client.h"
 #include "tools/doctor/doctor.h"
 
 static void examine_libraries(const tl_finding_log *findings) {
