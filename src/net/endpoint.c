@@ -83,7 +83,7 @@ char *tl_target_of(const tl_curl *curl, const char *url) {
     return target;
 }
 
-static bool take_user(tl_endpoint *endpoint, tl_curl_url *url) {
+static bool copy_user(tl_endpoint *endpoint, tl_curl_url *url) {
     tl_credentials *ours = &endpoint->credentials;
     char *user = part_of(endpoint->curl, url, TL_CURLUPART_USER, TL_CURLU_URLDECODE);
     if (!user || user[0] == '\0') {
@@ -95,7 +95,7 @@ static bool take_user(tl_endpoint *endpoint, tl_curl_url *url) {
                    part_of(endpoint->curl, url, TL_CURLUPART_PASSWORD, TL_CURLU_URLDECODE));
 }
 
-static bool take_parts(tl_endpoint *endpoint, tl_curl_url *url) {
+static bool copy_parts(tl_endpoint *endpoint, tl_curl_url *url) {
     char *path = part_of(endpoint->curl, url, TL_CURLUPART_PATH, 0);
     char *query = part_of(endpoint->curl, url, TL_CURLUPART_QUERY, 0);
     const char *slash = path ? strrchr(path, '/') : NULL;
@@ -106,7 +106,7 @@ static bool take_parts(tl_endpoint *endpoint, tl_curl_url *url) {
     bool works = replace(&endpoint->root, tl_build_finish(&root)) && query &&
                  replace(&endpoint->query, tl_concatenate(query[0] ? "?" : "", query, "")) &&
                  replace(&endpoint->origin, tl_origin_of(endpoint->curl, endpoint->root)) &&
-                 take_user(endpoint, url);
+                 copy_user(endpoint, url);
     free(query);
     free(path);
     return works;
@@ -123,13 +123,13 @@ tl_status tl_endpoint_set_url(tl_endpoint *endpoint, const char *url, const char
     free(encoded);
     if (!parsed)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s is no well-formed http or https URL", source);
-    bool works = take_parts(endpoint, parsed);
+    bool works = copy_parts(endpoint, parsed);
     endpoint->curl->destroy_url(parsed);
     return works ? TL_OK : tl_fail_memory(error);
 }
 
 /* A typed leaf is requested as it was typed, since a signature may cover its spelling. */
-static bool name_leaf(tl_endpoint *endpoint, const char *leaf) {
+static bool set_leaf(tl_endpoint *endpoint, const char *leaf) {
     bool is_typed = endpoint->kind == TL_ENDPOINT_PLAIN;
     tl_builder raw = {0};
     tl_builder plain = {0};
@@ -145,14 +145,14 @@ static bool name_leaf(tl_endpoint *endpoint, const char *leaf) {
     return endpoint->raw_leaf && endpoint->leaf;
 }
 
-tl_status tl_endpoint_name(tl_endpoint *endpoint, const char *url, size_t folder_size,
-                           tl_error *error) {
+tl_status tl_endpoint_set_path(tl_endpoint *endpoint, const char *url, size_t folder_size,
+                               tl_error *error) {
     tl_builder folder = {0};
     tl_build(&folder, (tl_text){url, folder_size});
     tl_build_string(&folder, url[folder_size - 1] == '/' ? "" : "/");
     endpoint->folder = tl_build_finish(&folder);
     endpoint->path = tl_concatenate(url, "", "");
-    return endpoint->folder && endpoint->path && name_leaf(endpoint, url + folder_size)
+    return endpoint->folder && endpoint->path && set_leaf(endpoint, url + folder_size)
                ? TL_OK
                : tl_fail_memory(error);
 }
@@ -168,8 +168,8 @@ tl_status tl_copy_secret(char **copy, const char *start, const char *secret, con
     return replace(copy, tl_build_finish(&line)) ? TL_OK : tl_fail_memory(error);
 }
 
-tl_status tl_endpoint_present(tl_endpoint *endpoint, const char *start, const char *secret,
-                              const char *source, tl_error *error) {
+tl_status tl_endpoint_set_token(tl_endpoint *endpoint, const char *start, const char *secret,
+                                const char *source, tl_error *error) {
     return tl_copy_secret(&endpoint->credentials.header, start, secret, source, error);
 }
 
@@ -201,13 +201,13 @@ static tl_status locate_plain(tl_endpoint *endpoint, const char *url, tl_error *
     if (!shown)
         return tl_fail_memory(error);
     const char *slash = strrchr(strstr(shown, "://") + 3, '/');
-    status = tl_endpoint_name(endpoint, shown, slash ? (size_t)(slash + 1 - shown) : strlen(shown),
-                              error);
+    status = tl_endpoint_set_path(endpoint, shown,
+                                  slash ? (size_t)(slash + 1 - shown) : strlen(shown), error);
     free(shown);
     const char *token = tl_variable("TENSORLIFT_TOKEN");
     if (status == TL_OK && token && !endpoint->credentials.user && is_peer(endpoint))
-        status = tl_endpoint_present(endpoint, "Authorization: Bearer ", token, "TENSORLIFT_TOKEN",
-                                     error);
+        status = tl_endpoint_set_token(endpoint, "Authorization: Bearer ", token,
+                                       "TENSORLIFT_TOKEN", error);
     return status;
 }
 

@@ -72,8 +72,8 @@ const char *tl_endpoint_advice(const tl_endpoint *endpoint, int status);
 const char *tl_variable(const char *name);
 
 /* Sets `path`, `folder` and the leaves. The folder is the first `folder_size` bytes. */
-tl_status tl_endpoint_name(tl_endpoint *endpoint, const char *url, size_t folder_size,
-                           tl_error *error);
+tl_status tl_endpoint_set_path(tl_endpoint *endpoint, const char *url, size_t folder_size,
+                               tl_error *error);
 
 /* Sets `root`, `query`, `origin` and any user from an http or https URL, up to the last slash of
  * its path. `source` is the setting that it is from. */
@@ -85,8 +85,8 @@ tl_status tl_copy_secret(char **copy, const char *start, const char *secret, con
                          tl_error *error);
 
 /* Has each request carry `start` and a secret from the setting `source`. */
-tl_status tl_endpoint_present(tl_endpoint *endpoint, const char *start, const char *secret,
-                              const char *source, tl_error *error);
+tl_status tl_endpoint_set_token(tl_endpoint *endpoint, const char *start, const char *secret,
+                                const char *source, tl_error *error);
 
 /* With a region or a commit that a response has named, these aim an open endpoint anew. */
 tl_status tl_s3_locate(tl_endpoint *endpoint, const char *url, const char *region, tl_error *error);

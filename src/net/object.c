@@ -65,9 +65,10 @@ tl_status tl_object_open(tl_endpoint *endpoint, const char *path, struct iovec s
 
 void tl_objects_free(tl_object *first) {
     for (tl_object *next = NULL; first; first = next) {
-        for (tl_redirect *way = first->shortcut, *earlier = NULL; way; way = earlier) {
-            earlier = way->earlier;
-            free(way);
+        for (tl_redirect *redirect = first->cached_redirect, *previous = NULL; redirect;
+             redirect = previous) {
+            previous = redirect->previous;
+            free(redirect);
         }
         next = first->next;
         free(first->path);

@@ -9,7 +9,7 @@
 
 /* A URL that has the object. */
 typedef struct tl_redirect {
-    struct tl_redirect *earlier;
+    struct tl_redirect *previous;
     bool is_same_origin; /* No redirect on the way to it has left the endpoint's origin. */
     char url[];
 } tl_redirect;
@@ -21,7 +21,7 @@ typedef struct tl_object {
     char *url;
     /* Where redirects last led, or NULL. Each one saves a round trip until its signature expires.
      */
-    _Atomic(tl_redirect *) shortcut;
+    _Atomic(tl_redirect *) cached_redirect;
     /* From the first response. */
     bool is_known;
     bool ignores_ranges;

@@ -18,7 +18,7 @@ typedef struct tl_served_file {
 
 typedef struct tl_file_table {
     tl_model *model;
-    tl_served_file *served_files;
+    tl_served_file *files;
     size_t count;
     tl_names names;
     char *index;
@@ -29,11 +29,11 @@ typedef struct tl_file_table {
 } tl_file_table;
 
 /* Free the file table after a failure too. */
-tl_status tl_file_table_fill(tl_file_table *file_table, const tl_model *model,
+tl_status tl_file_table_fill(tl_file_table *table, const tl_model *model,
                              const tl_serve_options *options, tl_error *error);
-void tl_file_table_free(tl_file_table *file_table);
+void tl_file_table_free(tl_file_table *table);
 
 /* `path` is a request's, decoded. */
-const tl_served_file *tl_file_table_find(const tl_file_table *file_table, const char *path);
+const tl_served_file *tl_file_table_find(const tl_file_table *table, const char *path);
 
 #endif

@@ -14,10 +14,10 @@ enum {
     MOST_UNSENT = 1 << 20
 };
 
-typedef struct place {
+typedef struct host_port {
     char host[256];
     const char *port;
-} place;
+} host_port;
 
 typedef union address {
     struct sockaddr any;
@@ -25,7 +25,7 @@ typedef union address {
     struct sockaddr_in6 six;
 } address;
 
-static bool read_place(const char *text, place *place) {
+static bool parse_host_port(const char *text, host_port *host_port) {
     const char *colon = strrchr(text, ':');
     if (!colon)
         return false;
@@ -34,10 +34,10 @@ static bool read_place(const char *text, place *place) {
         host = (tl_text){text + 1, host.size - 2};
     else if (memchr(host.data, ':', host.size))
         return false;
-    tl_text port = tl_text_of(place->port = colon + 1);
+    tl_text port = tl_text_of(host_port->port = colon + 1);
     uint64_t number = 0;
-    snprintf(place->host, sizeof place->host, "%.*s", (int)host.size, host.data);
-    return host.size > 0 && host.size < sizeof place->host && tl_take_number(&port, &number) &&
+    snprintf(host_port->host, sizeof host_port->host, "%.*s", (int)host.size, host.data);
+    return host.size > 0 && host.size < sizeof host_port->host && tl_take_number(&port, &number) &&
            port.size == 0 && number <= UINT16_MAX;
 }
 
@@ -46,24 +46,25 @@ static bool is_loopback(const address *address) {
                                               : ntohl(address->four.sin_addr.s_addr) >> 24 == 127;
 }
 
-static bool is_everywhere(const address *address) {
+static bool is_wildcard(const address *address) {
     return address->any.sa_family == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&address->six.sin6_addr)
                                               : address->four.sin_addr.s_addr == INADDR_ANY;
 }
 
-static void name(tl_listener *listener, const address *bound, place *place) {
-    if (is_everywhere(bound))
-        gethostname(place->host, sizeof place->host - 1);
-    bool has_brackets = strchr(place->host, ':');
+static void set_authority(tl_listener *listener, const address *bound, host_port *host_port) {
+    if (is_wildcard(bound))
+        gethostname(host_port->host, sizeof host_port->host - 1);
+    bool has_brackets = strchr(host_port->host, ':');
     snprintf(listener->authority, sizeof listener->authority, "%s%s%s:%u", has_brackets ? "[" : "",
-             place->host, has_brackets ? "]" : "",
+             host_port->host, has_brackets ? "]" : "",
              ntohs(bound->any.sa_family == AF_INET6 ? bound->six.sin6_port : bound->four.sin_port));
 }
 
-static tl_status resolve(const char *text, const place *place, address *found, tl_error *error) {
+static tl_status resolve(const char *text, const host_port *host_port, address *found,
+                         tl_error *error) {
     struct addrinfo *all = NULL;
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    int result = getaddrinfo(place->host, place->port, &hints, &all);
+    int result = getaddrinfo(host_port->host, host_port->port, &hints, &all);
     if (result != 0 || !all)
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: cannot listen: %s",
                        tl_show_string(text).text, gai_strerror(result));
@@ -78,13 +79,13 @@ static tl_status resolve(const char *text, const place *place, address *found, t
 
 tl_status tl_listener_bind(tl_listener *listener, const char *text, bool may_be_public,
                            tl_error *error) {
-    place place;
+    host_port host_port;
     address address = {0};
-    if (!read_place(text, &place))
+    if (!parse_host_port(text, &host_port))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "cannot listen on \"%s\": give HOST:PORT, such as 0.0.0.0:8000 or [::1]:0",
                        tl_show_string(text).text);
-    tl_status status = resolve(text, &place, &address, error);
+    tl_status status = resolve(text, &host_port, &address, error);
     if (status != TL_OK)
         return status;
     if (!may_be_public && !is_loopback(&address))
@@ -104,6 +105,6 @@ tl_status tl_listener_bind(tl_listener *listener, const char *text, bool may_be_
     /* Connections inherit it. With less queued ahead of the wire, the sending is done on the
      * connection's thread, not while acknowledgements arrive. */
     setsockopt(descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MOST_UNSENT}, sizeof(int));
-    name(listener, &address, &place);
+    set_authority(listener, &address, &host_port);
     return TL_OK;
 }

@@ -18,7 +18,7 @@ static bool take_position(tl_text *text, uint64_t *position) {
     return digits > 0;
 }
 
-static tl_range cut(const char *header, uint64_t file_size) {
+static tl_range parse_range(const char *header, uint64_t file_size) {
     tl_range whole = {200, 0, file_size};
     tl_text text = tl_trim(tl_text_of(header));
     uint64_t first = 0;
@@ -37,12 +37,12 @@ static tl_range cut(const char *header, uint64_t file_size) {
     return first < end ? (tl_range){206, first, end - first} : (tl_range){.status = 416};
 }
 
-tl_range tl_range_choose(tl_range_request wish, uint64_t file_size, const char *tag) {
-    if (wish.if_match && !lists(wish.if_match, tag))
+tl_range tl_range_choose(tl_range_request request, uint64_t file_size, const char *tag) {
+    if (request.if_match && !lists(request.if_match, tag))
         return (tl_range){.status = 412};
-    if (wish.if_none_match && lists(wish.if_none_match, tag))
+    if (request.if_none_match && lists(request.if_none_match, tag))
         return (tl_range){304, 0, file_size};
-    if (!wish.range || (wish.if_range && strcmp(wish.if_range, tag) != 0))
+    if (!request.range || (request.if_range && strcmp(request.if_range, tag) != 0))
         return (tl_range){200, 0, file_size};
-    return cut(wish.range, file_size);
+    return parse_range(request.range, file_size);
 }

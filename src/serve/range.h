@@ -19,6 +19,6 @@ typedef struct tl_range {
 } tl_range;
 
 /* A Range that is malformed or lists several is ignored, as the RFC allows. */
-tl_range tl_range_choose(tl_range_request wish, uint64_t file_size, const char *tag);
+tl_range tl_range_choose(tl_range_request request, uint64_t file_size, const char *tag);
 
 #endif

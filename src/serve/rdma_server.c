@@ -9,145 +9,143 @@
 
 #define BOUNCE_SIZE (2 * TL_MIB)
 
-struct tl_rdma_peer {
-    tl_rdma_peer *next;
-    size_t visits;
-    uint64_t name;        /* Random, so that one client cannot write through another's pair. */
+struct tl_served_pair {
+    tl_served_pair *next;
+    size_t references;
+    uint64_t id;          /* Random, so that one client cannot write through another's pair. */
     pthread_mutex_t lock; /* Held for each write. */
     tl_pair *pair;        /* NULL once one has failed. */
 };
 
-typedef struct destination {
-    uint64_t name;
+typedef struct client_buffer {
+    uint64_t id;
     uint64_t address;
     uint64_t key;
-} destination;
+} client_buffer;
 
-void tl_rdma_server_open(tl_rdma_server *rdma_server, const tl_file_table *file_table,
+void tl_rdma_server_open(tl_rdma_server *server, const tl_file_table *table,
                          tl_cancel_check cancel_check) {
-    *rdma_server =
-        (tl_rdma_server){.cancel_check = cancel_check, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_staging_init(&rdma_server->staging, BOUNCE_SIZE);
-    rdma_server->refusal = tl_rdma_device_open(&rdma_server->card);
-    rdma_server->word = rdma_server->refusal ? TL_WORD_NO_DEVICE : TL_WORD_READY;
-    if (!rdma_server->card || !file_table->memory)
+    *server = (tl_rdma_server){.cancel_check = cancel_check, .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_staging_init(&server->staging, BOUNCE_SIZE);
+    server->refusal = tl_rdma_device_open(&server->device);
+    server->status = server->refusal ? TL_RDMA_NO_DEVICE : TL_RDMA_READY;
+    if (!server->device || !table->memory)
         return;
-    rdma_server->refusal =
-        tl_buffer_add_region(file_table->memory, tl_rdma_device_domain(rdma_server->card),
-                             TL_RDMA_LOCAL_READ, &rdma_server->resident);
-    rdma_server->word = rdma_server->refusal ? TL_WORD_NO_MEMORY : TL_WORD_READY;
+    server->refusal = tl_buffer_add_region(table->memory, tl_rdma_device_domain(server->device),
+                                           TL_RDMA_LOCAL_READ, &server->resident);
+    server->status = server->refusal ? TL_RDMA_NO_MEMORY : TL_RDMA_READY;
 }
 
-void tl_rdma_server_close(tl_rdma_server *rdma_server, const tl_file_table *file_table) {
-    if (!rdma_server->word)
+void tl_rdma_server_close(tl_rdma_server *server, const tl_file_table *table) {
+    if (!server->status)
         return;
-    if (file_table->memory)
-        tl_buffer_drop_regions(file_table->memory);
-    tl_staging_free(&rdma_server->staging);
-    tl_rdma_device_close(rdma_server->card);
-    pthread_mutex_destroy(&rdma_server->lock);
+    if (table->memory)
+        tl_buffer_drop_regions(table->memory);
+    tl_staging_free(&server->staging);
+    tl_rdma_device_close(server->device);
+    pthread_mutex_destroy(&server->lock);
 }
 
-static void destroy(tl_rdma_peer *rdma_peer) {
-    tl_pair_destroy(rdma_peer->pair);
-    pthread_mutex_destroy(&rdma_peer->lock);
-    free(rdma_peer);
+static void destroy(tl_served_pair *served) {
+    tl_pair_destroy(served->pair);
+    pthread_mutex_destroy(&served->lock);
+    free(served);
 }
 
-void tl_rdma_server_leave(tl_rdma_server *rdma_server, tl_rdma_binding *visit) {
-    tl_rdma_peer *rdma_peer = visit->rdma_peer;
-    if (!rdma_peer)
+void tl_rdma_server_unbind(tl_rdma_server *server, tl_rdma_binding *binding) {
+    tl_served_pair *served = binding->served;
+    if (!served)
         return;
-    visit->rdma_peer = NULL;
-    pthread_mutex_lock(&rdma_server->lock);
-    bool is_last = --rdma_peer->visits == 0;
-    tl_rdma_peer **link = &rdma_server->rdma_peers;
-    while (is_last && *link != rdma_peer)
+    binding->served = NULL;
+    pthread_mutex_lock(&server->lock);
+    bool is_last = --served->references == 0;
+    tl_served_pair **link = &server->pairs;
+    while (is_last && *link != served)
         link = &(*link)->next;
     if (is_last)
-        *link = rdma_peer->next;
-    pthread_mutex_unlock(&rdma_server->lock);
+        *link = served->next;
+    pthread_mutex_unlock(&server->lock);
     if (is_last)
-        destroy(rdma_peer);
+        destroy(served);
 }
 
-const char *tl_rdma_server_pair(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
-                                const char *offer, tl_pairing *answer) {
-    tl_rdma_server_leave(rdma_server, visit);
-    tl_rdma_peer *rdma_peer = tl_allocate(1, sizeof *rdma_peer);
-    if (!rdma_peer)
-        return TL_WORD_NO_MEMORY;
-    *rdma_peer = (tl_rdma_peer){.visits = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+const char *tl_rdma_server_connect(tl_rdma_server *server, tl_rdma_binding *binding,
+                                   const char *offer, tl_pairing *answer) {
+    tl_rdma_server_unbind(server, binding);
+    tl_served_pair *served = tl_allocate(1, sizeof *served);
+    if (!served)
+        return TL_RDMA_NO_MEMORY;
+    *served = (tl_served_pair){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     tl_pair_address ours;
-    bool exists = getrandom(&rdma_peer->name, sizeof rdma_peer->name, 0) > 0 &&
-                  !tl_pair_create(rdma_server->card, true, &rdma_peer->pair, &ours);
-    if (!exists || tl_pair_connect(rdma_peer->pair, offer)) {
-        destroy(rdma_peer);
-        return exists ? TL_WORD_FAILED : TL_WORD_NO_MEMORY;
+    bool exists = getrandom(&served->id, sizeof served->id, 0) > 0 &&
+                  !tl_pair_create(server->device, true, &served->pair, &ours);
+    if (!exists || tl_pair_connect(served->pair, offer)) {
+        destroy(served);
+        return exists ? TL_RDMA_FAILED : TL_RDMA_NO_MEMORY;
     }
-    snprintf(answer->text, sizeof answer->text, "%s %" PRIx64, ours.text, rdma_peer->name);
-    pthread_mutex_lock(&rdma_server->lock);
-    rdma_peer->next = rdma_server->rdma_peers;
-    rdma_server->rdma_peers = visit->rdma_peer = rdma_peer;
-    pthread_mutex_unlock(&rdma_server->lock);
-    return TL_WORD_READY;
+    snprintf(answer->text, sizeof answer->text, "%s %" PRIx64, ours.text, served->id);
+    pthread_mutex_lock(&server->lock);
+    served->next = server->pairs;
+    server->pairs = binding->served = served;
+    pthread_mutex_unlock(&server->lock);
+    return TL_RDMA_READY;
 }
 
-static bool meet(tl_rdma_server *rdma_server, tl_rdma_binding *visit, uint64_t name) {
-    if (visit->rdma_peer && visit->rdma_peer->name == name)
+static bool bind_pair(tl_rdma_server *server, tl_rdma_binding *binding, uint64_t id) {
+    if (binding->served && binding->served->id == id)
         return true;
-    tl_rdma_server_leave(rdma_server, visit);
-    pthread_mutex_lock(&rdma_server->lock);
-    tl_rdma_peer *found = rdma_server->rdma_peers;
-    while (found && found->name != name)
+    tl_rdma_server_unbind(server, binding);
+    pthread_mutex_lock(&server->lock);
+    tl_served_pair *found = server->pairs;
+    while (found && found->id != id)
         found = found->next;
     if (found)
-        found->visits++;
-    pthread_mutex_unlock(&rdma_server->lock);
-    visit->rdma_peer = found;
+        found->references++;
+    pthread_mutex_unlock(&server->lock);
+    binding->served = found;
     return found != NULL;
 }
 
-static const char *deliver(tl_rdma_peer *rdma_peer, const void *bytes, size_t size, uint32_t key,
-                           destination to) {
-    pthread_mutex_lock(&rdma_peer->lock);
-    if (rdma_peer->pair &&
-        tl_pair_write(rdma_peer->pair, bytes, size, key, to.address, (uint32_t)to.key)) {
-        tl_pair_destroy(rdma_peer->pair);
-        rdma_peer->pair = NULL;
+static const char *write_to_client(tl_served_pair *served, const void *bytes, size_t size,
+                                   uint32_t key, client_buffer to) {
+    pthread_mutex_lock(&served->lock);
+    if (served->pair &&
+        tl_pair_write(served->pair, bytes, size, key, to.address, (uint32_t)to.key)) {
+        tl_pair_destroy(served->pair);
+        served->pair = NULL;
     }
-    bool works = rdma_peer->pair != NULL;
-    pthread_mutex_unlock(&rdma_peer->lock);
-    return works ? NULL : TL_WORD_FAILED;
+    bool works = served->pair != NULL;
+    pthread_mutex_unlock(&served->lock);
+    return works ? NULL : TL_RDMA_FAILED;
 }
 
-static const char *relay(tl_rdma_server *rdma_server, tl_rdma_peer *rdma_peer,
-                         const tl_shard *shard, tl_range range, destination to) {
+static const char *relay(tl_rdma_server *server, tl_served_pair *served, const tl_shard *shard,
+                         tl_range range, client_buffer to) {
     tl_buffer *bounce = NULL;
     tl_rdma_keys keys;
-    if (tl_staging_take(&rdma_server->staging, BOUNCE_SIZE, true, &bounce, NULL) != TL_OK)
-        return TL_WORD_NO_MEMORY;
-    const char *trouble = NULL;
-    if (tl_buffer_add_region(bounce, tl_rdma_device_domain(rdma_server->card), TL_RDMA_LOCAL_READ,
+    if (tl_staging_take(&server->staging, BOUNCE_SIZE, true, &bounce, NULL) != TL_OK)
+        return TL_RDMA_NO_MEMORY;
+    const char *failure = NULL;
+    if (tl_buffer_add_region(bounce, tl_rdma_device_domain(server->device), TL_RDMA_LOCAL_READ,
                              &keys))
-        trouble = TL_WORD_NO_MEMORY;
-    for (uint64_t done = 0; !trouble && done < range.size; done += BOUNCE_SIZE) {
+        failure = TL_RDMA_NO_MEMORY;
+    for (uint64_t done = 0; !failure && done < range.size; done += BOUNCE_SIZE) {
         size_t size = tl_min(range.size - done, BOUNCE_SIZE);
         uint64_t at = range.first + done;
-        tl_status status = shard->object
-                               ? tl_object_read(shard->object, bounce->data, size, at,
-                                                rdma_server->cancel_check, NULL)
-                               : tl_shard_read_at(shard, bounce->data, size, at, NULL, NULL);
-        trouble = status == TL_OK ? deliver(rdma_peer, bounce->data, size, keys.local, to)
-                                  : TL_WORD_FAILED;
+        tl_status result =
+            shard->object
+                ? tl_object_read(shard->object, bounce->data, size, at, server->cancel_check, NULL)
+                : tl_shard_read_at(shard, bounce->data, size, at, NULL, NULL);
+        failure = result == TL_OK ? write_to_client(served, bounce->data, size, keys.local, to)
+                                  : TL_RDMA_FAILED;
         to.address += size;
     }
-    tl_staging_give_back(&rdma_server->staging, bounce);
-    return trouble;
+    tl_staging_give_back(&server->staging, bounce);
+    return failure;
 }
 
-static bool read_destination(const char *text, destination *to) {
-    uint64_t *fields[] = {&to->name, &to->address, &to->key};
+static bool parse_buffer_header(const char *text, client_buffer *to) {
+    uint64_t *fields[] = {&to->id, &to->address, &to->key};
     for (size_t i = 0; i < TL_COUNT_OF(fields); i++) {
         size_t digits = strspn(text, "0123456789abcdef");
         if (digits == 0 || digits > 16 || text[digits] != (i < 2 ? ' ' : '\0'))
@@ -158,17 +156,16 @@ static bool read_destination(const char *text, destination *to) {
     return to->key <= UINT32_MAX;
 }
 
-const char *tl_rdma_server_write(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
-                                 const char *place, const tl_served_file *served_file,
+const char *tl_rdma_server_write(tl_rdma_server *server, tl_rdma_binding *binding,
+                                 const char *buffer_header, const tl_served_file *file,
                                  tl_range range) {
-    destination to;
-    if (!read_destination(place, &to) || !served_file->shard || range.size > TL_MOST_WRITTEN)
-        return TL_WORD_FAILED;
-    if (!meet(rdma_server, visit, to.name))
-        return TL_WORD_NO_PAIR;
-    const char *trouble = served_file->bytes
-                              ? deliver(visit->rdma_peer, served_file->bytes + range.first,
-                                        range.size, rdma_server->resident.local, to)
-                              : relay(rdma_server, visit->rdma_peer, served_file->shard, range, to);
-    return trouble ? trouble : TL_WORD_READY;
+    client_buffer to;
+    if (!parse_buffer_header(buffer_header, &to) || !file->shard || range.size > TL_MOST_WRITTEN)
+        return TL_RDMA_FAILED;
+    if (!bind_pair(server, binding, to.id))
+        return TL_RDMA_NO_PAIR;
+    const char *failure = file->bytes ? write_to_client(binding->served, file->bytes + range.first,
+                                                        range.size, server->resident.local, to)
+                                      : relay(server, binding->served, file->shard, range, to);
+    return failure ? failure : TL_RDMA_READY;
 }

@@ -11,41 +11,41 @@
 #include "serve/file_table.h"
 #include "serve/range.h"
 
-typedef struct tl_rdma_peer tl_rdma_peer;
+typedef struct tl_served_pair tl_served_pair;
 
 typedef struct tl_rdma_server {
-    const char *word; /* For each answer; NULL unless RDMA was asked for. */
+    const char *status; /* For each answer; NULL unless RDMA was asked for. */
     const char *refusal;
     tl_cancel_check cancel_check; /* For reads from a remote model. */
-    tl_rdma_device *card;
+    tl_rdma_device *device;
     tl_rdma_keys resident;
     tl_staging staging;
     pthread_mutex_t lock; /* Guards the list, and its members' counts. */
-    tl_rdma_peer *rdma_peers;
+    tl_served_pair *pairs;
 } tl_rdma_server;
 
 /* What a connection holds on to. It starts zeroed. */
 typedef struct tl_rdma_binding {
-    tl_rdma_peer *rdma_peer;
+    tl_served_pair *served;
 } tl_rdma_binding;
 
 /* If RDMA cannot be had, the RDMA server has a refusal. It closes before the file table's memory
  * goes. */
-void tl_rdma_server_open(tl_rdma_server *rdma_server, const tl_file_table *file_table,
+void tl_rdma_server_open(tl_rdma_server *server, const tl_file_table *table,
                          tl_cancel_check cancel_check);
-void tl_rdma_server_close(tl_rdma_server *rdma_server, const tl_file_table *file_table);
+void tl_rdma_server_close(tl_rdma_server *server, const tl_file_table *table);
 
 typedef struct tl_pairing {
     char text[96];
 } tl_pairing;
 
-/* These take a header's value and return a word, which is TL_WORD_READY if all went well. */
-const char *tl_rdma_server_pair(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
-                                const char *offer, tl_pairing *answer);
-const char *tl_rdma_server_write(tl_rdma_server *rdma_server, tl_rdma_binding *visit,
-                                 const char *place, const tl_served_file *served_file,
+/* These take a header's value and return a word, which is TL_RDMA_READY if all went well. */
+const char *tl_rdma_server_connect(tl_rdma_server *server, tl_rdma_binding *binding,
+                                   const char *offer, tl_pairing *answer);
+const char *tl_rdma_server_write(tl_rdma_server *server, tl_rdma_binding *binding,
+                                 const char *buffer_header, const tl_served_file *file,
                                  tl_range range);
 
-void tl_rdma_server_leave(tl_rdma_server *rdma_server, tl_rdma_binding *visit);
+void tl_rdma_server_unbind(tl_rdma_server *server, tl_rdma_binding *binding);
 
 #endif

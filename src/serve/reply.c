@@ -18,7 +18,7 @@ typedef struct reply {
     unsigned status;
     tl_mhd_response *response;
     bool is_broken; /* A header is missing, for lack of memory. */
-    const char *word;
+    const char *rdma_status;
     tl_pairing pairing;
 } reply;
 
@@ -39,7 +39,7 @@ static void add_header(reply *reply, const char *name, const char *value) {
             reply->server->mhd->add_header(reply->response, name, value) != TL_MHD_YES;
 }
 
-static void say(reply *reply, unsigned status, const char *text) {
+static void set_text_response(reply *reply, unsigned status, const char *text) {
     reply->status = status;
     reply->response =
         reply->server->mhd->from_memory(strlen(text), (void *)text, TL_MHD_RESPMEM_PERSISTENT);
@@ -52,7 +52,7 @@ tl_status tl_digest_token(tl_text token, char *digest, tl_error *error) {
     return tl_sha256_finish(&sum, digest, error);
 }
 
-static bool is_admitted(const reply *reply) {
+static bool is_authorized(const reply *reply) {
     const char *wanted = reply->server->token_digest;
     const char *given = header(reply, "Authorization");
     char digest[TL_SHA256_DIGITS + 1];
@@ -68,7 +68,7 @@ static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t 
     tl_status status = tl_object_read(relay->object, bytes, size, relay->range.first + position,
                                       tl_server_cancel_check(relay->server), NULL);
     if (status == TL_ERROR_CHANGED)
-        relay->server->origin_has_changed = true;
+        relay->server->upstream_has_changed = true;
     return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
@@ -111,103 +111,102 @@ static tl_status send_local_file(reply *reply, const tl_shard *shard, tl_range r
     return status;
 }
 
-static tl_status send_body(reply *reply, const tl_served_file *served_file, tl_range range) {
+static tl_status send_body(reply *reply, const tl_served_file *file, tl_range range) {
     tl_server *server = reply->server;
     const tl_mhd *mhd = server->mhd;
     tl_status status = TL_OK;
-    if (!served_file->shard) {
-        reply->response = mhd->from_memory(range.size, served_file->bytes + range.first,
-                                           TL_MHD_RESPMEM_PERSISTENT);
-    } else if (served_file->bytes) {
-        reply->response = from_file(mhd, server->file_table.descriptor, served_file->offset, range);
-    } else if (served_file->shard->object) {
-        status = server->origin_has_changed ? TL_ERROR_CHANGED : TL_OK;
+    if (!file->shard) {
         reply->response =
-            status == TL_OK ? from_object(server, served_file->shard->object, range) : NULL;
+            mhd->from_memory(range.size, file->bytes + range.first, TL_MHD_RESPMEM_PERSISTENT);
+    } else if (file->bytes) {
+        reply->response = from_file(mhd, server->file_table.descriptor, file->offset, range);
+    } else if (file->shard->object) {
+        status = server->upstream_has_changed ? TL_ERROR_CHANGED : TL_OK;
+        reply->response = status == TL_OK ? from_object(server, file->shard->object, range) : NULL;
     } else {
-        status = send_local_file(reply, served_file->shard, range);
+        status = send_local_file(reply, file->shard, range);
     }
     return status;
 }
 
-static const void *describe(const tl_server *server, tl_mhd_connection *mhd_connection,
-                            unsigned what) {
+static const void *connection_info(const tl_server *server, tl_mhd_connection *mhd_connection,
+                                   unsigned what) {
     return server->mhd->describe(mhd_connection, what);
 }
 
 /* Returns whether the range is with the client already. Otherwise a body brings it, as ever. */
-static bool try_rdma(reply *reply, const tl_served_file *served_file, tl_range range) {
+static bool try_rdma(reply *reply, const tl_served_file *file, tl_range range) {
     tl_rdma_server *rdma_server = &reply->server->rdma_server;
-    tl_rdma_binding *visit = &reply->connection->visit;
-    if (!rdma_server->word || rdma_server->refusal)
+    tl_rdma_binding *binding = &reply->connection->binding;
+    if (!rdma_server->status || rdma_server->refusal)
         return false;
     const char *offer = header(reply, TL_HEADER_PAIR);
-    const char *place = header(reply, TL_HEADER_PLACE);
+    const char *buffer = header(reply, TL_HEADER_BUFFER);
     if (offer)
-        reply->word = tl_rdma_server_pair(rdma_server, visit, offer, &reply->pairing);
-    else if (place)
-        reply->word = tl_rdma_server_write(rdma_server, visit, place, served_file, range);
-    return !offer && place && strcmp(reply->word, TL_WORD_READY) == 0;
+        reply->rdma_status = tl_rdma_server_connect(rdma_server, binding, offer, &reply->pairing);
+    else if (buffer)
+        reply->rdma_status = tl_rdma_server_write(rdma_server, binding, buffer, file, range);
+    return !offer && buffer && strcmp(reply->rdma_status, TL_RDMA_READY) == 0;
 }
 
-static void send_served_file(reply *reply, const tl_served_file *served_file, bool wants_body) {
-    tl_range_request wish = {header(reply, "Range"), header(reply, "If-Range"),
-                             header(reply, "If-Match"), header(reply, "If-None-Match")};
-    tl_range range = tl_range_choose(wish, served_file->size, served_file->tag);
+static void send_served_file(reply *reply, const tl_served_file *file, bool wants_body) {
+    tl_range_request request = {header(reply, "Range"), header(reply, "If-Range"),
+                                header(reply, "If-Match"), header(reply, "If-None-Match")};
+    tl_range range = tl_range_choose(request, file->size, file->tag);
     char span[80] = "";
     if (range.status == 206)
         snprintf(span, sizeof span, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, range.first,
-                 range.first + range.size - 1, served_file->size);
+                 range.first + range.size - 1, file->size);
     else if (range.status == 416)
-        snprintf(span, sizeof span, "bytes */%" PRIu64, served_file->size);
-    bool is_written = range.status == 206 && wants_body && try_rdma(reply, served_file, range);
+        snprintf(span, sizeof span, "bytes */%" PRIu64, file->size);
+    bool is_written = range.status == 206 && wants_body && try_rdma(reply, file, range);
     reply->status = range.status;
     if (is_written || range.size == 0) {
-        say(reply, is_written ? 204 : range.status, "");
-    } else if (send_body(reply, served_file, range) == TL_ERROR_CHANGED) {
-        say(reply, 410, "The file has changed since the server started.\n");
+        set_text_response(reply, is_written ? 204 : range.status, "");
+    } else if (send_body(reply, file, range) == TL_ERROR_CHANGED) {
+        set_text_response(reply, 410, "The file has changed since the server started.\n");
         return;
     } else if (!reply->response) {
-        say(reply, 503, "The file cannot be read just now.\n");
+        set_text_response(reply, 503, "The file cannot be read just now.\n");
         return;
     } else {
         add_header(reply, "Content-Type",
-                   served_file->shard ? "application/octet-stream" : "application/json");
+                   file->shard ? "application/octet-stream" : "application/json");
     }
     add_header(reply, is_written ? TL_HEADER_WRITTEN : "Content-Range", span);
-    add_header(reply, "ETag", served_file->tag);
+    add_header(reply, "ETag", file->tag);
     add_header(reply, "Accept-Ranges", "bytes");
-    if (served_file->bytes || !served_file->shard->info.on_network)
+    if (file->bytes || !file->shard->info.on_network)
         add_header(reply, "Server", TL_SERVER_NAME);
-    add_header(reply, TL_HEADER_RDMA, reply->word);
+    add_header(reply, TL_HEADER_RDMA, reply->rdma_status);
     add_header(reply, TL_HEADER_PAIR, reply->pairing.text);
     add_header(reply, "Cache-Control", is_written || reply->pairing.text[0] ? "no-store" : NULL);
 }
 
 static void compose(reply *reply, const char *path, const char *method) {
-    const tl_served_file *served_file = tl_file_table_find(&reply->server->file_table, path);
-    if (!is_admitted(reply)) {
-        say(reply, 401, "This server needs a bearer token.\n");
+    const tl_served_file *file = tl_file_table_find(&reply->server->file_table, path);
+    if (!is_authorized(reply)) {
+        set_text_response(reply, 401, "This server needs a bearer token.\n");
         add_header(reply, "WWW-Authenticate", "Bearer");
     } else if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
-        say(reply, 405, "This server only sends files.\n");
+        set_text_response(reply, 405, "This server only sends files.\n");
         add_header(reply, "Allow", "GET, HEAD");
-    } else if (!served_file) {
-        say(reply, 404, "The model has no such file.\n");
+    } else if (!file) {
+        set_text_response(reply, 404, "The model has no such file.\n");
     } else {
-        send_served_file(reply, served_file, strcmp(method, "GET") == 0);
+        send_served_file(reply, file, strcmp(method, "GET") == 0);
     }
 }
 
 /* The first call comes before any body, and an answer at that point closes the connection. That
  * suits only a request that has one. */
-unsigned tl_reply(void *server, tl_mhd_connection *mhd_connection, const char *path,
-                  const char *method, const char *version, const char *upload, size_t *upload_size,
-                  void **request) {
+unsigned tl_on_request(void *server, tl_mhd_connection *mhd_connection, const char *path,
+                       const char *method, const char *version, const char *upload,
+                       size_t *upload_size, void **request) {
     (void)version;
     (void)upload;
-    tl_connection *connection =
-        *(void *const *)describe(server, mhd_connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    tl_connection *connection = *(void *const *)connection_info(
+        server, mhd_connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
     if (!connection || *upload_size > 0)
         return TL_MHD_NO;
     bool is_first = !*request;
@@ -216,7 +215,7 @@ unsigned tl_reply(void *server, tl_mhd_connection *mhd_connection, const char *p
     if (is_first && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0))
         return TL_MHD_YES;
     reply reply = {server, mhd_connection, connection,
-                   .word = ((tl_server *)server)->rdma_server.word};
+                   .rdma_status = ((tl_server *)server)->rdma_server.status};
     compose(&reply, path, method);
     add_header(&reply, "Connection", reply.server->connection_limit.has_queue ? "close" : NULL);
     if (!reply.response)
@@ -228,8 +227,8 @@ unsigned tl_reply(void *server, tl_mhd_connection *mhd_connection, const char *p
     return result;
 }
 
-void tl_note_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
-                        unsigned cause) {
+void tl_on_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
+                      unsigned cause) {
     (void)mhd_connection;
     (void)cause;
     tl_connection *connection = *request;
@@ -239,14 +238,15 @@ void tl_note_completion(void *server, tl_mhd_connection *mhd_connection, void **
     connection->idle_since = tl_sys_now();
 }
 
-void tl_note_connection(void *context, tl_mhd_connection *mhd_connection, void **connection,
-                        unsigned event) {
+void tl_on_connection(void *context, tl_mhd_connection *mhd_connection, void **connection,
+                      unsigned event) {
     tl_server *server = context;
     if (event == TL_MHD_CONNECTION_NOTIFY_STARTED) {
-        const int *socket = describe(server, mhd_connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
-        *connection = tl_connection_limit_enter(&server->connection_limit, *socket);
+        const int *socket =
+            connection_info(server, mhd_connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
+        *connection = tl_connection_limit_add(&server->connection_limit, *socket);
     } else if (*connection) {
-        tl_rdma_server_leave(&server->rdma_server, &((tl_connection *)*connection)->visit);
-        tl_connection_limit_leave(&server->connection_limit, *connection);
+        tl_rdma_server_unbind(&server->rdma_server, &((tl_connection *)*connection)->binding);
+        tl_connection_limit_remove(&server->connection_limit, *connection);
     }
 }

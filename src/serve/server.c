@@ -41,7 +41,7 @@ static tl_status read_options(tl_serve_options *options, const tl_serve_options 
     return TL_OK;
 }
 
-static tl_status take_token(tl_server *server, const char *token, tl_error *error) {
+static tl_status set_token(tl_server *server, const char *token, tl_error *error) {
     tl_text trimmed;
     if (token && !tl_read_secret(token, &trimmed))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
@@ -81,12 +81,12 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *op
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     /* clang-format off */
-    tl_mhd_daemon *daemon = server->mhd->start(flags, 0, NULL, NULL, tl_reply, server,
+    tl_mhd_daemon *daemon = server->mhd->start(flags, 0, NULL, NULL, tl_on_request, server,
         TL_MHD_OPTION_CONNECTION_LIMIT, 2U * MOST_CONNECTIONS, /* The connection limit keeps the real one. */
         TL_MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->idle_seconds,
         TL_MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE,
-        TL_MHD_OPTION_NOTIFY_CONNECTION, tl_note_connection, server,
-        TL_MHD_OPTION_NOTIFY_COMPLETED, tl_note_completion, server,
+        TL_MHD_OPTION_NOTIFY_CONNECTION, tl_on_connection, server,
+        TL_MHD_OPTION_NOTIFY_COMPLETED, tl_on_completion, server,
         server->key ? TL_MHD_OPTION_HTTPS_MEM_KEY : TL_MHD_OPTION_END, server->key,
         TL_MHD_OPTION_HTTPS_MEM_CERT, server->certificate,
         TL_MHD_OPTION_END);
@@ -95,7 +95,8 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *op
     return daemon;
 }
 
-static tl_status open_doors(tl_server *server, const tl_serve_options *options, tl_error *error) {
+static tl_status start_listening(tl_server *server, const tl_serve_options *options,
+                                 tl_error *error) {
     tl_connection_limit *connection_limit = &server->connection_limit;
     if (listen(server->listener.descriptor, SOMAXCONN) < 0)
         return tl_fail_system(error, errno, options->listen, "listen");
@@ -104,7 +105,7 @@ static tl_status open_doors(tl_server *server, const tl_serve_options *options, 
     connection_limit->mhd = server->mhd;
     connection_limit->listener = server->listener.descriptor;
     connection_limit->idle_timeout = options->idle_seconds * TL_SECOND;
-    connection_limit->limit = options->max_connections;
+    connection_limit->most_connections = options->max_connections;
     connection_limit->daemon = start_daemon(server, options);
     if (connection_limit->daemon)
         return tl_connection_limit_open(connection_limit, error);
@@ -128,7 +129,7 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_serve_
                        tl_error *error) {
     tl_status status = tl_mhd_start(&server->mhd, error);
     if (status == TL_OK)
-        status = take_token(server, options->token, error);
+        status = set_token(server, options->token, error);
     if (status == TL_OK && options->tls_key)
         status = prepare_tls(server, options, error);
     if (status == TL_OK)
@@ -139,7 +140,7 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_serve_
     if (status == TL_OK && options->rdma)
         tl_rdma_server_open(&server->rdma_server, &server->file_table,
                             tl_server_cancel_check(server));
-    return status == TL_OK ? open_doors(server, options, error) : status;
+    return status == TL_OK ? start_listening(server, options, error) : status;
 }
 
 tl_status tl_serve(const tl_model *model, const tl_serve_options *given, tl_server **result,

@@ -17,7 +17,7 @@ struct tl_server {
     char *certificate;
     char *key;
     char url[400];
-    atomic_bool origin_has_changed; /* Of a remote model that it relays. */
+    atomic_bool upstream_has_changed; /* Of a remote model that it relays. */
 };
 
 /* Cancels a read from a remote model when the server closes. */
@@ -27,12 +27,12 @@ tl_cancel_check tl_server_cancel_check(tl_server *server);
 tl_status tl_digest_token(tl_text token, char *digest, tl_error *error);
 
 /* For libmicrohttpd, with the server as their context. */
-unsigned tl_reply(void *server, tl_mhd_connection *mhd_connection, const char *path,
-                  const char *method, const char *version, const char *upload, size_t *upload_size,
-                  void **request);
-void tl_note_connection(void *server, tl_mhd_connection *mhd_connection, void **connection,
-                        unsigned event);
-void tl_note_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
-                        unsigned cause);
+unsigned tl_on_request(void *server, tl_mhd_connection *mhd_connection, const char *path,
+                       const char *method, const char *version, const char *upload,
+                       size_t *upload_size, void **request);
+void tl_on_connection(void *server, tl_mhd_connection *mhd_connection, void **connection,
+                      unsigned event);
+void tl_on_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
+                      unsigned cause);
 
 #endif

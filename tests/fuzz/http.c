@@ -4,14 +4,14 @@
 #include "net/http/response.h"
 #include "serve/range.h"
 
-static void hear_response(const char *text, size_t size) {
+static void parse_response(const char *text, size_t size) {
     tl_response response = {0};
     for (size_t at = 0, length = 0; at < size; at += length + 1) {
         const char *end = memchr(text + at, '\n', size - at);
         length = end ? (size_t)(end - text) - at : size - at;
-        tl_response_take_line(&response, (tl_text){text + at, length});
+        tl_response_parse_line(&response, (tl_text){text + at, length});
     }
-    tl_response_take_body(&response, (tl_text){text, size});
+    tl_response_parse_body(&response, (tl_text){text, size});
     require(!response.has_range ||
             (response.first < response.end && response.end <= response.total));
     require(!strpbrk(response.region, "/.@:") && !strpbrk(response.commit, "/.?#"));
@@ -20,7 +20,7 @@ static void hear_response(const char *text, size_t size) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = padded_copy(data, size);
     text[size] = '\0';
-    hear_response(text, size);
+    parse_response(text, size);
     tl_range range = tl_range_choose((tl_range_request){.range = text}, 1000, "\"tag\"");
     require(range.first <= 1000 && range.size <= 1000 - range.first);
     require(range.status != 206 || range.size > 0);

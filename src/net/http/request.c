@@ -44,9 +44,9 @@ static void set_constants(tl_transfer *transfer, const tl_endpoint *endpoint) {
     curl->set(easy, TL_CURLOPT_USERAGENT, "tensorlift/" TL_VERSION);
     curl->set(easy, TL_CURLOPT_ERRORBUFFER, transfer->message);
     curl->set(easy, TL_CURLOPT_SOCKOPTFUNCTION, close_on_exec);
-    curl->set(easy, TL_CURLOPT_HEADERFUNCTION, tl_transfer_hear_header);
+    curl->set(easy, TL_CURLOPT_HEADERFUNCTION, tl_transfer_on_header);
     curl->set(easy, TL_CURLOPT_HEADERDATA, transfer);
-    curl->set(easy, TL_CURLOPT_WRITEFUNCTION, tl_transfer_hear_body);
+    curl->set(easy, TL_CURLOPT_WRITEFUNCTION, tl_transfer_on_body);
     curl->set(easy, TL_CURLOPT_WRITEDATA, transfer);
     if (endpoint->trusted_file)
         curl->set(easy, TL_CURLOPT_CAINFO, endpoint->trusted_file);
@@ -55,13 +55,13 @@ static void set_constants(tl_transfer *transfer, const tl_endpoint *endpoint) {
 }
 
 static const char *url_of(const tl_transfer *transfer) {
-    const tl_redirect *way = tl_transfer_redirect(transfer);
-    return way ? way->url : transfer->fetch->object->url;
+    const tl_redirect *redirect = tl_transfer_redirect(transfer);
+    return redirect ? redirect->url : transfer->fetch->object->url;
 }
 
 static bool is_at_origin(const tl_transfer *transfer) {
-    const tl_redirect *way = tl_transfer_redirect(transfer);
-    return !way || way->is_same_origin;
+    const tl_redirect *redirect = tl_transfer_redirect(transfer);
+    return !redirect || redirect->is_same_origin;
 }
 
 /* Each request is signed anew, since a signature covers its path and lasts for minutes only. */
@@ -89,7 +89,7 @@ static bool add_credentials(tl_transfer *transfer, const tl_endpoint *endpoint) 
            curl->set(transfer->easy, TL_CURLOPT_PASSWORD, credentials->password) == 0;
 }
 
-bool tl_request_prepare(tl_transfer *transfer, const char *extra_header) {
+bool tl_prepare_request(tl_transfer *transfer, const char *extra_header) {
     const tl_curl *curl = transfer->curl;
     const tl_endpoint *endpoint = transfer->fetch->object->endpoint;
     char range[48];
@@ -108,15 +108,15 @@ bool tl_request_prepare(tl_transfer *transfer, const char *extra_header) {
 }
 
 static tl_redirect *make_redirect(const char *url, bool is_same_origin) {
-    tl_redirect *way = tl_allocate(sizeof *way + strlen(url) + 1, 1);
-    if (way) {
-        *way = (tl_redirect){.is_same_origin = is_same_origin};
-        memcpy(way->url, url, strlen(url) + 1);
+    tl_redirect *redirect = tl_allocate(sizeof *redirect + strlen(url) + 1, 1);
+    if (redirect) {
+        *redirect = (tl_redirect){.is_same_origin = is_same_origin};
+        memcpy(redirect->url, url, strlen(url) + 1);
     }
-    return way;
+    return redirect;
 }
 
-const char *tl_request_follow(tl_transfer *transfer) {
+const char *tl_follow_redirect(tl_transfer *transfer) {
     const char *url = NULL;
     transfer->curl->get(transfer->easy, TL_CURLINFO_REDIRECT_URL, &url);
     if (++transfer->redirects > MOST_REDIRECTS)
@@ -127,22 +127,22 @@ const char *tl_request_follow(tl_transfer *transfer) {
     if (!origin)
         return "the server redirects to something that is no http or https URL";
     bool stays = strcmp(origin, transfer->fetch->object->endpoint->origin) == 0;
-    tl_redirect *way = make_redirect(url, stays && is_at_origin(transfer));
+    tl_redirect *redirect = make_redirect(url, stays && is_at_origin(transfer));
     free(origin);
     free(transfer->redirect);
-    transfer->redirect = way;
-    return way ? NULL : "out of memory";
+    transfer->redirect = redirect;
+    return redirect ? NULL : "out of memory";
 }
 
 /* Other threads may be using the old shortcut, so it stays until the object goes. */
-void tl_request_remember(tl_transfer *transfer) {
+void tl_cache_redirect(tl_transfer *transfer) {
     tl_object *object = transfer->fetch->object;
-    tl_redirect *old = transfer->shortcut;
+    tl_redirect *old = transfer->cached_redirect;
     if (strcmp(url_of(transfer), old ? old->url : object->url) == 0)
         return;
-    tl_redirect *way = make_redirect(url_of(transfer), is_at_origin(transfer));
-    if (way)
-        way->earlier = old;
-    if (way && !atomic_compare_exchange_strong(&object->shortcut, &old, way))
-        free(way);
+    tl_redirect *redirect = make_redirect(url_of(transfer), is_at_origin(transfer));
+    if (redirect)
+        redirect->previous = old;
+    if (redirect && !atomic_compare_exchange_strong(&object->cached_redirect, &old, redirect))
+        free(redirect);
 }

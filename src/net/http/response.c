@@ -26,7 +26,7 @@ static void copy_validator(char *to, size_t capacity, tl_text text) {
 }
 
 /* These words go into messages and URLs. */
-static void copy_word(char *to, size_t capacity, tl_text text) {
+static void copy_identifier(char *to, size_t capacity, tl_text text) {
     copy_text(to, capacity, text);
     if (strspn(to, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-") != text.size)
         to[0] = '\0';
@@ -35,14 +35,14 @@ static void copy_word(char *to, size_t capacity, tl_text text) {
 /* "bytes 0-4095/548105171" */
 static bool read_range(tl_response *response, tl_text value) {
     uint64_t last = 0;
-    bool is_sound = tl_take_word(&value, "bytes ") && tl_take_number(&value, &response->first) &&
+    bool is_valid = tl_take_word(&value, "bytes ") && tl_take_number(&value, &response->first) &&
                     tl_take_word(&value, "-") && tl_take_number(&value, &last) &&
                     tl_take_word(&value, "/") && tl_take_number(&value, &response->total);
     response->end = last + 1;
-    return is_sound && value.size == 0 && response->first <= last && last < response->total;
+    return is_valid && value.size == 0 && response->first <= last && last < response->total;
 }
 
-static void take_header(tl_response *response, tl_text name, tl_text value) {
+static void parse_header(tl_response *response, tl_text name, tl_text value) {
     if (is_named(name, "Content-Length")) {
         response->has_length = tl_take_number(&value, &response->length);
     } else if (is_named(name, "Content-Range") || is_named(name, TL_HEADER_WRITTEN)) {
@@ -62,19 +62,19 @@ static void take_header(tl_response *response, tl_text name, tl_text value) {
     } else if (is_named(name, "Retry-After")) {
         tl_take_number(&value, &response->retry_after);
     } else if (is_named(name, "X-Error-Code")) {
-        copy_word(response->code, sizeof response->code, value);
+        copy_identifier(response->code, sizeof response->code, value);
     } else if (is_named(name, "X-Repo-Commit")) {
-        copy_word(response->commit, sizeof response->commit, value);
+        copy_identifier(response->commit, sizeof response->commit, value);
     } else if (is_named(name, "x-amz-bucket-region")) {
-        copy_word(response->region, sizeof response->region, value);
+        copy_identifier(response->region, sizeof response->region, value);
     } else if (is_named(name, TL_HEADER_RDMA)) {
-        copy_word(response->rdma, sizeof response->rdma, value);
+        copy_identifier(response->rdma, sizeof response->rdma, value);
     } else if (is_named(name, TL_HEADER_PAIR)) {
         copy_text(response->pair, sizeof response->pair, value);
     }
 }
 
-void tl_response_take_line(tl_response *response, tl_text line) {
+void tl_response_parse_line(tl_response *response, tl_text line) {
     bool is_status = tl_text_starts_with(line, TL_LITERAL("HTTP/"));
     const char *mark = memchr(line.data, is_status ? ' ' : ':', line.size);
     if (!mark)
@@ -83,23 +83,23 @@ void tl_response_take_line(tl_response *response, tl_text line) {
     tl_text value = tl_trim((tl_text){mark + 1, line.size - name.size - 1});
     uint64_t status = 0;
     if (!is_status)
-        take_header(response, name, value);
+        parse_header(response, name, value);
     else if (tl_take_number(&value, &status)) /* It starts anew after a 1xx. */
         *response = (tl_response){.status = (int)tl_min(status, 999)};
 }
 
-static void take_element(char *to, size_t capacity, tl_text body, const char *tag) {
+static void parse_element(char *to, size_t capacity, tl_text body, const char *tag) {
     const char *start = memmem(body.data, body.size, tag, strlen(tag));
     start = start ? start + strlen(tag) : NULL;
     const char *end = start ? memchr(start, '<', body.size - (size_t)(start - body.data)) : NULL;
     if (end && to[0] == '\0')
-        copy_word(to, capacity, (tl_text){start, (size_t)(end - start)});
+        copy_identifier(to, capacity, (tl_text){start, (size_t)(end - start)});
 }
 
 /* The rest of S3's text may quote the access key. */
-void tl_response_take_body(tl_response *response, tl_text body) {
-    take_element(response->code, sizeof response->code, body, "<Code>");
-    take_element(response->region, sizeof response->region, body, "<Region>");
+void tl_response_parse_body(tl_response *response, tl_text body) {
+    parse_element(response->code, sizeof response->code, body, "<Code>");
+    parse_element(response->region, sizeof response->region, body, "<Region>");
 }
 
 /* Mirrors give one file different dates, so strong tags decide alone. A cache may weaken a tag that

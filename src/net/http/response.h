@@ -34,10 +34,10 @@ typedef struct tl_response {
     char pair[96];
 } tl_response;
 
-void tl_response_take_line(tl_response *response, tl_text line);
+void tl_response_parse_line(tl_response *response, tl_text line);
 
 /* For the start of an error's body. */
-void tl_response_take_body(tl_response *response, tl_text body);
+void tl_response_parse_body(tl_response *response, tl_text body);
 
 typedef enum tl_validation {
     TL_VALIDATION_SAME, /* Or neither has a tag or a date. */

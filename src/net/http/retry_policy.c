@@ -4,34 +4,35 @@
 #include "base/error.h"
 #include "os/system.h"
 
-#define NEAR (TL_SECOND / 400) /* From before connecting to the first response. */
+#define NEAR_LATENCY (TL_SECOND / 400) /* From before connecting to the first response. */
 #define CHANGED "the file was replaced or modified after it was opened; open the model again"
 #define MAYBE_CHANGED                                                                              \
     "the file may have been replaced or modified after it was opened, since the server's ETag "    \
     "and Last-Modified do not match its first answer"
 
-void tl_judge_as(tl_attempt *attempt, tl_reaction reaction, tl_status status, const char *problem) {
-    attempt->reaction = reaction;
+void tl_set_action(tl_attempt *attempt, tl_action action, tl_status status, const char *problem) {
+    attempt->action = action;
     attempt->status = status;
     attempt->problem = problem;
 }
 
-static void describe(tl_transfer *transfer, uint64_t size) {
+static void record_object(tl_transfer *transfer, uint64_t size) {
     const tl_response *response = &transfer->attempt.response;
-    const tl_redirect *way = tl_transfer_redirect(transfer);
+    const tl_redirect *redirect = tl_transfer_redirect(transfer);
     tl_object *object = transfer->fetch->object;
     object->is_known = size != UINT64_MAX;
     object->size = size;
     object->validator = response->validator;
     object->ignores_ranges = !response->has_range;
-    object->is_near = response->is_from_peer && tl_sys_now() - transfer->attempt.heard_at < NEAR;
-    if (!way || way->is_same_origin)
+    object->is_near =
+        response->is_from_peer && tl_sys_now() - transfer->attempt.progressed_at < NEAR_LATENCY;
+    if (!redirect || redirect->is_same_origin)
         memcpy(object->rdma, response->rdma, sizeof object->rdma);
     transfer->fetch->size = tl_min(transfer->fetch->size, size);
 }
 
 /* Returns what is wrong with it, or NULL. A response with no range is the whole file. */
-static const char *settle_range(const tl_attempt *attempt, tl_response *response) {
+static const char *check_range(const tl_attempt *attempt, tl_response *response) {
     if (!response->has_range && response->status != 200)
         return "the server does not say which range it sends";
     if (!response->has_range) {
@@ -41,7 +42,7 @@ static const char *settle_range(const tl_attempt *attempt, tl_response *response
         return NULL;
     }
     if (response->is_written)
-        return attempt->names_place && response->status == 204 && response->end <= attempt->end &&
+        return attempt->names_buffer && response->status == 204 && response->end <= attempt->end &&
                        response->first == attempt->first
                    ? NULL
                    : "the server claims a write that was not asked for";
@@ -50,83 +51,83 @@ static const char *settle_range(const tl_attempt *attempt, tl_response *response
                : NULL;
 }
 
-static void judge_content(tl_transfer *transfer) {
+static void classify_content(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     tl_response *response = &attempt->response;
     const tl_object *object = attempt->object;
-    const char *problem = settle_range(attempt, response);
+    const char *problem = check_range(attempt, response);
     tl_validation validation = object->is_known
                                    ? tl_validators_compare(&response->validator, &object->validator)
                                    : TL_VALIDATION_SAME;
     if (response->is_encoded)
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_UNSUPPORTED,
-                    "the server sends the file compressed, so its ranges cannot be read");
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_UNSUPPORTED,
+                      "the server sends the file compressed, so its ranges cannot be read");
     else if (problem)
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
+        tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_IO, problem);
     else if (validation == TL_VALIDATION_CHANGED ||
              (object->is_known && response->total != object->size))
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED, CHANGED);
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CHANGED, CHANGED);
     else if (validation == TL_VALIDATION_UNKNOWN) /* Another of a CDN's servers may know. */
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_CHANGED, MAYBE_CHANGED);
+        tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_CHANGED, MAYBE_CHANGED);
     else if (response->has_range &&
              (response->first > attempt->first || response->end <= attempt->first))
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
-                    "the server sends another range than was asked for");
+        tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_IO,
+                      "the server sends another range than was asked for");
     else
-        attempt->reaction = TL_REACT_TAKE;
-    if (attempt->reaction == TL_REACT_TAKE && !object->is_known)
-        describe(transfer, response->total);
-    attempt->position = attempt->heard_position = response->first;
+        attempt->action = TL_ACTION_ACCEPT;
+    if (attempt->action == TL_ACTION_ACCEPT && !object->is_known)
+        record_object(transfer, response->total);
+    attempt->position = attempt->progress_position = response->first;
 }
 
-static bool is_passing(int status) {
+static bool is_transient(int status) {
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-void tl_judge_response(tl_transfer *transfer) {
+void tl_classify_response(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     tl_response *response = &attempt->response;
     tl_object *object = attempt->object;
     int status = response->status;
-    bool took_shortcut = transfer->shortcut && !transfer->avoids_shortcut;
+    bool used_cache = transfer->cached_redirect && !transfer->bypasses_cache;
     if (!object->is_known && !transfer->redirect) {
         const char *hint =
             object->endpoint->kind == TL_ENDPOINT_S3 ? response->region : response->commit;
         memcpy(object->hint, hint, strlen(hint) + 1);
     }
     if (status == 200 || status == 206 || (status == 204 && response->is_written)) {
-        judge_content(transfer);
+        classify_content(transfer);
     } else if (status >= 301 && status <= 308 && response->has_location) {
-        attempt->reaction = TL_REACT_FOLLOW;
-    } else if (is_passing(status) || took_shortcut) {
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO, NULL);
+        attempt->action = TL_ACTION_REDIRECT;
+    } else if (is_transient(status) || used_cache) {
+        tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_IO, NULL);
     } else if (status == 416 && !object->is_known) { /* An empty file has no first byte. */
         *response =
             (tl_response){.status = status, .has_range = true, .validator = response->validator};
-        attempt->reaction = TL_REACT_TAKE;
-        describe(transfer, 0);
+        attempt->action = TL_ACTION_ACCEPT;
+        record_object(transfer, 0);
     } else if (status == 410) {
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED,
-                    "the server answers 410: the file has gone or changed since that started");
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CHANGED,
+                      "the server answers 410: the file has gone or changed since that started");
     } else if (object->is_known && (status == 404 || status == 412 || status == 416)) {
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CHANGED,
-                    status == 404 ? "the file was removed after it was opened" : CHANGED);
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CHANGED,
+                      status == 404 ? "the file was removed after it was opened" : CHANGED);
     } else {
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, status == 404 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO,
-                    NULL);
+        tl_set_action(attempt, TL_ACTION_FAIL, status == 404 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO,
+                      NULL);
     }
 }
 
 /* libcurl's own sentence may quote a proxy's URL, password and all. So it serves only where it is
  * known to name just a host or a certificate. */
-void tl_judge_result(tl_transfer *transfer, unsigned result) {
-    tl_reaction reaction = TL_REACT_RETRY;
+void tl_classify_curl_error(tl_transfer *transfer, unsigned result) {
+    tl_action action = TL_ACTION_RETRY;
     const char *problem = transfer->curl->explain(result);
     const char *detail = transfer->message[0] ? transfer->message : problem;
     switch (result) {
     case TL_CURLE_PEER_FAILED_VERIFICATION:
     case TL_CURLE_SSL_CACERT_BADFILE:
-        reaction = TL_REACT_GIVE_UP;
+        action = TL_ACTION_FAIL;
         problem = detail;
         break;
     case TL_CURLE_COULDNT_RESOLVE_HOST:
@@ -144,16 +145,16 @@ void tl_judge_result(tl_transfer *transfer, unsigned result) {
     case TL_CURLE_OPERATION_TIMEDOUT:
         break;
     default:
-        reaction = TL_REACT_GIVE_UP;
+        action = TL_ACTION_FAIL;
     }
-    tl_judge_as(&transfer->attempt, reaction,
-                result == TL_CURLE_OUT_OF_MEMORY ? TL_ERROR_MEMORY : TL_ERROR_IO, problem);
+    tl_set_action(&transfer->attempt, action,
+                  result == TL_CURLE_OUT_OF_MEMORY ? TL_ERROR_MEMORY : TL_ERROR_IO, problem);
 }
 
 static void explain_status(const tl_transfer *transfer, tl_error *error) {
     const tl_response *response = &transfer->attempt.response;
-    const tl_redirect *way = tl_transfer_redirect(transfer);
-    bool is_same_origin = !way || way->is_same_origin;
+    const tl_redirect *redirect = tl_transfer_redirect(transfer);
+    bool is_same_origin = !redirect || redirect->is_same_origin;
     bool is_denied = response->status == 401 || response->status == 403;
     bool is_missing = transfer->attempt.status == TL_ERROR_NOT_FOUND;
     tl_error_append(error, "%s%s answers %d",
@@ -179,6 +180,6 @@ void tl_explain_failure(const tl_transfer *transfer) {
                  attempt->problem ? attempt->problem : "");
     if (!attempt->problem)
         explain_status(transfer, fetch->error);
-    if (attempt->reaction == TL_REACT_RETRY)
+    if (attempt->action == TL_ACTION_RETRY)
         tl_error_append(fetch->error, "; gave up after %u tries", transfer->failures);
 }

@@ -51,7 +51,7 @@ void tl_endpoint_close_connections(tl_endpoint *endpoint) {
         destroy(atomic_exchange(&endpoint->idle[i], NULL));
 }
 
-static tl_session *take(tl_endpoint *endpoint) {
+static tl_session *acquire(tl_endpoint *endpoint) {
     for (size_t i = 0; i < TL_MOST_SESSIONS; i++) {
         tl_session *idle = endpoint->idle[i] ? atomic_exchange(&endpoint->idle[i], NULL) : NULL;
         if (idle && idle->process == getpid())
@@ -107,7 +107,7 @@ static tl_transfer *choose_transfer(tl_session *session, const tl_fetch *fetch) 
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
         if (transfer->state == TL_TRANSFER_IDLE &&
-            (!chosen || tl_transfer_leads_to(transfer, fetch)))
+            (!chosen || tl_transfer_can_resume(transfer, fetch)))
             chosen = transfer;
     }
     return chosen ? chosen : add_transfer(session);
@@ -115,7 +115,7 @@ static tl_transfer *choose_transfer(tl_session *session, const tl_fetch *fetch) 
 
 bool tl_session_submit(tl_session **session, tl_fetch *fetch) {
     if (!*session)
-        *session = take(fetch->object->endpoint);
+        *session = acquire(fetch->object->endpoint);
     tl_transfer *transfer = *session ? choose_transfer(*session, fetch) : NULL;
     fetch->status = transfer ? TL_OK : tl_fail_memory(fetch->error);
     if (transfer)
@@ -138,13 +138,13 @@ static tl_transfer *oldest(const tl_session *session, tl_transfer_state state, u
 /* Returns how many requests are going. */
 static size_t fit_window(tl_session *session) {
     size_t active = 0;
-    bool was_turned_away = false;
+    bool has_new_failure = false;
     for (size_t i = 0; i < session->count; i++) {
         active += session->transfers[i]->state == TL_TRANSFER_ACTIVE;
-        was_turned_away |= session->transfers[i]->was_turned_away;
-        session->transfers[i]->was_turned_away = false;
+        has_new_failure |= session->transfers[i]->has_new_failure;
+        session->transfers[i]->has_new_failure = false;
     }
-    if (was_turned_away) {
+    if (has_new_failure) {
         tl_endpoint_close_connections(
             session->endpoint); /* Our own idle connections may be what fills the server. */
         session->window = tl_max(active, 1);
@@ -178,21 +178,21 @@ static void advance(tl_session *session) {
     uint64_t now = tl_sys_now();
     curl->perform(session->multi, &count);
     for (tl_curl_message *message; (message = curl->read_message(session->multi, &count));) {
-        tl_curl_message news = *message;
-        for (size_t i = 0; news.kind == TL_CURLMSG_DONE && i < session->count; i++) {
-            if (session->transfers[i]->easy == news.easy)
-                tl_transfer_conclude(session->transfers[i], news.data.result);
+        tl_curl_message copy = *message;
+        for (size_t i = 0; copy.kind == TL_CURLMSG_DONE && i < session->count; i++) {
+            if (session->transfers[i]->easy == copy.easy)
+                tl_transfer_end_request(session->transfers[i], copy.data.result);
         }
     }
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
         if (transfer->state == TL_TRANSFER_WAITING || transfer->state == TL_TRANSFER_ACTIVE)
-            tl_transfer_supervise(transfer, now);
+            tl_transfer_check_progress(transfer, now);
     }
     start_due(session);
 }
 
-static tl_fetch *hand_over(tl_session *session, tl_transfer *transfer) {
+static tl_fetch *release_fetch(tl_session *session, tl_transfer *transfer) {
     tl_fetch *fetch = transfer->fetch;
     fetch->rdma_refusal = fetch->wants_rdma ? session->rdma_client.refusal : NULL;
     session->has_failed |= fetch->status != TL_OK && fetch->status != TL_ERROR_NOT_FOUND;
@@ -204,9 +204,9 @@ static tl_fetch *hand_over(tl_session *session, tl_transfer *transfer) {
 
 tl_fetch *tl_session_reap(tl_session *session, bool wait) {
     for (bool is_first = true;; is_first = false) {
-        tl_transfer *over = oldest(session, TL_TRANSFER_OVER, UINT64_MAX);
-        if (over)
-            return hand_over(session, over);
+        tl_transfer *done = oldest(session, TL_TRANSFER_DONE, UINT64_MAX);
+        if (done)
+            return release_fetch(session, done);
         if (!is_first && !wait)
             return NULL;
         if (!is_first)

@@ -11,7 +11,7 @@
 #define MOST_IGNORED (64 * TL_KIB) /* Of an error's body, which is read to keep the connection. */
 
 enum {
-    MOST_CUTS = 64,
+    MOST_PARTIAL_FAILURES = 64,
     MOST_FAILURES = 6, /* In a row; and of lies, in all. */
     MOST_TRIES = 256,  /* However well the endpoint's other requests go. */
     MOST_DOUBLINGS = 4,
@@ -24,7 +24,7 @@ static void seek(tl_transfer *transfer, size_t done) {
 }
 
 /* Keeps what the fetch wants of a piece of the body. */
-static void take(tl_transfer *transfer, const char *bytes, size_t size) {
+static void copy_to_fetch(tl_transfer *transfer, const char *bytes, size_t size) {
     tl_fetch *fetch = transfer->fetch;
     uint64_t skipped = fetch->offset + fetch->done - transfer->attempt.position;
     size_t left = skipped < size ? tl_min(size - skipped, fetch->size - fetch->done) : 0;
@@ -46,63 +46,63 @@ static void take(tl_transfer *transfer, const char *bytes, size_t size) {
     }
 }
 
-static void disbelieve(tl_transfer *transfer, const char *problem) {
+static void discard_body(tl_transfer *transfer, const char *problem) {
     seek(transfer, transfer->attempt.done_before);
-    transfer->lies++;
-    tl_judge_as(&transfer->attempt, TL_REACT_RETRY, TL_ERROR_IO, problem);
+    transfer->wrong_lengths++;
+    tl_set_action(&transfer->attempt, TL_ACTION_RETRY, TL_ERROR_IO, problem);
 }
 
-static void begin_chain(tl_transfer *transfer, bool avoids_shortcut) {
+static void begin_chain(tl_transfer *transfer, bool bypasses_cache) {
     free(transfer->redirect);
     transfer->redirect = NULL;
     transfer->redirects = 0;
-    transfer->shortcut = transfer->fetch->object->shortcut;
-    transfer->avoids_shortcut = avoids_shortcut;
+    transfer->cached_redirect = transfer->fetch->object->cached_redirect;
+    transfer->bypasses_cache = bypasses_cache;
     transfer->state = TL_TRANSFER_WAITING;
 }
 
 static void note_success(tl_transfer *transfer) {
-    tl_request_remember(transfer);
+    tl_cache_redirect(transfer);
     transfer->fetch->object->endpoint->progressed_at = tl_sys_now();
     begin_chain(transfer, false);
     if (transfer->fetch->done == transfer->fetch->size)
-        transfer->state = TL_TRANSFER_OVER;
+        transfer->state = TL_TRANSFER_DONE;
 }
 
-size_t tl_transfer_hear_header(char *bytes, size_t one, size_t size, void *context) {
+size_t tl_transfer_on_header(char *bytes, size_t one, size_t size, void *context) {
     tl_attempt *attempt = &((tl_transfer *)context)->attempt;
-    if (attempt->reaction == TL_REACT_NOT_YET) /* Trailers have no say. */
-        tl_response_take_line(&attempt->response, (tl_text){bytes, one * size});
+    if (attempt->action == TL_ACTION_UNDECIDED) /* Trailers have no say. */
+        tl_response_parse_line(&attempt->response, (tl_text){bytes, one * size});
     return size;
 }
 
 /* A response may go on past the fetch, as it does from a server that ignores ranges. It is paused
  * there, and libcurl brings the same piece again for the fetch that continues it. */
-size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *context) {
+size_t tl_transfer_on_body(char *bytes, size_t one, size_t size, void *context) {
     tl_transfer *transfer = context;
     tl_attempt *attempt = &transfer->attempt;
     size *= one;
     if (transfer->state != TL_TRANSFER_ACTIVE)
         return TL_CURL_WRITEFUNC_PAUSE;
-    if (attempt->reaction == TL_REACT_NOT_YET) {
-        tl_response_take_body(&attempt->response,
-                              (tl_text){bytes, attempt->response.status < 300 ? 0 : size});
-        tl_judge_response(transfer);
+    if (attempt->action == TL_ACTION_UNDECIDED) {
+        tl_response_parse_body(&attempt->response,
+                               (tl_text){bytes, attempt->response.status < 300 ? 0 : size});
+        tl_classify_response(transfer);
     }
-    if (attempt->reaction != TL_REACT_TAKE || attempt->response.status == 416)
+    if (attempt->action != TL_ACTION_ACCEPT || attempt->response.status == 416)
         return attempt->problem || (attempt->ignored += size) > MOST_IGNORED ? 0 : size;
     if (size > attempt->response.end - attempt->position) {
-        disbelieve(transfer, "the server sends more than it announces");
+        discard_body(transfer, "the server sends more than it announces");
         return 0;
     }
     if (!attempt->object->is_known && attempt->position > TL_MOST_UNSIZED) {
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_UNSUPPORTED,
-                    "the server takes no ranges and tells no size, and sends more than 256 MiB");
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_UNSUPPORTED,
+                      "the server takes no ranges and tells no size, and sends more than 256 MiB");
         return 0;
     }
     tl_fetch *fetch = transfer->fetch;
     if (!attempt->offers_pair)
-        take(transfer, bytes, size);
+        copy_to_fetch(transfer, bytes, size);
     if (fetch->done == fetch->size && attempt->object->is_known &&
         attempt->response.end > fetch->offset + fetch->size) {
         note_success(transfer);
@@ -120,18 +120,18 @@ void tl_transfer_detach(tl_transfer *transfer) {
 
 static void give_up(tl_transfer *transfer) {
     tl_explain_failure(transfer);
-    transfer->state = TL_TRANSFER_OVER;
+    transfer->state = TL_TRANSFER_DONE;
 }
 
 /* Failures count against the bound only while nothing else arrives either: a busy server that turns
  * some requests away is still serving the load. One that says it is busy gets a whole timeout. */
-static bool is_hopeless(const tl_transfer *transfer, uint64_t silence) {
+static bool should_give_up(const tl_transfer *transfer, uint64_t idle_time) {
     int status = transfer->attempt.response.status;
     uint64_t timeout = transfer->fetch->object->endpoint->timeout;
-    bool is_busy = (status == 429 || status == 503) && silence < timeout;
-    return (transfer->failures_in_a_row >= MOST_FAILURES && !is_busy) || silence >= 3 * timeout ||
-           transfer->cuts == MOST_CUTS || transfer->lies == MOST_FAILURES ||
-           transfer->failures == MOST_TRIES;
+    bool is_busy = (status == 429 || status == 503) && idle_time < timeout;
+    return (transfer->failures_in_a_row >= MOST_FAILURES && !is_busy) || idle_time >= 3 * timeout ||
+           transfer->partial_failures == MOST_PARTIAL_FAILURES ||
+           transfer->wrong_lengths == MOST_FAILURES || transfer->failures == MOST_TRIES;
 }
 
 static void retry(tl_transfer *transfer) {
@@ -142,24 +142,24 @@ static void retry(tl_transfer *transfer) {
         seek(transfer, 0);
     if (transfer->fetch->done > attempt->done_before) {
         object->endpoint->progressed_at = now;
-        transfer->cuts++;
+        transfer->partial_failures++;
     }
     uint64_t progressed_at = tl_clamp(object->endpoint->progressed_at, transfer->submitted_at, now);
     transfer->failures_in_a_row =
         progressed_at > transfer->failed_at ? 1 : transfer->failures_in_a_row + 1;
     transfer->failures++;
     transfer->failed_at = now;
-    if (is_hopeless(transfer, now - progressed_at)) {
+    if (should_give_up(transfer, now - progressed_at)) {
         give_up(transfer);
         return;
     }
-    unsigned fruitless = transfer->failures - transfer->cuts;
-    uint64_t backoff = FIRST_BACKOFF << tl_min(tl_max(fruitless, 1) - 1, MOST_DOUBLINGS);
+    unsigned empty_failures = transfer->failures - transfer->partial_failures;
+    uint64_t backoff = FIRST_BACKOFF << tl_min(tl_max(empty_failures, 1) - 1, MOST_DOUBLINGS);
     backoff += now % (backoff / 2); /* So that many clients do not come back at once. */
     transfer->due_at =
         now +
         tl_max(backoff, tl_min(attempt->response.retry_after, LONGEST_RETRY_AFTER) * TL_SECOND);
-    transfer->was_turned_away = true;
+    transfer->has_new_failure = true;
     begin_chain(transfer, true);
 }
 
@@ -170,80 +170,82 @@ static void check_body(tl_transfer *transfer) {
     tl_fetch *fetch = transfer->fetch;
     if (attempt->response.is_written) {
         size_t size = attempt->response.end - attempt->response.first;
-        take(transfer, (const char *)transfer->rdma_client->places[transfer->number]->data, size);
+        copy_to_fetch(transfer,
+                      (const char *)transfer->rdma_client->buffers[transfer->number]->data, size);
         fetch->written += size;
     } else if (!fetch->object->is_known) {
         fetch->object->is_known = true;
         fetch->object->size = attempt->position;
         fetch->size = fetch->done;
     } else if (attempt->position != attempt->response.end) {
-        disbelieve(transfer, "the server sends less than it announces");
+        discard_body(transfer, "the server sends less than it announces");
     }
 }
 
-static void tell_rdma_client(const tl_transfer *transfer) {
+static void update_rdma_client(const tl_transfer *transfer) {
     const tl_attempt *attempt = &transfer->attempt;
-    if (!attempt->offers_pair && !attempt->names_place)
+    if (!attempt->offers_pair && !attempt->names_buffer)
         return;
-    if (attempt->reaction != TL_REACT_TAKE)
-        tl_rdma_client_retire(transfer->rdma_client,
-                              "a request failed while a write may have been under way");
+    if (attempt->action != TL_ACTION_ACCEPT)
+        tl_rdma_client_disable(transfer->rdma_client,
+                               "a request failed while a write may have been under way");
     else if (attempt->offers_pair)
         tl_rdma_client_accept(transfer->rdma_client, &attempt->response);
     else
-        tl_rdma_client_hear(transfer->rdma_client, &attempt->response);
+        tl_rdma_client_finish_write(transfer->rdma_client, &attempt->response);
 }
 
-static void react(tl_transfer *transfer) {
+static void finish_attempt(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
-    const char *problem = attempt->reaction == TL_REACT_FOLLOW ? tl_request_follow(transfer) : NULL;
+    const char *problem =
+        attempt->action == TL_ACTION_REDIRECT ? tl_follow_redirect(transfer) : NULL;
     if (problem)
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_IO, problem);
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_IO, problem);
     tl_transfer_detach(transfer);
-    tell_rdma_client(transfer);
-    if (attempt->reaction == TL_REACT_TAKE)
+    update_rdma_client(transfer);
+    if (attempt->action == TL_ACTION_ACCEPT)
         note_success(transfer);
-    else if (attempt->reaction == TL_REACT_FOLLOW)
+    else if (attempt->action == TL_ACTION_REDIRECT)
         transfer->state = TL_TRANSFER_WAITING;
-    else if (attempt->reaction == TL_REACT_RETRY)
+    else if (attempt->action == TL_ACTION_RETRY)
         retry(transfer);
     else
         give_up(transfer);
 }
 
-void tl_transfer_conclude(tl_transfer *transfer, unsigned result) {
+void tl_transfer_end_request(tl_transfer *transfer, unsigned result) {
     tl_attempt *attempt = &transfer->attempt;
     if (transfer->state != TL_TRANSFER_ACTIVE) {
         tl_transfer_detach(transfer);
         return;
     }
-    if (attempt->reaction == TL_REACT_NOT_YET && result == 0)
-        tl_judge_response(transfer);
-    if (attempt->reaction == TL_REACT_TAKE && result == 0)
+    if (attempt->action == TL_ACTION_UNDECIDED && result == 0)
+        tl_classify_response(transfer);
+    if (attempt->action == TL_ACTION_ACCEPT && result == 0)
         check_body(transfer);
-    else if (attempt->reaction == TL_REACT_TAKE || attempt->reaction == TL_REACT_NOT_YET)
-        tl_judge_result(transfer, result);
-    react(transfer);
+    else if (attempt->action == TL_ACTION_ACCEPT || attempt->action == TL_ACTION_UNDECIDED)
+        tl_classify_curl_error(transfer, result);
+    finish_attempt(transfer);
 }
 
-void tl_transfer_supervise(tl_transfer *transfer, uint64_t now) {
+void tl_transfer_check_progress(tl_transfer *transfer, uint64_t now) {
     tl_attempt *attempt = &transfer->attempt;
     const tl_fetch *fetch = transfer->fetch;
     if (fetch->cancel_check.should_continue &&
         !fetch->cancel_check.should_continue(fetch->cancel_check.context)) {
-        tl_judge_as(attempt, TL_REACT_GIVE_UP, TL_ERROR_CANCELLED, "reading was cancelled");
-        react(transfer);
+        tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CANCELLED, "reading was cancelled");
+        finish_attempt(transfer);
     } else if (transfer->state != TL_TRANSFER_ACTIVE) {
         return;
-    } else if (attempt->position >= attempt->heard_position + LEAST_PROGRESS) {
-        attempt->heard_position = attempt->position;
-        attempt->heard_at = now;
+    } else if (attempt->position >= attempt->progress_position + LEAST_PROGRESS) {
+        attempt->progress_position = attempt->position;
+        attempt->progressed_at = now;
         if (fetch->done > attempt->done_before && fetch->object->is_known)
             fetch->object->endpoint->progressed_at = now;
-    } else if (now > attempt->heard_at + fetch->object->endpoint->timeout) {
-        tl_judge_as(attempt, TL_REACT_RETRY, TL_ERROR_IO,
-                    "the server stalls for longer than TENSORLIFT_TIMEOUT");
-        react(transfer);
+    } else if (now > attempt->progressed_at + fetch->object->endpoint->timeout) {
+        tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_IO,
+                      "the server stalls for longer than TENSORLIFT_TIMEOUT");
+        finish_attempt(transfer);
     }
 }
 
@@ -251,12 +253,12 @@ void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch) {
     transfer->fetch = fetch;
     transfer->submitted_at = tl_sys_now();
     transfer->due_at = transfer->failed_at = 0;
-    transfer->failures = transfer->cuts = transfer->lies = 0;
+    transfer->failures = transfer->partial_failures = transfer->wrong_lengths = 0;
     seek(transfer, 0);
     begin_chain(transfer, false);
 }
 
-bool tl_transfer_leads_to(const tl_transfer *transfer, const tl_fetch *fetch) {
+bool tl_transfer_can_resume(const tl_transfer *transfer, const tl_fetch *fetch) {
     const tl_attempt *paused = &transfer->attempt;
     return paused->object == fetch->object && fetch->object->ignores_ranges && fetch->offset > 0 &&
            paused->position <= fetch->offset && paused->response.end >= fetch->offset + fetch->size;
@@ -273,8 +275,8 @@ static tl_header_line plan_rdma(tl_transfer *transfer) {
         line = tl_rdma_client_offer(rdma_client, attempt->object->rdma);
         attempt->offers_pair = line.text[0];
     } else if (rdma_client->state == TL_RDMA_CLIENT_READY) {
-        line = tl_rdma_client_place(rdma_client, transfer->number);
-        attempt->names_place = line.text[0];
+        line = tl_rdma_client_name_buffer(rdma_client, transfer->number);
+        attempt->names_buffer = line.text[0];
     }
     if (line.text[0])
         attempt->end =
@@ -286,20 +288,20 @@ void tl_transfer_start(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     tl_fetch *fetch = transfer->fetch;
     transfer->state = TL_TRANSFER_ACTIVE;
-    if (tl_transfer_leads_to(transfer, fetch)) {
-        attempt->heard_at = tl_sys_now();
+    if (tl_transfer_can_resume(transfer, fetch)) {
+        attempt->progressed_at = tl_sys_now();
         attempt->done_before = 0;
         unsigned result = transfer->curl->pause(transfer->easy, TL_CURLPAUSE_CONT);
         if (result != 0)
-            tl_transfer_conclude(transfer, TL_CURLE_RECV_ERROR);
+            tl_transfer_end_request(transfer, TL_CURLE_RECV_ERROR);
         return;
     }
     tl_transfer_detach(transfer);
     *attempt = (tl_attempt){fetch->object, fetch->offset + fetch->done, fetch->offset + fetch->size,
                             .done_before = fetch->done};
     tl_header_line line = plan_rdma(transfer);
-    attempt->heard_at = tl_sys_now();
-    if (!tl_request_prepare(transfer, line.text) ||
+    attempt->progressed_at = tl_sys_now();
+    if (!tl_prepare_request(transfer, line.text) ||
         transfer->curl->add(transfer->multi, transfer->easy) != 0)
-        tl_transfer_conclude(transfer, TL_CURLE_OUT_OF_MEMORY);
+        tl_transfer_end_request(transfer, TL_CURLE_OUT_OF_MEMORY);
 }

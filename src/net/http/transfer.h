@@ -10,16 +10,16 @@ typedef enum tl_transfer_state {
     TL_TRANSFER_IDLE,
     TL_TRANSFER_WAITING, /* For its turn, and for `due_at`. */
     TL_TRANSFER_ACTIVE,
-    TL_TRANSFER_OVER,
+    TL_TRANSFER_DONE,
 } tl_transfer_state;
 
-typedef enum tl_reaction {
-    TL_REACT_NOT_YET,
-    TL_REACT_TAKE,
-    TL_REACT_FOLLOW,
-    TL_REACT_RETRY,
-    TL_REACT_GIVE_UP,
-} tl_reaction;
+typedef enum tl_action {
+    TL_ACTION_UNDECIDED,
+    TL_ACTION_ACCEPT,
+    TL_ACTION_REDIRECT,
+    TL_ACTION_RETRY,
+    TL_ACTION_FAIL,
+} tl_action;
 
 /* One request and its response. */
 typedef struct tl_attempt {
@@ -27,14 +27,14 @@ typedef struct tl_attempt {
     uint64_t first;    /* What was asked for. */
     uint64_t end;
     bool offers_pair;
-    bool names_place;
+    bool names_buffer;
     tl_response response;
-    tl_reaction reaction;
+    tl_action action;
     tl_status status; /* These two say what is wrong, if the status code does not. */
     const char *problem;
     uint64_t position; /* In the object, of the body's next byte. */
-    uint64_t heard_at;
-    uint64_t heard_position;
+    uint64_t progressed_at;
+    uint64_t progress_position;
     size_t done_before; /* Of the fetch. */
     size_t ignored;
 } tl_attempt;
@@ -57,14 +57,14 @@ typedef struct tl_transfer {
     uint64_t failed_at;
     unsigned failures;
     unsigned failures_in_a_row; /* With no progress on the endpoint in between. */
-    unsigned cuts;              /* Failures that brought some bytes. */
-    unsigned lies;              /* Bodies of another length than was announced. */
-    bool was_turned_away;       /* For the session to clear. */
+    unsigned partial_failures;  /* Failures that brought some bytes. */
+    unsigned wrong_lengths;     /* Bodies of another length than was announced. */
+    bool has_new_failure;       /* For the session to clear. */
 
-    tl_redirect *shortcut; /* The object's, when the current chain of requests began. */
-    tl_redirect *redirect; /* Our own. NULL at the start of a chain. */
+    tl_redirect *cached_redirect; /* The object's, when the current chain of requests began. */
+    tl_redirect *redirect;        /* Our own. NULL at the start of a chain. */
     unsigned redirects;
-    bool avoids_shortcut;
+    bool bypasses_cache;
     tl_attempt attempt;
 } tl_transfer;
 
@@ -73,15 +73,15 @@ typedef struct tl_transfer {
 void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch);
 
 /* Whether it holds a paused response that goes on to this fetch's bytes. */
-bool tl_transfer_leads_to(const tl_transfer *transfer, const tl_fetch *fetch);
+bool tl_transfer_can_resume(const tl_transfer *transfer, const tl_fetch *fetch);
 
 void tl_transfer_start(tl_transfer *transfer);
 
 /* Takes what libcurl says of the request. */
-void tl_transfer_conclude(tl_transfer *transfer, unsigned result);
+void tl_transfer_end_request(tl_transfer *transfer, unsigned result);
 
 /* Ends a request that has stalled, and a fetch that is cancelled. */
-void tl_transfer_supervise(tl_transfer *transfer, uint64_t now);
+void tl_transfer_check_progress(tl_transfer *transfer, uint64_t now);
 
 /* Takes the handle back from libcurl, which closes a connection that is in the middle of a body. */
 void tl_transfer_detach(tl_transfer *transfer);
@@ -92,19 +92,19 @@ void tl_transfer_detach(tl_transfer *transfer);
 static inline const tl_redirect *tl_transfer_redirect(const tl_transfer *transfer) {
     if (transfer->redirect)
         return transfer->redirect;
-    return transfer->avoids_shortcut ? NULL : transfer->shortcut;
+    return transfer->bypasses_cache ? NULL : transfer->cached_redirect;
 }
 
 /* Sets the handle up for the attempt. Returns false when memory runs out. */
-bool tl_request_prepare(tl_transfer *transfer, const char *extra_header);
+bool tl_prepare_request(tl_transfer *transfer, const char *extra_header);
 
 /* Takes the response's Location as the next URL. Returns why it cannot, or NULL. */
-const char *tl_request_follow(tl_transfer *transfer);
+const char *tl_follow_redirect(tl_transfer *transfer);
 
 /* Lets later requests go straight to where this one was answered. */
-void tl_request_remember(tl_transfer *transfer);
+void tl_cache_redirect(tl_transfer *transfer);
 
-size_t tl_transfer_hear_header(char *bytes, size_t one, size_t size, void *transfer);
-size_t tl_transfer_hear_body(char *bytes, size_t one, size_t size, void *transfer);
+size_t tl_transfer_on_header(char *bytes, size_t one, size_t size, void *transfer);
+size_t tl_transfer_on_body(char *bytes, size_t one, size_t size, void *transfer);
 
 #endif

@@ -26,7 +26,7 @@ static const char *skip_revision(const char *text) {
     return end;
 }
 
-static bool climbs(const char *rest) {
+static bool has_parent_segment(const char *rest) {
     for (const char *at = strstr(rest, "/.."); at; at = strstr(at + 1, "/..")) {
         if (strchr("/", at[3]))
             return true;
@@ -46,31 +46,32 @@ static bool read_reference(const char *url, reference *found) {
         found->revision = (tl_text){end + 1, (size_t)(found->rest - end - 1)};
     }
     return end > slash + 1 && found->revision.size > 0 && found->revision.data[0] != '.' &&
-           strchr("/", *found->rest) && !climbs(found->rest);
+           strchr("/", *found->rest) && !has_parent_segment(found->rest);
 }
 
 /* Where `hf auth login` leaves it. */
 static tl_path token_path(void) {
-    static const char *const places[][2] = {{"HF_HOME", "token"},
-                                            {"XDG_CACHE_HOME", "huggingface/token"},
-                                            {"HOME", ".cache/huggingface/token"}};
+    static const char *const buffers[][2] = {{"HF_HOME", "token"},
+                                             {"XDG_CACHE_HOME", "huggingface/token"},
+                                             {"HOME", ".cache/huggingface/token"}};
     const char *named = tl_variable("HF_TOKEN_PATH");
-    for (size_t i = 0; !named && i < TL_COUNT_OF(places); i++) {
-        if (tl_variable(places[i][0]))
-            return tl_path_join(tl_variable(places[i][0]), places[i][1]);
+    for (size_t i = 0; !named && i < TL_COUNT_OF(buffers); i++) {
+        if (tl_variable(buffers[i][0]))
+            return tl_path_join(tl_variable(buffers[i][0]), buffers[i][1]);
     }
     return tl_path_join("", named ? named : "");
 }
 
-static tl_status sign_in(tl_endpoint *endpoint, tl_error *error) {
+static tl_status read_credentials(tl_endpoint *endpoint, tl_error *error) {
     char stored[4 * TL_KIB];
     const char *token = tl_variable("HF_TOKEN");
     if (!token && tl_read_setting(token_path().text, stored, sizeof stored) &&
         stored[strspn(stored, " \r\n")])
         token = stored;
-    return token ? tl_endpoint_present(endpoint, "Authorization: Bearer ", token,
+    return token
+               ? tl_endpoint_set_token(endpoint, "Authorization: Bearer ", token,
                                        token == stored ? "the Hub's token file" : "HF_TOKEN", error)
-                 : TL_OK;
+               : TL_OK;
 }
 
 static char *build_url(const reference *reference, const char *commit) {
@@ -99,6 +100,6 @@ tl_status tl_hub_locate(tl_endpoint *endpoint, const char *url, const char *comm
     free(resolved);
     if (status != TL_OK || commit)
         return status;
-    status = tl_endpoint_name(endpoint, url, (size_t)(leaf - url), error);
-    return status == TL_OK ? sign_in(endpoint, error) : status;
+    status = tl_endpoint_set_path(endpoint, url, (size_t)(leaf - url), error);
+    return status == TL_OK ? read_credentials(endpoint, error) : status;
 }

@@ -84,8 +84,8 @@ static const char *first_of(const char *variable, const char *other, const char 
 }
 
 /* The three come from one place, so that a key never meets another's token. */
-static tl_status sign_in(tl_endpoint *endpoint, const profile *profile, const char *region,
-                         tl_error *error) {
+static tl_status read_credentials(tl_endpoint *endpoint, const profile *profile, const char *region,
+                                  tl_error *error) {
     bool is_set = tl_variable("AWS_ACCESS_KEY_ID");
     const char *key = is_set ? tl_variable("AWS_ACCESS_KEY_ID") : profile->values[KEY];
     const char *secret = is_set ? tl_variable("AWS_SECRET_ACCESS_KEY") : profile->values[SECRET];
@@ -128,8 +128,8 @@ static void build_bucket_url(tl_builder *url, const char *base_url, tl_text buck
     }
 }
 
-static tl_status aim(tl_endpoint *endpoint, const profile *profile, const char *region,
-                     tl_error *error) {
+static tl_status set_url(tl_endpoint *endpoint, const profile *profile, const char *region,
+                         tl_error *error) {
     if (!region)
         region = first_of("AWS_REGION", "AWS_DEFAULT_REGION", profile->values[REGION]);
     region = region ? region : "us-east-1";
@@ -150,7 +150,7 @@ static tl_status aim(tl_endpoint *endpoint, const profile *profile, const char *
     tl_status status =
         url ? tl_endpoint_set_url(endpoint, url, "the S3 endpoint", error) : tl_fail_memory(error);
     free(url);
-    return status == TL_OK ? sign_in(endpoint, profile, region, error) : status;
+    return status == TL_OK ? read_credentials(endpoint, profile, region, error) : status;
 }
 
 tl_status tl_s3_locate(tl_endpoint *endpoint, const char *url, const char *region,
@@ -161,13 +161,13 @@ tl_status tl_s3_locate(tl_endpoint *endpoint, const char *url, const char *regio
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "an S3 URL is s3://bucket/key");
     const char *leaf = bucket[size] ? strrchr(bucket, '/') + 1 : bucket + size;
     tl_status status =
-        region ? TL_OK : tl_endpoint_name(endpoint, url, (size_t)(leaf - url), error);
+        region ? TL_OK : tl_endpoint_set_path(endpoint, url, (size_t)(leaf - url), error);
     if (status != TL_OK)
         return status;
     profile profile = {0};
     read_profile(&profile, "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
     read_profile(&profile, "AWS_CONFIG_FILE", ".aws/config");
-    status = aim(endpoint, &profile, region, error);
+    status = set_url(endpoint, &profile, region, error);
     for (size_t i = 0; i < SETTING_COUNT; i++)
         free(profile.values[i]);
     return status;

@@ -7,86 +7,87 @@
 #include "net/rdma/protocol.h"
 #include "os/system.h"
 
-static const char *explain(const char *word) {
-    if (strcmp(word, TL_WORD_NO_DEVICE) == 0)
+static const char *explain(const char *status) {
+    if (strcmp(status, TL_RDMA_NO_DEVICE) == 0)
         return "the server has no verbs device";
-    if (strcmp(word, TL_WORD_NO_MEMORY) == 0)
+    if (strcmp(status, TL_RDMA_NO_MEMORY) == 0)
         return "the server cannot register its memory; its ulimit -l may be too low";
-    return strcmp(word, TL_WORD_FAILED) == 0 ? "the server's device cannot reach ours"
-                                             : "the server did not keep the queue pair";
+    return strcmp(status, TL_RDMA_FAILED) == 0 ? "the server's device cannot reach ours"
+                                               : "the server did not keep the queue pair";
 }
 
-void tl_rdma_client_retire(tl_rdma_client *rdma_client, const char *refusal) {
-    if (rdma_client->state != TL_RDMA_CLIENT_RETIRED)
-        rdma_client->refusal = refusal;
-    rdma_client->state = TL_RDMA_CLIENT_RETIRED;
+void tl_rdma_client_disable(tl_rdma_client *client, const char *refusal) {
+    if (client->state != TL_RDMA_CLIENT_DISABLED)
+        client->refusal = refusal;
+    client->state = TL_RDMA_CLIENT_DISABLED;
 }
 
-tl_header_line tl_rdma_client_offer(tl_rdma_client *rdma_client, const char *word) {
+tl_header_line tl_rdma_client_offer(tl_rdma_client *client, const char *status) {
     tl_header_line line = {""};
     tl_pair_address ours;
-    const char *refusal = tl_rdma_device_open(&rdma_client->card);
-    if (!refusal && strcmp(word, TL_WORD_READY) != 0)
-        refusal = explain(word);
+    const char *refusal = tl_rdma_device_open(&client->device);
+    if (!refusal && strcmp(status, TL_RDMA_READY) != 0)
+        refusal = explain(status);
     if (!refusal)
-        refusal = tl_pair_create(rdma_client->card, false, &rdma_client->pair, &ours);
-    rdma_client->state = TL_RDMA_CLIENT_PAIRING;
+        refusal = tl_pair_create(client->device, false, &client->pair, &ours);
+    client->state = TL_RDMA_CLIENT_PAIRING;
     if (refusal)
-        tl_rdma_client_retire(rdma_client, refusal);
+        tl_rdma_client_disable(client, refusal);
     else
         snprintf(line.text, sizeof line.text, TL_HEADER_PAIR ": %s", ours.text);
     return line;
 }
 
-void tl_rdma_client_accept(tl_rdma_client *rdma_client, const tl_response *response) {
-    const char *name = strrchr(response->pair, ' ');
+void tl_rdma_client_accept(tl_rdma_client *client, const tl_response *response) {
+    const char *id = strrchr(response->pair, ' ');
     const char *refusal =
-        name ? tl_pair_connect(rdma_client->pair, response->pair) : explain(response->rdma);
-    rdma_client->name = name ? strtoull(name, NULL, 16) : 0;
-    rdma_client->state = TL_RDMA_CLIENT_READY;
+        id ? tl_pair_connect(client->pair, response->pair) : explain(response->rdma);
+    client->pair_id = id ? strtoull(id, NULL, 16) : 0;
+    client->state = TL_RDMA_CLIENT_READY;
     if (refusal)
-        tl_rdma_client_retire(rdma_client, refusal);
+        tl_rdma_client_disable(client, refusal);
 }
 
-static const char *prepare_place(tl_rdma_client *rdma_client, size_t number, tl_rdma_keys *keys) {
+static const char *prepare_buffer(tl_rdma_client *client, size_t number, tl_rdma_keys *keys) {
     if (number >= TL_MOST_RDMA_BUFFERS)
         return "the queue is too deep for RDMA";
-    tl_buffer **place = &rdma_client->places[number];
-    if (!*place) {
-        if (tl_buffer_allocate_host(TL_RDMA_BUFFER_SIZE, place, NULL) != TL_OK)
+    tl_buffer **buffer = &client->buffers[number];
+    if (!*buffer) {
+        if (tl_buffer_allocate_host(TL_RDMA_BUFFER_SIZE, buffer, NULL) != TL_OK)
             return "out of memory";
         /* Before Linux 5.12, a fork could leave the device writing to the child's copy. */
-        tl_sys_madvise((*place)->data, TL_RDMA_BUFFER_SIZE, MADV_DONTFORK);
+        tl_sys_madvise((*buffer)->data, TL_RDMA_BUFFER_SIZE, MADV_DONTFORK);
     }
-    return tl_buffer_add_region(*place, tl_rdma_device_domain(rdma_client->card),
+    return tl_buffer_add_region(*buffer, tl_rdma_device_domain(client->device),
                                 TL_RDMA_REMOTE_WRITE, keys);
 }
 
-tl_header_line tl_rdma_client_place(tl_rdma_client *rdma_client, size_t number) {
+tl_header_line tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number) {
     tl_header_line line = {""};
     tl_rdma_keys keys;
-    const char *refusal = prepare_place(rdma_client, number, &keys);
+    const char *refusal = prepare_buffer(client, number, &keys);
     if (refusal)
-        tl_rdma_client_retire(rdma_client, refusal);
+        tl_rdma_client_disable(client, refusal);
     else
-        snprintf(line.text, sizeof line.text, TL_HEADER_PLACE ": %" PRIx64 " %" PRIxPTR " %" PRIx32,
-                 rdma_client->name, (uintptr_t)rdma_client->places[number]->data, keys.remote);
+        snprintf(line.text, sizeof line.text,
+                 TL_HEADER_BUFFER ": %" PRIx64 " %" PRIxPTR " %" PRIx32, client->pair_id,
+                 (uintptr_t)client->buffers[number]->data, keys.remote);
     return line;
 }
 
-void tl_rdma_client_hear(tl_rdma_client *rdma_client, const tl_response *response) {
+void tl_rdma_client_finish_write(tl_rdma_client *client, const tl_response *response) {
     if (response->is_written)
-        rdma_client->has_served = true;
-    else if (!rdma_client->has_served || strcmp(response->rdma, TL_WORD_NO_PAIR) != 0)
-        tl_rdma_client_retire(rdma_client, explain(response->rdma));
-    else if (rdma_client->state == TL_RDMA_CLIENT_READY)
-        rdma_client->state = TL_RDMA_CLIENT_STALE;
+        client->has_received = true;
+    else if (!client->has_received || strcmp(response->rdma, TL_RDMA_NO_PAIR) != 0)
+        tl_rdma_client_disable(client, explain(response->rdma));
+    else if (client->state == TL_RDMA_CLIENT_READY)
+        client->state = TL_RDMA_CLIENT_STALE;
 }
 
-void tl_rdma_client_close(tl_rdma_client *rdma_client) {
-    tl_pair_destroy(rdma_client->pair);
+void tl_rdma_client_close(tl_rdma_client *client) {
+    tl_pair_destroy(client->pair);
     for (size_t i = 0; i < TL_MOST_RDMA_BUFFERS; i++)
-        tl_buffer_release(rdma_client->places[i]);
-    tl_rdma_device_close(rdma_client->card);
-    *rdma_client = (tl_rdma_client){0};
+        tl_buffer_release(client->buffers[i]);
+    tl_rdma_device_close(client->device);
+    *client = (tl_rdma_client){0};
 }

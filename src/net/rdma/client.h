@@ -20,38 +20,38 @@ typedef enum tl_rdma_client_state {
     TL_RDMA_CLIENT_PAIRING,
     TL_RDMA_CLIENT_READY,
     TL_RDMA_CLIENT_STALE, /* The server has dropped the pair with its idle connections. */
-    TL_RDMA_CLIENT_RETIRED,
+    TL_RDMA_CLIENT_DISABLED,
 } tl_rdma_client_state;
 
 /* It starts zeroed. */
 typedef struct tl_rdma_client {
     tl_rdma_client_state state;
     const char *refusal; /* Why it is retired. */
-    bool has_served;
-    tl_rdma_device *card;
+    bool has_received;
+    tl_rdma_device *device;
     tl_pair *pair;
-    uint64_t name; /* Of the pair, on the server. */
-    tl_buffer *places[TL_MOST_RDMA_BUFFERS];
+    uint64_t pair_id; /* Of the pair, on the server. */
+    tl_buffer *buffers[TL_MOST_RDMA_BUFFERS];
 } tl_rdma_client;
 
 typedef struct tl_header_line {
     char text[128]; /* Empty for none. */
 } tl_header_line;
 
-/* `word` is what the server said of RDMA. The line offers a pair, unless the RDMA client retires.
+/* `status` is what the server said of RDMA. The line offers a pair, unless the RDMA client retires.
  */
-tl_header_line tl_rdma_client_offer(tl_rdma_client *rdma_client, const char *word);
-void tl_rdma_client_accept(tl_rdma_client *rdma_client, const tl_response *response);
+tl_header_line tl_rdma_client_offer(tl_rdma_client *client, const char *status);
+void tl_rdma_client_accept(tl_rdma_client *client, const tl_response *response);
 
 /* The line names a place, unless the RDMA client retires. */
-tl_header_line tl_rdma_client_place(tl_rdma_client *rdma_client, size_t number);
+tl_header_line tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number);
 
 /* Takes the response to a request that named a place. */
-void tl_rdma_client_hear(tl_rdma_client *rdma_client, const tl_response *response);
+void tl_rdma_client_finish_write(tl_rdma_client *client, const tl_response *response);
 
-void tl_rdma_client_retire(tl_rdma_client *rdma_client, const char *refusal);
+void tl_rdma_client_disable(tl_rdma_client *client, const char *refusal);
 
 /* Leaves it zeroed. */
-void tl_rdma_client_close(tl_rdma_client *rdma_client);
+void tl_rdma_client_close(tl_rdma_client *client);
 
 #endif

@@ -25,8 +25,9 @@ static void a_served_model_loads_and_nothing_stays_open(void **state) {
     write_many("many", "t", 3000, 700, 8);
     write_shards(5 * TL_MIB + 3);
     size_t descriptors = count_descriptors();
-    for (int way = 0; way < 4; way++) {
-        tl_server *server = start_server(way / 2 ? "many" : "model", SERVING(.resident = way % 2));
+    for (int variant = 0; variant < 4; variant++) {
+        tl_server *server =
+            start_server(variant / 2 ? "many" : "model", SERVING(.resident = variant % 2));
         tl_report report = load_and_check(tl_server_url(server), NULL);
         assert_int_equal(report.engine, TL_ENGINE_HTTP);
         assert_string_equal(report.transport, "http");
@@ -98,11 +99,11 @@ static void a_range_that_always_fails_is_given_up_although_others_arrive(void **
     tl_fetch range = {&object, 0, 1, &(struct iovec){&(char){0}, 1}, .error = &error};
     tl_transfer transfer = {.curl = endpoint->curl};
     tl_transfer_assign(&transfer, &range);
-    for (int i = 0; i < 1000 && transfer.state != TL_TRANSFER_OVER; i++) {
+    for (int i = 0; i < 1000 && transfer.state != TL_TRANSFER_DONE; i++) {
         transfer.state = TL_TRANSFER_ACTIVE;
         transfer.attempt = (tl_attempt){0};
         endpoint->progressed_at = tl_sys_now();
-        tl_transfer_conclude(&transfer, TL_CURLE_RECV_ERROR);
+        tl_transfer_end_request(&transfer, TL_CURLE_RECV_ERROR);
     }
     assert_fails(range.status, TL_ERROR_IO, "m: the connection was cut; gave up after 256 tries");
     tl_endpoint_free(endpoint);

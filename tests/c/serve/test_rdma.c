@@ -15,28 +15,28 @@ enum {
     NOBODY = 65534
 };
 
-static tl_rdma_device *need_card(void) {
-    tl_rdma_device *card = NULL;
-    const char *refusal = tl_rdma_device_open(&card);
+static tl_rdma_device *need_device(void) {
+    tl_rdma_device *device = NULL;
+    const char *refusal = tl_rdma_device_open(&device);
     if (refusal && !getenv("SOFT_ROCE_ADDR")) {
         print_message("skipped: %s\n", refusal);
         skip();
     }
     assert_null(refusal);
-    return card;
+    return device;
 }
 
 /* Returns whether a write of one byte through a new connection arrives. */
-static bool can_write(const tl_rdma_device *card, unsigned char *target, uint32_t key) {
+static bool can_write(const tl_rdma_device *device, unsigned char *target, uint32_t key) {
     tl_pair *pairs[2] = {0};
     tl_pair_address ends[2];
     tl_buffer *source = NULL;
     tl_rdma_keys keys;
     assert_ok(tl_buffer_wrap(HOST, &(char){42}, 1, &source, &error));
-    assert_ok(tl_buffer_register_rdma(source, tl_rdma_device_domain(card), TL_RDMA_LOCAL_READ,
+    assert_ok(tl_buffer_register_rdma(source, tl_rdma_device_domain(device), TL_RDMA_LOCAL_READ,
                                       &keys, &error));
     for (int i = 0; i < 2; i++)
-        assert_null(tl_pair_create(card, i == 0, &pairs[i], &ends[i]));
+        assert_null(tl_pair_create(device, i == 0, &pairs[i], &ends[i]));
     for (int i = 0; i < 2; i++)
         assert_null(tl_pair_connect(pairs[i], ends[1 - i].text));
     bool works =
@@ -51,8 +51,8 @@ static bool can_write(const tl_rdma_device *card, unsigned char *target, uint32_
 
 static void a_buffer_has_just_its_access_until_it_is_released(void **state) {
     (void)state;
-    tl_rdma_device *card = need_card();
-    struct ibv_pd *domain = tl_rdma_device_domain(card);
+    tl_rdma_device *device = need_device();
+    struct ibv_pd *domain = tl_rdma_device_domain(device);
     static unsigned char memory[5000];
     tl_buffer *buffer = NULL;
     tl_rdma_keys reading;
@@ -65,36 +65,36 @@ static void a_buffer_has_just_its_access_until_it_is_released(void **state) {
         assert_ok(
             tl_buffer_register_rdma(buffer, domain, TL_RDMA_REMOTE_WRITE, &writing[i], &error));
     assert_int_equal(writing[0].remote, writing[1].remote);
-    assert_true(can_write(card, memory + 4000, writing[0].remote));
-    assert_false(can_write(card, memory + 4001, writing[0].remote));
-    assert_false(can_write(card, memory + 4000, reading.remote));
+    assert_true(can_write(device, memory + 4000, writing[0].remote));
+    assert_false(can_write(device, memory + 4001, writing[0].remote));
+    assert_false(can_write(device, memory + 4000, reading.remote));
 
     write_model("file", (spec[]){BYTES("a", 100), {0}}, 0);
     tl_request request = {sizeof request, tl_text_of("a"), .buffer = buffer};
     tl_tensors *tensors = load("file", LOADING(.requests = &request, .request_count = 1));
     tl_buffer_release(buffer);
-    assert_false(can_write(card, memory + 4000, writing[0].remote));
+    assert_false(can_write(device, memory + 4000, writing[0].remote));
     tl_tensors_free(tensors);
-    tl_rdma_device_close(card);
+    tl_rdma_device_close(device);
 }
 
 static void gpu_memory_registers_or_says_what_it_needs(void **state) {
     (void)state;
-    tl_rdma_device *card = need_card();
+    tl_rdma_device *device = need_device();
     tl_buffer *buffer = NULL;
     tl_rdma_keys keys;
     assert_ok(tl_buffer_allocate(GPU, TL_MIB, &buffer, &error));
-    tl_status status = tl_buffer_register_rdma(buffer, tl_rdma_device_domain(card),
+    tl_status status = tl_buffer_register_rdma(buffer, tl_rdma_device_domain(device),
                                                TL_RDMA_REMOTE_WRITE, &keys, &error);
     if (fake || status != TL_OK)
         assert_fails(status, TL_ERROR_UNSUPPORTED, "nvidia-peermem");
     tl_buffer_release(buffer);
-    tl_rdma_device_close(card);
+    tl_rdma_device_close(device);
 }
 
 static void every_byte_comes_by_rdma(void **state) {
     (void)state;
-    tl_rdma_device_close(need_card());
+    tl_rdma_device_close(need_device());
     write_shards(3 * TL_MIB + 5);
     for (int resident = 0; resident <= 1; resident++) {
         tl_server *server = start_server("model", SERVING(.rdma = true, .resident = resident));
@@ -109,15 +109,15 @@ static void every_byte_comes_by_rdma(void **state) {
 
 static void a_pair_that_expired_is_made_anew(void **state) {
     (void)state;
-    tl_rdma_device_close(need_card());
+    tl_rdma_device_close(need_device());
     write_shards(TL_MIB);
     tl_server *server = start_server("model", SERVING(.rdma = true, .idle_seconds = 1));
     tl_model *model = open_model(tl_server_url(server));
     for (int round = 0; round < 2; round++) {
         tl_tensors *tensors = NULL;
-        for (int i = 0; i < 200 && server->rdma_server.rdma_peers; i++)
+        for (int i = 0; i < 200 && server->rdma_server.pairs; i++)
             usleep(100000);
-        assert_null(server->rdma_server.rdma_peers);
+        assert_null(server->rdma_server.pairs);
         assert_ok(tl_load(model,
                           LOADING(.threads = 1, .queue_depth = 2, .request_size = 128 * TL_KIB),
                           &tensors, &error));
@@ -131,37 +131,37 @@ static void a_pair_that_expired_is_made_anew(void **state) {
 
 static void a_wrong_request_for_a_write_is_refused(void **state) {
     (void)state;
-    tl_rdma_device *card = need_card();
+    tl_rdma_device *device = need_device();
     write_shards(5000);
     tl_server *server = start_server("model", SERVING(.rdma = true));
     tl_rdma_server *rdma_server = &server->rdma_server;
-    const tl_served_file *served_file = server->file_table.served_files;
-    tl_rdma_binding visit = {0};
+    const tl_served_file *file = server->file_table.files;
+    tl_rdma_binding binding = {0};
     tl_pairing answer;
     tl_pair *pair = NULL;
     tl_pair_address ours;
-    assert_null(tl_pair_create(card, false, &pair, &ours));
+    assert_null(tl_pair_create(device, false, &pair, &ours));
     static const char *const offers[] = {"", "0000 000011 000000 0 00", "x"};
     for (size_t i = 0; i < TL_COUNT_OF(offers); i++)
-        assert_string_equal(tl_rdma_server_pair(rdma_server, &visit, offers[i], &answer),
-                            TL_WORD_FAILED);
+        assert_string_equal(tl_rdma_server_connect(rdma_server, &binding, offers[i], &answer),
+                            TL_RDMA_FAILED);
     tl_range range = {206, 0, 100};
-    assert_string_equal(tl_rdma_server_write(rdma_server, &visit, "1 2 3", served_file, range),
-                        TL_WORD_NO_PAIR);
-    assert_string_equal(tl_rdma_server_write(rdma_server, &visit, "1 2", served_file, range),
-                        TL_WORD_FAILED);
-    assert_string_equal(tl_rdma_server_pair(rdma_server, &visit, ours.text, &answer),
-                        TL_WORD_READY);
+    assert_string_equal(tl_rdma_server_write(rdma_server, &binding, "1 2 3", file, range),
+                        TL_RDMA_NO_PAIR);
+    assert_string_equal(tl_rdma_server_write(rdma_server, &binding, "1 2", file, range),
+                        TL_RDMA_FAILED);
+    assert_string_equal(tl_rdma_server_connect(rdma_server, &binding, ours.text, &answer),
+                        TL_RDMA_READY);
     assert_null(tl_pair_connect(pair, answer.text));
-    char place[64];
-    snprintf(place, sizeof place, "%s 1000 1234", strrchr(answer.text, ' ') + 1);
-    assert_string_equal(tl_rdma_server_write(rdma_server, &visit, place, served_file, range),
-                        TL_WORD_FAILED);
-    tl_rdma_server_leave(rdma_server, &visit);
+    char buffer_header[64];
+    snprintf(buffer_header, sizeof buffer_header, "%s 1000 1234", strrchr(answer.text, ' ') + 1);
+    assert_string_equal(tl_rdma_server_write(rdma_server, &binding, buffer_header, file, range),
+                        TL_RDMA_FAILED);
+    tl_rdma_server_unbind(rdma_server, &binding);
     assert_string_equal(load_and_check(tl_server_url(server), NULL).transport, "rdma");
     tl_pair_destroy(pair);
     tl_server_close(server);
-    tl_rdma_device_close(card);
+    tl_rdma_device_close(device);
 }
 
 /* Root may lock any amount. */
@@ -191,7 +191,7 @@ static bool goes_on_over_http(const char *url, const char *why) {
 
 static void trouble_on_either_side_leaves_http_and_a_reason(void **state) {
     (void)state;
-    tl_rdma_device_close(need_card());
+    tl_rdma_device_close(need_device());
     write_shards(TL_MIB);
     static const struct {
         void (*on_server)(void);
@@ -230,7 +230,7 @@ static bool kill_midway(void *process, uint64_t done, uint64_t total) {
 
 static void a_killed_server_is_an_error_within_seconds(void **state) {
     (void)state;
-    tl_rdma_device_close(need_card());
+    tl_rdma_device_close(need_device());
     write_shards(8 * TL_MIB);
     peer peer = start_peer("model", SERVING(.rdma = true), NULL);
     tl_model *model = open_model(peer.url);
@@ -247,7 +247,7 @@ static bool shrink_midway(void *path, uint64_t done, uint64_t total) {
 
 static void a_file_that_shrinks_during_a_load_is_an_error(void **state) {
     (void)state;
-    tl_rdma_device_close(need_card());
+    tl_rdma_device_close(need_device());
     write_shards(8 * TL_MIB);
     tl_server *server = start_server("model", SERVING(.rdma = true));
     tl_model *model = open_model(tl_server_url(server));
@@ -261,7 +261,7 @@ static void a_file_that_shrinks_during_a_load_is_an_error(void **state) {
 
 static void a_killed_client_leaves_nothing_behind(void **state) {
     (void)state;
-    tl_rdma_device_close(need_card());
+    tl_rdma_device_close(need_device());
     write_shards(8 * TL_MIB);
     int ends[2];
     assert_int_equal(pipe(ends), 0);
@@ -285,7 +285,7 @@ static void a_killed_client_leaves_nothing_behind(void **state) {
     for (int i = 0; i < 200 && count_descriptors() > descriptors; i++)
         usleep(100000);
     assert_int_equal(count_descriptors(), descriptors);
-    assert_null(server->rdma_server.rdma_peers);
+    assert_null(server->rdma_server.pairs);
     const char *only = "a";
     assert_string_equal(
         load_and_check(tl_server_url(server), LOADING(.only = &only, .only_count = 1)).transport,
