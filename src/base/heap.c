@@ -1,5 +1,7 @@
 #include "base/heap.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -40,4 +42,17 @@ char *tl_concatenate(const char *first, const char *second, const char *third) {
     if (joined)
         stpcpy(stpcpy(stpcpy(joined, first), second), third);
     return joined;
+}
+
+char *tl_format(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int size = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = size < 0 ? NULL : tl_allocate((size_t)size + 1, 1);
+    va_start(arguments, format);
+    if (text)
+        vsnprintf(text, (size_t)size + 1, format, arguments);
+    va_end(arguments);
+    return text;
 }

@@ -18,4 +18,7 @@ void *tl_grow(void *items, size_t *capacity, size_t item_size);
 /* Returns first + second + third as a new C string, or NULL. */
 char *tl_concatenate(const char *first, const char *second, const char *third);
 
+/* Returns what printf would print as a new C string, or NULL. */
+char *tl_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 #endif

@@ -45,3 +45,9 @@ bool tl_hmac_sha256(tl_text key, tl_text message, tl_hmac *result) {
     *result = hmac;
     return works;
 }
+
+tl_status tl_sha256_of(tl_text text, char *hex, tl_error *error) {
+    tl_sha256 digest = {0};
+    tl_sha256_add(&digest, text.data, text.size);
+    return tl_sha256_finish(&digest, hex, error);
+}

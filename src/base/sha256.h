@@ -24,6 +24,9 @@ void tl_sha256_add(tl_sha256 *digest, const void *bytes, size_t size);
 tl_status tl_sha256_finish(tl_sha256 *digest, char *hex, tl_error *error);
 void tl_sha256_drop(tl_sha256 *digest);
 
+/* The same for one text. */
+tl_status tl_sha256_of(tl_text text, char *hex, tl_error *error);
+
 /* Writes the same digits for the bytes of a digest or an HMAC. */
 void tl_sha256_spell(const void *bytes, char *hex);
 

@@ -5,6 +5,7 @@
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
+#define DAMAGED_START(scheme, provider) scheme ":/",
 
 bool tl_is_url(const char *text) {
     return strspn(text, LETTERS) > 0 &&
@@ -12,7 +13,7 @@ bool tl_is_url(const char *text) {
 }
 
 bool tl_is_damaged_url(const char *text) {
-    static const char *const starts[] = {"http:/", "https:/", "s3:/", "hf:/", NULL};
+    static const char *const starts[] = {TL_SCHEMES(DAMAGED_START) NULL};
     const char *trimmed = text + strspn(text, " \t\r\n");
     const char *const *start = starts;
     while (*start && strncasecmp(trimmed, *start, strlen(*start)) != 0)

@@ -4,6 +4,13 @@
 
 #include "base/builder.h"
 
+/* The table of providers. It is here since paths are checked for damaged URLs below src/net/. */
+#define TL_SCHEMES(ROW)                                                                            \
+    ROW("http", tl_http_provider)                                                                  \
+    ROW("https", tl_http_provider)                                                                 \
+    ROW("s3", tl_s3_provider)                                                                      \
+    ROW("hf", tl_hub_provider)
+
 /* Whether it starts with a scheme and "://". */
 bool tl_is_url(const char *text);
 

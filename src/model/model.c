@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/header.h"
+#include "net/endpoint.h"
 #include "net/http/session.h"
 
 static tl_text tensor_name_at(const void *tensors, size_t position) {

@@ -72,7 +72,7 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
  * open, they are all of one version, and one that is missing is really missing. */
 static tl_status check_index(const tl_file_head *head, tl_status status, tl_error *error) {
     tl_object *object = head->object;
-    if (status == TL_ERROR_CANCELLED || (object && object->endpoint->kind == TL_ENDPOINT_HUB))
+    if (status == TL_ERROR_CANCELLED || (object && object->is_immutable))
         return status;
     tl_error cause;
     tl_status verdict = object

@@ -3,6 +3,7 @@
 #include "base/heap.h"
 #include "format/filename.h"
 #include "model/resolve.h"
+#include "net/endpoint.h"
 
 /* S3 answers 403 for a missing key, unless the caller may list the bucket. */
 static bool found_nothing(const tl_resolver *resolver, const tl_error *failure) {

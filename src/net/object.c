@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "net/http/request.h"
 #include "net/http/session.h"
 
 tl_status tl_object_read(tl_object *object, void *bytes, size_t size, uint64_t offset,
@@ -18,35 +19,50 @@ tl_status tl_object_read(tl_object *object, void *bytes, size_t size, uint64_t o
 }
 
 tl_status tl_object_check(tl_object *object, tl_cancel_check cancel_check, tl_error *error) {
-    /* S3 and the Hub never change the bytes behind a response. */
-    if (object->endpoint->kind != TL_ENDPOINT_PLAIN || !tl_object_has_validator(object))
+    if (object->endpoint->provider->has_atomic_reads || !tl_object_has_validator(object))
         return TL_OK;
     return tl_object_read(object, &(char){0}, 1, 0, cancel_check, error);
 }
 
-static tl_status probe(tl_object *object, struct iovec start, tl_cancel_check cancel_check,
-                       tl_error *error) {
-    free(object->url);
-    object->url =
-        tl_endpoint_url(object->endpoint, object->path + strlen(object->endpoint->folder));
-    return object->url
-               ? tl_object_read(object, start.iov_base, start.iov_len, 0, cancel_check, error)
-               : tl_fail_memory(error);
+static char *url_of(const tl_endpoint *endpoint, const char *relative) {
+    tl_builder url = {0};
+    tl_builder tidy = {0};
+    tl_build_string(&url, endpoint->root);
+    size_t size = strlen(endpoint->leaf);
+    if (size > 0 && strncmp(relative, endpoint->leaf, size) == 0 && strchr("/", relative[size])) {
+        tl_build_string(&url, endpoint->raw_leaf);
+        tl_build_string(&url, relative[size] ? "/" : "");
+        relative += size;
+    }
+    tl_build_tidy_path(&tidy, relative);
+    if (!tidy.has_failed)
+        tl_build_encoded(&url, tl_built(&tidy), "/");
+    tl_build_string(&url, endpoint->query);
+    url.has_failed |= tidy.has_failed;
+    free(tidy.data);
+    return tl_build_finish(&url);
 }
 
-/* The first responses say which region a bucket is in, and which commit a revision means. Asking
- * for the other files by that commit keeps them from being a mix. */
+static tl_status probe(tl_object *object, struct iovec start, tl_cancel_check cancel_check,
+                       tl_error *error) {
+    char *url = url_of(object->endpoint, object->path + strlen(object->endpoint->folder));
+    object->location = url ? tl_location_create(url, true, object->cached) : NULL;
+    free(url);
+    if (!object->location)
+        return tl_fail_memory(error);
+    object->cached = object->location;
+    return tl_object_read(object, start.iov_base, start.iov_len, 0, cancel_check, error);
+}
+
 static tl_status probe_first(tl_object *object, struct iovec start, tl_cancel_check cancel_check,
                              tl_error *error) {
     tl_endpoint *endpoint = object->endpoint;
-    tl_status status = probe(object, start, cancel_check, error);
-    if (object->hint[0] && endpoint->kind == TL_ENDPOINT_S3 && status == TL_ERROR_IO) {
-        status = tl_s3_locate(endpoint, endpoint->path, object->hint, error);
-        if (status == TL_OK)
-            status = probe(object, start, cancel_check, error);
-    } else if (object->hint[0] && endpoint->kind == TL_ENDPOINT_HUB && status == TL_OK) {
-        status = tl_hub_locate(endpoint, endpoint->path, object->hint, error);
-    }
+    tl_status outcome = probe(object, start, cancel_check, error);
+    tl_status status = object->hint[0]
+                           ? endpoint->provider->use_hint(endpoint, object->hint, outcome, error)
+                           : outcome;
+    if (status == TL_OK && outcome != TL_OK)
+        status = probe(object, start, cancel_check, error);
     endpoint->is_located = status == TL_OK;
     return status;
 }
@@ -56,7 +72,9 @@ tl_status tl_object_open(tl_endpoint *endpoint, const char *path, struct iovec s
     tl_object *object = *result = tl_allocate(1, sizeof *object);
     if (!object)
         return tl_fail_memory(error);
-    *object = (tl_object){.endpoint = endpoint, .path = tl_concatenate(path, "", "")};
+    *object = (tl_object){.endpoint = endpoint,
+                          .path = tl_concatenate(path, "", ""),
+                          .is_immutable = endpoint->provider->is_immutable};
     object->next = atomic_exchange(&endpoint->objects, object);
     if (!object->path)
         return tl_fail_memory(error);
@@ -65,14 +83,13 @@ tl_status tl_object_open(tl_endpoint *endpoint, const char *path, struct iovec s
 
 void tl_objects_free(tl_object *first) {
     for (tl_object *next = NULL; first; first = next) {
-        for (tl_redirect *redirect = first->cached_redirect, *previous = NULL; redirect;
-             redirect = previous) {
-            previous = redirect->previous;
-            free(redirect);
+        for (tl_location *location = first->cached, *previous = NULL; location;
+             location = previous) {
+            previous = location->previous;
+            free(location);
         }
         next = first->next;
         free(first->path);
-        free(first->url);
         free(first);
     }
 }

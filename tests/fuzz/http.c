@@ -9,12 +9,12 @@ static void parse_response(const char *text, size_t size) {
     for (size_t at = 0, length = 0; at < size; at += length + 1) {
         const char *end = memchr(text + at, '\n', size - at);
         length = end ? (size_t)(end - text) - at : size - at;
-        tl_response_parse_line(&response, (tl_text){text + at, length});
+        tl_response_parse_line(&response, (tl_text){text + at, length}, "X-Repo-Commit");
     }
-    tl_response_parse_body(&response, (tl_text){text, size});
+    tl_response_parse_body(&response, (tl_text){text, size}, "<Region>");
     require(!response.has_range ||
             (response.first < response.end && response.end <= response.total));
-    require(!strpbrk(response.region, "/.@:") && !strpbrk(response.commit, "/.?#"));
+    require(!strpbrk(response.hint, "/.@:?#"));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,5 @@
-/* Where a request goes, and what it may carry there. We follow redirects ourselves, so that one
- * rule covers every kind of credential: none leaves the endpoint's origin. */
+#include "net/http/request.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,8 +7,6 @@
 #include <tensorlift/version.h>
 
 #include "base/heap.h"
-#include "base/url.h"
-#include "net/http/transfer.h"
 
 enum {
     MOST_REDIRECTS = 10,
@@ -22,17 +20,17 @@ static int close_on_exec(void *context, int descriptor, unsigned purpose) {
     return 0;
 }
 
-static bool add_header(tl_transfer *transfer, const char *line) {
+static bool add_header(tl_http_request *request, const char *line) {
     if (!line || line[0] == '\0')
         return true;
-    tl_curl_list *longer = transfer->curl->append(transfer->headers, line);
-    transfer->headers = longer ? longer : transfer->headers;
+    tl_curl_list *longer = request->curl->append(request->headers, line);
+    request->headers = longer ? longer : request->headers;
     return longer != NULL;
 }
 
-static void set_constants(tl_transfer *transfer, const tl_endpoint *endpoint) {
-    const tl_curl *curl = transfer->curl;
-    tl_curl_easy *easy = transfer->easy;
+static void set_constants(tl_http_request *request, const tl_endpoint *endpoint) {
+    const tl_curl *curl = request->curl;
+    tl_curl_easy *easy = request->easy;
     /* HTTP/2 would put all ranges on one connection, and one connection is slow. */
     curl->set(easy, TL_CURLOPT_HTTP_VERSION, (long)TL_CURL_HTTP_VERSION_1_1);
     curl->set(easy, TL_CURLOPT_BUFFERSIZE, (long)RECEIVE_SIZE);
@@ -42,107 +40,97 @@ static void set_constants(tl_transfer *transfer, const tl_endpoint *endpoint) {
     curl->set(easy, TL_CURLOPT_PATH_AS_IS, 1L);
     curl->set(easy, TL_CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl->set(easy, TL_CURLOPT_USERAGENT, "tensorlift/" TL_VERSION);
-    curl->set(easy, TL_CURLOPT_ERRORBUFFER, transfer->message);
+    curl->set(easy, TL_CURLOPT_ERRORBUFFER, request->message);
     curl->set(easy, TL_CURLOPT_SOCKOPTFUNCTION, close_on_exec);
-    curl->set(easy, TL_CURLOPT_HEADERFUNCTION, tl_transfer_on_header);
-    curl->set(easy, TL_CURLOPT_HEADERDATA, transfer);
-    curl->set(easy, TL_CURLOPT_WRITEFUNCTION, tl_transfer_on_body);
-    curl->set(easy, TL_CURLOPT_WRITEDATA, transfer);
-    if (endpoint->trusted_file)
-        curl->set(easy, TL_CURLOPT_CAINFO, endpoint->trusted_file);
-    if (endpoint->trusted_file || endpoint->trusted_folder)
-        curl->set(easy, TL_CURLOPT_CAPATH, endpoint->trusted_folder);
+    if (endpoint->ca_file)
+        curl->set(easy, TL_CURLOPT_CAINFO, endpoint->ca_file);
+    if (endpoint->ca_file || endpoint->ca_folder)
+        curl->set(easy, TL_CURLOPT_CAPATH, endpoint->ca_folder);
 }
 
-static const char *url_of(const tl_transfer *transfer) {
-    const tl_redirect *redirect = tl_transfer_redirect(transfer);
-    return redirect ? redirect->url : transfer->fetch->object->url;
-}
-
-static bool is_at_origin(const tl_transfer *transfer) {
-    const tl_redirect *redirect = tl_transfer_redirect(transfer);
-    return !redirect || redirect->is_same_origin;
-}
-
-/* Each request is signed anew, since a signature covers its path and lasts for minutes only. */
-static bool add_signature(tl_transfer *transfer, const tl_endpoint *endpoint) {
-    tl_signed_request request = {0};
-    char *target = tl_target_of(transfer->curl, url_of(transfer));
+static bool add_signature(tl_http_request *request, const tl_endpoint *endpoint) {
+    tl_signed_request changes = {0};
     bool works =
-        target &&
-        tl_sigv4_sign(&endpoint->credentials.aws, endpoint->origin, target, time(NULL), &request) &&
-        transfer->curl->set(transfer->easy, TL_CURLOPT_URL, request.url) == 0;
-    for (char **line = request.headers; works && *line; line++)
-        works = add_header(transfer, *line);
-    tl_signed_request_free(&request);
-    free(target);
+        endpoint->provider->sign(endpoint, request->location->url, &changes) &&
+        (!changes.url || request->curl->set(request->easy, TL_CURLOPT_URL, changes.url) == 0);
+    for (size_t i = 0; works && i < TL_COUNT_OF(changes.headers); i++)
+        works = add_header(request, changes.headers[i]);
+    tl_signed_request_free(&changes);
     return works;
 }
 
-static bool add_credentials(tl_transfer *transfer, const tl_endpoint *endpoint) {
-    const tl_credentials *credentials = &endpoint->credentials;
-    const tl_curl *curl = transfer->curl;
-    if (credentials->aws.access_key)
-        return tl_is_presigned(url_of(transfer)) || add_signature(transfer, endpoint);
-    return add_header(transfer, credentials->header) &&
-           curl->set(transfer->easy, TL_CURLOPT_USERNAME, credentials->user) == 0 &&
-           curl->set(transfer->easy, TL_CURLOPT_PASSWORD, credentials->password) == 0;
+static bool add_credentials(tl_http_request *request, const tl_endpoint *endpoint) {
+    return (!endpoint->provider->sign || add_signature(request, endpoint)) &&
+           add_header(request, endpoint->authorization) &&
+           request->curl->set(request->easy, TL_CURLOPT_USERNAME, endpoint->user) == 0 &&
+           request->curl->set(request->easy, TL_CURLOPT_PASSWORD, endpoint->password) == 0;
 }
 
-bool tl_prepare_request(tl_transfer *transfer, const char *extra_header) {
-    const tl_curl *curl = transfer->curl;
-    const tl_endpoint *endpoint = transfer->fetch->object->endpoint;
+bool tl_prepare_request(tl_http_request *request, uint64_t first, uint64_t end,
+                        const char *extra_header) {
+    const tl_curl *curl = request->curl;
+    const tl_endpoint *endpoint = request->object->endpoint;
     char range[48];
-    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, transfer->attempt.first,
-             transfer->attempt.end - 1);
-    curl->reset(transfer->easy);
-    curl->destroy_list(transfer->headers);
-    transfer->headers = NULL;
-    transfer->message[0] = '\0';
-    set_constants(transfer, endpoint);
-    return curl->set(transfer->easy, TL_CURLOPT_URL, url_of(transfer)) == 0 &&
-           curl->set(transfer->easy, TL_CURLOPT_RANGE, range) == 0 &&
-           (!is_at_origin(transfer) || add_credentials(transfer, endpoint)) &&
-           add_header(transfer, extra_header) &&
-           curl->set(transfer->easy, TL_CURLOPT_HTTPHEADER, transfer->headers) == 0;
+    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, first, end - 1);
+    curl->reset(request->easy);
+    curl->destroy_list(request->headers);
+    request->headers = NULL;
+    request->message[0] = '\0';
+    set_constants(request, endpoint);
+    return curl->set(request->easy, TL_CURLOPT_URL, request->location->url) == 0 &&
+           curl->set(request->easy, TL_CURLOPT_RANGE, range) == 0 &&
+           (!request->location->is_same_origin || add_credentials(request, endpoint)) &&
+           add_header(request, extra_header) &&
+           curl->set(request->easy, TL_CURLOPT_HTTPHEADER, request->headers) == 0;
 }
 
-static tl_redirect *make_redirect(const char *url, bool is_same_origin) {
-    tl_redirect *redirect = tl_allocate(sizeof *redirect + strlen(url) + 1, 1);
-    if (redirect) {
-        *redirect = (tl_redirect){.is_same_origin = is_same_origin};
-        memcpy(redirect->url, url, strlen(url) + 1);
+tl_location *tl_location_create(const char *url, bool is_same_origin, tl_location *previous) {
+    tl_location *location = tl_allocate(sizeof *location + strlen(url) + 1, 1);
+    if (location) {
+        *location = (tl_location){previous, is_same_origin};
+        memcpy(location->url, url, strlen(url) + 1);
     }
-    return redirect;
+    return location;
 }
 
-const char *tl_follow_redirect(tl_transfer *transfer) {
+void tl_begin_chain(tl_http_request *request, tl_object *object, bool bypasses_cache) {
+    free(request->redirect);
+    request->redirect = NULL;
+    request->redirects = 0;
+    request->object = object;
+    request->cached = object->cached;
+    request->location = bypasses_cache ? object->location : request->cached;
+    request->uses_cache = request->location != object->location;
+}
+
+const char *tl_follow_redirect(tl_http_request *request) {
     const char *url = NULL;
-    transfer->curl->get(transfer->easy, TL_CURLINFO_REDIRECT_URL, &url);
-    if (++transfer->redirects > MOST_REDIRECTS)
+    request->curl->get(request->easy, TL_CURLINFO_REDIRECT_URL, &url);
+    if (++request->redirects > MOST_REDIRECTS)
         return "the server redirects more than 10 times";
-    if (url && tl_has_scheme(url_of(transfer), "https") && tl_has_scheme(url, "http"))
+    if (url && tl_has_scheme(request->location->url, "https") && tl_has_scheme(url, "http"))
         return "the server redirects from https to plain http, which is refused";
-    char *origin = url ? tl_origin_of(transfer->curl, url) : NULL;
+    char *origin = url ? tl_origin_of(request->curl, url) : NULL;
     if (!origin)
         return "the server redirects to something that is no http or https URL";
-    bool stays = strcmp(origin, transfer->fetch->object->endpoint->origin) == 0;
-    tl_redirect *redirect = make_redirect(url, stays && is_at_origin(transfer));
+    bool stays = strcmp(origin, request->object->endpoint->origin) == 0;
+    tl_location *redirect =
+        tl_location_create(url, stays && request->location->is_same_origin, NULL);
     free(origin);
-    free(transfer->redirect);
-    transfer->redirect = redirect;
-    return redirect ? NULL : "out of memory";
+    if (!redirect)
+        return "out of memory";
+    free(request->redirect);
+    request->location = request->redirect = redirect;
+    return NULL;
 }
 
-/* Other threads may be using the old shortcut, so it stays until the object goes. */
-void tl_cache_redirect(tl_transfer *transfer) {
-    tl_object *object = transfer->fetch->object;
-    tl_redirect *old = transfer->cached_redirect;
-    if (strcmp(url_of(transfer), old ? old->url : object->url) == 0)
+/* Other threads may be using the old location, so it stays until the object goes. */
+void tl_cache_redirect(const tl_http_request *request) {
+    tl_location *old = request->cached;
+    if (strcmp(request->location->url, old->url) == 0)
         return;
-    tl_redirect *redirect = make_redirect(url_of(transfer), is_at_origin(transfer));
-    if (redirect)
-        redirect->previous = old;
-    if (redirect && !atomic_compare_exchange_strong(&object->cached_redirect, &old, redirect))
-        free(redirect);
+    tl_location *copy =
+        tl_location_create(request->location->url, request->location->is_same_origin, old);
+    if (copy && !atomic_compare_exchange_strong(&request->object->cached, &old, copy))
+        free(copy);
 }

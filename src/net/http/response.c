@@ -42,7 +42,8 @@ static bool read_range(tl_response *response, tl_text value) {
     return is_valid && value.size == 0 && response->first <= last && last < response->total;
 }
 
-static void parse_header(tl_response *response, tl_text name, tl_text value) {
+static void parse_header(tl_response *response, tl_text name, tl_text value,
+                         const char *hint_header) {
     if (is_named(name, "Content-Length")) {
         response->has_length = tl_take_number(&value, &response->length);
     } else if (is_named(name, "Content-Range") || is_named(name, TL_HEADER_WRITTEN)) {
@@ -63,10 +64,8 @@ static void parse_header(tl_response *response, tl_text name, tl_text value) {
         tl_take_number(&value, &response->retry_after);
     } else if (is_named(name, "X-Error-Code")) {
         copy_identifier(response->code, sizeof response->code, value);
-    } else if (is_named(name, "X-Repo-Commit")) {
-        copy_identifier(response->commit, sizeof response->commit, value);
-    } else if (is_named(name, "x-amz-bucket-region")) {
-        copy_identifier(response->region, sizeof response->region, value);
+    } else if (hint_header && is_named(name, hint_header)) {
+        copy_identifier(response->hint, sizeof response->hint, value);
     } else if (is_named(name, TL_HEADER_RDMA)) {
         copy_identifier(response->rdma, sizeof response->rdma, value);
     } else if (is_named(name, TL_HEADER_PAIR)) {
@@ -74,7 +73,7 @@ static void parse_header(tl_response *response, tl_text name, tl_text value) {
     }
 }
 
-void tl_response_parse_line(tl_response *response, tl_text line) {
+void tl_response_parse_line(tl_response *response, tl_text line, const char *hint_header) {
     bool is_status = tl_text_starts_with(line, TL_LITERAL("HTTP/"));
     const char *mark = memchr(line.data, is_status ? ' ' : ':', line.size);
     if (!mark)
@@ -83,7 +82,7 @@ void tl_response_parse_line(tl_response *response, tl_text line) {
     tl_text value = tl_trim((tl_text){mark + 1, line.size - name.size - 1});
     uint64_t status = 0;
     if (!is_status)
-        parse_header(response, name, value);
+        parse_header(response, name, value, hint_header);
     else if (tl_take_number(&value, &status)) /* It starts anew after a 1xx. */
         *response = (tl_response){.status = (int)tl_min(status, 999)};
 }
@@ -96,10 +95,11 @@ static void parse_element(char *to, size_t capacity, tl_text body, const char *t
         copy_identifier(to, capacity, (tl_text){start, (size_t)(end - start)});
 }
 
-/* The rest of S3's text may quote the access key. */
-void tl_response_parse_body(tl_response *response, tl_text body) {
+/* The rest of the text may quote a credential. */
+void tl_response_parse_body(tl_response *response, tl_text body, const char *hint_tag) {
     parse_element(response->code, sizeof response->code, body, "<Code>");
-    parse_element(response->region, sizeof response->region, body, "<Region>");
+    if (hint_tag)
+        parse_element(response->hint, sizeof response->hint, body, hint_tag);
 }
 
 /* Mirrors give one file different dates, so strong tags decide alone. A cache may weaken a tag that

@@ -27,17 +27,17 @@ typedef struct tl_response {
     uint64_t retry_after; /* In seconds. */
     tl_validator validator;
     /* These have nothing but letters, digits and dashes. */
-    char code[48]; /* S3's or the Hub's name for an error. */
-    char region[48];
-    char commit[72];
+    char code[48]; /* The server's name for an error. */
+    char hint[72]; /* For the provider. */
     char rdma[24];
     char pair[96];
 } tl_response;
 
-void tl_response_parse_line(tl_response *response, tl_text line);
+/* `hint_header` and `hint_tag` are the provider's, and may be NULL. */
+void tl_response_parse_line(tl_response *response, tl_text line, const char *hint_header);
 
 /* For the start of an error's body. */
-void tl_response_parse_body(tl_response *response, tl_text body);
+void tl_response_parse_body(tl_response *response, tl_text body, const char *hint_tag);
 
 typedef enum tl_validation {
     TL_VALIDATION_SAME, /* Or neither has a tag or a date. */

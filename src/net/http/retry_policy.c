@@ -16,19 +16,19 @@ void tl_set_action(tl_attempt *attempt, tl_action action, tl_status status, cons
     attempt->problem = problem;
 }
 
-static void record_object(tl_transfer *transfer, uint64_t size) {
-    const tl_response *response = &transfer->attempt.response;
-    const tl_redirect *redirect = tl_transfer_redirect(transfer);
-    tl_object *object = transfer->fetch->object;
+static void record_object(const tl_attempt *attempt, const tl_http_request *request,
+                          tl_fetch *fetch, uint64_t size) {
+    const tl_response *response = &attempt->response;
+    tl_object *object = fetch->object;
     object->is_known = size != UINT64_MAX;
     object->size = size;
     object->validator = response->validator;
     object->ignores_ranges = !response->has_range;
     object->is_near =
-        response->is_from_peer && tl_sys_now() - transfer->attempt.progressed_at < NEAR_LATENCY;
-    if (!redirect || redirect->is_same_origin)
+        response->is_from_peer && tl_sys_now() - attempt->progressed_at < NEAR_LATENCY;
+    if (request->location->is_same_origin)
         memcpy(object->rdma, response->rdma, sizeof object->rdma);
-    transfer->fetch->size = tl_min(transfer->fetch->size, size);
+    fetch->size = tl_min(fetch->size, size);
 }
 
 /* Returns what is wrong with it, or NULL. A response with no range is the whole file. */
@@ -51,8 +51,7 @@ static const char *check_range(const tl_attempt *attempt, tl_response *response)
                : NULL;
 }
 
-static void classify_content(tl_transfer *transfer) {
-    tl_attempt *attempt = &transfer->attempt;
+static void classify_content(tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch) {
     tl_response *response = &attempt->response;
     const tl_object *object = attempt->object;
     const char *problem = check_range(attempt, response);
@@ -76,7 +75,7 @@ static void classify_content(tl_transfer *transfer) {
     else
         attempt->action = TL_ACTION_ACCEPT;
     if (attempt->action == TL_ACTION_ACCEPT && !object->is_known)
-        record_object(transfer, response->total);
+        record_object(attempt, request, fetch, response->total);
     attempt->position = attempt->progress_position = response->first;
 }
 
@@ -84,28 +83,23 @@ static bool is_transient(int status) {
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-void tl_classify_response(tl_transfer *transfer) {
-    tl_attempt *attempt = &transfer->attempt;
+void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch) {
     tl_response *response = &attempt->response;
     tl_object *object = attempt->object;
     int status = response->status;
-    bool used_cache = transfer->cached_redirect && !transfer->bypasses_cache;
-    if (!object->is_known && !transfer->redirect) {
-        const char *hint =
-            object->endpoint->kind == TL_ENDPOINT_S3 ? response->region : response->commit;
-        memcpy(object->hint, hint, strlen(hint) + 1);
-    }
+    if (!object->is_known && !request->redirect)
+        memcpy(object->hint, response->hint, sizeof object->hint);
     if (status == 200 || status == 206 || (status == 204 && response->is_written)) {
-        classify_content(transfer);
+        classify_content(attempt, request, fetch);
     } else if (status >= 301 && status <= 308 && response->has_location) {
         attempt->action = TL_ACTION_REDIRECT;
-    } else if (is_transient(status) || used_cache) {
+    } else if (is_transient(status) || request->uses_cache) {
         tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_IO, NULL);
     } else if (status == 416 && !object->is_known) { /* An empty file has no first byte. */
         *response =
             (tl_response){.status = status, .has_range = true, .validator = response->validator};
         attempt->action = TL_ACTION_ACCEPT;
-        record_object(transfer, 0);
+        record_object(attempt, request, fetch, 0);
     } else if (status == 410) {
         tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CHANGED,
                       "the server answers 410: the file has gone or changed since that started");
@@ -120,10 +114,10 @@ void tl_classify_response(tl_transfer *transfer) {
 
 /* libcurl's own sentence may quote a proxy's URL, password and all. So it serves only where it is
  * known to name just a host or a certificate. */
-void tl_classify_curl_error(tl_transfer *transfer, unsigned result) {
+void tl_classify_curl_error(tl_attempt *attempt, const tl_http_request *request, unsigned result) {
     tl_action action = TL_ACTION_RETRY;
-    const char *problem = transfer->curl->explain(result);
-    const char *detail = transfer->message[0] ? transfer->message : problem;
+    const char *problem = request->curl->explain(result);
+    const char *detail = request->message[0] ? request->message : problem;
     switch (result) {
     case TL_CURLE_PEER_FAILED_VERIFICATION:
     case TL_CURLE_SSL_CACERT_BADFILE:
@@ -147,16 +141,17 @@ void tl_classify_curl_error(tl_transfer *transfer, unsigned result) {
     default:
         action = TL_ACTION_FAIL;
     }
-    tl_set_action(&transfer->attempt, action,
-                  result == TL_CURLE_OUT_OF_MEMORY ? TL_ERROR_MEMORY : TL_ERROR_IO, problem);
+    tl_set_action(attempt, action, result == TL_CURLE_OUT_OF_MEMORY ? TL_ERROR_MEMORY : TL_ERROR_IO,
+                  problem);
 }
 
-static void explain_status(const tl_transfer *transfer, tl_error *error) {
-    const tl_response *response = &transfer->attempt.response;
-    const tl_redirect *redirect = tl_transfer_redirect(transfer);
-    bool is_same_origin = !redirect || redirect->is_same_origin;
+static void explain_status(const tl_attempt *attempt, const tl_http_request *request,
+                           tl_error *error) {
+    const tl_response *response = &attempt->response;
+    const tl_endpoint *endpoint = request->object->endpoint;
+    bool is_same_origin = request->location->is_same_origin;
     bool is_denied = response->status == 401 || response->status == 403;
-    bool is_missing = transfer->attempt.status == TL_ERROR_NOT_FOUND;
+    bool is_missing = attempt->status == TL_ERROR_NOT_FOUND;
     tl_error_append(error, "%s%s answers %d",
                     is_missing  ? "not found: "
                     : is_denied ? "access denied: "
@@ -166,20 +161,16 @@ static void explain_status(const tl_transfer *transfer, tl_error *error) {
     if (response->code[0])
         tl_error_append(error, " (%s)", response->code);
     if (is_denied && is_same_origin)
-        tl_error_append(error, "; %s",
-                        tl_endpoint_advice(transfer->fetch->object->endpoint, response->status));
+        tl_error_append(error, "; %s", endpoint->provider->advise(endpoint, response->status));
     if (error)
         error->system_code = is_missing ? ENOENT : is_denied ? EACCES : 0;
 }
 
-void tl_explain_failure(const tl_transfer *transfer) {
-    const tl_attempt *attempt = &transfer->attempt;
-    tl_fetch *fetch = transfer->fetch;
+void tl_explain_failure(const tl_attempt *attempt, const tl_http_request *request,
+                        tl_fetch *fetch) {
     fetch->status = attempt->status;
     tl_error_set(fetch->error, attempt->status, "%s: %s", tl_show_string(fetch->object->path).text,
                  attempt->problem ? attempt->problem : "");
     if (!attempt->problem)
-        explain_status(transfer, fetch->error);
-    if (attempt->action == TL_ACTION_RETRY)
-        tl_error_append(fetch->error, "; gave up after %u tries", transfer->failures);
+        explain_status(attempt, request, fetch->error);
 }

@@ -2,22 +2,45 @@
 #ifndef TL_NET_HTTP_RETRY_POLICY_H
 #define TL_NET_HTTP_RETRY_POLICY_H
 
-#include "net/http/transfer.h"
+#include "net/http/request.h"
 
-/* The most that is counted through, to learn the size of a file whose server does not tell it. */
-#define TL_MOST_UNSIZED (256 * (uint64_t)1024 * 1024)
+typedef enum tl_action {
+    TL_ACTION_UNDECIDED,
+    TL_ACTION_ACCEPT,
+    TL_ACTION_REDIRECT,
+    TL_ACTION_RETRY,
+    TL_ACTION_FAIL,
+} tl_action;
 
-/* Once the headers are there: sets the attempt's reaction. For TL_ACTION_ACCEPT, the response's
+/* One request and its response. */
+typedef struct tl_attempt {
+    tl_object *object; /* NULL while libcurl does not have the handle. */
+    uint64_t first;    /* What was asked for. */
+    uint64_t end;
+    bool offers_pair;
+    bool names_buffer;
+    tl_response response;
+    tl_action action;
+    tl_status status; /* These two say what is wrong, if the status code does not. */
+    const char *problem;
+    uint64_t position; /* In the object, of the body's next byte. */
+    uint64_t progressed_at;
+    uint64_t progress_position;
+    size_t done_before; /* Of the fetch. */
+    size_t ignored;
+} tl_attempt;
+
+/* Once the headers are there: sets the attempt's action. For TL_ACTION_ACCEPT, the response's
  * range is set and has the next byte that is wanted; a first response also describes the object. */
-void tl_classify_response(tl_transfer *transfer);
+void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch);
 
 /* The same for a request that libcurl has failed. */
-void tl_classify_curl_error(tl_transfer *transfer, unsigned result);
+void tl_classify_curl_error(tl_attempt *attempt, const tl_http_request *request, unsigned result);
 
-/* Sets the reaction, and what a failure is to say. */
+/* Sets the action, and what a failure is to say. */
 void tl_set_action(tl_attempt *attempt, tl_action action, tl_status status, const char *problem);
 
 /* Fills in the fetch's status and error. */
-void tl_explain_failure(const tl_transfer *transfer);
+void tl_explain_failure(const tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch);
 
 #endif

@@ -36,9 +36,9 @@ static void destroy(tl_session *session) {
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
         tl_transfer_detach(transfer);
-        curl->destroy_easy(transfer->easy);
-        curl->destroy_list(transfer->headers);
-        free(transfer->redirect);
+        curl->destroy_easy(transfer->request.easy);
+        curl->destroy_list(transfer->request.headers);
+        free(transfer->request.redirect);
         free(transfer);
     }
     curl->destroy_multi(session->multi);
@@ -97,8 +97,8 @@ static tl_transfer *add_transfer(tl_session *session) {
         free(transfer);
         return NULL;
     }
-    *transfer =
-        (tl_transfer){curl, session->multi, &session->rdma_client, session->count, .easy = easy};
+    *transfer = (tl_transfer){session->multi, &session->rdma_client, session->count,
+                              .request = {curl, easy}};
     return session->transfers[session->count++] = transfer;
 }
 
@@ -145,8 +145,8 @@ static size_t fit_window(tl_session *session) {
         session->transfers[i]->has_new_failure = false;
     }
     if (has_new_failure) {
-        tl_endpoint_close_connections(
-            session->endpoint); /* Our own idle connections may be what fills the server. */
+        /* Our own idle connections may be what fills the server. */
+        tl_endpoint_close_connections(session->endpoint);
         session->window = tl_max(active, 1);
         session->successes = 0;
     } else if (session->successes >= session->window) {
@@ -180,7 +180,7 @@ static void advance(tl_session *session) {
     for (tl_curl_message *message; (message = curl->read_message(session->multi, &count));) {
         tl_curl_message copy = *message;
         for (size_t i = 0; copy.kind == TL_CURLMSG_DONE && i < session->count; i++) {
-            if (session->transfers[i]->easy == copy.easy)
+            if (session->transfers[i]->request.easy == copy.easy)
                 tl_transfer_end_request(session->transfers[i], copy.data.result);
         }
     }

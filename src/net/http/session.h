@@ -3,7 +3,7 @@
 #ifndef TL_NET_HTTP_SESSION_H
 #define TL_NET_HTTP_SESSION_H
 
-#include "net/object.h"
+#include "net/http/fetch.h"
 
 typedef struct tl_session tl_session;
 

@@ -1,14 +1,14 @@
 #include "net/http/transfer.h"
 
-#include <stdlib.h>
-
+#include "base/error.h"
 #include "base/heap.h"
-#include "net/http/retry_policy.h"
 #include "os/system.h"
 
 #define FIRST_BACKOFF (TL_SECOND / 10)
 #define LEAST_PROGRESS TL_KIB      /* Less than this in a whole timeout is a stall. */
 #define MOST_IGNORED (64 * TL_KIB) /* Of an error's body, which is read to keep the connection. */
+/* The most that is counted through, to learn the size of a file whose server does not tell it. */
+#define MOST_UNSIZED (256 * TL_MIB)
 
 enum {
     MOST_PARTIAL_FAILURES = 64,
@@ -53,32 +53,29 @@ static void discard_body(tl_transfer *transfer, const char *problem) {
 }
 
 static void begin_chain(tl_transfer *transfer, bool bypasses_cache) {
-    free(transfer->redirect);
-    transfer->redirect = NULL;
-    transfer->redirects = 0;
-    transfer->cached_redirect = transfer->fetch->object->cached_redirect;
-    transfer->bypasses_cache = bypasses_cache;
+    tl_begin_chain(&transfer->request, transfer->fetch->object, bypasses_cache);
     transfer->state = TL_TRANSFER_WAITING;
 }
 
 static void note_success(tl_transfer *transfer) {
-    tl_cache_redirect(transfer);
+    tl_cache_redirect(&transfer->request);
     transfer->fetch->object->endpoint->progressed_at = tl_sys_now();
     begin_chain(transfer, false);
     if (transfer->fetch->done == transfer->fetch->size)
         transfer->state = TL_TRANSFER_DONE;
 }
 
-size_t tl_transfer_on_header(char *bytes, size_t one, size_t size, void *context) {
+static size_t on_header(char *bytes, size_t one, size_t size, void *context) {
     tl_attempt *attempt = &((tl_transfer *)context)->attempt;
     if (attempt->action == TL_ACTION_UNDECIDED) /* Trailers have no say. */
-        tl_response_parse_line(&attempt->response, (tl_text){bytes, one * size});
+        tl_response_parse_line(&attempt->response, (tl_text){bytes, one * size},
+                               attempt->object->endpoint->provider->hint_header);
     return size;
 }
 
 /* A response may go on past the fetch, as it does from a server that ignores ranges. It is paused
  * there, and libcurl brings the same piece again for the fetch that continues it. */
-size_t tl_transfer_on_body(char *bytes, size_t one, size_t size, void *context) {
+static size_t on_body(char *bytes, size_t one, size_t size, void *context) {
     tl_transfer *transfer = context;
     tl_attempt *attempt = &transfer->attempt;
     size *= one;
@@ -86,8 +83,9 @@ size_t tl_transfer_on_body(char *bytes, size_t one, size_t size, void *context) 
         return TL_CURL_WRITEFUNC_PAUSE;
     if (attempt->action == TL_ACTION_UNDECIDED) {
         tl_response_parse_body(&attempt->response,
-                               (tl_text){bytes, attempt->response.status < 300 ? 0 : size});
-        tl_classify_response(transfer);
+                               (tl_text){bytes, attempt->response.status < 300 ? 0 : size},
+                               attempt->object->endpoint->provider->hint_tag);
+        tl_classify_response(attempt, &transfer->request, transfer->fetch);
     }
     if (attempt->action != TL_ACTION_ACCEPT || attempt->response.status == 416)
         return attempt->problem || (attempt->ignored += size) > MOST_IGNORED ? 0 : size;
@@ -95,7 +93,7 @@ size_t tl_transfer_on_body(char *bytes, size_t one, size_t size, void *context) 
         discard_body(transfer, "the server sends more than it announces");
         return 0;
     }
-    if (!attempt->object->is_known && attempt->position > TL_MOST_UNSIZED) {
+    if (!attempt->object->is_known && attempt->position > MOST_UNSIZED) {
         tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_UNSUPPORTED,
                       "the server takes no ranges and tells no size, and sends more than 256 MiB");
         return 0;
@@ -114,12 +112,14 @@ size_t tl_transfer_on_body(char *bytes, size_t one, size_t size, void *context) 
 
 void tl_transfer_detach(tl_transfer *transfer) {
     if (transfer->attempt.object)
-        transfer->curl->remove(transfer->multi, transfer->easy);
+        transfer->request.curl->remove(transfer->multi, transfer->request.easy);
     transfer->attempt.object = NULL;
 }
 
 static void give_up(tl_transfer *transfer) {
-    tl_explain_failure(transfer);
+    tl_explain_failure(&transfer->attempt, &transfer->request, transfer->fetch);
+    if (transfer->attempt.action == TL_ACTION_RETRY)
+        tl_error_append(transfer->fetch->error, "; gave up after %u tries", transfer->failures);
     transfer->state = TL_TRANSFER_DONE;
 }
 
@@ -190,15 +190,17 @@ static void update_rdma_client(const tl_transfer *transfer) {
         tl_rdma_client_disable(transfer->rdma_client,
                                "a request failed while a write may have been under way");
     else if (attempt->offers_pair)
-        tl_rdma_client_accept(transfer->rdma_client, &attempt->response);
+        tl_rdma_client_accept(transfer->rdma_client, attempt->response.pair,
+                              attempt->response.rdma);
     else
-        tl_rdma_client_finish_write(transfer->rdma_client, &attempt->response);
+        tl_rdma_client_finish_write(transfer->rdma_client, attempt->response.is_written,
+                                    attempt->response.rdma);
 }
 
 static void finish_attempt(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     const char *problem =
-        attempt->action == TL_ACTION_REDIRECT ? tl_follow_redirect(transfer) : NULL;
+        attempt->action == TL_ACTION_REDIRECT ? tl_follow_redirect(&transfer->request) : NULL;
     if (problem)
         tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_IO, problem);
     tl_transfer_detach(transfer);
@@ -220,11 +222,11 @@ void tl_transfer_end_request(tl_transfer *transfer, unsigned result) {
         return;
     }
     if (attempt->action == TL_ACTION_UNDECIDED && result == 0)
-        tl_classify_response(transfer);
+        tl_classify_response(attempt, &transfer->request, transfer->fetch);
     if (attempt->action == TL_ACTION_ACCEPT && result == 0)
         check_body(transfer);
     else if (attempt->action == TL_ACTION_ACCEPT || attempt->action == TL_ACTION_UNDECIDED)
-        tl_classify_curl_error(transfer, result);
+        tl_classify_curl_error(attempt, &transfer->request, result);
     finish_attempt(transfer);
 }
 
@@ -284,6 +286,17 @@ static tl_header_line plan_rdma(tl_transfer *transfer) {
     return line;
 }
 
+static bool send_request(tl_transfer *transfer, const char *extra_header) {
+    tl_http_request *request = &transfer->request;
+    if (!tl_prepare_request(request, transfer->attempt.first, transfer->attempt.end, extra_header))
+        return false;
+    request->curl->set(request->easy, TL_CURLOPT_HEADERFUNCTION, on_header);
+    request->curl->set(request->easy, TL_CURLOPT_HEADERDATA, transfer);
+    request->curl->set(request->easy, TL_CURLOPT_WRITEFUNCTION, on_body);
+    request->curl->set(request->easy, TL_CURLOPT_WRITEDATA, transfer);
+    return request->curl->add(transfer->multi, request->easy) == 0;
+}
+
 void tl_transfer_start(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     tl_fetch *fetch = transfer->fetch;
@@ -291,7 +304,7 @@ void tl_transfer_start(tl_transfer *transfer) {
     if (tl_transfer_can_resume(transfer, fetch)) {
         attempt->progressed_at = tl_sys_now();
         attempt->done_before = 0;
-        unsigned result = transfer->curl->pause(transfer->easy, TL_CURLPAUSE_CONT);
+        unsigned result = transfer->request.curl->pause(transfer->request.easy, TL_CURLPAUSE_CONT);
         if (result != 0)
             tl_transfer_end_request(transfer, TL_CURLE_RECV_ERROR);
         return;
@@ -301,7 +314,6 @@ void tl_transfer_start(tl_transfer *transfer) {
                             .done_before = fetch->done};
     tl_header_line line = plan_rdma(transfer);
     attempt->progressed_at = tl_sys_now();
-    if (!tl_prepare_request(transfer, line.text) ||
-        transfer->curl->add(transfer->multi, transfer->easy) != 0)
+    if (!send_request(transfer, line.text))
         tl_transfer_end_request(transfer, TL_CURLE_OUT_OF_MEMORY);
 }

@@ -1,8 +1,7 @@
 /* From hf://owner/name[@revision][/path] to a URL and a token. */
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/url.h"
-#include "net/endpoint.h"
+#include "net/provider/provider.h"
 #include "os/file.h"
 #include "os/path.h"
 
@@ -51,13 +50,13 @@ static bool read_reference(const char *url, reference *found) {
 
 /* Where `hf auth login` leaves it. */
 static tl_path token_path(void) {
-    static const char *const buffers[][2] = {{"HF_HOME", "token"},
+    static const char *const folders[][2] = {{"HF_HOME", "token"},
                                              {"XDG_CACHE_HOME", "huggingface/token"},
                                              {"HOME", ".cache/huggingface/token"}};
     const char *named = tl_variable("HF_TOKEN_PATH");
-    for (size_t i = 0; !named && i < TL_COUNT_OF(buffers); i++) {
-        if (tl_variable(buffers[i][0]))
-            return tl_path_join(tl_variable(buffers[i][0]), buffers[i][1]);
+    for (size_t i = 0; !named && i < TL_COUNT_OF(folders); i++) {
+        if (tl_variable(folders[i][0]))
+            return tl_path_join(tl_variable(folders[i][0]), folders[i][1]);
     }
     return tl_path_join("", named ? named : "");
 }
@@ -68,38 +67,53 @@ static tl_status read_credentials(tl_endpoint *endpoint, tl_error *error) {
     if (!token && tl_read_setting(token_path().text, stored, sizeof stored) &&
         stored[strspn(stored, " \r\n")])
         token = stored;
-    return token
-               ? tl_endpoint_set_token(endpoint, "Authorization: Bearer ", token,
-                                       token == stored ? "the Hub's token file" : "HF_TOKEN", error)
-               : TL_OK;
+    const char *source = token == stored ? "the Hub's token file" : "HF_TOKEN";
+    return token ? tl_endpoint_set_token(endpoint, token, source, error) : TL_OK;
 }
 
-static char *build_url(const reference *reference, const char *commit) {
+static tl_status set_url(tl_endpoint *endpoint, const reference *reference, tl_error *error) {
     const char *base_url = tl_variable("HF_ENDPOINT");
     base_url = base_url ? base_url : "https://huggingface.co";
     tl_builder url = {0};
     tl_build_string(&url, base_url);
-    tl_build_string(&url, base_url[strlen(base_url) - 1] == '/' ? "" : "/");
+    tl_build_string(&url, tl_missing_slash(base_url));
     tl_build(&url, reference->repository);
     tl_build_string(&url, "/resolve/");
-    tl_build_encoded(&url, commit ? tl_text_of(commit) : reference->revision, "%");
+    tl_build_encoded(&url, reference->revision, "%");
     tl_build_encoded(&url, tl_text_of(*reference->rest ? reference->rest : "/"), "/");
-    return tl_build_finish(&url);
+    return tl_endpoint_set_url(endpoint, tl_build_finish(&url), "HF_ENDPOINT", error);
 }
 
-tl_status tl_hub_locate(tl_endpoint *endpoint, const char *url, const char *commit,
-                        tl_error *error) {
+static tl_status open_endpoint(tl_endpoint *endpoint, const char *url, tl_error *error) {
     reference reference;
     if (!read_reference(url, &reference))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a Hub URL is hf://owner/name, then any @revision and any /path");
-    const char *leaf = *reference.rest ? strrchr(url, '/') + 1 : reference.rest;
-    char *resolved = build_url(&reference, commit);
-    tl_status status = resolved ? tl_endpoint_set_url(endpoint, resolved, "HF_ENDPOINT", error)
-                                : tl_fail_memory(error);
-    free(resolved);
-    if (status != TL_OK || commit)
-        return status;
-    status = tl_endpoint_set_path(endpoint, url, (size_t)(leaf - url), error);
+    tl_status status = set_url(endpoint, &reference, error);
+    if (status == TL_OK)
+        status = tl_endpoint_set_path(endpoint, url, reference.rest, error);
     return status == TL_OK ? read_credentials(endpoint, error) : status;
 }
+
+/* A branch may move at any time. Asking for the other files by commit keeps them of one version. */
+static tl_status use_commit(tl_endpoint *endpoint, const char *commit, tl_status outcome,
+                            tl_error *error) {
+    reference reference;
+    if (outcome != TL_OK || !read_reference(endpoint->path, &reference))
+        return outcome;
+    reference.revision = tl_text_of(commit);
+    return set_url(endpoint, &reference, error);
+}
+
+static const char *advise(const tl_endpoint *endpoint, int status) {
+    (void)status;
+    return endpoint->authorization ? "check the name, and that the token may read the repository"
+                                   : "check the name; a private or gated repository needs HF_TOKEN";
+}
+
+const tl_provider tl_hub_provider = {open_endpoint,
+                                     advise,
+                                     .hint_header = "X-Repo-Commit",
+                                     .use_hint = use_commit,
+                                     .has_atomic_reads = true,
+                                     .is_immutable = true};

@@ -1,14 +1,12 @@
 /* From s3://bucket/key to a URL and credentials, as AWS's own tools find them in the environment
  * and in their two files. Nothing here asks the network: not an instance's metadata, nor a token
- * service.
- */
+ * service. */
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/url.h"
-#include "net/endpoint.h"
+#include "net/provider/sigv4.h"
 #include "os/path.h"
 
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
@@ -83,6 +81,17 @@ static const char *first_of(const char *variable, const char *other, const char 
                                  : otherwise;
 }
 
+static void free_credentials(void *state) {
+    tl_aws_credentials *credentials = state;
+    if (!credentials)
+        return;
+    free(credentials->access_key);
+    free(credentials->secret_key);
+    free(credentials->session_token);
+    free(credentials->region);
+    free(credentials);
+}
+
 /* The three come from one place, so that a key never meets another's token. */
 static tl_status read_credentials(tl_endpoint *endpoint, const profile *profile, const char *region,
                                   tl_error *error) {
@@ -97,8 +106,14 @@ static tl_status read_credentials(tl_endpoint *endpoint, const profile *profile,
     if (!secret || !tl_read_secret(key, &name) || name.size != strlen(key))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the AWS access key %s",
                        secret ? "has characters that no key has" : "comes without its secret");
-    tl_aws_credentials *ours = &endpoint->credentials.aws;
-    tl_aws_credentials_free(ours);
+    /* The signature replaces any user in the endpoint's URL. */
+    free(endpoint->user);
+    free(endpoint->password);
+    endpoint->user = endpoint->password = NULL;
+    free_credentials(endpoint->state);
+    tl_aws_credentials *ours = endpoint->state = tl_allocate_zeroed(1, sizeof *ours);
+    if (!ours)
+        return tl_fail_memory(error);
     ours->access_key = tl_concatenate(key, "", "");
     ours->secret_key = tl_concatenate(secret, "", "");
     ours->region = tl_concatenate(region, "", "");
@@ -109,23 +124,15 @@ static tl_status read_credentials(tl_endpoint *endpoint, const profile *profile,
 }
 
 /* A bucket with a dot in its name would not match the certificate as part of a host name. */
-static void build_bucket_url(tl_builder *url, const char *base_url, tl_text bucket,
-                             const char *region) {
-    bool is_in_host = !base_url && strspn(bucket.data, HOST_CHARACTERS) == bucket.size;
-    tl_build_string(url, base_url ? base_url : "https://");
-    if (is_in_host) {
-        tl_build(url, bucket);
-        tl_build_string(url, ".");
-    }
-    if (!base_url) {
-        tl_build_string(url, "s3.");
-        tl_build_string(url, region);
-        tl_build_string(url, strncmp(region, "cn-", 3) ? ".amazonaws.com" : ".amazonaws.com.cn");
-    }
-    if (!is_in_host) {
-        tl_build_string(url, base_url && base_url[strlen(base_url) - 1] == '/' ? "" : "/");
-        tl_build(url, bucket);
-    }
+static char *url_of(const char *base_url, const char *region, const char *bucket_and_key) {
+    if (base_url)
+        return tl_concatenate(base_url, tl_missing_slash(base_url), bucket_and_key);
+    const char *domain = strncmp(region, "cn-", 3) ? "amazonaws.com" : "amazonaws.com.cn";
+    const char *key = bucket_and_key + strspn(bucket_and_key, HOST_CHARACTERS);
+    if (key[0] != '/')
+        return tl_format("https://s3.%s.%s/%s", region, domain, bucket_and_key);
+    return tl_format("https://%.*s.s3.%s.%s%s", (int)(key - bucket_and_key), bucket_and_key, region,
+                     domain, key);
 }
 
 static tl_status set_url(tl_endpoint *endpoint, const profile *profile, const char *region,
@@ -136,39 +143,80 @@ static tl_status set_url(tl_endpoint *endpoint, const profile *profile, const ch
     if (region[strspn(region, BUCKET_CHARACTERS)] != '\0')
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "\"%s\" is no AWS region",
                        tl_show_string(region).text);
-    const char *bucket = strstr(endpoint->folder, "://") + 3;
-    const char *key = strchr(bucket, '/');
     const char *base_url =
         first_of("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", profile->values[ENDPOINT]);
     if (base_url && strpbrk(base_url, "?#"))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "the S3 endpoint has a query or a fragment, so no key can follow it");
     tl_builder text = {0};
-    build_bucket_url(&text, base_url, (tl_text){bucket, (size_t)(key - bucket)}, region);
-    tl_build_encoded(&text, tl_text_of(key), "/");
-    char *url = tl_build_finish(&text);
-    tl_status status =
-        url ? tl_endpoint_set_url(endpoint, url, "the S3 endpoint", error) : tl_fail_memory(error);
-    free(url);
+    tl_build_encoded(&text, tl_text_of(strstr(endpoint->folder, "://") + 3), "/");
+    char *path = tl_build_finish(&text);
+    char *url = path ? url_of(base_url, region, path) : NULL;
+    free(path);
+    tl_status status = tl_endpoint_set_url(endpoint, url, "the S3 endpoint", error);
     return status == TL_OK ? read_credentials(endpoint, profile, region, error) : status;
 }
 
-tl_status tl_s3_locate(tl_endpoint *endpoint, const char *url, const char *region,
-                       tl_error *error) {
-    const char *bucket = strstr(url, "://") + 3;
-    size_t size = strspn(bucket, BUCKET_CHARACTERS);
-    if (size == 0 || !strchr("/", bucket[size]))
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "an S3 URL is s3://bucket/key");
-    const char *leaf = bucket[size] ? strrchr(bucket, '/') + 1 : bucket + size;
-    tl_status status =
-        region ? TL_OK : tl_endpoint_set_path(endpoint, url, (size_t)(leaf - url), error);
-    if (status != TL_OK)
-        return status;
+/* Without a region, it takes the configured one. */
+static tl_status locate(tl_endpoint *endpoint, const char *region, tl_error *error) {
     profile profile = {0};
     read_profile(&profile, "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
     read_profile(&profile, "AWS_CONFIG_FILE", ".aws/config");
-    status = set_url(endpoint, &profile, region, error);
+    tl_status status = set_url(endpoint, &profile, region, error);
     for (size_t i = 0; i < SETTING_COUNT; i++)
         free(profile.values[i]);
     return status;
 }
+
+static tl_status open_endpoint(tl_endpoint *endpoint, const char *url, tl_error *error) {
+    const char *bucket = strstr(url, "://") + 3;
+    const char *rest = bucket + strspn(bucket, BUCKET_CHARACTERS);
+    if (rest == bucket || !strchr("/", *rest))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "an S3 URL is s3://bucket/key");
+    tl_status status = tl_endpoint_set_path(endpoint, url, rest, error);
+    return status == TL_OK ? locate(endpoint, NULL, error) : status;
+}
+
+static tl_status use_region(tl_endpoint *endpoint, const char *region, tl_status outcome,
+                            tl_error *error) {
+    return outcome == TL_ERROR_IO ? locate(endpoint, region, error) : outcome;
+}
+
+/* S3 refuses a request that has two signatures. */
+static bool is_presigned(const char *url) {
+    const char *query = strchr(url, '?');
+    return query && (strstr(query, "?X-Amz-Signature=") || strstr(query, "&X-Amz-Signature="));
+}
+
+/* Each request is signed anew, since a signature covers its path and lasts for minutes only. */
+static bool sign(const tl_endpoint *endpoint, const char *url, tl_signed_request *request) {
+    if (!endpoint->state || is_presigned(url))
+        return true;
+    char *target = tl_target_of(endpoint->curl, url);
+    bool works =
+        target && tl_sigv4_sign(endpoint->state, endpoint->origin, target, time(NULL), request);
+    free(target);
+    return works;
+}
+
+static const char *advise(const tl_endpoint *endpoint, int status) {
+    (void)status;
+    if (endpoint->state)
+        return "check the AWS credentials, and that the object exists";
+    if (tl_variable("AWS_PROFILE"))
+        return "the profile that AWS_PROFILE names is missing, or has no access key";
+    return "no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+           "AWS_PROFILE";
+}
+
+const tl_provider tl_s3_provider = {
+    .open = open_endpoint,
+    .advise = advise,
+    .free_state = free_credentials,
+    .sign = sign,
+    .hint_header = "x-amz-bucket-region",
+    .hint_tag = "<Region>",
+    .use_hint = use_region,
+    .ca_variable = "AWS_CA_BUNDLE",
+    .has_atomic_reads = true,
+};

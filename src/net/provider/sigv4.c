@@ -1,31 +1,14 @@
 #include "net/provider/sigv4.h"
 
-#include "base/arithmetic.h"
 #include "base/heap.h"
 #include "base/sha256.h"
-#include "base/url.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 enum {
-    DATE_DIGITS = 8, /* They start the timestamp. */
-    SCOPE_PARTS = 4,
+    DATE_DIGITS = 8 /* They start the timestamp. */
 };
-
-/* What a signature covers. */
-typedef struct signed_parts {
-    char timestamp[sizeof "20130524T000000Z"];
-    tl_text scope[SCOPE_PARTS];
-    tl_builder path;
-    const char *query; /* Without its question mark. */
-    tl_text values[TL_SIGV4_MOST_HEADERS - 1];
-    size_t header_count;
-} signed_parts;
-
-/* In the order of their names, as the canonical request lists them. */
-static const char *const header_names[] = {"host", "x-amz-content-sha256", "x-amz-date",
-                                           "x-amz-security-token"};
 
 /* Encodes every reserved byte and no other, however it was spelt. */
 static void build_canonical(tl_builder *builder, tl_text text, bool is_in_query) {
@@ -87,107 +70,79 @@ static void build_canonical_query(tl_builder *builder, const char *query) {
     free(parameters);
 }
 
-static void build_header_names(tl_builder *builder, const signed_parts *parts) {
-    for (size_t i = 0; i < parts->header_count; i++) {
-        tl_build_string(builder, i > 0 ? ";" : "");
-        tl_build_string(builder, header_names[i]);
-    }
-}
-
-static void build_header(tl_builder *builder, const signed_parts *parts, size_t index,
-                         const char *separator) {
-    tl_build_string(builder, header_names[index]);
-    tl_build_string(builder, separator);
-    tl_build(builder, parts->values[index]);
-}
-
-static void build_scope(tl_builder *builder, const signed_parts *parts) {
-    for (size_t i = 0; i < SCOPE_PARTS; i++) {
-        tl_build_string(builder, i > 0 ? "/" : "");
-        tl_build(builder, parts->scope[i]);
-    }
-}
-
-static bool hash_canonical_request(const signed_parts *parts, char *hex) {
+/* Covers the headers that the request has so far, and adds their names to `names`. */
+static bool hash_canonical_request(const tl_signed_request *request, const char *target,
+                                   tl_builder *names, char *hex) {
+    const char *mark = strchr(target, '?');
     tl_builder text = {0};
     tl_build_string(&text, "GET\n");
-    tl_build(&text, tl_built(&parts->path));
+    build_canonical_path(&text, target);
     tl_build_string(&text, "\n");
-    build_canonical_query(&text, parts->query);
-    for (size_t i = 0; i < parts->header_count; i++) {
+    build_canonical_query(&text, mark ? mark + 1 : "");
+    for (char *const *line = request->headers; *line; line++) {
+        tl_text name = {*line, strcspn(*line, ":")};
+        tl_build_string(names, names->size > 0 ? ";" : "");
+        tl_build(names, name);
         tl_build_string(&text, "\n");
-        build_header(&text, parts, i, ":");
+        tl_build(&text, name);
+        tl_build_string(&text, ":");
+        tl_build_string(&text, *line + name.size + strlen(": "));
     }
     tl_build_string(&text, "\n\n");
-    build_header_names(&text, parts);
+    tl_build(&text, tl_built(names));
     tl_build_string(&text, "\n" EMPTY_SHA256);
-    tl_sha256 digest = {.has_failed = text.has_failed};
-    tl_sha256_add(&digest, text.data, text.size);
+    bool works =
+        !text.has_failed && !names->has_failed && tl_sha256_of(tl_built(&text), hex, NULL) == TL_OK;
     free(text.data);
-    return tl_sha256_finish(&digest, hex, NULL) == TL_OK;
+    return works;
 }
 
-static bool derive_signing_key(const signed_parts *parts, const char *secret_key, tl_hmac *key) {
+/* Each part of the scope derives the next key, and the last key signs the message. */
+static bool compute_signature(const char *secret_key, const char *scope, const char *message,
+                              char *hex) {
     char *first = tl_concatenate("AWS4", secret_key, "");
-    bool works = first && tl_hmac_sha256(tl_text_of(first), parts->scope[0], key);
-    for (size_t i = 1; works && i < SCOPE_PARTS; i++)
-        works = tl_hmac_sha256((tl_text){key->bytes, sizeof key->bytes}, parts->scope[i], key);
+    tl_text key = tl_text_of(first ? first : "");
+    tl_hmac hmac;
+    bool works = first != NULL;
+    for (size_t size = 0; works && *scope; scope += size + (scope[size] == '/')) {
+        size = strcspn(scope, "/");
+        works = tl_hmac_sha256(key, (tl_text){scope, size}, &hmac);
+        key = (tl_text){hmac.bytes, sizeof hmac.bytes};
+    }
+    works = works && tl_hmac_sha256(key, tl_text_of(message), &hmac);
+    if (works)
+        tl_sha256_spell(hmac.bytes, hex);
     free(first);
     return works;
 }
 
-static bool compute_signature(const signed_parts *parts, const char *secret_key, char *hex) {
-    tl_hmac hmac;
-    if (!hash_canonical_request(parts, hex) || !derive_signing_key(parts, secret_key, &hmac))
-        return false;
-    tl_builder text = {0};
-    tl_build_string(&text, ALGORITHM "\n");
-    tl_build_string(&text, parts->timestamp);
-    tl_build_string(&text, "\n");
-    build_scope(&text, parts);
-    tl_build_string(&text, "\n");
-    tl_build_string(&text, hex);
-    bool works = !text.has_failed &&
-                 tl_hmac_sha256((tl_text){hmac.bytes, sizeof hmac.bytes}, tl_built(&text), &hmac);
-    free(text.data);
-    tl_sha256_spell(hmac.bytes, hex);
-    return works;
+static char *make_authorization(const tl_aws_credentials *credentials,
+                                const tl_signed_request *request, const char *target,
+                                const char *timestamp) {
+    char hex[TL_SHA256_DIGITS + 1];
+    tl_builder names = {0};
+    char *scope = tl_format("%.*s/%s/s3/aws4_request", DATE_DIGITS, timestamp, credentials->region);
+    char *message = scope && hash_canonical_request(request, target, &names, hex)
+                        ? tl_format(ALGORITHM "\n%s\n%s\n%s", timestamp, scope, hex)
+                        : NULL;
+    char *line = NULL;
+    if (message && compute_signature(credentials->secret_key, scope, message, hex))
+        line = tl_format("Authorization: " ALGORITHM
+                         " Credential=%s/%s, SignedHeaders=%.*s, Signature=%s",
+                         credentials->access_key, scope, (int)names.size, names.data, hex);
+    free(message);
+    free(scope);
+    free(names.data);
+    return line;
 }
 
-static char *make_authorization(const signed_parts *parts, const tl_aws_credentials *credentials) {
-    char signature[TL_SHA256_DIGITS + 1];
-    if (!compute_signature(parts, credentials->secret_key, signature))
-        return NULL;
-    tl_builder line = {0};
-    tl_build_string(&line, "Authorization: " ALGORITHM " Credential=");
-    tl_build_string(&line, credentials->access_key);
-    tl_build_string(&line, "/");
-    build_scope(&line, parts);
-    tl_build_string(&line, ", SignedHeaders=");
-    build_header_names(&line, parts);
-    tl_build_string(&line, ", Signature=");
-    tl_build_string(&line, signature);
-    return tl_build_finish(&line);
-}
-
-/* The Host header goes out with the others, so that no libcurl can spell it another way. */
-static bool fill_request(tl_signed_request *request, const signed_parts *parts,
-                         const tl_aws_credentials *credentials, const char *origin) {
+/* The path is spelt as it was signed, since some servers check the spelling that they get. */
+static char *make_url(const char *origin, const char *target) {
     tl_builder url = {0};
     tl_build_string(&url, origin);
-    tl_build(&url, tl_built(&parts->path));
-    tl_build_string(&url, parts->query[0] ? "?" : "");
-    tl_build_string(&url, parts->query);
-    request->url = tl_build_finish(&url);
-    for (size_t i = 0; i < parts->header_count; i++) {
-        tl_builder line = {0};
-        build_header(&line, parts, i, ": ");
-        request->headers[i] = tl_build_finish(&line);
-        if (!request->headers[i])
-            return false;
-    }
-    request->headers[parts->header_count] = make_authorization(parts, credentials);
-    return request->url && request->headers[parts->header_count];
+    build_canonical_path(&url, target);
+    tl_build_string(&url, strchrnul(target, '?'));
+    return tl_build_finish(&url);
 }
 
 /* A proxy may drop a default port from the header, which would spoil the signature. */
@@ -201,42 +156,24 @@ static tl_text host_of(const char *origin) {
 bool tl_sigv4_sign(const tl_aws_credentials *credentials, const char *origin, const char *target,
                    time_t now, tl_signed_request *request) {
     *request = (tl_signed_request){0};
-    const char *mark = strchr(target, '?');
-    signed_parts parts = {.query = mark ? mark + 1 : ""};
+    char timestamp[sizeof "20130524T000000Z"];
     struct tm utc;
-    if (!gmtime_r(&now, &utc) ||
-        strftime(parts.timestamp, sizeof parts.timestamp, "%Y%m%dT%H%M%SZ", &utc) == 0)
+    if (!gmtime_r(&now, &utc) || strftime(timestamp, sizeof timestamp, "%Y%m%dT%H%M%SZ", &utc) == 0)
         return false;
-    parts.scope[0] = (tl_text){parts.timestamp, DATE_DIGITS};
-    parts.scope[1] = tl_text_of(credentials->region);
-    parts.scope[2] = TL_LITERAL("s3");
-    parts.scope[3] = TL_LITERAL("aws4_request");
-    parts.values[parts.header_count++] = host_of(origin);
-    parts.values[parts.header_count++] = TL_LITERAL(EMPTY_SHA256);
-    parts.values[parts.header_count++] = tl_text_of(parts.timestamp);
+    /* They are in the order of their names, as the canonical request lists them. The Host header
+     * goes out with the others, so that no libcurl can spell it another way. */
+    tl_text host = host_of(origin);
+    char **line = request->headers;
+    *line++ = tl_format("host: %.*s", (int)host.size, host.data);
+    *line++ = tl_format("x-amz-content-sha256: %s", EMPTY_SHA256);
+    *line++ = tl_format("x-amz-date: %s", timestamp);
     if (credentials->session_token)
-        parts.values[parts.header_count++] = tl_text_of(credentials->session_token);
-    build_canonical_path(&parts.path, target);
-    bool works = !parts.path.has_failed && fill_request(request, &parts, credentials, origin);
-    free(parts.path.data);
-    return works;
-}
-
-void tl_signed_request_free(tl_signed_request *request) {
-    free(request->url);
-    for (size_t i = 0; i < TL_COUNT_OF(request->headers); i++)
-        free(request->headers[i]);
-}
-
-void tl_aws_credentials_free(tl_aws_credentials *credentials) {
-    free(credentials->access_key);
-    free(credentials->secret_key);
-    free(credentials->session_token);
-    free(credentials->region);
-    *credentials = (tl_aws_credentials){0};
-}
-
-bool tl_is_presigned(const char *url) {
-    const char *query = strchr(url, '?');
-    return query && (strstr(query, "?X-Amz-Signature=") || strstr(query, "&X-Amz-Signature="));
+        *line++ = tl_format("x-amz-security-token: %s", credentials->session_token);
+    for (char **made = request->headers; made < line; made++) {
+        if (!*made)
+            return false;
+    }
+    *line = make_authorization(credentials, request, target, timestamp);
+    request->url = make_url(origin, target);
+    return *line && request->url;
 }

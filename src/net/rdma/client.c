@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "net/rdma/protocol.h"
 #include "os/system.h"
@@ -38,10 +39,9 @@ tl_header_line tl_rdma_client_offer(tl_rdma_client *client, const char *status) 
     return line;
 }
 
-void tl_rdma_client_accept(tl_rdma_client *client, const tl_response *response) {
-    const char *id = strrchr(response->pair, ' ');
-    const char *refusal =
-        id ? tl_pair_connect(client->pair, response->pair) : explain(response->rdma);
+void tl_rdma_client_accept(tl_rdma_client *client, const char *pair, const char *status) {
+    const char *id = strrchr(pair, ' ');
+    const char *refusal = id ? tl_pair_connect(client->pair, pair) : explain(status);
     client->pair_id = id ? strtoull(id, NULL, 16) : 0;
     client->state = TL_RDMA_CLIENT_READY;
     if (refusal)
@@ -75,11 +75,11 @@ tl_header_line tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number)
     return line;
 }
 
-void tl_rdma_client_finish_write(tl_rdma_client *client, const tl_response *response) {
-    if (response->is_written)
+void tl_rdma_client_finish_write(tl_rdma_client *client, bool is_written, const char *status) {
+    if (is_written)
         client->has_received = true;
-    else if (!client->has_received || strcmp(response->rdma, TL_RDMA_NO_PAIR) != 0)
-        tl_rdma_client_disable(client, explain(response->rdma));
+    else if (!client->has_received || strcmp(status, TL_RDMA_NO_PAIR) != 0)
+        tl_rdma_client_disable(client, explain(status));
     else if (client->state == TL_RDMA_CLIENT_READY)
         client->state = TL_RDMA_CLIENT_STALE;
 }

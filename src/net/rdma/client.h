@@ -1,13 +1,12 @@
-/* The client's side of RDMA: one thread's queue pair, and the places that the server fills.
+/* The client's side of RDMA: one thread's queue pair, and the buffers that the server fills.
  *
- * A place whose request did not end in a response may still be written to. So any trouble retires
- * the whole RDMA client, and its memory is freed only after its pair is destroyed. */
+ * A buffer whose request did not end in a response may still be written to. So any trouble disables
+ * the whole client, and its memory is freed only after its pair is destroyed. */
 #ifndef TL_NET_RDMA_CLIENT_H
 #define TL_NET_RDMA_CLIENT_H
 
 #include "driver/rdma.h"
 #include "memory/buffer.h"
-#include "net/http/response.h"
 
 #define TL_RDMA_BUFFER_SIZE (2 * (size_t)1024 * 1024)
 
@@ -26,7 +25,7 @@ typedef enum tl_rdma_client_state {
 /* It starts zeroed. */
 typedef struct tl_rdma_client {
     tl_rdma_client_state state;
-    const char *refusal; /* Why it is retired. */
+    const char *refusal; /* Why it is disabled. */
     bool has_received;
     tl_rdma_device *device;
     tl_pair *pair;
@@ -38,16 +37,15 @@ typedef struct tl_header_line {
     char text[128]; /* Empty for none. */
 } tl_header_line;
 
-/* `status` is what the server said of RDMA. The line offers a pair, unless the RDMA client retires.
- */
+/* `status` is what the server said of RDMA. The line offers a pair, unless that disables RDMA. */
 tl_header_line tl_rdma_client_offer(tl_rdma_client *client, const char *status);
-void tl_rdma_client_accept(tl_rdma_client *client, const tl_response *response);
+void tl_rdma_client_accept(tl_rdma_client *client, const char *pair, const char *status);
 
-/* The line names a place, unless the RDMA client retires. */
+/* The line names a buffer, unless that disables RDMA. */
 tl_header_line tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number);
 
-/* Takes the response to a request that named a place. */
-void tl_rdma_client_finish_write(tl_rdma_client *client, const tl_response *response);
+/* Takes the response to a request that named a buffer. */
+void tl_rdma_client_finish_write(tl_rdma_client *client, bool is_written, const char *status);
 
 void tl_rdma_client_disable(tl_rdma_client *client, const char *refusal);
 

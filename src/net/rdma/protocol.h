@@ -8,7 +8,7 @@
 #define TL_SERVER_NAME "tensorlift"
 
 #define TL_HEADER_RDMA "Tensorlift-RDMA"    /* One of the words below. */
-#define TL_HEADER_PAIR "Tensorlift-Pair"    /* An endpoint; in a response, then the pair's name. */
+#define TL_HEADER_PAIR "Tensorlift-Pair"    /* An address; in a response, then the pair's name. */
 #define TL_HEADER_BUFFER "Tensorlift-Place" /* The pair's name, an address and a key, in hex. */
 #define TL_HEADER_WRITTEN "Tensorlift-Written" /* As Content-Range. */
 
@@ -18,7 +18,7 @@
 #define TL_RDMA_NO_PAIR "no-pair"
 #define TL_RDMA_FAILED "failed"
 
-/* The longest range that the server writes to a place. */
+/* The longest range that the server writes to a buffer. */
 #define TL_MOST_WRITTEN (16 * TL_MIB)
 
 #endif

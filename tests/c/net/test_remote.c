@@ -5,6 +5,7 @@
 #include "checkpoint.h"
 #include "faults.h"
 #include "gpus.h"
+#include "net/endpoint.h"
 #include "net/http/transfer.h"
 #include "os/system.h"
 #include "peers.h"
@@ -97,7 +98,7 @@ static void a_range_that_always_fails_is_given_up_although_others_arrive(void **
     assert_ok(tl_endpoint_open("http://127.0.0.1:9/m", &endpoint, &error));
     tl_object object = {.endpoint = endpoint, .path = endpoint->path, .is_known = true, .size = 1};
     tl_fetch range = {&object, 0, 1, &(struct iovec){&(char){0}, 1}, .error = &error};
-    tl_transfer transfer = {.curl = endpoint->curl};
+    tl_transfer transfer = {.request.curl = endpoint->curl};
     tl_transfer_assign(&transfer, &range);
     for (int i = 0; i < 1000 && transfer.state != TL_TRANSFER_DONE; i++) {
         transfer.state = TL_TRANSFER_ACTIVE;

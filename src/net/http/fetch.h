@@ -1,0 +1,57 @@
+/* A remote file as it was when it was opened, and a range of it that is to be read. */
+#ifndef TL_NET_HTTP_FETCH_H
+#define TL_NET_HTTP_FETCH_H
+
+#include <sys/uio.h>
+
+#include "net/http/response.h"
+#include "net/provider/provider.h"
+
+/* A URL that has the object. */
+typedef struct tl_location {
+    struct tl_location *previous;
+    bool is_same_origin; /* No redirect on the way to it has left the endpoint's origin. */
+    char url[];
+} tl_location;
+
+typedef struct tl_object {
+    tl_endpoint *endpoint;
+    struct tl_object *next;
+    char *path;
+    tl_location *location; /* The one that the provider gives. */
+    /* That, or where redirects last led, which saves a round trip until its signature expires. */
+    _Atomic(tl_location *) cached;
+    bool is_immutable; /* It is of the same version as the other objects of its endpoint. */
+    /* From the first response. */
+    bool is_known;
+    bool ignores_ranges;
+    bool is_near; /* Our own server has it, and responds at once. */
+    uint64_t size;
+    tl_validator validator;
+    char rdma[sizeof(tl_response){0}.rdma];
+    char hint[sizeof(tl_response){0}.hint];
+} tl_object;
+
+/* Lets a caller stop a request that waits. Any thread may ask it. */
+typedef struct tl_cancel_check {
+    bool (*should_continue)(void *context); /* It may be NULL. */
+    void *context;
+} tl_cancel_check;
+
+/* A range to be read. */
+typedef struct tl_fetch {
+    tl_object *object;
+    uint64_t offset;
+    size_t size;
+    const struct iovec *vectors;
+    tl_cancel_check cancel_check;
+    bool wants_rdma;
+    tl_error *error; /* It may be shared with other fetches of the same thread. */
+    /* The outcome. */
+    tl_status status;
+    size_t done;
+    size_t written;           /* The part of that which came by RDMA. */
+    const char *rdma_refusal; /* Why a server that offers RDMA sent a body. It is static. */
+} tl_fetch;
+
+#endif

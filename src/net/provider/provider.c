@@ -1,0 +1,170 @@
+#include "net/provider/provider.h"
+
+#include <ctype.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+
+/* These stay as the user typed them in a URL. Spaces and UTF-8 are encoded. */
+#define URL_CHARACTERS "%:/?#[]@!$&'()*+,;="
+
+const char *tl_variable(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+static bool replace(char **field, char *value) {
+    free(*field);
+    *field = value;
+    return value != NULL;
+}
+
+/* Returns a copy, which is empty if the URL lacks the part, or NULL if memory runs out. */
+static char *part_of(const tl_curl *curl, tl_curl_url *url, unsigned part, unsigned flags) {
+    char *theirs = NULL;
+    curl->get_part(url, part, &theirs, flags);
+    char *ours = tl_concatenate(theirs ? theirs : "", "", "");
+    curl->release(theirs);
+    return ours;
+}
+
+static tl_curl_url *parse(const tl_curl *curl, const char *url) {
+    bool is_http = tl_has_scheme(url, "http") || tl_has_scheme(url, "https");
+    tl_curl_url *parsed = is_http ? curl->create_url() : NULL;
+    if (parsed && curl->set_part(parsed, TL_CURLUPART_URL, url, TL_CURLU_PATH_AS_IS) == 0)
+        return parsed;
+    curl->destroy_url(parsed);
+    return NULL;
+}
+
+/* `flags` say whether a default port is spelt out. */
+static void build_origin(tl_builder *text, const tl_curl *curl, tl_curl_url *url, unsigned flags) {
+    static const unsigned parts[] = {TL_CURLUPART_SCHEME, TL_CURLUPART_HOST, TL_CURLUPART_PORT};
+    static const char *const separators[] = {"", "://", ":"};
+    for (size_t i = 0; i < TL_COUNT_OF(parts); i++) {
+        char *part = part_of(curl, url, parts[i], flags);
+        text->has_failed |= !part;
+        tl_build_string(text, part && part[0] ? separators[i] : "");
+        for (const char *at = part; at && *at; at++)
+            tl_build(text, (tl_text){&(char){(char)tolower((unsigned char)*at)}, 1});
+        free(part);
+    }
+}
+
+char *tl_origin_of(const tl_curl *curl, const char *url) {
+    tl_curl_url *parsed = parse(curl, url);
+    if (!parsed)
+        return NULL;
+    tl_builder origin = {0};
+    build_origin(&origin, curl, parsed, TL_CURLU_DEFAULT_PORT);
+    curl->destroy_url(parsed);
+    return tl_build_finish(&origin);
+}
+
+char *tl_target_of(const tl_curl *curl, const char *url) {
+    tl_curl_url *parsed = parse(curl, url);
+    if (!parsed)
+        return NULL;
+    char *path = part_of(curl, parsed, TL_CURLUPART_PATH, 0);
+    char *query = part_of(curl, parsed, TL_CURLUPART_QUERY, 0);
+    char *target = path && query ? tl_concatenate(path, query[0] ? "?" : "", query) : NULL;
+    free(query);
+    free(path);
+    curl->destroy_url(parsed);
+    return target;
+}
+
+static bool copy_user(tl_endpoint *endpoint, tl_curl_url *url) {
+    char *user = part_of(endpoint->curl, url, TL_CURLUPART_USER, TL_CURLU_URLDECODE);
+    if (!user || user[0] == '\0') {
+        free(user);
+        return user != NULL;
+    }
+    return replace(&endpoint->user, user) &&
+           replace(&endpoint->password,
+                   part_of(endpoint->curl, url, TL_CURLUPART_PASSWORD, TL_CURLU_URLDECODE));
+}
+
+static bool copy_parts(tl_endpoint *endpoint, tl_curl_url *url) {
+    char *path = part_of(endpoint->curl, url, TL_CURLUPART_PATH, 0);
+    char *query = part_of(endpoint->curl, url, TL_CURLUPART_QUERY, 0);
+    const char *slash = path ? strrchr(path, '/') : NULL;
+    tl_builder root = {.has_failed = !slash};
+    build_origin(&root, endpoint->curl, url, 0);
+    if (slash)
+        tl_build(&root, (tl_text){path, (size_t)(slash + 1 - path)});
+    bool works = replace(&endpoint->root, tl_build_finish(&root)) && query &&
+                 replace(&endpoint->query, tl_concatenate(query[0] ? "?" : "", query, "")) &&
+                 replace(&endpoint->origin, tl_origin_of(endpoint->curl, endpoint->root)) &&
+                 copy_user(endpoint, url);
+    free(query);
+    free(path);
+    return works;
+}
+
+tl_status tl_endpoint_set_url(tl_endpoint *endpoint, char *url, const char *source,
+                              tl_error *error) {
+    tl_builder text = {.has_failed = !url};
+    tl_build_encoded(&text, tl_text_of(url ? url : ""), URL_CHARACTERS);
+    free(url);
+    char *encoded = tl_build_finish(&text);
+    if (!encoded)
+        return tl_fail_memory(error);
+    tl_curl_url *parsed = parse(endpoint->curl, encoded);
+    free(encoded);
+    if (!parsed)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s is no well-formed http or https URL", source);
+    bool works = copy_parts(endpoint, parsed);
+    endpoint->curl->destroy_url(parsed);
+    return works ? TL_OK : tl_fail_memory(error);
+}
+
+/* An encoded leaf is requested as it was typed, since a signature may cover its spelling. */
+static bool set_leaf(tl_endpoint *endpoint, const char *leaf) {
+    tl_builder raw = {0};
+    tl_builder plain = {0};
+    tl_build_encoded(&raw, tl_text_of(leaf),
+                     endpoint->provider->has_encoded_urls ? URL_CHARACTERS : "");
+    tl_build_decoded(&plain, tl_built(&raw));
+    tl_text name = plain.has_failed ? TL_LITERAL("/") : tl_built(&plain);
+    if (memchr(name.data, '/', name.size) || memchr(name.data, '\0', name.size)) {
+        plain.size = 0;
+        tl_build_string(&plain, leaf);
+    }
+    endpoint->raw_leaf = tl_build_finish(&raw);
+    endpoint->leaf = tl_build_finish(&plain);
+    return endpoint->raw_leaf && endpoint->leaf;
+}
+
+const char *tl_missing_slash(const char *text) {
+    return tl_has_suffix(text, "/") ? "" : "/";
+}
+
+tl_status tl_endpoint_set_path(tl_endpoint *endpoint, const char *url, const char *rest,
+                               tl_error *error) {
+    const char *leaf = rest[0] ? strrchr(rest, '/') + 1 : rest;
+    endpoint->folder = tl_format("%.*s%s", (int)(leaf - url), url, rest[0] ? "" : "/");
+    endpoint->path = tl_concatenate(url, "", "");
+    bool works = endpoint->folder && endpoint->path && set_leaf(endpoint, leaf);
+    return works ? TL_OK : tl_fail_memory(error);
+}
+
+tl_status tl_copy_secret(char **copy, const char *prefix, const char *secret, const char *source,
+                         tl_error *error) {
+    tl_text trimmed;
+    if (!tl_read_secret(secret, &trimmed))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s has characters that no token has", source);
+    char *line = tl_format("%s%.*s", prefix, (int)trimmed.size, trimmed.data);
+    return replace(copy, line) ? TL_OK : tl_fail_memory(error);
+}
+
+tl_status tl_endpoint_set_token(tl_endpoint *endpoint, const char *token, const char *source,
+                                tl_error *error) {
+    return tl_copy_secret(&endpoint->authorization, "Authorization: Bearer ", token, source, error);
+}
+
+void tl_signed_request_free(tl_signed_request *request) {
+    free(request->url);
+    for (size_t i = 0; i < TL_COUNT_OF(request->headers); i++)
+        free(request->headers[i]);
+}
