@@ -71,11 +71,10 @@ static tl_status read_timeout(tl_endpoint *endpoint, tl_error *error) {
 
 static tl_status fill(tl_endpoint *endpoint, const char *url, tl_error *error) {
     tl_status status = choose_provider(endpoint, url, error);
-    if (status != TL_OK)
-        return status;
-    if (strlen(url) > LONGEST_URL)
+    if (status == TL_OK && strlen(url) > LONGEST_URL)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a URL may have %d bytes at most", LONGEST_URL);
-    status = tl_curl_start(&endpoint->curl, error);
+    if (status == TL_OK)
+        status = tl_curl_start(&endpoint->curl, error);
     if (status == TL_OK)
         status = read_timeout(endpoint, error);
     if (status != TL_OK)

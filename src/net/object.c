@@ -83,10 +83,9 @@ tl_status tl_object_open(tl_endpoint *endpoint, const char *path, struct iovec s
 
 void tl_objects_free(tl_object *first) {
     for (tl_object *next = NULL; first; first = next) {
-        for (tl_location *location = first->cached, *previous = NULL; location;
-             location = previous) {
-            previous = location->previous;
-            free(location);
+        for (tl_location *previous = NULL; first->cached; first->cached = previous) {
+            previous = first->cached->previous;
+            free(first->cached);
         }
         next = first->next;
         free(first->path);

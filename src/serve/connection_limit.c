@@ -1,12 +1,14 @@
 #include "serve/connection_limit.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include "base/heap.h"
 #include "os/system.h"
 
 #define PAUSE (TL_SECOND / 20)
-#define GRACE (TL_SECOND / 2) /* A connection is not put out before it could send a request. */
+#define GRACE (TL_SECOND / 2) /* A connection is not closed before it could send a request. */
 
 /* The lock is held. */
 static void pause_briefly(tl_connection_limit *limit) {
@@ -28,7 +30,17 @@ static void close_longest_idle(tl_connection_limit *limit) {
         shutdown(oldest->socket, SHUT_RDWR);
 }
 
-/* The lock is held. */
+/* This finds a mount that gives fewer bytes than it claims. */
+static bool has_stalled(const tl_connection *connection, uint64_t timeout) {
+    struct tcp_info info = {0};
+    socklen_t size = sizeof info;
+    return tl_sys_now() - connection->download_started_at > timeout &&
+           getsockopt(connection->socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           info.tcpi_last_data_sent * (TL_SECOND / 1000) > timeout;
+}
+
+/* libmicrohttpd takes a sendfile that ends early for a reason to try again at once, for ever, and
+ * has no hook there. So this thread has to end the connection. The lock is held. */
 static void end_failed_downloads(tl_connection_limit *limit) {
     uint64_t now = tl_sys_now();
     if (now - limit->checked_at < PAUSE)
@@ -36,7 +48,9 @@ static void end_failed_downloads(tl_connection_limit *limit) {
     limit->checked_at = now;
     for (const tl_connection *connection = limit->connections; connection;
          connection = connection->next) {
-        if (tl_download_has_failed(&connection->download, connection->socket, limit->idle_timeout))
+        if (connection->download.descriptor >= 0 &&
+            (tl_file_check(&connection->download, NULL) == TL_ERROR_CHANGED ||
+             has_stalled(connection, limit->idle_timeout)))
             shutdown(connection->socket, SHUT_RDWR);
     }
 }
@@ -59,8 +73,7 @@ static void accept_one(tl_connection_limit *limit) {
     if (socket >= 0)
         limit->mhd->add_connection(limit->daemon, socket, client, size);
 
-    /* It counts once the daemon has taken it. After a failure, this is a rest before the next try.
-     */
+    /* It counts once the daemon has taken it. After a failure, this delays the next try. */
     pthread_mutex_lock(&limit->lock);
     for (int i = 0; i < 20 && limit->added_count == added_count && !limit->is_closing; i++)
         pause_briefly(limit);
@@ -99,7 +112,7 @@ tl_connection *tl_connection_limit_add(tl_connection_limit *limit, int socket) {
         return NULL;
     pthread_mutex_lock(&limit->lock);
     *connection = (tl_connection){limit->connections, &limit->connections, socket,
-                                  .idle_since = tl_sys_now(), .download.file.descriptor = -1};
+                                  .idle_since = tl_sys_now(), .download.descriptor = -1};
     if (connection->next)
         connection->next->link = &connection->next;
     limit->connections = connection;
@@ -113,8 +126,9 @@ tl_connection *tl_connection_limit_add(tl_connection_limit *limit, int socket) {
 void tl_connection_limit_set_download(tl_connection_limit *limit, tl_connection *connection,
                                       const tl_file *file) {
     pthread_mutex_lock(&limit->lock);
-    tl_file previous = connection->download.file;
-    connection->download = (tl_download){file ? *file : (tl_file){.descriptor = -1}, tl_sys_now()};
+    tl_file previous = connection->download;
+    connection->download = file ? *file : (tl_file){.descriptor = -1};
+    connection->download_started_at = tl_sys_now();
     pthread_mutex_unlock(&limit->lock);
     tl_file_close(&previous);
 }
@@ -127,6 +141,6 @@ void tl_connection_limit_remove(tl_connection_limit *limit, tl_connection *conne
     limit->count--;
     pthread_cond_signal(&limit->changed);
     pthread_mutex_unlock(&limit->lock);
-    tl_file_close(&connection->download.file);
+    tl_file_close(&connection->download);
     free(connection);
 }

@@ -1,22 +1,23 @@
-/* Letting connections in, up to a limit. Beyond it they wait in the kernel's queue, in order, while
- * the idle ones are put out and the busy ones are closed after their answers. libmicrohttpd alone
- * would cut the newcomers, and leave the seats to whoever came first. */
+/* Accepting connections, up to a limit. Beyond it they wait in the kernel's queue, in order, while
+ * the idle ones are closed, and the busy ones after their answers. libmicrohttpd alone would refuse
+ * the new ones, and keep whichever came first. */
 #ifndef TL_SERVE_CONNECTION_LIMIT_H
 #define TL_SERVE_CONNECTION_LIMIT_H
 
 #include "driver/microhttpd.h"
+#include "os/file.h"
 #include "os/thread_group.h"
-#include "serve/download.h"
 #include "serve/rdma_server.h"
 
-/* One connection. */
 typedef struct tl_connection {
     struct tl_connection *next;
     struct tl_connection **link; /* The pointer that leads to it. */
     int socket;
-    _Atomic uint64_t idle_since; /* UINT64_MAX during a request, and once it is put out. */
-    tl_rdma_binding binding;
-    tl_download download; /* The connection limit's lock guards it. */
+    _Atomic uint64_t idle_since; /* UINT64_MAX during a request, and once it is shut down. */
+    tl_served_pair *pair;
+    /* The local file that it is sending, or a closed one. The limit's lock guards these two. */
+    tl_file download;
+    uint64_t download_started_at;
 } tl_connection;
 
 typedef struct tl_connection_limit {

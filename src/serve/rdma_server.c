@@ -5,7 +5,6 @@
 #include <sys/random.h>
 
 #include "base/heap.h"
-#include "net/rdma/protocol.h"
 
 #define BOUNCE_SIZE (2 * TL_MIB)
 
@@ -24,8 +23,8 @@ typedef struct client_buffer {
 } client_buffer;
 
 void tl_rdma_server_open(tl_rdma_server *server, const tl_file_table *table,
-                         tl_cancel_check cancel_check) {
-    *server = (tl_rdma_server){.cancel_check = cancel_check, .lock = PTHREAD_MUTEX_INITIALIZER};
+                         tl_canceller *canceller) {
+    *server = (tl_rdma_server){.canceller = canceller, .lock = PTHREAD_MUTEX_INITIALIZER};
     tl_staging_init(&server->staging, BOUNCE_SIZE);
     server->refusal = tl_rdma_device_open(&server->device);
     server->status = server->refusal ? TL_RDMA_NO_DEVICE : TL_RDMA_READY;
@@ -52,11 +51,11 @@ static void destroy(tl_served_pair *served) {
     free(served);
 }
 
-void tl_rdma_server_unbind(tl_rdma_server *server, tl_rdma_binding *binding) {
-    tl_served_pair *served = binding->served;
+void tl_rdma_server_unbind(tl_rdma_server *server, tl_served_pair **binding) {
+    tl_served_pair *served = *binding;
     if (!served)
         return;
-    binding->served = NULL;
+    *binding = NULL;
     pthread_mutex_lock(&server->lock);
     bool is_last = --served->references == 0;
     tl_served_pair **link = &server->pairs;
@@ -69,8 +68,8 @@ void tl_rdma_server_unbind(tl_rdma_server *server, tl_rdma_binding *binding) {
         destroy(served);
 }
 
-const char *tl_rdma_server_connect(tl_rdma_server *server, tl_rdma_binding *binding,
-                                   const char *offer, tl_pairing *answer) {
+const char *tl_rdma_server_connect(tl_rdma_server *server, tl_served_pair **binding,
+                                   const char *offer, tl_header_text *answer) {
     tl_rdma_server_unbind(server, binding);
     tl_served_pair *served = tl_allocate(1, sizeof *served);
     if (!served)
@@ -86,13 +85,13 @@ const char *tl_rdma_server_connect(tl_rdma_server *server, tl_rdma_binding *bind
     snprintf(answer->text, sizeof answer->text, "%s %" PRIx64, ours.text, served->id);
     pthread_mutex_lock(&server->lock);
     served->next = server->pairs;
-    server->pairs = binding->served = served;
+    server->pairs = *binding = served;
     pthread_mutex_unlock(&server->lock);
     return TL_RDMA_READY;
 }
 
-static bool bind_pair(tl_rdma_server *server, tl_rdma_binding *binding, uint64_t id) {
-    if (binding->served && binding->served->id == id)
+static bool bind_pair(tl_rdma_server *server, tl_served_pair **binding, uint64_t id) {
+    if (*binding && (*binding)->id == id)
         return true;
     tl_rdma_server_unbind(server, binding);
     pthread_mutex_lock(&server->lock);
@@ -102,7 +101,7 @@ static bool bind_pair(tl_rdma_server *server, tl_rdma_binding *binding, uint64_t
     if (found)
         found->references++;
     pthread_mutex_unlock(&server->lock);
-    binding->served = found;
+    *binding = found;
     return found != NULL;
 }
 
@@ -131,11 +130,8 @@ static const char *relay(tl_rdma_server *server, tl_served_pair *served, const t
         failure = TL_RDMA_NO_MEMORY;
     for (uint64_t done = 0; !failure && done < range.size; done += BOUNCE_SIZE) {
         size_t size = tl_min(range.size - done, BOUNCE_SIZE);
-        uint64_t at = range.first + done;
-        tl_status result =
-            shard->object
-                ? tl_object_read(shard->object, bounce->data, size, at, server->cancel_check, NULL)
-                : tl_shard_read_at(shard, bounce->data, size, at, NULL, NULL);
+        tl_status result = tl_shard_read_at(shard, bounce->data, size, range.first + done,
+                                            server->canceller, NULL);
         failure = result == TL_OK ? write_to_client(served, bounce->data, size, keys.local, to)
                                   : TL_RDMA_FAILED;
         to.address += size;
@@ -156,7 +152,7 @@ static bool parse_buffer_header(const char *text, client_buffer *to) {
     return to->key <= UINT32_MAX;
 }
 
-const char *tl_rdma_server_write(tl_rdma_server *server, tl_rdma_binding *binding,
+const char *tl_rdma_server_write(tl_rdma_server *server, tl_served_pair **binding,
                                  const char *buffer_header, const tl_served_file *file,
                                  tl_range range) {
     client_buffer to;
@@ -164,8 +160,8 @@ const char *tl_rdma_server_write(tl_rdma_server *server, tl_rdma_binding *bindin
         return TL_RDMA_FAILED;
     if (!bind_pair(server, binding, to.id))
         return TL_RDMA_NO_PAIR;
-    const char *failure = file->bytes ? write_to_client(binding->served, file->bytes + range.first,
+    const char *failure = file->bytes ? write_to_client(*binding, file->bytes + range.first,
                                                         range.size, server->resident.local, to)
-                                      : relay(server, binding->served, file->shard, range, to);
+                                      : relay(server, *binding, file->shard, range, to);
     return failure ? failure : TL_RDMA_READY;
 }

@@ -8,6 +8,7 @@
 
 #include "driver/rdma.h"
 #include "memory/staging.h"
+#include "net/rdma/protocol.h"
 #include "serve/file_table.h"
 #include "serve/range.h"
 
@@ -16,7 +17,7 @@ typedef struct tl_served_pair tl_served_pair;
 typedef struct tl_rdma_server {
     const char *status; /* For each answer; NULL unless RDMA was asked for. */
     const char *refusal;
-    tl_cancel_check cancel_check; /* For reads from a remote model. */
+    tl_canceller *canceller; /* For reads from a remote model. */
     tl_rdma_device *device;
     tl_rdma_keys resident;
     tl_staging staging;
@@ -24,28 +25,19 @@ typedef struct tl_rdma_server {
     tl_served_pair *pairs;
 } tl_rdma_server;
 
-/* What a connection holds on to. It starts zeroed. */
-typedef struct tl_rdma_binding {
-    tl_served_pair *served;
-} tl_rdma_binding;
-
-/* If RDMA cannot be had, the RDMA server has a refusal. It closes before the file table's memory
- * goes. */
+/* If RDMA cannot be had, it sets `refusal`. Close it before the file table is freed. */
 void tl_rdma_server_open(tl_rdma_server *server, const tl_file_table *table,
-                         tl_cancel_check cancel_check);
+                         tl_canceller *canceller);
 void tl_rdma_server_close(tl_rdma_server *server, const tl_file_table *table);
 
-typedef struct tl_pairing {
-    char text[96];
-} tl_pairing;
-
-/* These take a header's value and return a word, which is TL_RDMA_READY if all went well. */
-const char *tl_rdma_server_connect(tl_rdma_server *server, tl_rdma_binding *binding,
-                                   const char *offer, tl_pairing *answer);
-const char *tl_rdma_server_write(tl_rdma_server *server, tl_rdma_binding *binding,
+/* These take a header's value and return a word, which is TL_RDMA_READY if all went well.
+ * `binding` is the connection's reference to a pair, which starts as NULL. */
+const char *tl_rdma_server_connect(tl_rdma_server *server, tl_served_pair **binding,
+                                   const char *offer, tl_header_text *answer);
+const char *tl_rdma_server_write(tl_rdma_server *server, tl_served_pair **binding,
                                  const char *buffer_header, const tl_served_file *file,
                                  tl_range range);
 
-void tl_rdma_server_unbind(tl_rdma_server *server, tl_rdma_binding *binding);
+void tl_rdma_server_unbind(tl_rdma_server *server, tl_served_pair **binding);
 
 #endif

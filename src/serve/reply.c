@@ -1,4 +1,5 @@
-/* Answering one request, on its connection's thread. */
+#include "serve/reply.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
@@ -7,7 +8,6 @@
 #include "base/heap.h"
 #include "net/rdma/protocol.h"
 #include "os/system.h"
-#include "serve/server.h"
 
 #define RELAY_SIZE (2 * TL_MIB)
 
@@ -19,13 +19,13 @@ typedef struct reply {
     tl_mhd_response *response;
     bool is_broken; /* A header is missing, for lack of memory. */
     const char *rdma_status;
-    tl_pairing pairing;
+    tl_header_text pairing;
 } reply;
 
 /* A range of a remote model, which is fetched as it is sent. */
 typedef struct relay {
     tl_server *server;
-    tl_object *object;
+    const tl_shard *shard;
     tl_range range;
 } relay;
 
@@ -46,37 +46,31 @@ static void set_text_response(reply *reply, unsigned status, const char *text) {
     add_header(reply, "Content-Type", text[0] ? "text/plain" : NULL);
 }
 
-tl_status tl_digest_token(tl_text token, char *digest, tl_error *error) {
-    tl_sha256 sum = {0};
-    tl_sha256_add(&sum, token.data, token.size);
-    return tl_sha256_finish(&sum, digest, error);
-}
-
 static bool is_authorized(const reply *reply) {
     const char *wanted = reply->server->token_digest;
     const char *given = header(reply, "Authorization");
     char digest[TL_SHA256_DIGITS + 1];
     return wanted[0] == '\0' ||
            (given && strncasecmp(given, "Bearer ", 7) == 0 &&
-            tl_digest_token(tl_trim(tl_text_of(given + 7)), digest, NULL) == TL_OK &&
+            tl_sha256_of(tl_trim(tl_text_of(given + 7)), digest, NULL) == TL_OK &&
             strcmp(digest, wanted) == 0);
 }
 
 static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t capacity) {
     const relay *relay = context;
     size_t size = tl_min(capacity, relay->range.size - position);
-    tl_status status = tl_object_read(relay->object, bytes, size, relay->range.first + position,
-                                      tl_server_cancel_check(relay->server), NULL);
+    tl_status status = tl_shard_read_at(relay->shard, bytes, size, relay->range.first + position,
+                                        &relay->server->canceller, NULL);
     if (status == TL_ERROR_CHANGED)
         relay->server->upstream_has_changed = true;
     return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-static tl_mhd_response *from_object(tl_server *server, tl_object *object, tl_range range) {
+static tl_mhd_response *from_remote(tl_server *server, const tl_shard *shard, tl_range range) {
     relay *context = tl_allocate(1, sizeof *context);
     if (!context)
         return NULL;
-    *context = (relay){server, object, range};
+    *context = (relay){server, shard, range};
     tl_mhd_response *response = server->mhd->from_reader(range.size, tl_min(range.size, RELAY_SIZE),
                                                          relay_some, context, free);
     if (!response)
@@ -122,22 +116,17 @@ static tl_status send_body(reply *reply, const tl_served_file *file, tl_range ra
         reply->response = from_file(mhd, server->file_table.descriptor, file->offset, range);
     } else if (file->shard->object) {
         status = server->upstream_has_changed ? TL_ERROR_CHANGED : TL_OK;
-        reply->response = status == TL_OK ? from_object(server, file->shard->object, range) : NULL;
+        reply->response = status == TL_OK ? from_remote(server, file->shard, range) : NULL;
     } else {
         status = send_local_file(reply, file->shard, range);
     }
     return status;
 }
 
-static const void *connection_info(const tl_server *server, tl_mhd_connection *mhd_connection,
-                                   unsigned what) {
-    return server->mhd->describe(mhd_connection, what);
-}
-
 /* Returns whether the range is with the client already. Otherwise a body brings it, as ever. */
 static bool try_rdma(reply *reply, const tl_served_file *file, tl_range range) {
     tl_rdma_server *rdma_server = &reply->server->rdma_server;
-    tl_rdma_binding *binding = &reply->connection->binding;
+    tl_served_pair **binding = &reply->connection->pair;
     if (!rdma_server->status || rdma_server->refusal)
         return false;
     const char *offer = header(reply, TL_HEADER_PAIR);
@@ -200,13 +189,15 @@ static void compose(reply *reply, const char *path, const char *method) {
 
 /* The first call comes before any body, and an answer at that point closes the connection. That
  * suits only a request that has one. */
-unsigned tl_on_request(void *server, tl_mhd_connection *mhd_connection, const char *path,
+unsigned tl_on_request(void *context, tl_mhd_connection *mhd_connection, const char *path,
                        const char *method, const char *version, const char *upload,
                        size_t *upload_size, void **request) {
     (void)version;
     (void)upload;
-    tl_connection *connection = *(void *const *)connection_info(
-        server, mhd_connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    tl_server *server = context;
+    const tl_mhd *mhd = server->mhd;
+    tl_connection *connection =
+        *(void *const *)mhd->describe(mhd_connection, TL_MHD_CONNECTION_INFO_SOCKET_CONTEXT);
     if (!connection || *upload_size > 0)
         return TL_MHD_NO;
     bool is_first = !*request;
@@ -214,39 +205,13 @@ unsigned tl_on_request(void *server, tl_mhd_connection *mhd_connection, const ch
     connection->idle_since = UINT64_MAX;
     if (is_first && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0))
         return TL_MHD_YES;
-    reply reply = {server, mhd_connection, connection,
-                   .rdma_status = ((tl_server *)server)->rdma_server.status};
+    reply reply = {server, mhd_connection, connection, .rdma_status = server->rdma_server.status};
     compose(&reply, path, method);
-    add_header(&reply, "Connection", reply.server->connection_limit.has_queue ? "close" : NULL);
+    add_header(&reply, "Connection", server->connection_limit.has_queue ? "close" : NULL);
     if (!reply.response)
         return TL_MHD_NO;
-    const tl_mhd *mhd = reply.server->mhd;
     unsigned result =
         reply.is_broken ? TL_MHD_NO : mhd->queue(mhd_connection, reply.status, reply.response);
     mhd->destroy_response(reply.response);
     return result;
-}
-
-void tl_on_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
-                      unsigned cause) {
-    (void)mhd_connection;
-    (void)cause;
-    tl_connection *connection = *request;
-    if (!connection)
-        return;
-    tl_connection_limit_set_download(&((tl_server *)server)->connection_limit, connection, NULL);
-    connection->idle_since = tl_sys_now();
-}
-
-void tl_on_connection(void *context, tl_mhd_connection *mhd_connection, void **connection,
-                      unsigned event) {
-    tl_server *server = context;
-    if (event == TL_MHD_CONNECTION_NOTIFY_STARTED) {
-        const int *socket =
-            connection_info(server, mhd_connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
-        *connection = tl_connection_limit_add(&server->connection_limit, *socket);
-    } else if (*connection) {
-        tl_rdma_server_unbind(&server->rdma_server, &((tl_connection *)*connection)->binding);
-        tl_connection_limit_remove(&server->connection_limit, *connection);
-    }
 }

@@ -1,6 +1,4 @@
 /* Each connection has a thread, so that one which waits for a disk or a write holds up no other. */
-#include "serve/server.h"
-
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,6 +7,7 @@
 #include "base/heap.h"
 #include "base/options.h"
 #include "os/system.h"
+#include "serve/reply.h"
 
 #define STACK_SIZE TL_MIB
 #define LARGEST_PEM TL_MIB
@@ -46,7 +45,7 @@ static tl_status set_token(tl_server *server, const char *token, tl_error *error
     if (token && !tl_read_secret(token, &trimmed))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "the token must be printable ASCII with no space, and not empty");
-    return token ? tl_digest_token(trimmed, server->token_digest, error) : TL_OK;
+    return token ? tl_sha256_of(trimmed, server->token_digest, error) : TL_OK;
 }
 
 static tl_status read_pem(const char *path, char **text, tl_error *error) {
@@ -71,6 +70,30 @@ static tl_status prepare_tls(tl_server *server, const tl_serve_options *options,
     return status == TL_OK ? read_pem(options->tls_key, &server->key, error) : status;
 }
 
+static void on_completion(void *server, tl_mhd_connection *mhd_connection, void **request,
+                          unsigned cause) {
+    (void)mhd_connection;
+    (void)cause;
+    tl_connection *connection = *request;
+    if (!connection)
+        return;
+    tl_connection_limit_set_download(&((tl_server *)server)->connection_limit, connection, NULL);
+    connection->idle_since = tl_sys_now();
+}
+
+static void on_connection(void *context, tl_mhd_connection *mhd_connection, void **connection,
+                          unsigned event) {
+    tl_server *server = context;
+    if (event == TL_MHD_CONNECTION_NOTIFY_STARTED) {
+        const void *socket =
+            server->mhd->describe(mhd_connection, TL_MHD_CONNECTION_INFO_CONNECTION_FD);
+        *connection = tl_connection_limit_add(&server->connection_limit, *(const int *)socket);
+    } else if (*connection) {
+        tl_rdma_server_unbind(&server->rdma_server, &((tl_connection *)*connection)->pair);
+        tl_connection_limit_remove(&server->connection_limit, *connection);
+    }
+}
+
 /* Its threads inherit a mask that blocks all signals, so that those reach the program's own. */
 static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *options) {
     unsigned flags = TL_MHD_USE_THREAD_PER_CONNECTION | TL_MHD_USE_POLL_INTERNAL_THREAD |
@@ -85,8 +108,8 @@ static tl_mhd_daemon *start_daemon(tl_server *server, const tl_serve_options *op
         TL_MHD_OPTION_CONNECTION_LIMIT, 2U * MOST_CONNECTIONS, /* The connection limit keeps the real one. */
         TL_MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->idle_seconds,
         TL_MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE,
-        TL_MHD_OPTION_NOTIFY_CONNECTION, tl_on_connection, server,
-        TL_MHD_OPTION_NOTIFY_COMPLETED, tl_on_completion, server,
+        TL_MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        TL_MHD_OPTION_NOTIFY_COMPLETED, on_completion, server,
         server->key ? TL_MHD_OPTION_HTTPS_MEM_KEY : TL_MHD_OPTION_END, server->key,
         TL_MHD_OPTION_HTTPS_MEM_CERT, server->certificate,
         TL_MHD_OPTION_END);
@@ -116,14 +139,6 @@ static tl_status start_listening(tl_server *server, const tl_serve_options *opti
                    tl_show_string(options->tls_key).text);
 }
 
-static bool is_running(void *server) {
-    return !((tl_server *)server)->connection_limit.is_closing;
-}
-
-tl_cancel_check tl_server_cancel_check(tl_server *server) {
-    return (tl_cancel_check){is_running, server};
-}
-
 /* Whatever can be refused is refused before a large model is read. */
 static tl_status start(tl_server *server, const tl_model *model, const tl_serve_options *options,
                        tl_error *error) {
@@ -138,8 +153,7 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_serve_
     if (status == TL_OK)
         status = tl_file_table_fill(&server->file_table, model, options, error);
     if (status == TL_OK && options->rdma)
-        tl_rdma_server_open(&server->rdma_server, &server->file_table,
-                            tl_server_cancel_check(server));
+        tl_rdma_server_open(&server->rdma_server, &server->file_table, &server->canceller);
     return status == TL_OK ? start_listening(server, options, error) : status;
 }
 
@@ -181,6 +195,7 @@ void tl_server_close(tl_server *server) {
     /* A forked child has none of the threads, and would shut its parent's sockets down. */
     if (!server || server->process != getpid())
         return;
+    server->canceller.is_cancelled = true;
     tl_connection_limit_close(&server->connection_limit);
     if (server->connection_limit.daemon)
         server->mhd->stop(server->connection_limit.daemon);

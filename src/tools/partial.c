@@ -63,11 +63,10 @@ tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl
     snprintf(state, sizeof state, "%" PRIu64 " %s", object->size,
              object->validator.tag[0] ? object->validator.tag : object->validator.date);
     char digests[2][TL_SHA256_DIGITS + 1];
-    tl_sha256 digest = {0};
-    tl_sha256_add(&digest, shard->info.name, strlen(shard->info.name));
-    tl_status status = tl_sha256_finish(&digest, digests[0], error);
+    tl_status status = tl_sha256_of(tl_text_of(shard->info.name), digests[0], error);
     if (status != TL_OK)
         return status;
+    tl_sha256 digest = {0};
     tl_sha256_add(&digest, object->path, strlen(object->path) + 1);
     /* The query, or an endpoint, may be what says which file this is. */
     tl_sha256_add(&digest, object->endpoint->origin, strlen(object->endpoint->origin));

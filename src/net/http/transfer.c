@@ -267,10 +267,10 @@ bool tl_transfer_can_resume(const tl_transfer *transfer, const tl_fetch *fetch) 
 }
 
 /* A pair is offered in a request for one byte, which is not kept. */
-static tl_header_line plan_rdma(tl_transfer *transfer) {
+static tl_header_text plan_rdma(tl_transfer *transfer) {
     tl_attempt *attempt = &transfer->attempt;
     tl_rdma_client *rdma_client = transfer->rdma_client;
-    tl_header_line line = {""};
+    tl_header_text line = {""};
     if (!transfer->fetch->wants_rdma || attempt->object->rdma[0] == '\0')
         return line;
     if (rdma_client->state == TL_RDMA_CLIENT_UNTRIED) {
@@ -312,7 +312,7 @@ void tl_transfer_start(tl_transfer *transfer) {
     tl_transfer_detach(transfer);
     *attempt = (tl_attempt){fetch->object, fetch->offset + fetch->done, fetch->offset + fetch->size,
                             .done_before = fetch->done};
-    tl_header_line line = plan_rdma(transfer);
+    tl_header_text line = plan_rdma(transfer);
     attempt->progressed_at = tl_sys_now();
     if (!send_request(transfer, line.text))
         tl_transfer_end_request(transfer, TL_CURLE_OUT_OF_MEMORY);

@@ -32,7 +32,8 @@ static tl_status open_endpoint(tl_endpoint *endpoint, const char *url, tl_error 
     free(shown);
     const char *token = tl_variable("TENSORLIFT_TOKEN");
     if (status == TL_OK && token && !endpoint->user && is_listed_peer(endpoint))
-        status = tl_endpoint_set_token(endpoint, token, "TENSORLIFT_TOKEN", error);
+        status =
+            tl_copy_secret(&endpoint->authorization, TL_BEARER, token, "TENSORLIFT_TOKEN", error);
     return status;
 }
 
@@ -47,4 +48,5 @@ static const char *advise(const tl_endpoint *endpoint, int status) {
     return "a peer needs TENSORLIFT_TOKEN, and its URL in TENSORLIFT_PEERS";
 }
 
-const tl_provider tl_http_provider = {open_endpoint, advise, .has_encoded_urls = true};
+const tl_provider tl_http_provider = {
+    .open = open_endpoint, .advise = advise, .has_encoded_urls = true};

@@ -1,6 +1,6 @@
 /* From hf://owner/name[@revision][/path] to a URL and a token. */
+#include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/heap.h"
 #include "net/provider/provider.h"
 #include "os/file.h"
 #include "os/path.h"
@@ -25,14 +25,6 @@ static const char *skip_revision(const char *text) {
     return end;
 }
 
-static bool has_parent_segment(const char *rest) {
-    for (const char *at = strstr(rest, "/.."); at; at = strstr(at + 1, "/..")) {
-        if (strchr("/", at[3]))
-            return true;
-    }
-    return false;
-}
-
 static bool read_reference(const char *url, reference *found) {
     const char *owner = strstr(url, "://") + 3;
     const char *slash = skip_name(owner);
@@ -44,8 +36,9 @@ static bool read_reference(const char *url, reference *found) {
         found->rest = skip_revision(end + 1);
         found->revision = (tl_text){end + 1, (size_t)(found->rest - end - 1)};
     }
+    bool has_parent_segment = strstr(found->rest, "/../") || tl_has_suffix(found->rest, "/..");
     return end > slash + 1 && found->revision.size > 0 && found->revision.data[0] != '.' &&
-           strchr("/", *found->rest) && !has_parent_segment(found->rest);
+           strchr("/", *found->rest) && !has_parent_segment;
 }
 
 /* Where `hf auth login` leaves it. */
@@ -68,7 +61,8 @@ static tl_status read_credentials(tl_endpoint *endpoint, tl_error *error) {
         stored[strspn(stored, " \r\n")])
         token = stored;
     const char *source = token == stored ? "the Hub's token file" : "HF_TOKEN";
-    return token ? tl_endpoint_set_token(endpoint, token, source, error) : TL_OK;
+    return token ? tl_copy_secret(&endpoint->authorization, TL_BEARER, token, source, error)
+                 : TL_OK;
 }
 
 static tl_status set_url(tl_endpoint *endpoint, const reference *reference, tl_error *error) {
@@ -111,8 +105,8 @@ static const char *advise(const tl_endpoint *endpoint, int status) {
                                    : "check the name; a private or gated repository needs HF_TOKEN";
 }
 
-const tl_provider tl_hub_provider = {open_endpoint,
-                                     advise,
+const tl_provider tl_hub_provider = {.open = open_endpoint,
+                                     .advise = advise,
                                      .hint_header = "X-Repo-Commit",
                                      .use_hint = use_commit,
                                      .has_atomic_reads = true,

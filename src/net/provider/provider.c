@@ -38,27 +38,26 @@ static tl_curl_url *parse(const tl_curl *curl, const char *url) {
 }
 
 /* `flags` say whether a default port is spelt out. */
-static void build_origin(tl_builder *text, const tl_curl *curl, tl_curl_url *url, unsigned flags) {
-    static const unsigned parts[] = {TL_CURLUPART_SCHEME, TL_CURLUPART_HOST, TL_CURLUPART_PORT};
-    static const char *const separators[] = {"", "://", ":"};
-    for (size_t i = 0; i < TL_COUNT_OF(parts); i++) {
-        char *part = part_of(curl, url, parts[i], flags);
-        text->has_failed |= !part;
-        tl_build_string(text, part && part[0] ? separators[i] : "");
-        for (const char *at = part; at && *at; at++)
-            tl_build(text, (tl_text){&(char){(char)tolower((unsigned char)*at)}, 1});
-        free(part);
-    }
+static char *origin_of(const tl_curl *curl, tl_curl_url *url, unsigned flags) {
+    char *scheme = part_of(curl, url, TL_CURLUPART_SCHEME, flags);
+    char *host = part_of(curl, url, TL_CURLUPART_HOST, flags);
+    char *port = part_of(curl, url, TL_CURLUPART_PORT, flags);
+    char *origin = scheme && host && port
+                       ? tl_format("%s://%s%s%s", scheme, host, port[0] ? ":" : "", port)
+                       : NULL;
+    for (char *at = origin; at && *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    free(port);
+    free(host);
+    free(scheme);
+    return origin;
 }
 
 char *tl_origin_of(const tl_curl *curl, const char *url) {
     tl_curl_url *parsed = parse(curl, url);
-    if (!parsed)
-        return NULL;
-    tl_builder origin = {0};
-    build_origin(&origin, curl, parsed, TL_CURLU_DEFAULT_PORT);
+    char *origin = parsed ? origin_of(curl, parsed, TL_CURLU_DEFAULT_PORT) : NULL;
     curl->destroy_url(parsed);
-    return tl_build_finish(&origin);
+    return origin;
 }
 
 char *tl_target_of(const tl_curl *curl, const char *url) {
@@ -89,14 +88,15 @@ static bool copy_parts(tl_endpoint *endpoint, tl_curl_url *url) {
     char *path = part_of(endpoint->curl, url, TL_CURLUPART_PATH, 0);
     char *query = part_of(endpoint->curl, url, TL_CURLUPART_QUERY, 0);
     const char *slash = path ? strrchr(path, '/') : NULL;
-    tl_builder root = {.has_failed = !slash};
-    build_origin(&root, endpoint->curl, url, 0);
-    if (slash)
-        tl_build(&root, (tl_text){path, (size_t)(slash + 1 - path)});
-    bool works = replace(&endpoint->root, tl_build_finish(&root)) && query &&
-                 replace(&endpoint->query, tl_concatenate(query[0] ? "?" : "", query, "")) &&
-                 replace(&endpoint->origin, tl_origin_of(endpoint->curl, endpoint->root)) &&
-                 copy_user(endpoint, url);
+    char *origin = origin_of(endpoint->curl, url, 0);
+    char *root =
+        origin && slash ? tl_format("%s%.*s", origin, (int)(slash + 1 - path), path) : NULL;
+    bool works =
+        replace(&endpoint->root, root) && query &&
+        replace(&endpoint->query, tl_concatenate(query[0] ? "?" : "", query, "")) &&
+        replace(&endpoint->origin, origin_of(endpoint->curl, url, TL_CURLU_DEFAULT_PORT)) &&
+        copy_user(endpoint, url);
+    free(origin);
     free(query);
     free(path);
     return works;
@@ -156,11 +156,6 @@ tl_status tl_copy_secret(char **copy, const char *prefix, const char *secret, co
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s has characters that no token has", source);
     char *line = tl_format("%s%.*s", prefix, (int)trimmed.size, trimmed.data);
     return replace(copy, line) ? TL_OK : tl_fail_memory(error);
-}
-
-tl_status tl_endpoint_set_token(tl_endpoint *endpoint, const char *token, const char *source,
-                                tl_error *error) {
-    return tl_copy_secret(&endpoint->authorization, "Authorization: Bearer ", token, source, error);
 }
 
 void tl_signed_request_free(tl_signed_request *request) {

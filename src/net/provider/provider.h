@@ -9,6 +9,8 @@
 #include "base/url.h"
 #include "driver/curl.h"
 
+#define TL_BEARER "Authorization: Bearer "
+
 enum {
     TL_MOST_SESSIONS = 64
 };
@@ -30,7 +32,7 @@ typedef struct tl_endpoint {
     /* Credentials, any of which may be NULL. They are never sent to another origin. */
     char *user;
     char *password;
-    char *authorization; /* A whole header line. */
+    char *authorization; /* A whole header line, such as TL_BEARER and a token. */
     void *state;         /* Anything else that the provider needs to keep. */
 
     /* The rest is of no concern to a provider. */
@@ -100,11 +102,8 @@ tl_status tl_endpoint_set_path(tl_endpoint *endpoint, const char *url, const cha
 tl_status tl_endpoint_set_url(tl_endpoint *endpoint, char *url, const char *source,
                               tl_error *error);
 
-/* Makes each request carry a bearer token, which comes from the setting `source`. */
-tl_status tl_endpoint_set_token(tl_endpoint *endpoint, const char *token, const char *source,
-                                tl_error *error);
-
-/* Replaces `*copy` with `prefix` and the trimmed secret, or fails if no header could hold that. */
+/* Replaces `*copy` with `prefix` and the trimmed secret. Fails, and blames the setting `source`, if
+ * no header could hold that. */
 tl_status tl_copy_secret(char **copy, const char *prefix, const char *secret, const char *source,
                          tl_error *error);
 

@@ -12,6 +12,7 @@
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define BUCKET_CHARACTERS HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._"
 
+/* A profile is an array of these settings. */
 enum {
     KEY,
     SECRET,
@@ -25,10 +26,6 @@ enum {
     MOST_LINES = 1 << 18 /* Of a profile's file, which may be a pipe or a device. */
 };
 
-typedef struct profile {
-    char *values[SETTING_COUNT];
-} profile;
-
 static char *trim(char *text) {
     text += strspn(text, " \t");
     for (size_t size = strlen(text); size > 0 && strchr(" \t\r\n", text[size - 1]);)
@@ -36,7 +33,7 @@ static char *trim(char *text) {
     return text;
 }
 
-static void read_setting(profile *profile, char *line) {
+static void read_setting(char **profile, char *line) {
     static const char *const names[] = {"aws_access_key_id", "aws_secret_access_key",
                                         "aws_session_token", "region", "endpoint_url"};
     char *sign = strchr(line, '=');
@@ -45,8 +42,8 @@ static void read_setting(profile *profile, char *line) {
     *sign = '\0';
     const char *value = trim(sign + 1);
     for (size_t i = 0; i < SETTING_COUNT && value[0]; i++) {
-        if (!profile->values[i] && strcasecmp(trim(line), names[i]) == 0)
-            profile->values[i] = tl_concatenate(value, "", "");
+        if (!profile[i] && strcasecmp(trim(line), names[i]) == 0)
+            profile[i] = tl_concatenate(value, "", "");
     }
 }
 
@@ -57,7 +54,7 @@ static bool opens_section(char *line, const char *wanted) {
 }
 
 /* What the profile has already stays. A file that cannot be read has nothing to add. */
-static void read_profile(profile *profile, const char *variable, const char *usual) {
+static void read_profile(char **profile, const char *variable, const char *usual) {
     const char *name = tl_variable("AWS_PROFILE");
     const char *path = tl_variable(variable);
     const char *home = tl_variable("HOME");
@@ -83,8 +80,6 @@ static const char *first_of(const char *variable, const char *other, const char 
 
 static void free_credentials(void *state) {
     tl_aws_credentials *credentials = state;
-    if (!credentials)
-        return;
     free(credentials->access_key);
     free(credentials->secret_key);
     free(credentials->session_token);
@@ -93,13 +88,13 @@ static void free_credentials(void *state) {
 }
 
 /* The three come from one place, so that a key never meets another's token. */
-static tl_status read_credentials(tl_endpoint *endpoint, const profile *profile, const char *region,
+static tl_status read_credentials(tl_endpoint *endpoint, char *const *profile, const char *region,
                                   tl_error *error) {
     bool is_set = tl_variable("AWS_ACCESS_KEY_ID");
-    const char *key = is_set ? tl_variable("AWS_ACCESS_KEY_ID") : profile->values[KEY];
-    const char *secret = is_set ? tl_variable("AWS_SECRET_ACCESS_KEY") : profile->values[SECRET];
+    const char *key = is_set ? tl_variable("AWS_ACCESS_KEY_ID") : profile[KEY];
+    const char *secret = is_set ? tl_variable("AWS_SECRET_ACCESS_KEY") : profile[SECRET];
     const char *token =
-        is_set ? first_of("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", NULL) : profile->values[TOKEN];
+        is_set ? first_of("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", NULL) : profile[TOKEN];
     tl_text name;
     if (!key)
         return TL_OK;
@@ -110,7 +105,8 @@ static tl_status read_credentials(tl_endpoint *endpoint, const profile *profile,
     free(endpoint->user);
     free(endpoint->password);
     endpoint->user = endpoint->password = NULL;
-    free_credentials(endpoint->state);
+    if (endpoint->state)
+        free_credentials(endpoint->state);
     tl_aws_credentials *ours = endpoint->state = tl_allocate_zeroed(1, sizeof *ours);
     if (!ours)
         return tl_fail_memory(error);
@@ -135,16 +131,15 @@ static char *url_of(const char *base_url, const char *region, const char *bucket
                      domain, key);
 }
 
-static tl_status set_url(tl_endpoint *endpoint, const profile *profile, const char *region,
+static tl_status set_url(tl_endpoint *endpoint, char *const *profile, const char *region,
                          tl_error *error) {
     if (!region)
-        region = first_of("AWS_REGION", "AWS_DEFAULT_REGION", profile->values[REGION]);
+        region = first_of("AWS_REGION", "AWS_DEFAULT_REGION", profile[REGION]);
     region = region ? region : "us-east-1";
     if (region[strspn(region, BUCKET_CHARACTERS)] != '\0')
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "\"%s\" is no AWS region",
                        tl_show_string(region).text);
-    const char *base_url =
-        first_of("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", profile->values[ENDPOINT]);
+    const char *base_url = first_of("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", profile[ENDPOINT]);
     if (base_url && strpbrk(base_url, "?#"))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "the S3 endpoint has a query or a fragment, so no key can follow it");
@@ -159,12 +154,12 @@ static tl_status set_url(tl_endpoint *endpoint, const profile *profile, const ch
 
 /* Without a region, it takes the configured one. */
 static tl_status locate(tl_endpoint *endpoint, const char *region, tl_error *error) {
-    profile profile = {0};
-    read_profile(&profile, "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
-    read_profile(&profile, "AWS_CONFIG_FILE", ".aws/config");
-    tl_status status = set_url(endpoint, &profile, region, error);
+    char *profile[SETTING_COUNT] = {0};
+    read_profile(profile, "AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials");
+    read_profile(profile, "AWS_CONFIG_FILE", ".aws/config");
+    tl_status status = set_url(endpoint, profile, region, error);
     for (size_t i = 0; i < SETTING_COUNT; i++)
-        free(profile.values[i]);
+        free(profile[i]);
     return status;
 }
 

@@ -26,13 +26,17 @@ static void build_canonical(tl_builder *builder, tl_text text, bool is_in_query)
 }
 
 /* S3 takes ".", ".." and empty segments for parts of the key, so they stay. */
-static void build_canonical_path(tl_builder *builder, const char *target) {
+static char *canonical_url(const char *origin, const char *target) {
+    tl_builder url = {0};
+    tl_build_string(&url, origin);
     while (*target == '/') {
         size_t size = strcspn(++target, "/?");
-        tl_build_string(builder, "/");
-        build_canonical(builder, (tl_text){target, size}, false);
+        tl_build_string(&url, "/");
+        build_canonical(&url, (tl_text){target, size}, false);
         target += size;
     }
+    tl_build_string(&url, target);
+    return tl_build_finish(&url);
 }
 
 /* Returns "name value", to be freed; or NULL. A space sorts before any encoded byte, so these sort
@@ -73,12 +77,12 @@ static void build_canonical_query(tl_builder *builder, const char *query) {
 /* Covers the headers that the request has so far, and adds their names to `names`. */
 static bool hash_canonical_request(const tl_signed_request *request, const char *target,
                                    tl_builder *names, char *hex) {
-    const char *mark = strchr(target, '?');
+    const char *mark = strchrnul(target, '?');
     tl_builder text = {0};
     tl_build_string(&text, "GET\n");
-    build_canonical_path(&text, target);
+    tl_build(&text, (tl_text){target, (size_t)(mark - target)});
     tl_build_string(&text, "\n");
-    build_canonical_query(&text, mark ? mark + 1 : "");
+    build_canonical_query(&text, *mark ? mark + 1 : "");
     for (char *const *line = request->headers; *line; line++) {
         tl_text name = {*line, strcspn(*line, ":")};
         tl_build_string(names, names->size > 0 ? ";" : "");
@@ -136,15 +140,6 @@ static char *make_authorization(const tl_aws_credentials *credentials,
     return line;
 }
 
-/* The path is spelt as it was signed, since some servers check the spelling that they get. */
-static char *make_url(const char *origin, const char *target) {
-    tl_builder url = {0};
-    tl_build_string(&url, origin);
-    build_canonical_path(&url, target);
-    tl_build_string(&url, strchrnul(target, '?'));
-    return tl_build_finish(&url);
-}
-
 /* A proxy may drop a default port from the header, which would spoil the signature. */
 static tl_text host_of(const char *origin) {
     const char *host = strstr(origin, "://") + 3;
@@ -173,7 +168,9 @@ bool tl_sigv4_sign(const tl_aws_credentials *credentials, const char *origin, co
         if (!*made)
             return false;
     }
-    *line = make_authorization(credentials, request, target, timestamp);
-    request->url = make_url(origin, target);
-    return *line && request->url;
+    /* The path is sent as it is signed, since some servers check the spelling that they get. */
+    request->url = canonical_url(origin, target);
+    if (request->url)
+        *line = make_authorization(credentials, request, request->url + strlen(origin), timestamp);
+    return *line != NULL;
 }

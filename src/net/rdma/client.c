@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "net/rdma/protocol.h"
 #include "os/system.h"
 
 static const char *explain(const char *status) {
@@ -23,8 +22,8 @@ void tl_rdma_client_disable(tl_rdma_client *client, const char *refusal) {
     client->state = TL_RDMA_CLIENT_DISABLED;
 }
 
-tl_header_line tl_rdma_client_offer(tl_rdma_client *client, const char *status) {
-    tl_header_line line = {""};
+tl_header_text tl_rdma_client_offer(tl_rdma_client *client, const char *status) {
+    tl_header_text line = {""};
     tl_pair_address ours;
     const char *refusal = tl_rdma_device_open(&client->device);
     if (!refusal && strcmp(status, TL_RDMA_READY) != 0)
@@ -62,8 +61,8 @@ static const char *prepare_buffer(tl_rdma_client *client, size_t number, tl_rdma
                                 TL_RDMA_REMOTE_WRITE, keys);
 }
 
-tl_header_line tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number) {
-    tl_header_line line = {""};
+tl_header_text tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number) {
+    tl_header_text line = {""};
     tl_rdma_keys keys;
     const char *refusal = prepare_buffer(client, number, &keys);
     if (refusal)

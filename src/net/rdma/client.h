@@ -7,8 +7,9 @@
 
 #include "driver/rdma.h"
 #include "memory/buffer.h"
+#include "net/rdma/protocol.h"
 
-#define TL_RDMA_BUFFER_SIZE (2 * (size_t)1024 * 1024)
+#define TL_RDMA_BUFFER_SIZE (2 * TL_MIB)
 
 enum {
     TL_MOST_RDMA_BUFFERS = 32
@@ -33,16 +34,12 @@ typedef struct tl_rdma_client {
     tl_buffer *buffers[TL_MOST_RDMA_BUFFERS];
 } tl_rdma_client;
 
-typedef struct tl_header_line {
-    char text[128]; /* Empty for none. */
-} tl_header_line;
-
 /* `status` is what the server said of RDMA. The line offers a pair, unless that disables RDMA. */
-tl_header_line tl_rdma_client_offer(tl_rdma_client *client, const char *status);
+tl_header_text tl_rdma_client_offer(tl_rdma_client *client, const char *status);
 void tl_rdma_client_accept(tl_rdma_client *client, const char *pair, const char *status);
 
 /* The line names a buffer, unless that disables RDMA. */
-tl_header_line tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number);
+tl_header_text tl_rdma_client_name_buffer(tl_rdma_client *client, size_t number);
 
 /* Takes the response to a request that named a buffer. */
 void tl_rdma_client_finish_write(tl_rdma_client *client, bool is_written, const char *status);

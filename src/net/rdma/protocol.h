@@ -21,4 +21,8 @@
 /* The longest range that the server writes to a buffer. */
 #define TL_MOST_WRITTEN (16 * TL_MIB)
 
+typedef struct tl_header_text {
+    char text[128]; /* Empty for none. */
+} tl_header_text;
+
 #endif

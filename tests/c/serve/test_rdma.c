@@ -9,7 +9,7 @@
 #include "net/rdma/protocol.h"
 #include "os/system.h"
 #include "peers.h"
-#include "serve/server.h"
+#include "serve/state.h"
 
 enum {
     NOBODY = 65534
@@ -136,8 +136,8 @@ static void a_wrong_request_for_a_write_is_refused(void **state) {
     tl_server *server = start_server("model", SERVING(.rdma = true));
     tl_rdma_server *rdma_server = &server->rdma_server;
     const tl_served_file *file = server->file_table.files;
-    tl_rdma_binding binding = {0};
-    tl_pairing answer;
+    tl_served_pair *binding = NULL;
+    tl_header_text answer;
     tl_pair *pair = NULL;
     tl_pair_address ours;
     assert_null(tl_pair_create(device, false, &pair, &ours));
