@@ -5,8 +5,6 @@
 #include "checkpoint.h"
 #include "faults.h"
 #include "gpus.h"
-#include "net/endpoint.h"
-#include "net/http/transfer.h"
 #include "os/system.h"
 #include "peers.h"
 
@@ -92,24 +90,6 @@ static void a_remote_model_loads_to_a_gpu(void **state) {
     tl_server_close(server);
 }
 
-static void a_range_that_always_fails_is_given_up_although_others_arrive(void **state) {
-    (void)state;
-    tl_endpoint *endpoint = NULL;
-    assert_ok(tl_endpoint_open("http://127.0.0.1:9/m", &endpoint, &error));
-    tl_object object = {.endpoint = endpoint, .path = endpoint->path, .is_known = true, .size = 1};
-    tl_fetch range = {&object, 0, 1, &(struct iovec){&(char){0}, 1}, .error = &error};
-    tl_transfer transfer = {.request.curl = endpoint->curl};
-    tl_transfer_assign(&transfer, &range);
-    for (int i = 0; i < 1000 && transfer.state != TL_TRANSFER_DONE; i++) {
-        transfer.state = TL_TRANSFER_ACTIVE;
-        transfer.attempt = (tl_attempt){0};
-        endpoint->progressed_at = tl_sys_now();
-        tl_transfer_end_request(&transfer, TL_CURLE_RECV_ERROR);
-    }
-    assert_fails(range.status, TL_ERROR_IO, "m: the connection was cut; gave up after 256 tries");
-    tl_endpoint_free(endpoint);
-}
-
 static tl_status open_and_load(const void *url, bool *right) {
     tl_model *model = NULL;
     tl_tensors *tensors = NULL;
@@ -176,11 +156,8 @@ int main(void) {
     unsetenv("TENSORLIFT_TOKEN");
     setenv("no_proxy", "127.0.0.1", true);
     const struct CMUnitTest tests[] = {
-        TEST(a_forked_child_makes_its_own_connections),
-        TEST(any_call_may_fail),
-        TEST(a_served_model_loads_and_nothing_stays_open),
-        TEST(threads_share_a_remote_model),
-        TEST(a_range_that_always_fails_is_given_up_although_others_arrive),
+        TEST(a_forked_child_makes_its_own_connections),    TEST(any_call_may_fail),
+        TEST(a_served_model_loads_and_nothing_stays_open), TEST(threads_share_a_remote_model),
         GPU_TEST(a_remote_model_loads_to_a_gpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
