@@ -98,7 +98,7 @@ static tl_transfer *add_transfer(tl_session *session) {
         return NULL;
     }
     *transfer = (tl_transfer){session->multi, &session->rdma_client, session->count,
-                              .request = {curl, easy}};
+                              .request = {curl, .easy = easy}};
     return session->transfers[session->count++] = transfer;
 }
 
