@@ -21,8 +21,10 @@ void tl_build_spaces(tl_builder *builder, size_t count);
 /* Returns the text as a C string for the caller to free, or NULL if memory ran out. */
 char *tl_build_finish(tl_builder *builder);
 
+/* It is empty once memory has run out. */
 static inline tl_text tl_built(const tl_builder *builder) {
-    return (tl_text){builder->data ? builder->data : "", builder->size};
+    return builder->data && !builder->has_failed ? (tl_text){builder->data, builder->size}
+                                                 : TL_LITERAL("");
 }
 
 static inline void tl_build_string(tl_builder *builder, const char *string) {

@@ -35,8 +35,7 @@ static char *url_of(const tl_endpoint *endpoint, const char *relative) {
         relative += size;
     }
     tl_build_tidy_path(&tidy, relative);
-    if (!tidy.has_failed)
-        tl_build_encoded(&url, tl_built(&tidy), "/");
+    tl_build_encoded(&url, tl_built(&tidy), "/");
     tl_build_string(&url, endpoint->query);
     url.has_failed |= tidy.has_failed;
     free(tidy.data);

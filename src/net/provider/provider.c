@@ -126,7 +126,7 @@ static bool set_leaf(tl_endpoint *endpoint, const char *leaf) {
     tl_build_encoded(&raw, tl_text_of(leaf),
                      endpoint->provider->has_encoded_urls ? URL_CHARACTERS : "");
     tl_build_decoded(&plain, tl_built(&raw));
-    tl_text name = plain.has_failed ? TL_LITERAL("/") : tl_built(&plain);
+    tl_text name = tl_built(&plain);
     if (memchr(name.data, '/', name.size) || memchr(name.data, '\0', name.size)) {
         plain.size = 0;
         tl_build_string(&plain, leaf);

@@ -16,10 +16,8 @@ static void build_canonical(tl_builder *builder, tl_text text, bool is_in_query)
     tl_builder decoded = {0};
     for (size_t i = 0; i < text.size; i++)
         tl_build(&spelt, (tl_text){is_in_query && text.data[i] == '+' ? " " : &text.data[i], 1});
-    if (!spelt.has_failed)
-        tl_build_decoded(&decoded, tl_built(&spelt));
-    if (!decoded.has_failed)
-        tl_build_encoded(builder, tl_built(&decoded), "");
+    tl_build_decoded(&decoded, tl_built(&spelt));
+    tl_build_encoded(builder, tl_built(&decoded), "");
     builder->has_failed |= spelt.has_failed || decoded.has_failed;
     free(spelt.data);
     free(decoded.data);

@@ -75,7 +75,7 @@ static void an_unknown_scheme_is_told_the_known_ones(void **state) {
 static void any_allocation_may_fail(void **state) {
     (void)state;
     fail_each_call_in_turn(open_and_free, "https://me:word@host/a?b");
-    fail_each_call_in_turn(open_and_free, "s3://bucket/a/b");
+    fail_each_call_in_turn(open_and_free, "s3://bucket/a/model.safetensors");
     fail_each_call_in_turn(open_and_free, "hf://me/it/a");
 }
 
