@@ -1,13 +1,10 @@
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "base/text.h"
-#include "base/warning.h"
 
-__attribute__((format(printf, 2, 0))) static void append(tl_error *error, const char *format,
-                                                         va_list arguments) {
+void tl_error_vappend(tl_error *error, const char *format, va_list arguments) {
     char addition[sizeof error->message + 4];
     vsnprintf(addition, sizeof addition, format, arguments);
     /* Escaping again changes nothing, and cuts a message that is too long between characters. */
@@ -23,7 +20,7 @@ void tl_error_set(tl_error *error, tl_status status, const char *format, ...) {
     error->message[0] = '\0';
     va_list arguments;
     va_start(arguments, format);
-    append(error, format, arguments);
+    tl_error_vappend(error, format, arguments);
     va_end(arguments);
 }
 
@@ -32,19 +29,8 @@ void tl_error_append(tl_error *error, const char *format, ...) {
         return;
     va_list arguments;
     va_start(arguments, format);
-    append(error, format, arguments);
+    tl_error_vappend(error, format, arguments);
     va_end(arguments);
-}
-
-void tl_warn(tl_warner warner, const char *format, ...) {
-    if (!warner.callback)
-        return;
-    tl_error warning = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    append(&warning, format, arguments);
-    va_end(arguments);
-    warner.callback(warner.context, warning.message);
 }
 
 void tl_error_prefix_path(tl_error *error, const char *path) {

@@ -3,6 +3,7 @@
 #define TL_BASE_ERROR_H
 
 #include <errno.h>
+#include <stdarg.h>
 
 #include <tensorlift/error.h>
 
@@ -11,6 +12,10 @@
 /* Users' text goes through tl_show() first. */
 void tl_error_set(tl_error *error, tl_status status, const char *format, ...) TL_PRINTF(3);
 void tl_error_append(tl_error *error, const char *format, ...) TL_PRINTF(2);
+
+/* This one needs an error that is not NULL. */
+void tl_error_vappend(tl_error *error, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 
 /* Puts "path: " before the message. */
 void tl_error_prefix_path(tl_error *error, const char *path);

@@ -6,6 +6,7 @@
 #include "save/commit/commit.h"
 #include "save/commit/overwrite.h"
 #include "save/manifest/casting.h"
+#include "save/manifest/divide.h"
 #include "save/sink/file.h"
 
 tl_save_job *tl_save_job_create(void) {

@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/ranges.h"
 #include "save/manifest/casting.h"
+#include "save/manifest/divide.h"
 #include "save/save.h"
 #include "save/sink/file.h"
 

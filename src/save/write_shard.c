@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "save/manifest/casting.h"
+#include "save/manifest/divide.h"
 #include "save/manifest/print.h"
 
 tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,

@@ -13,6 +13,7 @@
 #include "os/machine.h"
 #include "save/commit/overwrite.h"
 #include "save/manifest/casting.h"
+#include "save/manifest/divide.h"
 #include "save/manifest/metadata.h"
 #include "save/save.h"
 

@@ -47,17 +47,6 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *input, bool is_
                           tl_error *error);
 void tl_manifest_drop_last(tl_manifest *manifest);
 
-/* Gives each tensor its shard, filling one after another in the order given. Returns their count.
- */
-size_t tl_manifest_number_shards(const tl_manifest *manifest);
-
-/* Deals the tensors out to parts, and puts each part's in the reference's order. */
-tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error);
-
-/* Does all of that for the caller's array. */
-tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size_t count,
-                             const tl_save_options *options, tl_error *error);
-
 /* Lists a model's tensors by shard, which is enough for an index. It borrows their names. */
 tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error);
 

@@ -1,8 +1,6 @@
 /* Each finding comes from trying the thing, with the code that a load would use. */
-#include "tools/doctor/doctor.h"
+#include <tensorlift/doctor.h>
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "base/error.h"
@@ -12,20 +10,13 @@
 #include "model/model.h"
 #include "os/machine.h"
 #include "os/system.h"
+#include "tools/doctor/engines.h"
+#include "tools/doctor/gpudirect.h"
+#include "tools/doctor/network.h"
 
 enum {
     STORE_TIMEOUT_MS = 250 /* Milliseconds. */
 };
-
-void tl_add_finding(const tl_finding_log *findings, const char *topic, tl_verdict verdict,
-                    const char *advice, const char *format, ...) {
-    char detail[sizeof(tl_error)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(detail, sizeof detail, format, arguments);
-    va_end(arguments);
-    findings->callback(findings->context, &(tl_finding){topic, verdict, detail, advice});
-}
 
 static void examine_huge_pages(const tl_finding_log *findings) {
     char setting[128];

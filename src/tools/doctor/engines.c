@@ -1,10 +1,11 @@
 /* The doctor's findings on a file: what is cached of it, and which engines read it. */
+#include "tools/doctor/engines.h"
+
 #include "base/heap.h"
 #include "base/options.h"
 #include "load/run/tuning.h"
 #include "os/listing.h"
 #include "os/machine.h"
-#include "tools/doctor/doctor.h"
 
 static void examine_tuning(const tl_finding_log *findings, const tl_source *source) {
     tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());

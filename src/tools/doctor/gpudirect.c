@@ -1,5 +1,4 @@
-/* The doctor's findings on GPUs: each thing that stands between a mount and GPUDirect Storage. */
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/gpudirect.h"
 
 #include "base/arithmetic.h"
 #include "base/text.h"

@@ -1,10 +1,11 @@
 /* The doctor's findings on other machines: the libraries, an RDMA device, and one URL. */
+#include "tools/doctor/network.h"
+
 #include <sys/resource.h>
 
 #include "driver/microhttpd.h"
 #include "model/model.h"
 #include "net/rdma/client.h"
-#include "tools/doctor/doctor.h"
 
 static void examine_libraries(const tl_finding_log *findings) {
     const tl_curl *curl = NULL;
