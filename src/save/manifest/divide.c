@@ -3,16 +3,16 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "format/dtype.h"
 #include "save/manifest/casting.h"
 #include "save/manifest/print.h"
 
-/* The dtypes are numbered in the reference's order, which keeps every element aligned. */
 static int compare_items(const void *left, const void *right) {
     const tl_tensor_info *a = &(*(const tl_item *const *)left)->info;
     const tl_tensor_info *b = &(*(const tl_item *const *)right)->info;
     if (a->shard != b->shard)
         return tl_compare(a->shard, b->shard);
-    return a->dtype != b->dtype ? tl_compare(a->dtype, b->dtype)
+    return a->dtype != b->dtype ? tl_compare(tl_dtype_order(a->dtype), tl_dtype_order(b->dtype))
                                 : tl_text_compare(a->name, b->name);
 }
 
