@@ -32,7 +32,7 @@ static tl_status prefix_path(const tl_recorder *recorder, tl_status status, tl_e
 static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, tl_error *error) {
     tl_manifest *manifest = &recorder->job->manifest;
     tl_status status = tl_manifest_init(manifest, options, error);
-    tl_writer_init(&recorder->writer, manifest);
+    tl_writer_init(&recorder->writer, &manifest->options, 0);
     if (status != TL_OK)
         return status;
     if (manifest->options.max_shard_size > 0)
@@ -142,6 +142,7 @@ static tl_status record_last(tl_recorder *recorder, tl_error *error) {
     uint64_t used = sink->used;
     tl_piece piece = tl_piece_of(item, recorder->start + recorder->room);
     tl_error cause;
+    recorder->writer.total = manifest->bytes;
     if (tl_writer_send(&recorder->writer, sink, &piece, 1, &cause) == TL_OK) {
         recorder->header_size = measured;
         return TL_OK;

@@ -79,7 +79,7 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
     uint64_t start = 0;
     tl_status status = tl_target_create(&job->target, number, mode, &sink, error);
     if (status == TL_OK)
-        status = tl_write_shard(writer, sink, shard, feed, &start, error);
+        status = tl_write_shard(writer, sink, &job->manifest, shard, feed, &start, error);
     const tl_save_options *options = &job->manifest.options;
     if (status == TL_OK && options->on_fallback && tl_file_sink_fallback(sink))
         options->on_fallback(options->fallback_context, tl_file_sink_fallback(sink));
@@ -92,7 +92,7 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
 tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error) {
     tl_target *target = &job->target;
     tl_writer writer;
-    tl_writer_init(&writer, &job->manifest);
+    tl_writer_init(&writer, &job->manifest.options, job->manifest.bytes);
     tl_status status = tl_writer_report(&writer, error);
     for (size_t i = 0; status == TL_OK && i < job->manifest.shard_count; i++)
         status = write_file(job, &writer, i, feed, error);

@@ -91,7 +91,7 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
         status = tl_path_absolute(path, &writer->path, error);
     if (status == TL_OK && (status = list_tensors(writer, tensors, count, options, error)) != TL_OK)
         tl_error_prefix_path(error, path);
-    tl_writer_init(&writer->writer, &writer->manifest);
+    tl_writer_init(&writer->writer, &writer->manifest.options, writer->manifest.bytes);
     if (status == TL_OK)
         status = create_file(writer, error);
     if (status == TL_OK)

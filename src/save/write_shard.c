@@ -6,6 +6,14 @@
 #include "save/manifest/divide.h"
 #include "save/manifest/print.h"
 
+tl_piece tl_piece_of(const tl_item *item, uint64_t data_start) {
+    return (tl_piece){.source = item->source,
+                      .dtype = item->info.dtype,
+                      .offset = data_start + item->info.offset,
+                      .size = item->info.size,
+                      .sums = item->sums.blocks ? &item->sums : NULL};
+}
+
 tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                         uint64_t data_start, bool with_sums, tl_error *error) {
     tl_piece *pieces = tl_allocate(shard->count, sizeof *pieces);
@@ -39,39 +47,40 @@ tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_ou
 }
 
 /* The header holds the checksums and has to go first, so they take a pass of their own. */
-static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
-                                uint64_t *start, tl_error *error) {
+static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_manifest *manifest,
+                                const tl_output_shard *shard, uint64_t *start, tl_error *error) {
     tl_status status = TL_OK;
-    if (writer->manifest->options.checksum)
+    if (manifest->options.checksum)
         status = tl_send_items(writer, NULL, shard, 0, true, error);
     if (status == TL_OK)
-        status = tl_send_header(writer->manifest, sink, shard, start, error);
+        status = tl_send_header(manifest, sink, shard, start, error);
     if (status == TL_OK)
         status = tl_send_items(writer, sink, shard, *start + shard->header_size, false, error);
     return status;
 }
 
-tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
-                         const tl_feed *feed, uint64_t *start, tl_error *error) {
+tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_manifest *manifest,
+                         const tl_output_shard *shard, const tl_feed *feed, uint64_t *start,
+                         tl_error *error) {
     *start = sink->used;
     if (!sink->ops->write_at)
-        return write_in_order(writer, sink, shard, start, error);
+        return write_in_order(writer, sink, manifest, shard, start, error);
     uint64_t data_start = *start + shard->header_size;
     tl_status status = tl_sink_reserve(sink, data_start + shard->data_size, error);
     if (status == TL_OK)
         status = feed ? feed->send(feed->context, writer, sink, shard, data_start, error)
                       : tl_send_items(writer, sink, shard, data_start, true, error);
-    return status == TL_OK ? tl_send_header(writer->manifest, sink, shard, start, error) : status;
+    return status == TL_OK ? tl_send_header(manifest, sink, shard, start, error) : status;
 }
 
 static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint64_t *offset,
                                 tl_error *error) {
     tl_writer writer;
-    tl_writer_init(&writer, manifest);
+    tl_writer_init(&writer, &manifest->options, manifest->bytes);
     uint64_t start = sink->used;
     tl_status status = tl_writer_report(&writer, error);
     if (status == TL_OK)
-        status = tl_write_shard(&writer, sink, manifest->shards, NULL, &start, error);
+        status = tl_write_shard(&writer, sink, manifest, manifest->shards, NULL, &start, error);
     if (status == TL_OK)
         status = tl_writer_report(&writer, error);
     if (status == TL_OK)

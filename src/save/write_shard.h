@@ -2,14 +2,18 @@
 #ifndef TL_SAVE_WRITE_SHARD_H
 #define TL_SAVE_WRITE_SHARD_H
 
+#include "save/manifest/manifest.h"
 #include "save/writer.h"
 
-/* What sends a part's tensors, when they are not all in memory. */
+/* What sends a shard's tensors, when they are not all in memory. */
 typedef struct tl_feed {
     tl_status (*send)(void *context, tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
                       uint64_t data_start, tl_error *error);
     void *context;
 } tl_feed;
+
+/* Returns all of an item as a piece, for a file whose data starts at `data_start`. */
+tl_piece tl_piece_of(const tl_item *item, uint64_t data_start);
 
 /* Sends the tensors from their items' own memory. `with_sums` has them summed, if that is wanted.
  */
@@ -22,7 +26,8 @@ tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_ou
 
 /* Writes the file after the bytes used, and says where it starts. `feed` may be NULL, and must be
  * for a sink that only appends. */
-tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
-                         const tl_feed *feed, uint64_t *start, tl_error *error);
+tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_manifest *manifest,
+                         const tl_output_shard *shard, const tl_feed *feed, uint64_t *start,
+                         tl_error *error);
 
 #endif

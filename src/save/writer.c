@@ -1,10 +1,11 @@
 #include "save/writer.h"
 
+#include <sys/uio.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "os/machine.h"
 #include "os/thread_group.h"
-#include "save/download.h"
 
 /* Chunks end on multiples of this in the sink, so they are whole blocks and whole huge pages. */
 #define CHUNK (2 * TL_MIB)
@@ -34,8 +35,9 @@ typedef struct chunk {
     const tl_piece *after;
 } chunk;
 
-void tl_writer_init(tl_writer *writer, const tl_manifest *manifest) {
-    *writer = (tl_writer){.manifest = manifest, .progress = manifest->options.progress};
+void tl_writer_init(tl_writer *writer, const tl_save_options *options, uint64_t total) {
+    *writer =
+        (tl_writer){options->threads, options->progress, options->progress_context, .total = total};
     tl_staging_init(&writer->staging, CHUNK);
 }
 
@@ -47,23 +49,13 @@ void tl_writer_free(tl_writer *writer) {
 }
 
 static tl_status report(const tl_writer *writer, uint64_t done, tl_error *error) {
-    const tl_manifest *manifest = writer->manifest;
-    if (!writer->progress ||
-        writer->progress(manifest->options.progress_context, done, manifest->bytes))
+    if (!writer->progress || writer->progress(writer->progress_context, done, writer->total))
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_CANCELLED, "the save was cancelled");
 }
 
 tl_status tl_writer_report(const tl_writer *writer, tl_error *error) {
     return report(writer, writer->done, error);
-}
-
-tl_piece tl_piece_of(const tl_item *item, uint64_t data_start) {
-    return (tl_piece){.source = item->source,
-                      .dtype = item->info.dtype,
-                      .offset = data_start + item->info.offset,
-                      .size = item->info.size,
-                      .sums = item->sums.blocks ? &item->sums : NULL};
 }
 
 /* Returns the piece that has the byte at `offset`. */
@@ -105,6 +97,29 @@ static const unsigned char *find_stored_form(const chunk *chunk) {
     return first->source.data + (chunk->begin - first->offset);
 }
 
+/* As tl_gather(), for an array on the batch's GPU. The bytes are there once the batch is waited
+ * for. */
+static void download(tl_batch *batch, const tl_array *array, tl_dtype dtype, uint64_t offset,
+                     size_t size, unsigned char *to, struct iovec cast_buffer) {
+    if (array->dtype == dtype) {
+        tl_batch_download(batch, to, array->data + offset, size);
+        return;
+    }
+    size_t stored_width = tl_dtype_bits(dtype) / 8;
+    size_t width = tl_dtype_bits(array->dtype) / 8;
+    tl_array copy = {.data = cast_buffer.iov_base, .dtype = array->dtype, .loss = array->loss};
+    for (size_t some = 0; size > 0 && batch->result == 0;
+         offset += some, size -= some, to += some) {
+        size_t lead = offset % stored_width;
+        size_t elements = tl_min((lead + size - 1) / stored_width + 1, cast_buffer.iov_len / width);
+        some = tl_min(size, elements * stored_width - lead);
+        tl_batch_download(batch, cast_buffer.iov_base, array->data + offset / stored_width * width,
+                          elements * width);
+        tl_batch_wait(batch);
+        tl_gather(&copy, dtype, lead, some, to);
+    }
+}
+
 /* Neighbours on one GPU share a batch of copies. */
 static tl_status gather(const extent *extent, const chunk *chunk, unsigned char *to,
                         struct iovec cast_buffer, tl_error *error) {
@@ -118,8 +133,8 @@ static tl_status gather(const extent *extent, const chunk *chunk, unsigned char 
         if (gpu && !batch.copy_stream)
             batch = tl_batch_begin(&extent->writer->copy_streams[gpu->number]);
         if (gpu)
-            tl_download_array(&batch, &piece->source, piece->dtype, begin - piece->offset, size,
-                              output, cast_buffer);
+            download(&batch, &piece->source, piece->dtype, begin - piece->offset, size, output,
+                     cast_buffer);
         else if (size > 0)
             tl_gather(&piece->source, piece->dtype, begin - piece->offset, size, output);
         if (gpu && (piece + 1 == chunk->after || piece[1].source.gpu != gpu)) {
@@ -241,8 +256,8 @@ static size_t count_threads(const extent *extent, size_t chunks) {
     size_t depth = sink ? sink->depth : 1;
     if (depth == 0 || chunks <= 2)
         return 1;
-    if (writer->manifest->options.threads > 0)
-        return writer->manifest->options.threads;
+    if (writer->threads > 0)
+        return writer->threads;
     if (sink && sink->serialises_writes && !extent->has_gpu && is_mostly_in_stored_form(extent))
         return 1;
     if (writer->cpus == 0)
@@ -272,7 +287,7 @@ static tl_status prepare_copy_streams(extent *extent, tl_error *error) {
         last = source;
     }
     extent->has_gpu = last;
-    if (last && writer->manifest->bytes >= TL_WORTH_PINNING)
+    if (last && writer->total >= TL_WORTH_PINNING)
         writer->staging.gpu = last->gpu;
     return status;
 }

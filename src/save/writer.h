@@ -1,11 +1,13 @@
 /* The one way out: runs of bytes, cut into chunks that threads gather, sum and send to a sink.
- * A save sends each file as one run; a conversion and a recorder send theirs as they come. */
+ * A save sends each file as one run, and a channel each transfer. A conversion, a pull and a
+ * recorder send theirs as they come. */
 #ifndef TL_SAVE_WRITER_H
 #define TL_SAVE_WRITER_H
 
+#include "format/checksum.h"
 #include "memory/copy_stream.h"
 #include "memory/staging.h"
-#include "save/manifest/manifest.h"
+#include "save/manifest/gather.h"
 #include "save/sink/sink.h"
 
 /* Some of one tensor's stored bytes. */
@@ -19,15 +21,18 @@ typedef struct tl_piece {
 } tl_piece;
 
 typedef struct tl_writer {
-    const tl_manifest *manifest;
+    size_t threads; /* 0: as many as help. */
     tl_progress_callback progress;
+    void *progress_context;
+    uint64_t total;
     uint64_t done;
     size_t cpus;
     tl_staging staging;
     tl_copy_stream *copy_streams; /* One for each GPU, from the first tensor on any. */
 } tl_writer;
 
-void tl_writer_init(tl_writer *writer, const tl_manifest *manifest);
+/* Of the options it takes `threads` and the progress callback, which counts up to `total`. */
+void tl_writer_init(tl_writer *writer, const tl_save_options *options, uint64_t total);
 void tl_writer_free(tl_writer *writer);
 
 /* Tells the progress callback how far the writer is, and fails if that cancels. */
@@ -36,8 +41,5 @@ tl_status tl_writer_report(const tl_writer *writer, tl_error *error);
 /* Sends pieces that follow each other without a gap. With no sink, it only sums them. */
 tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces, size_t count,
                          tl_error *error);
-
-/* Returns all of an item as a piece, for a file whose data starts at `data_start`. */
-tl_piece tl_piece_of(const tl_item *item, uint64_t data_start);
 
 #endif

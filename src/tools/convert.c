@@ -29,6 +29,7 @@ typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
     tl_stream *stream;
+    const tl_output_shard *last_shard;
     uint64_t batch_bytes;
     tl_payload_hashes claims; /* In the manifest's metadata. Each file needs its own hash there. */
     tl_sha256 digest;
@@ -75,11 +76,11 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     return TL_OK;
 }
 
-static bool keeps_payload(const converter *converter, const tl_output_shard *part) {
+static bool keeps_payload(const converter *converter, const tl_output_shard *shard) {
     const tl_model *model = converter->model;
-    bool keeps = model->shard_count == 1 && part->count == model->shards->header->tensor_count;
-    for (size_t i = 0; keeps && i < part->count; i++) {
-        const tl_tensor_info *info = &part->items[i]->info;
+    bool keeps = model->shard_count == 1 && shard->count == model->shards->header->tensor_count;
+    for (size_t i = 0; keeps && i < shard->count; i++) {
+        const tl_tensor_info *info = &shard->items[i]->info;
         const tl_tensor_info *stored = tl_model_find(model, info->name);
         keeps = stored->dtype == info->dtype && (stored->offset == info->offset || info->size == 0);
     }
@@ -87,35 +88,35 @@ static bool keeps_payload(const converter *converter, const tl_output_shard *par
 }
 
 /* The manifest has its own copy of the metadata, and the header is written after the tensors. */
-static tl_status renew_claims(converter *converter, const tl_output_shard *part, tl_error *error) {
+static tl_status renew_claims(converter *converter, const tl_output_shard *shard, tl_error *error) {
     char hex[TL_SHA256_DIGITS + 1];
     tl_status status = tl_sha256_finish(&converter->digest, hex, error);
     for (size_t i = 0; status == TL_OK && i < converter->claims.count; i++) {
         const tl_payload_hash *claim = &converter->claims.items[i];
         if (strncasecmp(claim->digits, hex, TL_SHA256_DIGITS) == 0)
             continue;
-        const tl_shard *shard = converter->model->shards;
+        const tl_shard *input = converter->model->shards;
         tl_error notice;
         tl_error_set(&notice, TL_ERROR_DAMAGED,
                      "%s: %s was %.64s, which is not the payload's hash, and is computed anew; the "
                      "tensors may be damaged, or were changed or reordered since it was stored",
-                     tl_show_string(shard->path).text, claim->key, claim->digits);
-        if (converter->options.on_hash && keeps_payload(converter, part))
+                     tl_show_string(input->path).text, claim->key, claim->digits);
+        if (converter->options.on_hash && keeps_payload(converter, shard))
             converter->options.on_hash(
                 converter->options.hash_context,
-                &(tl_stored_hash){&shard->info, claim->key, false, notice.message});
+                &(tl_stored_hash){&input->info, claim->key, false, notice.message});
         memcpy((char *)claim->digits, hex, TL_SHA256_DIGITS);
     }
     return status;
 }
 
-static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink,
-                           const tl_output_shard *part, uint64_t data_start, tl_error *error) {
+static tl_status send_shard(void *context, tl_writer *writer, tl_sink *sink,
+                            const tl_output_shard *shard, uint64_t data_start, tl_error *error) {
     converter *converter = context;
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < part->count; i++) {
-        tl_piece rest = tl_piece_of(part->items[i], data_start);
-        uint64_t left = tl_count_pieces(&part->items[i]->info);
+    for (size_t i = 0; status == TL_OK && i < shard->count; i++) {
+        tl_piece rest = tl_piece_of(shard->items[i], data_start);
+        uint64_t left = tl_count_pieces(&shard->items[i]->info);
         for (; status == TL_OK && left > 0; left--) {
             status = take_piece(converter, &rest, error);
             if (status == TL_OK &&
@@ -124,11 +125,11 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink,
         }
     }
     if (status == TL_OK && converter->claims.count > 0)
-        status = renew_claims(converter, part, error);
+        status = renew_claims(converter, shard, error);
     if (status == TL_OK)
         status = send_batch(converter, writer, sink, error);
     /* A network mount cannot remove a file that is open, and the commit may replace the input. */
-    if (part == &writer->manifest->shards[writer->manifest->shard_count - 1]) {
+    if (shard == converter->last_shard) {
         tl_stream_close(converter->stream);
         converter->stream = NULL;
     }
@@ -153,6 +154,7 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
     status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
                               &converter->stream, error);
     free(tensors);
+    converter->last_shard = &manifest->shards[manifest->shard_count - 1];
     converter->batch_bytes = tl_fit_memory(BATCH_BYTES);
     return status;
 }
@@ -260,7 +262,7 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
     if (status == TL_OK)
         warn_of_omitted(job->source, TL_WARNER_OF(options));
     if (status == TL_OK)
-        status = tl_save_job_run(job, &(tl_feed){send_part, converter}, error);
+        status = tl_save_job_run(job, &(tl_feed){send_shard, converter}, error);
     drop_batch(converter);
     tl_sha256_drop(&converter->digest);
     tl_stream_close(converter->stream);
