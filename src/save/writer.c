@@ -208,16 +208,17 @@ static void gather_into_sink(const extent *extent, const chunk *chunk) {
 static bool send_from_gpu(const extent *extent, const chunk *chunk) {
     const tl_piece *piece = chunk->first;
     const tl_gpu *gpu = piece->source.gpu;
-    if (!gpu || !extent->sink || !extent->sink->write_from_gpu || piece + 1 != chunk->after ||
-        piece->sums || piece->source.dtype != piece->dtype || chunk->end - chunk->begin != CHUNK)
+    tl_sink *sink = extent->sink;
+    size_t size = chunk->end - chunk->begin;
+    if (!gpu || !sink || !sink->write_from_gpu || piece + 1 != chunk->after || piece->sums ||
+        piece->source.dtype != piece->dtype || (size < CHUNK && !sink->takes_any_gpu_range))
         return false;
+    const unsigned char *bytes = piece->source.data + (chunk->begin - piece->offset);
     tl_cuda_result entered = tl_gpu_enter(gpu);
-    bool is_sent = entered == 0 && extent->sink->write_from_gpu(
-                                       extent->sink, chunk->begin,
-                                       piece->source.data + (chunk->begin - piece->offset), CHUNK);
+    bool is_sent = entered == 0 && sink->write_from_gpu(sink, chunk->begin, bytes, size);
     tl_gpu_leave(gpu, entered);
     if (is_sent)
-        tl_sink_mark_used(extent->sink, chunk->end);
+        tl_sink_mark_used(sink, chunk->end);
     return is_sent;
 }
 

@@ -1,6 +1,6 @@
-/* A transfer is cut into chunks for threads. Each goes through cuFile, or else straight between the
- * file and host memory, or through pinned staging. */
-#include <tensorlift/channel.h>
+/* A read is cut into chunks for threads. Each goes through cuFile, or else straight from the file
+ * to host memory, or through pinned staging. */
+#include "tools/channel.h"
 
 #include <unistd.h>
 
@@ -13,27 +13,11 @@
 #include "memory/staging.h"
 #include "os/system.h"
 #include "os/thread_group.h"
-#include "os/writing.h"
 
 #define CHUNK (4 * TL_MIB)
 
-enum {
-    THREADS = 8
-};
-
-struct tl_channel {
-    tl_file file;
-    tl_file direct; /* For cuFile, where the mount allows. */
-    void *cufile;
-    _Atomic(const char *) fallback;
-    bool writes;
-    pid_t process;
-    char path[];
-};
-
 typedef struct transfer {
     tl_channel *channel;
-    bool writes;
     uint64_t file_offset;
     const tl_buffer *buffer;
     size_t buffer_offset;
@@ -42,15 +26,14 @@ typedef struct transfer {
     tl_staging staging;
 } transfer;
 
-/* Returns false if the chunk has to go another way, which will also name any true failure. */
-static bool move_with_cufile(const transfer *transfer, size_t begin, size_t end) {
-    tl_channel *channel = transfer->channel;
-    const tl_buffer *buffer = transfer->buffer;
+bool tl_channel_try_cufile(tl_channel *channel, bool writes, uint64_t file_offset,
+                           const tl_buffer *buffer, size_t buffer_offset, size_t size) {
+    if (channel->fallback)
+        return false;
     tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
     int code = entered ? EIO
-                       : tl_cufile_transfer_fully(channel->cufile, transfer->writes, buffer->data,
-                                                  transfer->buffer_offset + begin, end - begin,
-                                                  transfer->file_offset + begin);
+                       : tl_cufile_transfer_fully(channel->cufile, writes, buffer->data,
+                                                  buffer_offset, size, file_offset);
     tl_gpu_leave(buffer->gpu, entered);
     if (tl_cufile_refusal(code))
         channel->fallback = tl_cufile_refusal(code);
@@ -59,74 +42,64 @@ static bool move_with_cufile(const transfer *transfer, size_t begin, size_t end)
 
 static tl_status move_on_host(const transfer *transfer, unsigned char *bytes, size_t begin,
                               size_t size, tl_error *error) {
-    const tl_file *file = &transfer->channel->file;
-    uint64_t offset = transfer->file_offset + begin;
-    if (!transfer->writes)
-        return tl_file_read(file, bytes, size, offset, error);
-    int result = tl_write_fully(file->descriptor, bytes, size, offset);
-    return result == 0 ? TL_OK : tl_fail_system(error, -result, file->path, "write");
+    return tl_file_read(&transfer->channel->file, bytes, size, transfer->file_offset + begin,
+                        error);
 }
 
 static tl_status move_staged(transfer *transfer, unsigned char *bytes, size_t begin, size_t size,
                              tl_error *error) {
     tl_buffer *stage = NULL;
     tl_status status = tl_staging_take(&transfer->staging, size, true, &stage, error);
-    if (status == TL_OK && !transfer->writes)
+    if (status == TL_OK)
         status = move_on_host(transfer, stage->data, begin, size, error);
     if (status == TL_OK) {
         tl_batch batch = tl_batch_begin(&transfer->copy_stream);
-        if (transfer->writes)
-            tl_batch_download(&batch, stage->data, bytes, size);
-        else
-            tl_batch_upload(&batch, bytes, stage->data, size);
+        tl_batch_upload(&batch, bytes, stage->data, size);
         status = tl_batch_end(&batch, error);
     }
-    if (status == TL_OK && transfer->writes)
-        status = move_on_host(transfer, stage->data, begin, size, error);
     if (stage)
         tl_staging_give_back(&transfer->staging, stage);
     return status;
 }
 
-/* Chunks end on multiples of their size in the file, so no two write to one block. */
+/* Chunks end on multiples of their size in the file. */
 static tl_status move_chunk(void *context, size_t index, tl_error *error) {
     transfer *transfer = context;
     size_t lead = transfer->file_offset % CHUNK;
     size_t begin = tl_max(index * CHUNK, lead) - lead;
     size_t end = tl_min((index + 1) * CHUNK - lead, transfer->size);
-    if (!transfer->channel->fallback && move_with_cufile(transfer, begin, end))
+    if (tl_channel_try_cufile(transfer->channel, false, transfer->file_offset + begin,
+                              transfer->buffer, transfer->buffer_offset + begin, end - begin))
         return TL_OK;
     unsigned char *bytes = transfer->buffer->data + transfer->buffer_offset + begin;
     return transfer->buffer->gpu ? move_staged(transfer, bytes, begin, end - begin, error)
                                  : move_on_host(transfer, bytes, begin, end - begin, error);
 }
 
-static tl_status check(const transfer *transfer, tl_error *error) {
-    const tl_channel *channel = transfer->channel;
-    const tl_buffer *buffer = transfer->buffer;
+tl_status tl_channel_check(const tl_channel *channel, uint64_t file_offset, const tl_buffer *buffer,
+                           size_t buffer_offset, size_t size, tl_error *error) {
     if (!channel || !buffer || channel->process != getpid())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a transfer needs a buffer, and a channel that this process opened");
-    tl_shown path = tl_show_string(channel->path);
-    if (transfer->buffer_offset > buffer->size ||
-        transfer->size > buffer->size - transfer->buffer_offset ||
-        transfer->file_offset > INT64_MAX - transfer->size)
+    if (buffer_offset > buffer->size || size > buffer->size - buffer_offset ||
+        file_offset > INT64_MAX - size)
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "%s: the range lies outside the buffer, or past the largest file",
-                       path.text);
-    if (transfer->writes && !channel->writes)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: it is not open for writing", path.text);
+                       tl_show_string(channel->path).text);
+    return TL_OK;
+}
+
+static tl_status check_end(const tl_channel *channel, uint64_t end, tl_error *error) {
     struct statx status;
-    if (!transfer->writes &&
-        tl_sys_stat(channel->file.descriptor, "", AT_EMPTY_PATH, &status) == 0 &&
-        transfer->file_offset + transfer->size > status.stx_size)
-        return TL_FAIL(error, TL_ERROR_IO, "%s: cannot read past its end, at byte %llu", path.text,
-                       status.stx_size);
+    if (tl_sys_stat(channel->file.descriptor, "", AT_EMPTY_PATH, &status) == 0 &&
+        end > status.stx_size)
+        return TL_FAIL(error, TL_ERROR_IO, "%s: cannot read past its end, at byte %llu",
+                       tl_show_string(channel->path).text, status.stx_size);
     return TL_OK;
 }
 
 static tl_status run(transfer *transfer, void *cuda_stream, tl_error *error) {
-    tl_status status = check(transfer, error);
+    tl_status status = check_end(transfer->channel, transfer->file_offset + transfer->size, error);
     if (status != TL_OK || transfer->size == 0)
         return status;
     const tl_gpu *gpu = transfer->buffer->gpu;
@@ -138,7 +111,7 @@ static tl_status run(transfer *transfer, void *cuda_stream, tl_error *error) {
     if (gpu && status == TL_OK && !transfer->channel->fallback)
         status = tl_copy_stream_catch_up(&transfer->copy_stream, error);
     if (status == TL_OK)
-        status = tl_run_tasks(move_chunk, transfer, chunks, THREADS, error);
+        status = tl_run_tasks(move_chunk, transfer, chunks, TL_CHANNEL_THREADS, error);
     tl_staging_free(&transfer->staging);
     tl_copy_stream_close(&transfer->copy_stream);
     return status;
@@ -146,14 +119,11 @@ static tl_status run(transfer *transfer, void *cuda_stream, tl_error *error) {
 
 tl_status tl_channel_read(tl_channel *channel, uint64_t file_offset, tl_buffer *buffer,
                           size_t buffer_offset, size_t size, void *cuda_stream, tl_error *error) {
-    return run(&(transfer){channel, false, file_offset, buffer, buffer_offset, .size = size},
-               cuda_stream, error);
-}
-
-tl_status tl_channel_write(tl_channel *channel, uint64_t file_offset, const tl_buffer *buffer,
-                           size_t buffer_offset, size_t size, void *cuda_stream, tl_error *error) {
-    return run(&(transfer){channel, true, file_offset, buffer, buffer_offset, .size = size},
-               cuda_stream, error);
+    tl_status status = tl_channel_check(channel, file_offset, buffer, buffer_offset, size, error);
+    if (status != TL_OK)
+        return status;
+    return run(&(transfer){channel, file_offset, buffer, buffer_offset, .size = size}, cuda_stream,
+               error);
 }
 
 const char *tl_channel_fallback(const tl_channel *channel) {

@@ -8,7 +8,7 @@
 
 /* Sizes are never zero, and no range overflows. The caller keeps `used` up to date. */
 typedef struct tl_sink_ops {
-    /* `*offset` comes set to the bytes used. */
+    /* `*offset` comes set to the bytes used. The writer needs it only without `write_at`. */
     tl_status (*append)(tl_sink *sink, const void *bytes, size_t size, uint64_t *offset,
                         tl_error *error);
     /* Any of the rest may be NULL. */
@@ -31,8 +31,9 @@ struct tl_sink {
     size_t depth;
     bool serialises_writes; /* It allows writes at once, but they only wait for each other. */
     unsigned char *memory;  /* If it is memory, which can be filled in place once it is reserved. */
-    /* May be NULL. Writes whole blocks from the current context's memory, or returns false. */
+    /* May be NULL. Writes from the current context's memory, or returns false. */
     bool (*write_from_gpu)(tl_sink *sink, uint64_t offset, const void *bytes, size_t size);
+    bool takes_any_gpu_range; /* Otherwise that gets only whole chunks, which are whole blocks. */
 };
 
 tl_status tl_sink_reserve(tl_sink *sink, uint64_t end, tl_error *error);
