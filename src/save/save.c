@@ -83,10 +83,7 @@ static tl_status write_file(const tl_save_job *job, tl_writer *writer, size_t nu
     const tl_save_options *options = &job->manifest.options;
     if (status == TL_OK && options->on_fallback && tl_file_sink_fallback(sink))
         options->on_fallback(options->fallback_context, tl_file_sink_fallback(sink));
-    if (status == TL_OK)
-        return tl_sink_close(sink, error);
-    tl_file_sink_abandon(sink);
-    return status;
+    return tl_file_sink_finish(sink, status, error);
 }
 
 tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error) {

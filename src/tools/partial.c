@@ -9,15 +9,50 @@
 #include "base/heap.h"
 #include "base/sha256.h"
 #include "load/pieces.h"
+#include "model/model.h"
 #include "os/listing.h"
 #include "os/system.h"
 #include "save/sink/file.h"
+#include "save/writer.h"
 
+#define PULL_FOLDER ".tensorlift-pull"
 #define SUM_BLOCK TL_PIECE_ELEMENTS
 
 enum {
     NAME_DIGITS = 24 /* Of each of a name's two digests. */
 };
+
+struct tl_partial_name {
+    char text[2 * NAME_DIGITS + 8];
+};
+
+static tl_status name_partial(const tl_shard *shard, struct tl_partial_name *name,
+                              tl_error *error) {
+    const tl_object *object = shard->object;
+    char state[sizeof(tl_validator) + 32];
+    snprintf(state, sizeof state, "%" PRIu64 " %s", object->size,
+             object->validator.tag[0] ? object->validator.tag : object->validator.date);
+    char digests[2][TL_SHA256_DIGITS + 1];
+    tl_sha256 digest = {0};
+    tl_sha256_add(&digest, shard->info.name, strlen(shard->info.name));
+    tl_status status = tl_sha256_finish(&digest, digests[0], error);
+    if (status != TL_OK)
+        return status;
+    tl_sha256_add(&digest, object->path, strlen(object->path) + 1);
+    /* The query, or an endpoint, may be what says which file this is. */
+    tl_sha256_add(&digest, object->endpoint->origin, strlen(object->endpoint->origin));
+    if (!object->validator.tag[0])
+        tl_sha256_add(&digest, object->endpoint->query, strlen(object->endpoint->query));
+    tl_sha256_add(&digest, state, strlen(state));
+    status = tl_sha256_finish(&digest, digests[1], error);
+    snprintf(name->text, sizeof name->text, "%.*s-%.*s.part", NAME_DIGITS, digests[0], NAME_DIGITS,
+             status == TL_OK ? digests[1] : "");
+    return status;
+}
+
+tl_path tl_partial_path(const tl_partials *partials, size_t shard) {
+    return tl_path_join(partials->path.text, partials->names[shard].text);
+}
 
 static int take_lock(tl_partials *partials) {
     tl_path path = tl_path_join(partials->path.text, "lock");
@@ -29,8 +64,8 @@ static int take_lock(tl_partials *partials) {
     return result;
 }
 
-tl_status tl_partials_open(tl_partials *partials, const char *folder, tl_error *error) {
-    partials->path = tl_path_join(folder, TL_PULL_FOLDER);
+static tl_status lock_folder(tl_partials *partials, const char *folder, tl_error *error) {
+    partials->path = tl_path_join(folder, PULL_FOLDER);
     int result = tl_sys_make_folder(partials->path.text, 0700);
     struct statx found;
     if (result == 0 || result == -EEXIST)
@@ -49,37 +84,24 @@ tl_status tl_partials_open(tl_partials *partials, const char *folder, tl_error *
     return result == 0 ? TL_OK : tl_fail_system(error, -result, partials->lock.path.text, "lock");
 }
 
+tl_status tl_partials_open(tl_partials *partials, const tl_model *model, const char *folder,
+                           tl_error *error) {
+    partials->model = model;
+    partials->names = tl_allocate(model->shard_count, sizeof *partials->names);
+    partials->kept = tl_allocate(model->shard_count, sizeof *partials->kept);
+    tl_status status = partials->names && partials->kept ? TL_OK : tl_fail_memory(error);
+    for (size_t i = 0; status == TL_OK && i < model->shard_count; i++)
+        status = name_partial(&model->shards[i], &partials->names[i], error);
+    return status == TL_OK ? lock_folder(partials, folder, error) : status;
+}
+
 void tl_partials_close(tl_partials *partials) {
+    free(partials->names);
+    free(partials->kept);
     if (!tl_lock_is_held(&partials->lock))
         return;
     tl_lock_release(&partials->lock, true);
     tl_sys_remove_folder(partials->path.text);
-}
-
-tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl_path *path,
-                          tl_error *error) {
-    const tl_object *object = shard->object;
-    char state[sizeof(tl_validator) + 32];
-    snprintf(state, sizeof state, "%" PRIu64 " %s", object->size,
-             object->validator.tag[0] ? object->validator.tag : object->validator.date);
-    char digests[2][TL_SHA256_DIGITS + 1];
-    tl_sha256 digest = {0};
-    tl_sha256_add(&digest, shard->info.name, strlen(shard->info.name));
-    tl_status status = tl_sha256_finish(&digest, digests[0], error);
-    if (status != TL_OK)
-        return status;
-    tl_sha256_add(&digest, object->path, strlen(object->path) + 1);
-    /* The query, or an endpoint, may be what says which file this is. */
-    tl_sha256_add(&digest, object->endpoint->origin, strlen(object->endpoint->origin));
-    if (!object->validator.tag[0])
-        tl_sha256_add(&digest, object->endpoint->query, strlen(object->endpoint->query));
-    tl_sha256_add(&digest, state, strlen(state));
-    status = tl_sha256_finish(&digest, digests[1], error);
-    char name[2 * NAME_DIGITS + 8];
-    snprintf(name, sizeof name, "%.*s-%.*s.part", NAME_DIGITS, digests[0], NAME_DIGITS,
-             status == TL_OK ? digests[1] : "");
-    *path = tl_path_join(partials->path.text, name);
-    return status;
 }
 
 static tl_path sums_path(const tl_path *path) {
@@ -88,23 +110,32 @@ static tl_path sums_path(const tl_path *path) {
     return sums;
 }
 
-void tl_partial_remove(const tl_path *path) {
+static void remove_partial(const tl_path *path) {
     tl_sys_unlink(sums_path(path).text);
     tl_sys_unlink(path->text);
 }
 
-void tl_partial_sweep(const tl_path *path, bool is_for_all) {
-    tl_path folder = tl_path_folder(path->text);
-    const char *ours = tl_path_name(path->text);
+/* Removes the files whose names start with `digits` characters of `ours`, but not that one. */
+static void remove_others(const tl_partials *partials, const char *ours, size_t digits) {
     tl_listing files;
-    tl_folder_list(folder.text, ".part", &files, NULL);
+    tl_folder_list(partials->path.text, ".part", &files, NULL);
     for (size_t i = 0; i < files.count; i++) {
-        tl_path other = tl_path_join(folder.text, files.names[i]);
-        if (strncmp(files.names[i], ours, is_for_all ? 0 : NAME_DIGITS) == 0 &&
-            strcmp(files.names[i], ours) != 0)
-            tl_partial_remove(&other);
+        tl_path other = tl_path_join(partials->path.text, files.names[i]);
+        if (strncmp(files.names[i], ours, digits) == 0 && strcmp(files.names[i], ours) != 0)
+            remove_partial(&other);
     }
     tl_listing_free(&files);
+}
+
+void tl_partials_discard(const tl_partials *partials, bool with_others) {
+    if (!tl_lock_is_held(&partials->lock))
+        return;
+    for (size_t i = 0; i < partials->model->shard_count; i++) {
+        tl_path path = tl_partial_path(partials, i);
+        remove_partial(&path);
+    }
+    if (with_others)
+        remove_others(partials, "", 0);
 }
 
 static uint64_t count_valid_bytes(const tl_file *bytes, const tl_file *sums, uint64_t size) {
@@ -129,7 +160,8 @@ static bool is_private(const tl_path *path) {
            S_ISREG(found.stx_mode) && found.stx_nlink <= 1;
 }
 
-uint64_t tl_partial_measure(const tl_path *path, const tl_object *object) {
+/* Returns how many bytes are there and sound. */
+static uint64_t measure(const tl_path *path, const tl_object *object) {
     tl_path beside = sums_path(path);
     tl_file bytes = {.descriptor = -1};
     tl_file sums = {.descriptor = -1};
@@ -141,8 +173,19 @@ uint64_t tl_partial_measure(const tl_path *path, const tl_object *object) {
     tl_file_close(&bytes);
     if (kept > 0 && is_private(path))
         return kept;
-    tl_partial_remove(path);
+    remove_partial(path);
     return 0;
+}
+
+uint64_t tl_partials_resume(tl_partials *partials) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < partials->model->shard_count; i++) {
+        tl_path path = tl_partial_path(partials, i);
+        remove_others(partials, partials->names[i].text, NAME_DIGITS);
+        partials->kept[i] = measure(&path, partials->model->shards[i].object);
+        total += partials->kept[i];
+    }
+    return total;
 }
 
 static tl_status open_sink(const tl_path *path, uint64_t kept, bool sync, tl_sink **sink,
@@ -155,27 +198,41 @@ static tl_status open_sink(const tl_path *path, uint64_t kept, bool sync, tl_sin
     return status;
 }
 
-tl_status tl_partial_open(tl_partial *partial, const tl_path *path, uint64_t kept,
-                          tl_error *error) {
-    tl_path beside = sums_path(path);
-    uint64_t blocks = tl_round_up(kept, SUM_BLOCK) / SUM_BLOCK;
-    tl_status status = open_sink(path, kept, true, &partial->bytes, error);
-    return status == TL_OK
-               ? open_sink(&beside, blocks * sizeof(uint32_t), false, &partial->sums, error)
-               : status;
+static tl_status receive_piece(tl_writer *writer, tl_stream *stream, tl_sink *bytes, tl_sink *sums,
+                               tl_error *error) {
+    tl_tensor *tensor = NULL;
+    tl_status status = tl_stream_next(stream, &tensor, error);
+    if (status != TL_OK)
+        return status;
+    uint64_t size = tl_tensor_describe(tensor)->size;
+    tl_block_sum sum = {0};
+    tl_piece piece = {{.data = tl_tensor_data(tensor), .dtype = TL_DTYPE_U8},
+                      TL_DTYPE_U8,
+                      bytes->used,
+                      size,
+                      .sums = &(tl_sums){&sum, 0, SUM_BLOCK, size}};
+    status = tl_writer_send(writer, bytes, &piece, 1, error);
+    tl_tensor_free(tensor);
+    uint32_t crc = sum.crc;
+    return status == TL_OK ? tl_sink_write(sums, &crc, sizeof crc, NULL, error) : status;
 }
 
-tl_status tl_partial_add(tl_partial *partial, const void *block, size_t size, tl_error *error) {
-    uint32_t sum = tl_crc32c(block, size);
-    tl_status status = tl_sink_write(partial->bytes, block, size, NULL, error);
-    return status == TL_OK ? tl_sink_write(partial->sums, &sum, sizeof sum, NULL, error) : status;
-}
-
-tl_status tl_partial_close(tl_partial *partial, bool is_complete, tl_error *error) {
-    tl_status status = is_complete ? tl_sink_close(partial->bytes, error) : TL_OK;
-    if (!is_complete)
-        tl_file_sink_abandon(partial->bytes);
-    tl_file_sink_abandon(partial->sums);
-    *partial = (tl_partial){0};
-    return status;
+tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_stream *stream,
+                             tl_error *error) {
+    tl_path path = tl_partial_path(partials, shard);
+    tl_path beside = sums_path(&path);
+    uint64_t kept = partials->kept[shard];
+    tl_sink *bytes = NULL;
+    tl_sink *sums = NULL;
+    tl_status status = open_sink(&path, kept, true, &bytes, error);
+    if (status == TL_OK)
+        status = open_sink(&beside, tl_count_blocks(kept, SUM_BLOCK) * sizeof(uint32_t), false,
+                           &sums, error);
+    tl_writer writer;
+    tl_writer_init(&writer, &(tl_save_options){0}, 0);
+    while (status == TL_OK && bytes->used < partials->model->shards[shard].info.size)
+        status = receive_piece(&writer, stream, bytes, sums, error);
+    tl_writer_free(&writer);
+    tl_file_sink_abandon(sums);
+    return tl_file_sink_finish(bytes, status, error);
 }

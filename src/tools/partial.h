@@ -7,45 +7,39 @@
 #ifndef TL_TOOLS_PARTIAL_H
 #define TL_TOOLS_PARTIAL_H
 
-#include "model/model.h"
+#include <tensorlift/load.h>
+
 #include "os/path.h"
 #include "save/sink/lock.h"
-#include "save/sink/sink.h"
-
-#define TL_PULL_FOLDER ".tensorlift-pull"
 
 typedef struct tl_partials {
+    const tl_model *model;
     tl_path path;
     tl_lock lock;
+    struct tl_partial_name *names;
+    uint64_t *kept; /* For each shard: the bytes that an earlier pull left. */
 } tl_partials;
 
+#define TL_NO_PARTIALS                                                                             \
+    { .lock.file.descriptor = -1 }
+
 /* Waits for no other pull: it fails if one is running. Close them after a failure too. */
-tl_status tl_partials_open(tl_partials *partials, const char *folder, tl_error *error);
+tl_status tl_partials_open(tl_partials *partials, const tl_model *model, const char *folder,
+                           tl_error *error);
 
 /* Removes the hidden folder if nothing is left in it. */
 void tl_partials_close(tl_partials *partials);
 
-tl_status tl_partial_path(const tl_partials *partials, const tl_shard *shard, tl_path *path,
-                          tl_error *error);
-void tl_partial_remove(const tl_path *path);
+/* Sets `kept` and returns its sum. It removes what other versions of these files have left. */
+uint64_t tl_partials_resume(tl_partials *partials);
 
-/* Removes what other validators of this file have left, or with `is_for_all` what any others have.
- */
-void tl_partial_sweep(const tl_path *path, bool is_for_all);
+/* Removes these files, and with `with_others` any others too, unless another pull has the lock. */
+void tl_partials_discard(const tl_partials *partials, bool with_others);
 
-/* Returns how many bytes are there and sound. */
-uint64_t tl_partial_measure(const tl_path *path, const tl_object *object);
+tl_path tl_partial_path(const tl_partials *partials, size_t shard);
 
-typedef struct tl_partial {
-    tl_sink *bytes;
-    tl_sink *sums;
-} tl_partial;
-
-/* Goes on after `kept` bytes. Close it after a failure too. */
-tl_status tl_partial_open(tl_partial *partial, const tl_path *path, uint64_t kept, tl_error *error);
-tl_status tl_partial_add(tl_partial *partial, const void *piece, size_t size, tl_error *error);
-
-/* A complete file is synced. */
-tl_status tl_partial_close(tl_partial *partial, bool is_complete, tl_error *error);
+/* Completes a file with the stream's next pieces, and syncs it. */
+tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_stream *stream,
+                             tl_error *error);
 
 #endif

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "format/filename.h"
 #include "load/pieces.h"
+#include "model/model.h"
 #include "save/commit/commit.h"
 #include "save/commit/overwrite.h"
 #include "tools/partial.h"
@@ -22,7 +23,6 @@ typedef struct puller {
     char *index;
     char single[NAME_MAX + 1]; /* The name of a lone file that stands beside the folder's others. */
     const char **names;
-    uint64_t *kept; /* For each shard: the bytes that an earlier pull left. */
     uint64_t done_before;
     uint64_t total;
 } puller;
@@ -88,7 +88,7 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     if (status == TL_OK)
         status = tl_manifest_describe(&puller->manifest, puller->model, error);
     if (status == TL_OK)
-        status = tl_partials_open(&puller->partials, target->folder.text, error);
+        status = tl_partials_open(&puller->partials, puller->model, target->folder.text, error);
     if (status != TL_OK)
         return status;
     if (!puller->single[0])
@@ -96,24 +96,6 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     tl_path path = tl_path_join(target->folder.text, puller->single);
     status = tl_target_keep_access_of(target, path.text, error);
     return status == TL_OK ? tl_check_not_shard(path.text, puller->model, 0, error) : status;
-}
-
-static tl_status path_of(const puller *puller, size_t shard, tl_path *path, tl_error *error) {
-    return tl_partial_path(&puller->partials, &puller->model->shards[shard], path, error);
-}
-
-static tl_status find_kept_bytes(puller *puller, tl_error *error) {
-    for (size_t i = 0; i < puller->model->shard_count; i++) {
-        const tl_object *object = puller->model->shards[i].object;
-        tl_path path;
-        tl_status status = path_of(puller, i, &path, error);
-        if (status != TL_OK)
-            return status;
-        tl_partial_sweep(&path, false);
-        puller->kept[i] = tl_partial_measure(&path, object);
-        puller->done_before += puller->kept[i];
-    }
-    return TL_OK;
 }
 
 static bool report(void *context, uint64_t done, uint64_t total) {
@@ -129,28 +111,8 @@ static tl_status open_stream(puller *puller, const tl_model *whole, tl_stream **
     tl_load_options options = {.budget = tl_clamp(puller->total / 8, 4 * TL_MIB, 64 * TL_MIB),
                                .progress = puller->options.progress ? report : NULL,
                                .progress_context = puller};
-    return tl_stream_pieces_from(whole, whole->tensors, puller->kept, whole->tensor_count, options,
-                                 stream, error);
-}
-
-static tl_status receive_file(const puller *puller, size_t shard, tl_stream *stream,
-                              tl_error *error) {
-    tl_path path;
-    tl_partial partial = {0};
-    tl_status status = path_of(puller, shard, &path, error);
-    if (status == TL_OK)
-        status = tl_partial_open(&partial, &path, puller->kept[shard], error);
-    while (status == TL_OK &&
-           tl_sink_used(partial.bytes) < puller->model->shards[shard].info.size) {
-        tl_tensor *piece = NULL;
-        status = tl_stream_next(stream, &piece, error);
-        if (status == TL_OK)
-            status = tl_partial_add(&partial, tl_tensor_data(piece),
-                                    tl_tensor_describe(piece)->size, error);
-        tl_tensor_free(piece);
-    }
-    tl_status closed = tl_partial_close(&partial, status == TL_OK, error);
-    return status == TL_OK ? closed : status;
+    return tl_stream_pieces_from(whole, whole->tensors, puller->partials.kept, whole->tensor_count,
+                                 options, stream, error);
 }
 
 static tl_status receive(puller *puller, tl_error *error) {
@@ -160,7 +122,7 @@ static tl_status receive(puller *puller, tl_error *error) {
     if (status == TL_OK)
         status = open_stream(puller, whole, &stream, error);
     for (size_t i = 0; status == TL_OK && i < puller->model->shard_count; i++)
-        status = receive_file(puller, i, stream, error);
+        status = tl_partial_receive(&puller->partials, i, stream, error);
     tl_stream_close(stream);
     tl_model_close(whole);
     return status;
@@ -170,11 +132,8 @@ static tl_status receive(puller *puller, tl_error *error) {
 static tl_status link_into_scratch(const puller *puller, size_t first, bool *are_linked,
                                    tl_error *error) {
     for (size_t i = 0; i < puller->model->shard_count; i++) {
-        tl_path path;
+        tl_path path = tl_partial_path(&puller->partials, i);
         tl_path linked = tl_scratch_file(&puller->target.scratch, first + i);
-        tl_status status = path_of(puller, i, &path, error);
-        if (status != TL_OK)
-            return status;
         bool is_linked = tl_sys_link(path.text, linked.text) == 0;
         *are_linked &= is_linked;
         tl_identity found = {0};
@@ -217,31 +176,20 @@ static tl_status commit(puller *puller, tl_error *error) {
     return TL_OK;
 }
 
-/* A new checkpoint makes any earlier download pointless. A lone file may be one of many. */
-static void discard(const puller *puller) {
-    for (size_t i = 0; i < puller->model->shard_count; i++) {
-        tl_path path;
-        if (path_of(puller, i, &path, NULL) != TL_OK)
-            continue;
-        tl_partial_remove(&path);
-        if (i == 0 && !puller->single[0])
-            tl_partial_sweep(&path, true);
-    }
-}
-
 static tl_status pull(puller *puller, const char *folder, tl_error *error) {
-    puller->partials.lock.file.descriptor = -1;
+    puller->partials = (tl_partials)TL_NO_PARTIALS;
     tl_status status = prepare(puller, folder, error);
     if (status == TL_OK)
-        status = find_kept_bytes(puller, error);
+        puller->done_before = tl_partials_resume(&puller->partials);
     if (status == TL_OK && puller->pulled.index_name)
         status = read_index(puller, error);
     if (status == TL_OK)
         status = receive(puller, error);
     if (status == TL_OK)
         status = commit(puller, error);
-    if (status == TL_OK || (status == TL_ERROR_CHANGED && tl_lock_is_held(&puller->partials.lock)))
-        discard(puller);
+    /* A new checkpoint makes any earlier download pointless. A lone file may be one of many. */
+    if (status == TL_OK || status == TL_ERROR_CHANGED)
+        tl_partials_discard(&puller->partials, !puller->single[0]);
     tl_partials_close(&puller->partials);
     tl_target_close(&puller->target);
     tl_manifest_free(&puller->manifest);
@@ -262,13 +210,10 @@ tl_status tl_pull(const tl_model *model, const char *folder, const tl_pull_optio
         return tl_fail_memory(error);
     puller->model = model;
     puller->names = tl_allocate(model->shard_count, sizeof *puller->names);
-    puller->kept = tl_allocate(model->shard_count, sizeof *puller->kept);
     tl_status status = tl_options_copy(&puller->options, sizeof puller->options, options,
                                        "tl_pull_options", error);
     if (status == TL_OK)
-        status =
-            puller->names && puller->kept ? pull(puller, folder, error) : tl_fail_memory(error);
-    free(puller->kept);
+        status = puller->names ? pull(puller, folder, error) : tl_fail_memory(error);
     free(puller->names);
     free(puller);
     return status;

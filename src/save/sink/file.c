@@ -219,6 +219,13 @@ static tl_status close_sink(tl_sink *sink, tl_error *error) {
     return status;
 }
 
+tl_status tl_file_sink_finish(tl_sink *sink, tl_status status, tl_error *error) {
+    if (status == TL_OK)
+        return close_sink(sink, error);
+    tl_file_sink_abandon(sink);
+    return status;
+}
+
 static tl_status keep_access(const file_sink *file, const struct statx *old_file, tl_error *error) {
     int result = tl_set_access(file->file.descriptor, old_file->stx_uid, old_file->stx_gid,
                                old_file->stx_mode & 0777);

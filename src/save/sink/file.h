@@ -30,4 +30,8 @@ const char *tl_file_sink_fallback(const tl_sink *sink);
 /* Closes it without waiting for the storage, for a file that is about to be removed. */
 void tl_file_sink_abandon(tl_sink *sink);
 
+/* Closes it if `status`, that of the writes, is TL_OK, and else abandons it. Returns the outcome.
+ */
+tl_status tl_file_sink_finish(tl_sink *sink, tl_status status, tl_error *error);
+
 #endif

@@ -140,8 +140,7 @@ tl_status tl_target_write(const tl_target *target, size_t number, const void *by
     tl_status status = tl_target_create(target, number, TL_WRITE_SMALL, &sink, error);
     if (status == TL_OK)
         status = tl_sink_write(sink, bytes, size, NULL, error);
-    tl_status closed = tl_sink_close(sink, status == TL_OK ? error : NULL);
-    return status == TL_OK ? closed : status;
+    return tl_file_sink_finish(sink, status, error);
 }
 
 tl_status tl_target_apply_access(const tl_target *target, size_t number, tl_error *error) {
