@@ -158,17 +158,21 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
     tl_status status = check_usable(recorder, error);
     if (status == TL_OK)
         status = prefix_path(recorder,
-                             tl_manifest_add_next(&recorder->job->manifest, tensor, error), error);
+                             tl_manifest_add(&recorder->job->manifest, tensor, true, error), error);
     if (status != TL_OK)
         return status;
-    status = record_last(recorder, error);
+    /* The later tensors are not known yet, so only the earlier ones can tell packed codes. */
+    tl_manifest *manifest = &recorder->job->manifest;
+    status = tl_manifest_decide_casts(manifest, manifest->count - 1, tl_manifest_lookup(manifest),
+                                      error);
+    status = status == TL_OK ? record_last(recorder, error) : prefix_path(recorder, status, error);
     if (status == TL_OK)
         return TL_OK;
     /* Giving back the failed tensor's room gave back that of the header too. */
-    tl_manifest_drop_last(&recorder->job->manifest);
+    tl_manifest_drop_last(manifest);
     uint64_t header_size = recorder->header_size;
     if (fit_header(recorder, &header_size, NULL) == TL_OK)
-        reserve_finished(recorder, header_size, recorder->job->manifest.bytes, NULL);
+        reserve_finished(recorder, header_size, manifest->bytes, NULL);
     return status;
 }
 

@@ -212,8 +212,7 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
 
 static tl_status fill_manifest(const converter *converter, tl_manifest *manifest, tl_error *error) {
     tl_load_options choice = {.only = converter->options.only,
-                              .only_count = converter->options.only_count,
-                              .dtype = manifest->options.dtype};
+                              .only_count = converter->options.only_count};
     tl_plan *plan = NULL;
     tl_status status =
         tl_plan_create(converter->model, &choice, (tl_load_mode){.is_stream = true}, &plan, error);
@@ -221,14 +220,13 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
         return status;
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         const tl_tensor_info *info = plan->tensors[i].stored;
-        tl_input input = {sizeof input,         info->name,
-                          info->dtype,          info->rank,
-                          .shape = info->shape, .no_cast = !tl_tensor_is_cast(&plan->tensors[i])};
+        tl_input input = {sizeof input, info->name, info->dtype, info->rank, .shape = info->shape};
         status = tl_manifest_add(manifest, &input, false, error);
     }
     tl_plan_release(plan);
-    if (manifest->options.dtype)
-        tl_manifest_classify(manifest, tl_model_lookup(converter->model));
+    /* A tensor that is left out may be what tells that another is packed codes. */
+    if (status == TL_OK && manifest->options.dtype)
+        status = tl_manifest_decide_casts(manifest, 0, tl_model_lookup(converter->model), error);
     return status;
 }
 

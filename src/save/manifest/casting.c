@@ -1,6 +1,5 @@
 #include "save/manifest/casting.h"
 
-#include "base/heap.h"
 #include "base/options.h"
 
 static tl_typed_name as_given(const tl_item *item) {
@@ -29,55 +28,25 @@ void tl_manifest_classify(const tl_manifest *manifest, tl_tensor_lookup lookup) 
         classify(manifest->items[i], lookup);
 }
 
-/* For an input that has been added once, and so is known to be sound. */
-static tl_status add_uncast(tl_manifest *manifest, const tl_input *given, bool is_present,
-                            tl_error *error) {
-    tl_input input;
-    tl_options_copy(&input, sizeof input, given, "tl_input", NULL);
-    input.struct_size = sizeof input;
-    input.no_cast = true;
-    return tl_manifest_add(manifest, &input, is_present, error);
-}
-
-tl_status tl_manifest_add_next(tl_manifest *manifest, const tl_input *input, tl_error *error) {
-    tl_status status = tl_manifest_add(manifest, input, true, error);
-    if (status != TL_OK ||
-        !classify(manifest->items[manifest->count - 1], tl_manifest_lookup(manifest)))
-        return status;
-    tl_manifest_drop_last(manifest);
-    return add_uncast(manifest, input, true, error);
-}
-
-static tl_status add_each(tl_manifest *manifest, const tl_input *inputs, size_t count,
-                          bool are_present, const bool *are_packed, tl_error *error) {
+tl_status tl_manifest_decide_casts(tl_manifest *manifest, size_t first, tl_tensor_lookup lookup,
+                                   tl_error *error) {
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < count; i++)
-        status = (are_packed && are_packed[i] ? add_uncast : tl_manifest_add)(
-            manifest, inputs ? tl_options_at(inputs, i) : NULL, are_present, error);
-    if (status == TL_OK)
-        tl_manifest_classify(manifest, tl_manifest_lookup(manifest));
+    for (size_t i = first; status == TL_OK && i < manifest->count; i++) {
+        if (classify(manifest->items[i], lookup))
+            status = tl_manifest_leave_uncast(manifest, manifest->items[i], error);
+    }
     return status;
 }
 
-/* Only the other names tell packed codes, so with any of those the tensors are added twice. */
 tl_status tl_manifest_add_all(tl_manifest *manifest, const tl_input *inputs, size_t count,
                               bool are_present, tl_error *error) {
-    tl_status status = add_each(manifest, inputs, count, are_present, NULL, error);
-    bool *are_packed = NULL;
-    for (size_t i = 0; status == TL_OK && i < count; i++) {
-        if (manifest->items[i]->loss.quantised.role != TL_QUANTISED_PACKED)
-            continue;
-        if (!are_packed && !(are_packed = tl_allocate_zeroed(count, sizeof(bool))))
-            return tl_fail_memory(error);
-        are_packed[i] = true;
-    }
-    if (!are_packed)
-        return status;
-    while (manifest->count > 0)
-        tl_manifest_drop_last(manifest);
-    status = add_each(manifest, inputs, count, are_present, are_packed, error);
-    free(are_packed);
-    return status;
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < count; i++)
+        status =
+            tl_manifest_add(manifest, inputs ? tl_options_at(inputs, i) : NULL, are_present, error);
+    return status == TL_OK
+               ? tl_manifest_decide_casts(manifest, 0, tl_manifest_lookup(manifest), error)
+               : status;
 }
 
 tl_status tl_manifest_report_cast(const tl_manifest *manifest, unsigned which, const char *path,

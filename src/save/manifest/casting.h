@@ -10,11 +10,12 @@ tl_tensor_lookup tl_manifest_lookup(const tl_manifest *manifest);
 /* Finds the role of each item that is cast. */
 void tl_manifest_classify(const tl_manifest *manifest, tl_tensor_lookup lookup);
 
-/* Adds a tensor of which the later ones are not known yet. It is left uncast if the earlier ones
- * tell that it is packed codes. */
-tl_status tl_manifest_add_next(tl_manifest *manifest, const tl_input *input, tl_error *error);
+/* The same for the items from `first` on, but those that are packed codes are left uncast. Their
+ * sizes change, and no offsets do. */
+tl_status tl_manifest_decide_casts(tl_manifest *manifest, size_t first, tl_tensor_lookup lookup,
+                                   tl_error *error);
 
-/* Adds all tensors of the caller's array to an empty manifest, and leaves packed codes uncast. */
+/* Adds all tensors of the caller's array to an empty manifest, and decides their casts. */
 tl_status tl_manifest_add_all(tl_manifest *manifest, const tl_input *inputs, size_t count,
                               bool are_present, tl_error *error);
 

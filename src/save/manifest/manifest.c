@@ -8,6 +8,9 @@
 #include "format/safetensors/frame.h"
 #include "save/manifest/metadata.h"
 
+#define MOST_BYTES (INT64_MAX / 2)
+#define TOO_MANY_BYTES "the tensors add up to more than 2^62 bytes"
+
 tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *given, tl_error *error) {
     *manifest = (tl_manifest){0};
     tl_save_options options;
@@ -82,9 +85,20 @@ static const char *measure(const tl_input *input, bool is_present, tl_tensor_inf
     return NULL;
 }
 
+static tl_status refuse(tl_status status, tl_text name, const char *problem, tl_error *error) {
+    return TL_FAIL(error, status, "cannot save tensor \"%s\": %s", tl_show(name).text, problem);
+}
+
+static uint64_t given_size(const tl_input *input, const tl_tensor_info *info) {
+    return tl_count_elements(info) * tl_dtype_bits(input->dtype) / 8;
+}
+
+/* The sums have room for the tensor uncast too. */
 static tl_item *create_item(const tl_input *input, const tl_tensor_info *info, bool with_sums) {
     size_t axis_count = input->strides && info->size > 0 ? input->rank : 0;
-    size_t block_count = with_sums ? tl_count_blocks(info->size, TL_CHECKSUM_BLOCK) : 0;
+    size_t block_count =
+        with_sums ? tl_count_blocks(tl_max(info->size, given_size(input, info)), TL_CHECKSUM_BLOCK)
+                  : 0;
     size_t size = sizeof(tl_item) + info->rank * sizeof(uint64_t) + axis_count * sizeof(tl_stride) +
                   block_count * sizeof(tl_block_sum) + info->name.size + 1;
     tl_item *item = tl_allocate_zeroed(size, 1);
@@ -116,13 +130,9 @@ static tl_status find_gpu(const tl_input *input, tl_item *item, tl_error *error)
     if (source->gpu && source->axis_count > 0)
         status = TL_FAIL(&cause, TL_ERROR_ARGUMENT, "on a GPU it must be row-major, without gaps");
     else if (source->gpu)
-        status = tl_gpu_check_range(
-            source->gpu, input->data,
-            tl_count_elements(&item->info) * tl_dtype_bits(input->dtype) / 8, &cause);
-    if (status == TL_OK)
-        return TL_OK;
-    return TL_FAIL(error, status, "cannot save tensor \"%s\": %s", tl_show(input->name).text,
-                   cause.message);
+        status =
+            tl_gpu_check_range(source->gpu, input->data, given_size(input, &item->info), &cause);
+    return status == TL_OK ? TL_OK : refuse(status, input->name, cause.message, error);
 }
 
 tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_present,
@@ -133,6 +143,9 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
         return status;
     if (!given || (!input.name.data && input.name.size > 0))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a tensor or its name is NULL");
+    if (!is_present)
+        input = (tl_input){sizeof input, input.name,  input.dtype,
+                           input.rank,   input.shape, .no_cast = input.no_cast};
     if (!make_room(manifest))
         return tl_fail_memory(error);
     tl_tensor_info info = {
@@ -144,11 +157,10 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
     const char *problem = measure(&input, is_present, &info);
     if (!problem && tl_names_find(&manifest->names, input.name) != TL_NO_POSITION)
         problem = "another tensor has that name";
-    if (!problem && info.size > INT64_MAX / 2 - manifest->bytes)
-        problem = "the tensors add up to more than 2^62 bytes";
+    if (!problem && info.size > MOST_BYTES - manifest->bytes)
+        problem = TOO_MANY_BYTES;
     if (problem)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "cannot save tensor \"%s\": %s",
-                       tl_show(input.name).text, problem);
+        return refuse(TL_ERROR_ARGUMENT, input.name, problem, error);
     tl_item *item = create_item(&input, &info, manifest->options.checksum);
     status = item ? find_gpu(&input, item, error) : tl_fail_memory(error);
     if (status != TL_OK) {
@@ -165,6 +177,18 @@ void tl_manifest_drop_last(tl_manifest *manifest) {
     tl_names_drop_last(&manifest->names, --manifest->count);
     manifest->bytes -= manifest->items[manifest->count]->info.size;
     free(manifest->items[manifest->count]);
+}
+
+tl_status tl_manifest_leave_uncast(tl_manifest *manifest, tl_item *item, tl_error *error) {
+    uint64_t others = manifest->bytes - item->info.size;
+    uint64_t bits = 0;
+    item->info.dtype = item->given_dtype;
+    if (!tl_count_bits(&item->info, &bits) || bits / 8 > MOST_BYTES - others)
+        return refuse(TL_ERROR_ARGUMENT, item->info.name, TOO_MANY_BYTES, error);
+    item->info.size = item->sums.tensor_size = bits / 8;
+    item->loss.quantised = (tl_quantised){0};
+    manifest->bytes = others + item->info.size;
+    return TL_OK;
 }
 
 tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error) {

@@ -41,11 +41,14 @@ typedef struct tl_manifest {
 tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *options, tl_error *error);
 void tl_manifest_free(tl_manifest *manifest);
 
-/* Adds a tensor after the others. `is_present` is false if its elements will come some other way.
- */
+/* Adds a tensor after the others. `is_present` is false if its elements will come some other way,
+ * and then what the input says of its memory is ignored. */
 tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *input, bool is_present,
                           tl_error *error);
 void tl_manifest_drop_last(tl_manifest *manifest);
+
+/* Has an item stored in the dtype that it was given in. */
+tl_status tl_manifest_leave_uncast(tl_manifest *manifest, tl_item *item, tl_error *error);
 
 /* Lists a model's tensors by shard, which is enough for an index. It borrows their names. */
 tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error);
