@@ -13,7 +13,7 @@
 #define PAGE (4 * TL_KIB)
 
 struct tl_saving {
-    tl_save_job *job;
+    tl_save_job job;
     tl_buffer *snapshot;
     tl_thread_group thread_group;
     pid_t process; /* A forked child has the handle, but not its thread. */
@@ -21,13 +21,13 @@ struct tl_saving {
     tl_error outcome;
 };
 
-/* Returns where a part's data goes in the snapshot: at the same place in a page as in its file. */
+/* Returns where a shard's data goes in the snapshot: at the same place in a page as in its file. */
 static uint64_t offset_after(uint64_t used, const tl_output_shard *shard) {
     return tl_round_up(used, PAGE) + shard->header_size % PAGE;
 }
 
 static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
-    const tl_manifest *manifest = &saving->job->manifest;
+    const tl_manifest *manifest = &saving->job.manifest;
     uint64_t size = 0;
     for (size_t i = 0; i < manifest->shard_count; i++)
         size = offset_after(size, &manifest->shards[i]) + manifest->shards[i].data_size;
@@ -40,7 +40,7 @@ static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
 }
 
 static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
-    const tl_manifest *manifest = &saving->job->manifest;
+    const tl_manifest *manifest = &saving->job.manifest;
     unsigned char *memory = saving->snapshot->data;
     tl_buffer_sink storage;
     tl_sink *sink = NULL;
@@ -66,13 +66,13 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
 }
 
 static void free_job_and_snapshot(tl_saving *saving) {
-    tl_save_job_free(saving->job);
+    tl_save_job_close(&saving->job);
     tl_buffer_release(saving->snapshot);
 }
 
 static void *save_snapshot(void *argument) {
     tl_saving *saving = argument;
-    saving->outcome.status = tl_save_job_run(saving->job, NULL, &saving->outcome);
+    saving->outcome.status = tl_save_job_run(&saving->job, NULL, &saving->outcome);
     free_job_and_snapshot(saving);
     saving->is_done = true;
     return NULL;
@@ -82,7 +82,7 @@ static tl_status start(tl_saving *saving, const char *path, tl_error *error) {
     tl_status status = allocate_snapshot(saving, error);
     if (status == TL_OK)
         status = take_snapshot(saving, error);
-    tl_save_job *job = saving->job;
+    tl_save_job *job = &saving->job;
     job->target.warner = (tl_warner){0};
     if (status == TL_OK)
         status =
@@ -103,7 +103,9 @@ tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
     if (!saving)
         return tl_fail_memory(error);
     saving->process = getpid();
-    tl_status status = tl_save_job_open(path, tensors, count, options, true, &saving->job, error);
+    saving->job = TL_NO_SAVE_JOB;
+    saving->job.is_async = true;
+    tl_status status = tl_save_job_open(&saving->job, path, tensors, count, options, error);
     if (status == TL_OK)
         status = start(saving, path, error);
     if (status == TL_OK) {

@@ -12,7 +12,7 @@
 #define DEFAULT_ROOM (64 * TL_KIB)
 
 struct tl_recorder {
-    tl_save_job *job; /* Its target is open only if the recorder was given a path. */
+    tl_save_job job; /* Its target is open only if the recorder was given a path. */
     tl_writer writer;
     tl_sink *sink;
     bool has_path;
@@ -25,12 +25,12 @@ struct tl_recorder {
 
 static tl_status prefix_path(const tl_recorder *recorder, tl_status status, tl_error *error) {
     if (status != TL_OK && recorder->has_path)
-        tl_error_prefix_path(error, recorder->job->target.path.text);
+        tl_error_prefix_path(error, recorder->job.target.path.text);
     return status;
 }
 
 static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, tl_error *error) {
-    tl_manifest *manifest = &recorder->job->manifest;
+    tl_manifest *manifest = &recorder->job.manifest;
     tl_status status = tl_manifest_init(manifest, options, error);
     tl_writer_init(&recorder->writer, &manifest->options, 0);
     if (status != TL_OK)
@@ -48,9 +48,9 @@ static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, t
 static tl_status open_sink(tl_recorder *recorder, const char *path, tl_error *error) {
     tl_status status = TL_OK;
     if (recorder->has_path) {
-        status = tl_save_job_open_target(recorder->job, path, error);
+        status = tl_save_job_open_target(&recorder->job, path, error);
         if (status == TL_OK)
-            status = tl_target_create(&recorder->job->target, 0, TL_WRITE_RECORDED, &recorder->sink,
+            status = tl_target_create(&recorder->job.target, 0, TL_WRITE_RECORDED, &recorder->sink,
                                       error);
     } else if (!recorder->sink->ops->write_at) {
         status = TL_FAIL(error, TL_ERROR_UNSUPPORTED,
@@ -70,12 +70,10 @@ static tl_status open_recorder(const char *path, tl_sink *sink, const tl_save_op
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a recorder needs a path or a sink, and an output");
     tl_recorder *recorder = tl_allocate(1, sizeof *recorder);
-    tl_save_job *job = recorder ? tl_save_job_create() : NULL;
-    if (!job) {
-        free(recorder);
+    if (!recorder)
         return tl_fail_memory(error);
-    }
-    *recorder = (tl_recorder){.job = job, .sink = sink, .has_path = !sink, .process = getpid()};
+    *recorder =
+        (tl_recorder){.job = TL_NO_SAVE_JOB, .sink = sink, .has_path = !sink, .process = getpid()};
     tl_status status = set_up(recorder, options, error);
     if (status == TL_OK)
         status = open_sink(recorder, path, error);
@@ -114,7 +112,7 @@ static tl_status fit_header(const tl_recorder *recorder, uint64_t *size, tl_erro
     uint64_t in_blocks = recorder->room + tl_round_up(*size - recorder->room, 4 * TL_KIB);
     if (ops->insert && in_blocks <= TL_MAX_HEADER_SIZE)
         *size = in_blocks;
-    return tl_pad_header(&recorder->job->manifest, size, error);
+    return tl_pad_header(&recorder->job.manifest, size, error);
 }
 
 /* A file needs that only once its data is going to move. */
@@ -128,7 +126,7 @@ static tl_status reserve_finished(const tl_recorder *recorder, uint64_t header_s
 /* Whatever a tensor is going to need is made sure of now, so that finishing does not fail for it.
  */
 static tl_status record_last(tl_recorder *recorder, tl_error *error) {
-    const tl_manifest *manifest = &recorder->job->manifest;
+    const tl_manifest *manifest = &recorder->job.manifest;
     const tl_item *item = manifest->items[manifest->count - 1];
     tl_sink *sink = recorder->sink;
     uint64_t measured = recorder->header_size + tl_measure_item(manifest, item);
@@ -158,13 +156,12 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
     tl_status status = check_usable(recorder, error);
     if (status == TL_OK)
         status = prefix_path(recorder,
-                             tl_manifest_add(&recorder->job->manifest, tensor, true, error), error);
+                             tl_manifest_add(&recorder->job.manifest, tensor, true, error), error);
     if (status != TL_OK)
         return status;
     /* The later tensors are not known yet, so only the earlier ones can tell packed codes. */
-    tl_manifest *manifest = &recorder->job->manifest;
-    status = tl_manifest_decide_casts(manifest, manifest->count - 1, tl_manifest_lookup(manifest),
-                                      error);
+    tl_manifest *manifest = &recorder->job.manifest;
+    status = tl_manifest_decide_casts(manifest, manifest->count - 1, NULL, error);
     status = status == TL_OK ? record_last(recorder, error) : prefix_path(recorder, status, error);
     if (status == TL_OK)
         return TL_OK;
@@ -177,7 +174,7 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
 }
 
 static tl_status write_header(tl_recorder *recorder, tl_error *error) {
-    const tl_manifest *manifest = &recorder->job->manifest;
+    const tl_manifest *manifest = &recorder->job.manifest;
     tl_output_shard shard = {manifest->items, manifest->count, recorder->header_size,
                              manifest->bytes};
     tl_status status = fit_header(recorder, &shard.header_size, error);
@@ -193,16 +190,16 @@ static tl_status finish(tl_recorder *recorder, tl_error *error) {
     tl_status status = check_usable(recorder, error);
     if (status != TL_OK)
         return status;
-    const tl_manifest *manifest = &recorder->job->manifest;
-    tl_manifest_classify(manifest, tl_manifest_lookup(manifest));
+    const tl_manifest *manifest = &recorder->job.manifest;
+    tl_manifest_classify(manifest);
     status =
         tl_manifest_report_cast(manifest, TL_CAST_ROLES | TL_CAST_COUNTS,
-                                recorder->has_path ? recorder->job->target.path.text : NULL, error);
+                                recorder->has_path ? recorder->job.target.path.text : NULL, error);
     if (status == TL_OK)
         status = write_header(recorder, error);
     if (status != TL_OK || !recorder->has_path)
         return status;
-    const tl_target *target = &recorder->job->target;
+    const tl_target *target = &recorder->job.target;
     status = tl_sink_close(recorder->sink, error);
     recorder->sink = NULL;
     return status == TL_OK ? tl_target_replace(target, 0, tl_path_name(target->path.text), error)
@@ -222,6 +219,6 @@ void tl_recorder_discard(tl_recorder *recorder) {
     if (recorder->has_path)
         tl_file_sink_abandon(recorder->sink);
     tl_writer_free(&recorder->writer);
-    tl_save_job_free(recorder->job);
+    tl_save_job_close(&recorder->job);
     free(recorder);
 }

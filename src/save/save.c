@@ -1,7 +1,6 @@
 #include "save/save.h"
 
 #include "base/error.h"
-#include "base/heap.h"
 #include "driver/cufile.h"
 #include "save/commit/commit.h"
 #include "save/commit/overwrite.h"
@@ -9,23 +8,9 @@
 #include "save/manifest/divide.h"
 #include "save/sink/file.h"
 
-tl_save_job *tl_save_job_create(void) {
-    tl_save_job *job = tl_allocate_zeroed(1, sizeof *job);
-    if (job)
-        job->target = (tl_target)TL_NO_TARGET;
-    return job;
-}
-
-void tl_save_job_free(tl_save_job *job) {
-    if (!job)
-        return;
+void tl_save_job_close(tl_save_job *job) {
     tl_target_close(&job->target);
     tl_manifest_free(&job->manifest);
-    free(job);
-}
-
-static bool is_folder(const tl_save_job *job) {
-    return job->manifest.options.max_shard_size > 0;
 }
 
 tl_status tl_save_job_open_target(tl_save_job *job, const char *path, tl_error *error) {
@@ -35,31 +20,24 @@ tl_status tl_save_job_open_target(tl_save_job *job, const char *path, tl_error *
     tl_save_options options = job->manifest.options;
     if (job->is_async)
         options.progress = NULL;
-    tl_status status =
-        tl_target_open(target, path, is_folder(job) ? TL_TARGET_FOLDER : TL_TARGET_FILE, &options,
-                       job->manifest.bytes, error);
+    tl_target_kind kind = options.max_shard_size > 0 ? TL_TARGET_FOLDER : TL_TARGET_FILE;
+    tl_status status = tl_target_open(target, path, kind, &options, job->manifest.bytes, error);
     target->progress = job->manifest.options.progress;
     /* Only now do all the folders on the path exist. */
     job->manifest.refuses_loss = job->protects_source && tl_replaces_source(path, job->source);
     if (status == TL_OK)
-        status = is_folder(job) ? tl_commit_prepare(target, &job->manifest,
-                                                    (tl_provenance){.source = job->source}, error)
-                                : tl_check_not_index(target, error);
+        status =
+            tl_commit_prepare(target, (tl_replacement){&job->manifest, job->source, NULL}, error);
     return status == TL_OK
                ? tl_manifest_report_cast(&job->manifest, TL_CAST_ROLES, target->path.text, error)
                : status;
 }
 
-tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,
-                           const tl_save_options *options, bool is_async, tl_save_job **job,
-                           tl_error *error) {
-    *job = tl_save_job_create();
-    tl_status status = *job ? tl_manifest_create(&(*job)->manifest, tensors, count, options, error)
-                            : tl_fail_memory(error);
-    if (status == TL_OK) {
-        (*job)->is_async = is_async;
-        return tl_save_job_open_target(*job, path, error);
-    }
+tl_status tl_save_job_open(tl_save_job *job, const char *path, const tl_input *tensors,
+                           size_t count, const tl_save_options *options, tl_error *error) {
+    tl_status status = tl_manifest_create(&job->manifest, tensors, count, options, error);
+    if (status == TL_OK)
+        return tl_save_job_open_target(job, path, error);
     if (path)
         tl_error_prefix_path(error, path);
     return status;
@@ -104,17 +82,15 @@ tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error
     if (status != TL_OK)
         return tl_target_explain(target, status, error);
     target->done = target->total;
-    return is_folder(job) ? tl_commit_folder(target, &job->manifest,
-                                             (tl_provenance){.source = job->source}, error)
-                          : tl_target_replace(target, 0, tl_path_name(target->path.text), error);
+    return tl_commit(target, (tl_replacement){&job->manifest, job->source, NULL}, error);
 }
 
 tl_status tl_save(const char *path, const tl_input *tensors, size_t count,
                   const tl_save_options *options, tl_error *error) {
-    tl_save_job *job = NULL;
-    tl_status status = tl_save_job_open(path, tensors, count, options, false, &job, error);
+    tl_save_job job = TL_NO_SAVE_JOB;
+    tl_status status = tl_save_job_open(&job, path, tensors, count, options, error);
     if (status == TL_OK)
-        status = tl_save_job_run(job, NULL, error);
-    tl_save_job_free(job);
+        status = tl_save_job_run(&job, NULL, error);
+    tl_save_job_close(&job);
     return status;
 }

@@ -18,19 +18,19 @@ typedef struct tl_save_job {
     bool is_async; /* Then warnings come before it runs, and progress only while it does. */
 } tl_save_job;
 
-/* Returns a job that is ready to be filled or freed, or NULL. */
-tl_save_job *tl_save_job_create(void);
-void tl_save_job_free(tl_save_job *job);
+#define TL_NO_SAVE_JOB ((tl_save_job){.target.scratch = TL_NO_SCRATCH})
+
+void tl_save_job_close(tl_save_job *job);
 
 /* Opens the target, for a manifest that is divided. */
 tl_status tl_save_job_open_target(tl_save_job *job, const char *path, tl_error *error);
 
-/* Does all of the above for the caller's tensors. Free the job after a failure too. */
-tl_status tl_save_job_open(const char *path, const tl_input *tensors, size_t count,
-                           const tl_save_options *options, bool is_async, tl_save_job **job,
-                           tl_error *error);
+/* Makes the manifest of the caller's tensors and opens the target. Close the job after a failure
+ * too. */
+tl_status tl_save_job_open(tl_save_job *job, const char *path, const tl_input *tensors,
+                           size_t count, const tl_save_options *options, tl_error *error);
 
-/* Writes the parts and commits them. `feed` may be NULL. */
+/* Writes the shards and commits them. `feed` may be NULL. */
 tl_status tl_save_job_run(tl_save_job *job, const tl_feed *feed, tl_error *error);
 
 #endif

@@ -63,8 +63,6 @@ static tl_status create_file(tl_shard_writer *writer, tl_error *error) {
     const tl_output_shard *shard = writer->manifest.shards;
     bool sync = !writer->manifest.options.no_durable;
     tl_file_setup setup = {.path = writer->path.text,
-                           .shown_path = writer->path.text,
-                           .alignment = 1,
                            .direct = sync && shard->data_size >= TL_SHORTEST_DIRECT,
                            .truncates = true,
                            .sync = sync};

@@ -28,8 +28,8 @@ enum {
 typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
+    tl_save_job job;
     tl_stream *stream;
-    const tl_output_shard *last_shard;
     uint64_t batch_bytes;
     tl_payload_hashes claims; /* In the manifest's metadata. Each file needs its own hash there. */
     tl_sha256 digest;
@@ -129,7 +129,8 @@ static tl_status send_shard(void *context, tl_writer *writer, tl_sink *sink,
     if (status == TL_OK)
         status = send_batch(converter, writer, sink, error);
     /* A network mount cannot remove a file that is open, and the commit may replace the input. */
-    if (shard == converter->last_shard) {
+    const tl_manifest *manifest = &converter->job.manifest;
+    if (shard == &manifest->shards[manifest->shard_count - 1]) {
         tl_stream_close(converter->stream);
         converter->stream = NULL;
     }
@@ -154,7 +155,6 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
     status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
                               &converter->stream, error);
     free(tensors);
-    converter->last_shard = &manifest->shards[manifest->shard_count - 1];
     converter->batch_bytes = tl_fit_memory(BATCH_BYTES);
     return status;
 }
@@ -224,10 +224,8 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
         status = tl_manifest_add(manifest, &input, false, error);
     }
     tl_plan_release(plan);
-    /* A tensor that is left out may be what tells that another is packed codes. */
-    if (status == TL_OK && manifest->options.dtype)
-        status = tl_manifest_decide_casts(manifest, 0, tl_model_lookup(converter->model), error);
-    return status;
+    return status == TL_OK ? tl_manifest_decide_casts(manifest, 0, converter->model, error)
+                           : status;
 }
 
 static void warn_of_omitted(const tl_model *model, tl_warner warner) {
@@ -242,8 +240,10 @@ static void warn_of_omitted(const tl_model *model, tl_warner warner) {
             tl_show_string(model->shards[first->shard].info.name).text);
 }
 
-static tl_status convert(converter *converter, tl_save_job *job, const char *path,
-                         const tl_save_options *options, tl_error *error) {
+static tl_status convert(converter *converter, const char *path, const tl_save_options *options,
+                         tl_error *error) {
+    tl_save_job *job = &converter->job;
+    *job = TL_NO_SAVE_JOB;
     job->source = converter->model;
     tl_status status = start_manifest(converter, *options, &job->manifest, error);
     if (status == TL_OK)
@@ -264,6 +264,7 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
     drop_batch(converter);
     tl_sha256_drop(&converter->digest);
     tl_stream_close(converter->stream);
+    tl_save_job_close(job);
     return status;
 }
 
@@ -290,14 +291,11 @@ tl_status tl_convert(const tl_model *model, const char *path, const tl_convert_o
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "tl_convert needs a model, a path, and an array for each count");
     converter *converter = tl_allocate_zeroed(1, sizeof *converter);
-    tl_save_job *job = tl_save_job_create();
-    status = converter && job ? TL_OK : tl_fail_memory(error);
-    if (status == TL_OK) {
-        converter->model = model;
-        converter->options = options;
-        status = convert(converter, job, path, &saving, error);
-    }
-    tl_save_job_free(job);
+    if (!converter)
+        return tl_fail_memory(error);
+    converter->model = model;
+    converter->options = options;
+    status = convert(converter, path, &saving, error);
     free(converter);
     return status;
 }

@@ -188,16 +188,6 @@ uint64_t tl_partials_resume(tl_partials *partials) {
     return total;
 }
 
-static tl_status open_sink(const tl_path *path, uint64_t kept, bool sync, tl_sink **sink,
-                           tl_error *error) {
-    tl_file_setup setup = {
-        .path = path->text, .shown_path = path->text, .alignment = 1, .sync = sync};
-    tl_status status = tl_file_sink_create(&setup, sink, error);
-    if (status == TL_OK)
-        tl_sink_mark_used(*sink, kept);
-    return status;
-}
-
 static tl_status receive_piece(tl_writer *writer, tl_stream *stream, tl_sink *bytes, tl_sink *sums,
                                tl_error *error) {
     tl_tensor *tensor = NULL;
@@ -224,10 +214,12 @@ tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_strea
     uint64_t kept = partials->kept[shard];
     tl_sink *bytes = NULL;
     tl_sink *sums = NULL;
-    tl_status status = open_sink(&path, kept, true, &bytes, error);
+    tl_status status =
+        tl_file_sink_create(&(tl_file_setup){path.text, .used = kept, .sync = true}, &bytes, error);
+    uint64_t kept_sums = tl_count_blocks(kept, SUM_BLOCK) * sizeof(uint32_t);
     if (status == TL_OK)
-        status = open_sink(&beside, tl_count_blocks(kept, SUM_BLOCK) * sizeof(uint32_t), false,
-                           &sums, error);
+        status =
+            tl_file_sink_create(&(tl_file_setup){beside.text, .used = kept_sums}, &sums, error);
     tl_writer writer;
     tl_writer_init(&writer, &(tl_save_options){0}, 0);
     while (status == TL_OK && bytes->used < partials->model->shards[shard].info.size)

@@ -69,8 +69,8 @@ static tl_status read_index(puller *puller, tl_error *error) {
     return status;
 }
 
-static tl_provenance provenance(puller *puller) {
-    return (tl_provenance){.pulled = &puller->pulled};
+static tl_replacement replacement(puller *puller) {
+    return (tl_replacement){&puller->manifest, .pulled = &puller->pulled};
 }
 
 static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
@@ -92,7 +92,7 @@ static tl_status prepare(puller *puller, const char *folder, tl_error *error) {
     if (status != TL_OK)
         return status;
     if (!puller->single[0])
-        return tl_commit_prepare(target, &puller->manifest, provenance(puller), error);
+        return tl_commit_prepare(target, replacement(puller), error);
     tl_path path = tl_path_join(target->folder.text, puller->single);
     status = tl_target_keep_access_of(target, path.text, error);
     return status == TL_OK ? tl_check_not_shard(path.text, puller->model, 0, error) : status;
@@ -164,7 +164,7 @@ static tl_status commit(puller *puller, tl_error *error) {
         return status;
     if (puller->single[0])
         return tl_target_replace(target, 0, puller->single, error);
-    status = tl_commit_folder(target, &puller->manifest, provenance(puller), error);
+    status = tl_commit(target, replacement(puller), error);
     if (status != TL_OK || !pulled->names || pulled->kept_names || !are_linked)
         return status;
     pulled->first = puller->model->shard_count;
@@ -172,7 +172,7 @@ static tl_status commit(puller *puller, tl_error *error) {
     /* The model is in place, whatever becomes of this. */
     target->progress = NULL;
     if (link_into_scratch(puller, pulled->first, &are_linked, NULL) == TL_OK)
-        tl_commit_folder(target, &puller->manifest, provenance(puller), NULL);
+        tl_commit(target, replacement(puller), NULL);
     return TL_OK;
 }
 

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/filename.h"
-#include "save/commit/replace_plan.h"
+#include "save/commit/overwrite.h"
 #include "save/commit/transaction.h"
 #include "save/manifest/print.h"
 
@@ -26,11 +26,9 @@ typedef struct file_name {
 
 typedef struct commit {
     const tl_target *target;
-    const tl_manifest *manifest;
-    tl_provenance from;
+    tl_replacement replacement;
     const char *folder;
     tl_transaction transaction;
-    tl_replacement replacement;
     tl_replace_plan plan;
     file_name *shards;
     tl_text *shard_texts;
@@ -43,7 +41,7 @@ static file_name shard_name(const commit *commit, unsigned long generation, size
     file_name name;
     snprintf(name.text, sizeof name.text, "%.*s%s-%05zu-of-%05zu" TL_SUFFIX,
              (int)(strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX)), commit->plan.index, mark,
-             number + 1, commit->manifest->shard_count);
+             number + 1, commit->plan.manifest->shard_count);
     return name;
 }
 
@@ -57,20 +55,20 @@ static unsigned long first_generation(const commit *commit) {
 }
 
 static bool keeps_names(const commit *commit) {
-    return commit->from.pulled && commit->from.pulled->kept_names;
+    return commit->replacement.pulled && commit->replacement.pulled->kept_names;
 }
 
 static size_t scratch_number(const commit *commit, size_t shard) {
-    return shard + (commit->from.pulled ? commit->from.pulled->first : 0);
+    return shard + (commit->replacement.pulled ? commit->replacement.pulled->first : 0);
 }
 
 static tl_status name_shards(commit *commit, tl_error *error) {
-    size_t count = commit->manifest->shard_count;
+    size_t count = commit->plan.manifest->shard_count;
     commit->shards = tl_allocate(count, sizeof *commit->shards);
     commit->shard_texts = tl_allocate(count, sizeof *commit->shard_texts);
     if (!commit->shards || !commit->shard_texts)
         return tl_fail_memory(error);
-    tl_pulled_files *pulled = commit->from.pulled;
+    tl_pulled_files *pulled = commit->replacement.pulled;
     if (pulled)
         pulled->kept_names = pulled->names != NULL;
     unsigned long generation = first_generation(commit);
@@ -100,11 +98,8 @@ static tl_status name_shards(commit *commit, tl_error *error) {
 }
 
 static tl_status plan(commit *commit, tl_error *error) {
-    const tl_pulled_files *pulled = commit->from.pulled;
-    commit->replacement = (tl_replacement){commit->manifest, commit->from.source,
-                                           pulled ? pulled->index_name : NULL, pulled != NULL};
     tl_status status =
-        tl_replace_plan_create(&commit->plan, commit->folder, &commit->replacement, error);
+        tl_replace_plan_create(&commit->plan, commit->folder, commit->replacement, error);
     return status != TL_OK || commit->plan.single[0] ? status : name_shards(commit, error);
 }
 
@@ -116,10 +111,10 @@ static void free_commit(commit *commit) {
 
 static tl_status print_index(const commit *commit, tl_builder *text, tl_error *error) {
     if (keeps_names(commit)) {
-        tl_build(text, commit->from.pulled->index);
+        tl_build(text, commit->replacement.pulled->index);
         return text->has_failed ? tl_fail_memory(error) : TL_OK;
     }
-    tl_status status = tl_print_index(text, commit->manifest, commit->shard_texts, error);
+    tl_status status = tl_print_index(text, commit->plan.manifest, commit->shard_texts, error);
     if (status != TL_OK)
         tl_error_prefix_path(error, commit->folder);
     return status;
@@ -136,22 +131,23 @@ static const char *find_old_file(const tl_replace_plan *plan) {
     return plan->index;
 }
 
-tl_status tl_commit_prepare(tl_target *target, const tl_manifest *manifest, tl_provenance from,
-                            tl_error *error) {
-    commit commit = {target, manifest, from, .folder = target->folder.text};
+tl_status tl_commit_prepare(tl_target *target, tl_replacement replacement, tl_error *error) {
+    if (!target->is_folder)
+        return tl_check_not_index(target, error);
+    commit commit = {target, replacement, .folder = target->folder.text};
     tl_error cause = {0};
     tl_status status = tl_transaction_begin(&commit.transaction, target, false, &cause);
     bool is_busy = cause.system_code == EBUSY;
     if (status == TL_OK || is_busy)
         status = plan(&commit, &cause);
-    if (status == TL_OK && !commit.plan.single[0] && manifest->items)
+    if (status == TL_OK && !commit.plan.single[0] && replacement.manifest->items)
         status = print_index(&commit, &(tl_builder){.only_counts = true}, &cause);
     if (status == TL_OK)
         status = tl_target_keep_access_of(
             target, tl_path_join(commit.folder, find_old_file(&commit.plan)).text, &cause);
     tl_transaction_end(&commit.transaction, false);
-    if (status == TL_OK && manifest->items) {
-        tl_replace_plan_warn(&commit.plan, commit.folder, &commit.replacement, target->warner);
+    if (status == TL_OK && replacement.manifest->items) {
+        tl_replace_plan_warn(&commit.plan, target->warner);
         target->warner = (tl_warner){0};
     }
     free_commit(&commit);
@@ -181,7 +177,8 @@ static tl_status write_journal(commit *commit, tl_error *error) {
         plan->single[0]
             ? add_new_file(commit, TL_JOURNAL_NEW_HEAD, plan->single, 0, error)
             : add_new_file(commit, TL_JOURNAL_NEW_HEAD, plan->index, TL_SCRATCH_INDEX, error);
-    for (size_t i = 0; status == TL_OK && commit->shards && i < commit->manifest->shard_count; i++)
+    for (size_t i = 0; status == TL_OK && commit->shards && i < commit->plan.manifest->shard_count;
+         i++)
         status = add_new_file(commit, TL_JOURNAL_NEW_SHARD, commit->shards[i].text,
                               scratch_number(commit, i), error);
     for (size_t i = 0; status == TL_OK && i < plan->replaced.count; i++) {
@@ -205,7 +202,7 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
     const tl_target *target = commit->target;
     bool is_hidden = commit->plan.has_single;
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < commit->manifest->shard_count; i++)
+    for (size_t i = 0; status == TL_OK && i < commit->plan.manifest->shard_count; i++)
         status = tl_target_add(target, scratch_number(commit, i), commit->shards[i].text, error);
     if (status == TL_OK && is_hidden)
         status = hide_index_behind_single(commit, error);
@@ -217,9 +214,10 @@ static tl_status switch_to_shards(const commit *commit, tl_error *error) {
                      : tl_target_replace(target, TL_SCRATCH_INDEX, commit->plan.index, error);
 }
 
-tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest, tl_provenance from,
-                           tl_error *error) {
-    commit commit = {target, manifest, from, .folder = target->folder.text};
+tl_status tl_commit(const tl_target *target, tl_replacement replacement, tl_error *error) {
+    if (!target->is_folder)
+        return tl_target_replace(target, 0, tl_path_name(target->path.text), error);
+    commit commit = {target, replacement, .folder = target->folder.text};
     const char *single = commit.plan.single;
     tl_status status = tl_transaction_begin(&commit.transaction, target, true, error);
     if (status == TL_OK)
@@ -233,7 +231,7 @@ tl_status tl_commit_folder(const tl_target *target, const tl_manifest *manifest,
                            : switch_to_shards(&commit, error);
     tl_transaction_end(&commit.transaction, status == TL_OK);
     if (status == TL_OK)
-        tl_replace_plan_warn(&commit.plan, commit.folder, &commit.replacement, target->warner);
+        tl_replace_plan_warn(&commit.plan, target->warner);
     free_commit(&commit);
     return tl_target_explain(target, status, error);
 }

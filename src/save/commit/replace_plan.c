@@ -8,10 +8,10 @@
 #include "model/model.h"
 #include "os/path.h"
 
-static tl_status refuse(const char *folder, const char *problem, const char *name,
+static tl_status refuse(const tl_replace_plan *plan, const char *problem, const char *name,
                         tl_error *error) {
     return TL_FAIL(error, TL_ERROR_FORMAT, "%s: %s \"%s\"; save to another folder",
-                   tl_show_string(folder).text, problem, tl_show_string(name).text);
+                   tl_show_string(plan->folder).text, problem, tl_show_string(name).text);
 }
 
 /* A shard in a folder below may belong to another model too, and an index can name anything. */
@@ -34,57 +34,51 @@ static const char *source_stem(const tl_model *source) {
     return tl_library_stem(tl_filename_parse(head->info.name).stem);
 }
 
-static tl_status check_unindexed(const tl_replace_plan *plan, const char *folder, const char *shard,
-                                 tl_error *error) {
+static tl_status check_unindexed(const tl_replace_plan *plan, const char *shard, tl_error *error) {
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < plan->files.count; i++) {
         const char *name = plan->files.names[i];
         tl_index_file file = {0};
         if (tl_filename_parse(name).role == TL_FILE_INDEX)
-            status = tl_index_file_read(&file, folder, name, error);
+            status = tl_index_file_read(&file, plan->folder, name, error);
         if (tl_index_names(&file.index, shard))
-            status = refuse(folder, "the files belong to the index of a variant,", name, error);
+            status = refuse(plan, "the files belong to the index of a variant,", name, error);
         tl_index_file_free(&file);
     }
     return status;
 }
 
 /* Any files whose tensors differ can be read as one model, but that is no ground to remove them. */
-static tl_status replace_loose_files(tl_replace_plan *plan, const char *folder,
-                                     const tl_model *source, size_t shard_count, tl_error *error) {
+static tl_status replace_loose_files(tl_replace_plan *plan, tl_error *error) {
+    const tl_model *source = plan->source;
     tl_filename first = tl_filename_parse(source->shards[0].info.name);
-    tl_status status = check_unindexed(plan, folder, first.text, error);
+    tl_status status = check_unindexed(plan, first.text, error);
     for (size_t i = 0; status == TL_OK && i < source->shard_count; i++) {
         tl_filename name = tl_filename_parse(source->shards[i].info.name);
-        status =
-            tl_is_same_set(&name, &first)
-                ? add_replaced(plan, name.text, error)
-                : refuse(folder, "the files are not one numbered set, so this would merge away",
-                         name.text, error);
+        status = tl_is_same_set(&name, &first)
+                     ? add_replaced(plan, name.text, error)
+                     : refuse(plan, "the files are not one numbered set, so this would merge away",
+                              name.text, error);
     }
     if (first.stem.size > 0)
         set_stem(plan, first.stem, first.variant);
-    if (shard_count == 1 && source->shard_count == 1)
+    if (plan->manifest->shard_count == 1 && source->shard_count == 1)
         snprintf(plan->single, sizeof plan->single, "%s", first.text);
     return status;
 }
 
-static tl_status check_complete(const char *folder, const tl_model *source, tl_error *error) {
-    size_t count = 0;
-    const tl_tensor_info *omitted = tl_model_find_omitted(source, &count);
-    return omitted ? refuse(folder, "this would lose a tensor that the index omits,",
-                            omitted->name.data, error)
-                   : TL_OK;
-}
-
 /* For a source that lies in the folder, whose checkpoint starts from the file `head`. */
-static tl_status check_source(const char *folder, const char *head, const tl_model *source,
-                              tl_error *error) {
+static tl_status check_source(const tl_replace_plan *plan, const char *head, tl_error *error) {
+    const tl_model *source = plan->source;
     const tl_shard *own = source->index.path ? &source->index : source->shards;
     if (strcmp(tl_path_name(own->path), head) != 0)
-        return refuse(folder, "the input lies in this folder, but what would be replaced is", head,
+        return refuse(plan, "the input lies in this folder, but what would be replaced is", head,
                       error);
-    return check_complete(folder, source, error);
+    size_t count = 0;
+    const tl_tensor_info *omitted = tl_model_find_omitted(source, &count);
+    return omitted ? refuse(plan, "this would lose a tensor that the index omits,",
+                            omitted->name.data, error)
+                   : TL_OK;
 }
 
 static bool lies_in(const char *folder, const tl_model *source) {
@@ -131,21 +125,20 @@ static bool has_numbered_shards(const tl_listing *files, const char *stem) {
 
 /* For a folder that has no checkpoint under the usual names. The new one gets the name that
  * diffusers or PEFT looks for, if the old one or the source has that. */
-static tl_status use_library_name(tl_replace_plan *plan, const char *folder,
-                                  const tl_replacement *replacement, tl_error *error) {
-    const tl_model *source = replacement->source;
-    const tl_manifest *manifest = replacement->manifest;
+static tl_status use_library_name(tl_replace_plan *plan, tl_error *error) {
+    const tl_model *source = plan->source;
+    const tl_manifest *manifest = plan->manifest;
     const char *wanted = source ? source_stem(source) : NULL;
-    const char *stem = wanted ? wanted : find_library_stem(&plan->files, folder, manifest);
+    const char *stem = wanted ? wanted : find_library_stem(&plan->files, plan->folder, manifest);
     if (!stem)
         return TL_OK;
     char single[TL_NAME_SIZE];
     snprintf(single, sizeof single, "%s" TL_SUFFIX, stem);
     bool is_taken = tl_listing_find(&plan->files, single);
     /* A source in the folder, such as a variant, is a different model from the file beside it. */
-    if (is_taken &&
-        (lies_in(folder, source) ? strcmp(tl_path_name(source->shards->path), single) != 0
-                                 : !wanted && !has_every_tensor_of(folder, single, manifest)))
+    if (is_taken && (lies_in(plan->folder, source)
+                         ? strcmp(tl_path_name(source->shards->path), single) != 0
+                         : !wanted && !has_every_tensor_of(plan->folder, single, manifest)))
         return TL_OK;
     set_stem(plan, tl_text_of(stem), (tl_text){0});
     /* Only an index tells a reader to leave numbered shards alone. */
@@ -166,13 +159,13 @@ static void unshard_adapter(tl_replace_plan *plan) {
 }
 
 /* Finds the checkpoint that readers see. That of a variant is another one, and stays. */
-static tl_status find_checkpoint(tl_replace_plan *plan, const char *folder, tl_error *error) {
-    tl_status status = tl_folder_scan(folder, &plan->files, error);
+static tl_status find_checkpoint(tl_replace_plan *plan, tl_error *error) {
+    tl_status status = tl_folder_scan(plan->folder, &plan->files, error);
     const char *index = tl_folder_index(&plan->files);
     plan->has_single = tl_listing_find(&plan->files, TL_SINGLE_NAME);
     if (status != TL_OK || !index || !tl_has_suffix(index, TL_INDEX_SUFFIX))
         return status;
-    status = tl_index_file_read(&plan->old, folder, index, error);
+    status = tl_index_file_read(&plan->old, plan->folder, index, error);
     const tl_index *old = &plan->old.index;
     plan->has_single &= !tl_index_has_single_as_shard(old);
     plan->is_indexed = !plan->has_single;
@@ -187,14 +180,13 @@ static tl_status find_checkpoint(tl_replace_plan *plan, const char *folder, tl_e
 }
 
 /* A new index needs its name to be free, or to be that of one that leads nowhere. */
-static tl_status check_other_indexes(const tl_replace_plan *plan, const char *folder,
-                                     tl_error *error) {
+static tl_status check_other_indexes(const tl_replace_plan *plan, tl_error *error) {
     for (size_t i = 0; i < plan->files.count; i++) {
         const char *name = plan->files.names[i];
         bool gives_way = strcmp(name, TL_MISTRAL_STEM TL_INDEX_SUFFIX) == 0 &&
                          strcmp(plan->index, TL_USUAL_INDEX) == 0;
         if (tl_has_suffix(name, TL_INDEX_SUFFIX) && strcmp(name, plan->index) != 0 && !gives_way)
-            return refuse(folder, "a second index would make the folder ambiguous, beside", name,
+            return refuse(plan, "a second index would make the folder ambiguous, beside", name,
                           error);
     }
     const tl_index *old = &plan->old.index;
@@ -202,43 +194,43 @@ static tl_status check_other_indexes(const tl_replace_plan *plan, const char *fo
     for (size_t i = 0; is_taken && i < old->file_count; i++) {
         tl_identity found;
         if (strcmp(old->files[i], TL_SINGLE_NAME) != 0 &&
-            tl_identify(tl_path_join(folder, old->files[i]).text, &found) != -ENOENT)
-            return refuse(folder,
+            tl_identify(tl_path_join(plan->folder, old->files[i]).text, &found) != -ENOENT)
+            return refuse(plan,
                           "a second checkpoint lies behind " TL_SINGLE_NAME ", with the index",
                           plan->index, error);
     }
     return TL_OK;
 }
 
-static tl_status choose_stem(tl_replace_plan *plan, const char *folder,
-                             const tl_replacement *replacement, tl_error *error) {
-    const tl_model *source = replacement->source;
+/* Pulled files have names of their own. */
+static tl_status choose_stem(tl_replace_plan *plan, bool is_pulled, tl_error *error) {
+    const tl_model *source = plan->source;
     const char *head = plan->has_single ? TL_SINGLE_NAME : plan->index;
     if (plan->has_single || plan->is_indexed)
-        return lies_in(folder, source) ? check_source(folder, head, source, error) : TL_OK;
-    if (lies_in(folder, source) && tl_is_same_file(source->path, folder))
-        return replace_loose_files(plan, folder, source, replacement->manifest->shard_count, error);
-    return replacement->is_copy ? TL_OK : use_library_name(plan, folder, replacement, error);
+        return lies_in(plan->folder, source) ? check_source(plan, head, error) : TL_OK;
+    if (lies_in(plan->folder, source) && tl_is_same_file(source->path, plan->folder))
+        return replace_loose_files(plan, error);
+    return is_pulled ? TL_OK : use_library_name(plan, error);
 }
 
 tl_status tl_replace_plan_create(tl_replace_plan *plan, const char *folder,
-                                 const tl_replacement *replacement, tl_error *error) {
-    *plan = (tl_replace_plan){0};
-    snprintf(plan->index, sizeof plan->index, "%s",
-             replacement->index_name ? replacement->index_name : TL_USUAL_INDEX);
-    tl_status status = find_checkpoint(plan, folder, error);
+                                 tl_replacement replacement, tl_error *error) {
+    *plan = (tl_replace_plan){folder, replacement.manifest, .source = replacement.source};
+    const char *index_name = replacement.pulled ? replacement.pulled->index_name : NULL;
+    bool may_be_single = plan->manifest->shard_count == 1 && !index_name;
+    snprintf(plan->index, sizeof plan->index, "%s", index_name ? index_name : TL_USUAL_INDEX);
+    tl_status status = find_checkpoint(plan, error);
     if (status == TL_OK)
-        status = choose_stem(plan, folder, replacement, error);
-    if (plan->is_indexed && replacement->manifest->shard_count == 1 && !replacement->index_name)
+        status = choose_stem(plan, replacement.pulled != NULL, error);
+    if (plan->is_indexed && may_be_single)
         unshard_adapter(plan);
     if (status != TL_OK || plan->single[0])
         return status;
     /* Where model.safetensors is one shard of several, replacing it would not be one step. */
-    if (replacement->manifest->shard_count == 1 && !replacement->index_name &&
-        strcmp(plan->index, TL_USUAL_INDEX) == 0 &&
+    if (may_be_single && strcmp(plan->index, TL_USUAL_INDEX) == 0 &&
         !(plan->is_indexed && tl_listing_find(&plan->files, TL_SINGLE_NAME)))
         snprintf(plan->single, sizeof plan->single, TL_SINGLE_NAME);
-    return plan->single[0] || plan->is_indexed ? TL_OK : check_other_indexes(plan, folder, error);
+    return plan->single[0] || plan->is_indexed ? TL_OK : check_other_indexes(plan, error);
 }
 
 void tl_replace_plan_free(tl_replace_plan *plan) {
@@ -248,7 +240,7 @@ void tl_replace_plan_free(tl_replace_plan *plan) {
 }
 
 /* Only model.safetensors or an index keeps a reader of the folder from merging these in. */
-static void warn_of_loose_files(const tl_replace_plan *plan, const char *folder, tl_warner warner) {
+static void warn_of_loose_files(const tl_replace_plan *plan, tl_warner warner) {
     tl_filename own = tl_filename_parse(plan->single);
     tl_listing others = {0};
     for (size_t i = 0; i < plan->files.count; i++) {
@@ -257,35 +249,34 @@ static void warn_of_loose_files(const tl_replace_plan *plan, const char *folder,
             tl_listing_adopt(&others, tl_concatenate(name.text, "", ""));
     }
     if (others.count > 0)
-        tl_warn_of_files(warner, folder, plan->single,
+        tl_warn_of_files(warner, plan->folder, plan->single,
                          " is saved; load it by that name, since the folder also has", &others);
     tl_listing_free(&others);
 }
 
-void tl_replace_plan_warn(const tl_replace_plan *plan, const char *folder,
-                          const tl_replacement *replacement, tl_warner warner) {
+void tl_replace_plan_warn(const tl_replace_plan *plan, tl_warner warner) {
     const char *head = plan->single[0] ? plan->single : plan->index;
     const char *stem = tl_library_stem(tl_filename_parse(head).stem);
-    const char *wanted = replacement->source ? source_stem(replacement->source) : NULL;
+    const char *wanted = plan->source ? source_stem(plan->source) : NULL;
     if (tl_is_adapter_stem(stem) && !plan->single[0])
         tl_warn(warner,
                 "%s: the adapter is saved in shards, and PEFT reads only one file; allow larger "
                 "shards",
-                tl_show_string(folder).text);
+                tl_show_string(plan->folder).text);
     if (wanted && !stem && (plan->has_single || plan->is_indexed))
         tl_warn(warner,
                 "%s: this replaces the folder's checkpoint %s, though the input's library looks "
                 "for %s" TL_SUFFIX,
-                tl_show_string(folder).text, tl_show_string(head).text, wanted);
+                tl_show_string(plan->folder).text, tl_show_string(head).text, wanted);
     if (stem && plan->single[0])
-        warn_of_loose_files(plan, folder, warner);
+        warn_of_loose_files(plan, warner);
     for (size_t i = 0; !stem && i < plan->files.count; i++) {
         tl_filename name = tl_filename_parse(plan->files.names[i]);
         if (tl_library_stem(name.stem) && name.variant.size == 0 && name.digits.size == 0)
             tl_warn(warner,
                     "%s: the checkpoint is saved as %s, and %s stays as it was, which is what "
                     "diffusers or PEFT will load",
-                    tl_show_string(folder).text, tl_show_string(head).text,
+                    tl_show_string(plan->folder).text, tl_show_string(head).text,
                     tl_show_string(name.text).text);
     }
 }

@@ -12,33 +12,43 @@
 
 #define TL_NAME_SIZE (NAME_MAX + 32)
 
+/* Files that came from elsewhere, and keep their names if those are free. */
+typedef struct tl_pulled_files {
+    /* NULL for a lone file. Otherwise there is to be an index even for one shard, which has this
+     * name unless the folder has one already. */
+    const char *index_name;
+    const char *const *names; /* NULL if they are not to be kept. */
+    tl_text index;
+    size_t first;    /* The number of the first shard in the scratch folder. */
+    bool kept_names; /* Set by the commit. */
+} tl_pulled_files;
+
+/* The new checkpoint. */
+typedef struct tl_replacement {
+    const tl_manifest *manifest; /* With no items, it says just how many shards there will be. */
+    const tl_model *source;      /* The model that is being converted, or NULL. */
+    tl_pulled_files *pulled;     /* NULL unless this is a pull. */
+} tl_replacement;
+
 typedef struct tl_replace_plan {
+    const char *folder;
+    const tl_manifest *manifest;
+    const tl_model *source;
     tl_listing files;          /* The folder's shards and indexes. */
     bool has_single;           /* model.safetensors is there, and hides any index. */
     bool is_indexed;           /* The index is the folder's checkpoint. */
     char index[TL_NAME_SIZE];  /* The old one's name, and the new one's if there is to be one. */
     char single[TL_NAME_SIZE]; /* The name of the new checkpoint's one file; empty for shards. */
     tl_index_file old;         /* What that index names. */
-    tl_listing
-        replaced; /* The old checkpoint's files that the commit leaves, in the order to go. */
+    tl_listing replaced;       /* The old files that the commit leaves, in the order to go. */
 } tl_replace_plan;
-
-typedef struct tl_replacement {
-    const tl_manifest *manifest; /* With no items, it says just how many parts there will be. */
-    const tl_model *source;      /* The model that is being converted, or NULL. */
-    /* If set, there is to be an index even for one part. It has this name unless the folder has
-     * one already. */
-    const char *index_name;
-    bool is_copy; /* Its files have names of their own. */
-} tl_replacement;
 
 /* Free the replace plan after a failure too. */
 tl_status tl_replace_plan_create(tl_replace_plan *plan, const char *folder,
-                                 const tl_replacement *replacement, tl_error *error);
+                                 tl_replacement replacement, tl_error *error);
 void tl_replace_plan_free(tl_replace_plan *plan);
 
 /* Warns if diffusers or PEFT will not find the new checkpoint. */
-void tl_replace_plan_warn(const tl_replace_plan *plan, const char *folder,
-                          const tl_replacement *replacement, tl_warner warner);
+void tl_replace_plan_warn(const tl_replace_plan *plan, tl_warner warner);
 
 #endif

@@ -1,6 +1,7 @@
 #include "save/manifest/casting.h"
 
 #include "base/options.h"
+#include "model/model.h"
 
 static tl_typed_name as_given(const tl_item *item) {
     return (tl_typed_name){item->info.name, item->given_dtype};
@@ -12,27 +13,26 @@ static tl_typed_name look_up(const void *tensors, tl_text name) {
     return position == TL_NO_POSITION ? (tl_typed_name){0} : as_given(manifest->items[position]);
 }
 
-tl_tensor_lookup tl_manifest_lookup(const tl_manifest *manifest) {
-    return (tl_tensor_lookup){look_up, manifest, false};
-}
-
 /* Returns whether the item is packed codes that would be cast. */
-static bool classify(tl_item *item, tl_tensor_lookup lookup) {
-    if (item->given_dtype != item->info.dtype)
-        item->loss.quantised = tl_quantised_classify(as_given(item), lookup);
+static bool classify(const tl_manifest *manifest, const tl_model *source, tl_item *item) {
+    if (item->given_dtype == item->info.dtype)
+        return false;
+    tl_tensor_lookup lookup =
+        source ? tl_model_lookup(source) : (tl_tensor_lookup){look_up, manifest, false};
+    item->loss.quantised = tl_quantised_classify(as_given(item), lookup);
     return item->loss.quantised.role == TL_QUANTISED_PACKED;
 }
 
-void tl_manifest_classify(const tl_manifest *manifest, tl_tensor_lookup lookup) {
+void tl_manifest_classify(const tl_manifest *manifest) {
     for (size_t i = 0; i < manifest->count; i++)
-        classify(manifest->items[i], lookup);
+        classify(manifest, NULL, manifest->items[i]);
 }
 
-tl_status tl_manifest_decide_casts(tl_manifest *manifest, size_t first, tl_tensor_lookup lookup,
+tl_status tl_manifest_decide_casts(tl_manifest *manifest, size_t first, const tl_model *source,
                                    tl_error *error) {
     tl_status status = TL_OK;
     for (size_t i = first; status == TL_OK && i < manifest->count; i++) {
-        if (classify(manifest->items[i], lookup))
+        if (classify(manifest, source, manifest->items[i]))
             status = tl_manifest_leave_uncast(manifest, manifest->items[i], error);
     }
     return status;
@@ -44,9 +44,7 @@ tl_status tl_manifest_add_all(tl_manifest *manifest, const tl_input *inputs, siz
     for (size_t i = 0; status == TL_OK && i < count; i++)
         status =
             tl_manifest_add(manifest, inputs ? tl_options_at(inputs, i) : NULL, are_present, error);
-    return status == TL_OK
-               ? tl_manifest_decide_casts(manifest, 0, tl_manifest_lookup(manifest), error)
-               : status;
+    return status == TL_OK ? tl_manifest_decide_casts(manifest, 0, NULL, error) : status;
 }
 
 tl_status tl_manifest_report_cast(const tl_manifest *manifest, unsigned which, const char *path,

@@ -4,15 +4,13 @@
 
 #include "save/manifest/manifest.h"
 
-/* It works until the manifest is divided. */
-tl_tensor_lookup tl_manifest_lookup(const tl_manifest *manifest);
+/* Finds the role of each item that is cast. It works until the manifest is divided. */
+void tl_manifest_classify(const tl_manifest *manifest);
 
-/* Finds the role of each item that is cast. */
-void tl_manifest_classify(const tl_manifest *manifest, tl_tensor_lookup lookup);
-
-/* The same for the items from `first` on, but those that are packed codes are left uncast. Their
- * sizes change, and no offsets do. */
-tl_status tl_manifest_decide_casts(tl_manifest *manifest, size_t first, tl_tensor_lookup lookup,
+/* The same for the items from `first` on, but packed codes are left uncast: their sizes change, and
+ * no offsets do. With a `source`, all of its tensors tell the roles, even those that are left out.
+ */
+tl_status tl_manifest_decide_casts(tl_manifest *manifest, size_t first, const tl_model *source,
                                    tl_error *error);
 
 /* Adds all tensors of the caller's array to an empty manifest, and decides their casts. */

@@ -258,14 +258,15 @@ tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_err
     file_sink *file = tl_allocate(1, sizeof *file);
     if (!file)
         return tl_fail_memory(error);
-    *file = (file_sink){.sink = {.ops = &ops, .depth = 1},
-                        .path = tl_path_join("", setup->shown_path),
-                        .direct.descriptor = -1,
-                        .alignment = setup->alignment,
-                        .allocates_late = setup->allocates_late,
-                        .sync = setup->sync,
-                        .sync_name = setup->sync_name,
-                        .cache_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    *file =
+        (file_sink){.sink = {.ops = &ops, .used = setup->used, .depth = 1},
+                    .path = tl_path_join("", setup->shown_path ? setup->shown_path : setup->path),
+                    .direct.descriptor = -1,
+                    .alignment = tl_max(setup->alignment, 1),
+                    .allocates_late = setup->allocates_late,
+                    .sync = setup->sync,
+                    .sync_name = setup->sync_name,
+                    .cache_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
     tl_staging_init(&file->staging, BOUNCE_SIZE);
     tl_status status = open_files(file, setup, error);
     if (status == TL_OK)
@@ -299,7 +300,6 @@ tl_status tl_file_sink_open(const char *path, size_t alignment, const tl_file_si
     if (result < 0)
         return tl_fail_system(error, -result, absolute.text, "replace the link");
     tl_file_setup setup = {.path = absolute.text,
-                           .shown_path = absolute.text,
                            .alignment = alignment,
                            .direct = options.direct,
                            .truncates = true,

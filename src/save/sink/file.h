@@ -11,8 +11,9 @@
 
 typedef struct tl_file_setup {
     const char *path;
-    const char *shown_path; /* What errors call it. */
-    size_t alignment;
+    const char *shown_path; /* What errors call it, if not `path`. */
+    size_t alignment;       /* 0 for none. */
+    uint64_t used;          /* The bytes of a file that exists that are kept. */
     bool direct;
     bool uses_cufile;    /* For the direct writes, unless it refuses. */
     bool truncates;      /* A file that exists. */

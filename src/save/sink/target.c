@@ -65,11 +65,11 @@ tl_status tl_target_explain(const tl_target *target, tl_status status, tl_error 
                    tl_show_string(target->path.text).text);
 }
 
-static tl_status open_scratch(tl_target *target, bool is_folder, tl_error *error) {
+static tl_status open_scratch(tl_target *target, tl_error *error) {
     tl_canceller canceller = tl_target_canceller(target);
     /* A durable commit also keeps the old file, so that it can be undone. */
-    int result = tl_scratch_open(&target->scratch, target->folder.text, !is_folder && !target->sync,
-                                 &canceller);
+    int result = tl_scratch_open(&target->scratch, target->folder.text,
+                                 !target->is_folder && !target->sync, &canceller);
     if (result == 0 || result == -ECANCELED)
         return result == 0 ? TL_OK : tl_target_fail_cancelled(target, error);
     if (result == -EOPNOTSUPP)
@@ -77,12 +77,14 @@ static tl_status open_scratch(tl_target *target, bool is_folder, tl_error *error
                        "%s: this mount cannot rename a file, which a save needs" TL_BUCKET_HINT,
                        tl_show_string(target->path.text).text);
     return tl_fail_system(error, -result, target->path.text,
-                          is_folder ? "create a file there" : "create a file in its folder");
+                          target->is_folder ? "create a file there"
+                                            : "create a file in its folder");
 }
 
 tl_status tl_target_open(tl_target *target, const char *path, tl_target_kind kind,
                          const tl_save_options *options, uint64_t total, tl_error *error) {
-    *target = (tl_target){.sync = !options->no_durable,
+    *target = (tl_target){.is_folder = kind == TL_TARGET_FOLDER,
+                          .sync = !options->no_durable,
                           .scratch = TL_NO_SCRATCH,
                           .warner = TL_WARNER_OF(options),
                           .progress = options->progress,
@@ -99,7 +101,7 @@ tl_status tl_target_open(tl_target *target, const char *path, tl_target_kind kin
     if (status == TL_OK)
         status = locate(target, kind, error);
     if (status == TL_OK)
-        status = open_scratch(target, kind == TL_TARGET_FOLDER, error);
+        status = open_scratch(target, error);
     if (status == TL_OK && kind == TL_TARGET_FOLDER && target->scratch.cannot_unlink)
         tl_warn(target->warner,
                 "%s: this mount refuses to remove files, so what a save replaces stays in a hidden "
@@ -120,7 +122,6 @@ tl_status tl_target_create(const tl_target *target, size_t number, tl_write_mode
     tl_path path = tl_scratch_file(&target->scratch, number);
     tl_file_setup setup = {.path = path.text,
                            .shown_path = target->path.text,
-                           .alignment = 1,
                            .direct = mode == TL_WRITE_DIRECT || mode == TL_WRITE_CUFILE,
                            .uses_cufile = mode == TL_WRITE_CUFILE,
                            .sync = target->sync,

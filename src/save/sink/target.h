@@ -11,6 +11,7 @@
 typedef struct tl_target {
     tl_path path;   /* The file, at the end of any links, or the folder. */
     tl_path folder; /* Where the files end up. */
+    bool is_folder;
     bool sync;
     bool made_folder;
     bool has_old_file;
@@ -22,9 +23,6 @@ typedef struct tl_target {
     uint64_t done;
     uint64_t total;
 } tl_target;
-
-#define TL_NO_TARGET                                                                               \
-    { .scratch = TL_NO_SCRATCH }
 
 typedef enum tl_target_kind {
     TL_TARGET_FILE, /* At the end of any links. */

@@ -6,6 +6,7 @@
 #include "load/run/tuning.h"
 #include "os/listing.h"
 #include "os/machine.h"
+#include "os/path.h"
 
 static void examine_tuning(const tl_finding_log *findings, const tl_source *source) {
     tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
@@ -155,32 +156,27 @@ static bool can_be_tried(const char *path) {
     return usable;
 }
 
-/* Returns the path of some readable file that is not empty, to be freed; or NULL. */
-static char *find_file(const char *path) {
+/* Finds some readable file that is not empty. */
+static bool find_file(const char *path, tl_path *file) {
+    *file = tl_path_join("", path);
     if (can_be_tried(path))
-        return tl_concatenate(path, "", "");
+        return true;
     tl_listing listing;
     tl_folder_list(path, "", &listing, NULL);
-    char *found = NULL;
-    for (size_t i = 0; i < listing.count && !found; i++) {
-        found = tl_concatenate(path, "/", listing.names[i]);
-        if (found && !can_be_tried(found)) {
-            free(found);
-            found = NULL;
-        }
+    bool is_found = false;
+    for (size_t i = 0; i < listing.count && !is_found; i++) {
+        *file = tl_path_join(path, listing.names[i]);
+        is_found = can_be_tried(file->text);
     }
     tl_listing_free(&listing);
-    return found;
+    return is_found;
 }
 
 tl_status tl_examine_other(const tl_finding_log *findings, const char *path, const tl_mount *mount,
                            tl_error *error) {
-    char *file = find_file(path);
-    if (file) {
-        tl_status status = tl_examine_file(findings, file, mount, error);
-        free(file);
-        return status;
-    }
+    tl_path file;
+    if (find_file(path, &file))
+        return tl_examine_file(findings, file.text, mount, error);
     static const char *const topics[] = {"direct", "threads", "map"};
     for (size_t i = 0; i < TL_COUNT_OF(topics); i++)
         tl_add_finding(findings, topics[i], TL_VERDICT_UNTESTED,
