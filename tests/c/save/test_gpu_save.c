@@ -191,6 +191,30 @@ static void a_channel_moves_any_range_to_any_buffer(void **state) {
     round_trip(engine, GPU, false);
 }
 
+static void a_channel_writes_a_few_bytes_in_place_and_keeps_the_rest(void **state) {
+    tl_channel_options options = {sizeof options, .engine = gpu_options(state).engine};
+    tl_channel *channel = NULL;
+    tl_buffer *buffer = NULL;
+    write_text("file", "0123456789");
+    write_text("expected", "0123450129");
+    assert_ok(tl_buffer_allocate(GPU, 4, &buffer, &error));
+    assert_ok(tl_channel_open("file", &options, &channel, &error));
+    assert_ok(tl_channel_read(channel, 0, buffer, 1, 3, NULL, &error));
+    assert_fails(tl_channel_write(channel, 6, buffer, 1, 3, NULL, &error), TL_ERROR_ARGUMENT,
+                 "not open for writing");
+    assert_ok(tl_channel_close(channel, &error));
+
+    options.writes = true;
+    assert_ok(tl_channel_open("file", &options, &channel, &error));
+    long before = fake ? fake->gpu_transfer_bytes : 0;
+    assert_ok(tl_channel_write(channel, 6, buffer, 1, 3, NULL, &error));
+    assert_true(!fake ||
+                fake->gpu_transfer_bytes - before == (tl_channel_fallback(channel) ? 0 : 3));
+    assert_ok(tl_channel_close(channel, &error));
+    assert_true(are_same_files("file", "expected"));
+    tl_buffer_release(buffer);
+}
+
 static void each_setup_that_breaks_cufile_is_seen(void **state) {
     (void)state;
     static const char *const hazards[][3] = {
@@ -219,6 +243,7 @@ int main(void) {
         GPU_TEST_EVERY_WAY(a_save_sees_what_the_caller_has_queued),
         GPU_TEST_EVERY_WAY(a_failure_of_the_drivers_loses_no_checkpoint),
         GPU_TEST_EVERY_WAY(a_channel_moves_any_range_to_any_buffer),
+        GPU_TEST_EVERY_WAY(a_channel_writes_a_few_bytes_in_place_and_keeps_the_rest),
         TEST(each_setup_that_breaks_cufile_is_seen),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

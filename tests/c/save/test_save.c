@@ -296,6 +296,17 @@ static void a_preview_names_the_shards_that_a_save_makes(void **state) {
     free(source);
 }
 
+static void packed_codes_of_many_blocks_are_summed_uncast(void **state) {
+    (void)state;
+    static const float codes[TL_MIB];
+    tl_input inputs[] = {
+        {sizeof(tl_input), tl_text_of("w"), TL_DTYPE_F32, 1, (uint64_t[]){TL_MIB}, .data = codes},
+        {sizeof(tl_input), tl_text_of("w.absmax"), TL_DTYPE_U8, .data = codes}};
+    assert_ok(tl_save("m", inputs, 2, SAVING(.checksum = true, .dtype = TL_DTYPE_F16), &error));
+    assert_ok(tl_save("expected", inputs, 2, SAVING(.checksum = true), &error));
+    assert_same_files("m", "expected");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_sink_gets_the_same_bytes_and_no_padding),
@@ -303,6 +314,7 @@ int main(void) {
         TEST(equal_saves_are_equal_files_whatever_the_order),
         TEST(the_data_can_start_on_a_page),
         TEST(a_preview_names_the_shards_that_a_save_makes),
+        TEST(packed_codes_of_many_blocks_are_summed_uncast),
         TEST(no_tensors_with_empty_metadata_is_a_readable_file),
         TEST(what_could_not_be_read_back_is_refused_before_writing),
         TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode),
