@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/ranges.h"
 #include "save/manifest/casting.h"
+#include "save/manifest/divide.h"
 #include "save/save.h"
 #include "save/sink/file.h"
 
@@ -62,8 +63,6 @@ static tl_status create_file(tl_shard_writer *writer, tl_error *error) {
     const tl_output_shard *shard = writer->manifest.shards;
     bool sync = !writer->manifest.options.no_durable;
     tl_file_setup setup = {.path = writer->path.text,
-                           .shown_path = writer->path.text,
-                           .alignment = 1,
                            .direct = sync && shard->data_size >= TL_SHORTEST_DIRECT,
                            .truncates = true,
                            .sync = sync};
@@ -90,7 +89,7 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
         status = tl_path_absolute(path, &writer->path, error);
     if (status == TL_OK && (status = list_tensors(writer, tensors, count, options, error)) != TL_OK)
         tl_error_prefix_path(error, path);
-    tl_writer_init(&writer->writer, &writer->manifest);
+    tl_writer_init(&writer->writer, &writer->manifest.options, writer->manifest.bytes);
     if (status == TL_OK)
         status = create_file(writer, error);
     if (status == TL_OK)

@@ -13,6 +13,7 @@
 #include "os/machine.h"
 #include "save/commit/overwrite.h"
 #include "save/manifest/casting.h"
+#include "save/manifest/divide.h"
 #include "save/manifest/metadata.h"
 #include "save/save.h"
 
@@ -27,6 +28,7 @@ enum {
 typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
+    tl_save_job job;
     tl_stream *stream;
     uint64_t batch_bytes;
     tl_payload_hashes claims; /* In the manifest's metadata. Each file needs its own hash there. */
@@ -74,11 +76,11 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
     return TL_OK;
 }
 
-static bool keeps_payload(const converter *converter, const tl_output_shard *part) {
+static bool keeps_payload(const converter *converter, const tl_output_shard *shard) {
     const tl_model *model = converter->model;
-    bool keeps = model->shard_count == 1 && part->count == model->shards->header->tensor_count;
-    for (size_t i = 0; keeps && i < part->count; i++) {
-        const tl_tensor_info *info = &part->items[i]->info;
+    bool keeps = model->shard_count == 1 && shard->count == model->shards->header->tensor_count;
+    for (size_t i = 0; keeps && i < shard->count; i++) {
+        const tl_tensor_info *info = &shard->items[i]->info;
         const tl_tensor_info *stored = tl_model_find(model, info->name);
         keeps = stored->dtype == info->dtype && (stored->offset == info->offset || info->size == 0);
     }
@@ -86,35 +88,35 @@ static bool keeps_payload(const converter *converter, const tl_output_shard *par
 }
 
 /* The manifest has its own copy of the metadata, and the header is written after the tensors. */
-static tl_status renew_claims(converter *converter, const tl_output_shard *part, tl_error *error) {
+static tl_status renew_claims(converter *converter, const tl_output_shard *shard, tl_error *error) {
     char hex[TL_SHA256_DIGITS + 1];
     tl_status status = tl_sha256_finish(&converter->digest, hex, error);
     for (size_t i = 0; status == TL_OK && i < converter->claims.count; i++) {
         const tl_payload_hash *claim = &converter->claims.items[i];
         if (strncasecmp(claim->digits, hex, TL_SHA256_DIGITS) == 0)
             continue;
-        const tl_shard *shard = converter->model->shards;
+        const tl_shard *input = converter->model->shards;
         tl_error notice;
         tl_error_set(&notice, TL_ERROR_DAMAGED,
                      "%s: %s was %.64s, which is not the payload's hash, and is computed anew; the "
                      "tensors may be damaged, or were changed or reordered since it was stored",
-                     tl_show_string(shard->path).text, claim->key, claim->digits);
-        if (converter->options.on_hash && keeps_payload(converter, part))
+                     tl_show_string(input->path).text, claim->key, claim->digits);
+        if (converter->options.on_hash && keeps_payload(converter, shard))
             converter->options.on_hash(
                 converter->options.hash_context,
-                &(tl_stored_hash){&shard->info, claim->key, false, notice.message});
+                &(tl_stored_hash){&input->info, claim->key, false, notice.message});
         memcpy((char *)claim->digits, hex, TL_SHA256_DIGITS);
     }
     return status;
 }
 
-static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink,
-                           const tl_output_shard *part, uint64_t data_start, tl_error *error) {
+static tl_status send_shard(void *context, tl_writer *writer, tl_sink *sink,
+                            const tl_output_shard *shard, uint64_t data_start, tl_error *error) {
     converter *converter = context;
     tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < part->count; i++) {
-        tl_piece rest = tl_piece_of(part->items[i], data_start);
-        uint64_t left = tl_count_pieces(&part->items[i]->info);
+    for (size_t i = 0; status == TL_OK && i < shard->count; i++) {
+        tl_piece rest = tl_piece_of(shard->items[i], data_start);
+        uint64_t left = tl_count_pieces(&shard->items[i]->info);
         for (; status == TL_OK && left > 0; left--) {
             status = take_piece(converter, &rest, error);
             if (status == TL_OK &&
@@ -123,11 +125,12 @@ static tl_status send_part(void *context, tl_writer *writer, tl_sink *sink,
         }
     }
     if (status == TL_OK && converter->claims.count > 0)
-        status = renew_claims(converter, part, error);
+        status = renew_claims(converter, shard, error);
     if (status == TL_OK)
         status = send_batch(converter, writer, sink, error);
     /* A network mount cannot remove a file that is open, and the commit may replace the input. */
-    if (part == &writer->manifest->shards[writer->manifest->shard_count - 1]) {
+    const tl_manifest *manifest = &converter->job.manifest;
+    if (shard == &manifest->shards[manifest->shard_count - 1]) {
         tl_stream_close(converter->stream);
         converter->stream = NULL;
     }
@@ -209,8 +212,7 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
 
 static tl_status fill_manifest(const converter *converter, tl_manifest *manifest, tl_error *error) {
     tl_load_options choice = {.only = converter->options.only,
-                              .only_count = converter->options.only_count,
-                              .dtype = manifest->options.dtype};
+                              .only_count = converter->options.only_count};
     tl_plan *plan = NULL;
     tl_status status =
         tl_plan_create(converter->model, &choice, (tl_load_mode){.is_stream = true}, &plan, error);
@@ -218,15 +220,12 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
         return status;
     for (size_t i = 0; status == TL_OK && i < plan->count; i++) {
         const tl_tensor_info *info = plan->tensors[i].stored;
-        tl_input input = {sizeof input,         info->name,
-                          info->dtype,          info->rank,
-                          .shape = info->shape, .no_cast = !tl_tensor_is_cast(&plan->tensors[i])};
+        tl_input input = {sizeof input, info->name, info->dtype, info->rank, .shape = info->shape};
         status = tl_manifest_add(manifest, &input, false, error);
     }
     tl_plan_release(plan);
-    if (manifest->options.dtype)
-        tl_manifest_classify(manifest, tl_model_lookup(converter->model));
-    return status;
+    return status == TL_OK ? tl_manifest_decide_casts(manifest, 0, converter->model, error)
+                           : status;
 }
 
 static void warn_of_omitted(const tl_model *model, tl_warner warner) {
@@ -241,8 +240,10 @@ static void warn_of_omitted(const tl_model *model, tl_warner warner) {
             tl_show_string(model->shards[first->shard].info.name).text);
 }
 
-static tl_status convert(converter *converter, tl_save_job *job, const char *path,
-                         const tl_save_options *options, tl_error *error) {
+static tl_status convert(converter *converter, const char *path, const tl_save_options *options,
+                         tl_error *error) {
+    tl_save_job *job = &converter->job;
+    *job = TL_NO_SAVE_JOB;
     job->source = converter->model;
     tl_status status = start_manifest(converter, *options, &job->manifest, error);
     if (status == TL_OK)
@@ -259,10 +260,11 @@ static tl_status convert(converter *converter, tl_save_job *job, const char *pat
     if (status == TL_OK)
         warn_of_omitted(job->source, TL_WARNER_OF(options));
     if (status == TL_OK)
-        status = tl_save_job_run(job, &(tl_feed){send_part, converter}, error);
+        status = tl_save_job_run(job, &(tl_feed){send_shard, converter}, error);
     drop_batch(converter);
     tl_sha256_drop(&converter->digest);
     tl_stream_close(converter->stream);
+    tl_save_job_close(job);
     return status;
 }
 
@@ -289,14 +291,11 @@ tl_status tl_convert(const tl_model *model, const char *path, const tl_convert_o
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "tl_convert needs a model, a path, and an array for each count");
     converter *converter = tl_allocate_zeroed(1, sizeof *converter);
-    tl_save_job *job = tl_save_job_create();
-    status = converter && job ? TL_OK : tl_fail_memory(error);
-    if (status == TL_OK) {
-        converter->model = model;
-        converter->options = options;
-        status = convert(converter, job, path, &saving, error);
-    }
-    tl_save_job_free(job);
+    if (!converter)
+        return tl_fail_memory(error);
+    converter->model = model;
+    converter->options = options;
+    status = convert(converter, path, &saving, error);
     free(converter);
     return status;
 }

@@ -1,16 +1,15 @@
 #include "save/manifest/manifest.h"
 
-#include <inttypes.h>
-
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
 #include "format/cast.h"
 #include "format/header.h"
 #include "format/safetensors/frame.h"
-#include "save/manifest/casting.h"
 #include "save/manifest/metadata.h"
-#include "save/manifest/print.h"
+
+#define MOST_BYTES (INT64_MAX / 2)
+#define TOO_MANY_BYTES "the tensors add up to more than 2^62 bytes"
 
 tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *given, tl_error *error) {
     *manifest = (tl_manifest){0};
@@ -86,9 +85,20 @@ static const char *measure(const tl_input *input, bool is_present, tl_tensor_inf
     return NULL;
 }
 
+static tl_status refuse(tl_status status, tl_text name, const char *problem, tl_error *error) {
+    return TL_FAIL(error, status, "cannot save tensor \"%s\": %s", tl_show(name).text, problem);
+}
+
+static uint64_t given_size(const tl_input *input, const tl_tensor_info *info) {
+    return tl_count_elements(info) * tl_dtype_bits(input->dtype) / 8;
+}
+
+/* The sums have room for the tensor uncast too. */
 static tl_item *create_item(const tl_input *input, const tl_tensor_info *info, bool with_sums) {
     size_t axis_count = input->strides && info->size > 0 ? input->rank : 0;
-    size_t block_count = with_sums ? tl_count_blocks(info->size, TL_CHECKSUM_BLOCK) : 0;
+    size_t block_count =
+        with_sums ? tl_count_blocks(tl_max(info->size, given_size(input, info)), TL_CHECKSUM_BLOCK)
+                  : 0;
     size_t size = sizeof(tl_item) + info->rank * sizeof(uint64_t) + axis_count * sizeof(tl_stride) +
                   block_count * sizeof(tl_block_sum) + info->name.size + 1;
     tl_item *item = tl_allocate_zeroed(size, 1);
@@ -120,13 +130,9 @@ static tl_status find_gpu(const tl_input *input, tl_item *item, tl_error *error)
     if (source->gpu && source->axis_count > 0)
         status = TL_FAIL(&cause, TL_ERROR_ARGUMENT, "on a GPU it must be row-major, without gaps");
     else if (source->gpu)
-        status = tl_gpu_check_range(
-            source->gpu, input->data,
-            tl_count_elements(&item->info) * tl_dtype_bits(input->dtype) / 8, &cause);
-    if (status == TL_OK)
-        return TL_OK;
-    return TL_FAIL(error, status, "cannot save tensor \"%s\": %s", tl_show(input->name).text,
-                   cause.message);
+        status =
+            tl_gpu_check_range(source->gpu, input->data, given_size(input, &item->info), &cause);
+    return status == TL_OK ? TL_OK : refuse(status, input->name, cause.message, error);
 }
 
 tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_present,
@@ -137,6 +143,9 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
         return status;
     if (!given || (!input.name.data && input.name.size > 0))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a tensor or its name is NULL");
+    if (!is_present)
+        input = (tl_input){sizeof input, input.name,  input.dtype,
+                           input.rank,   input.shape, .no_cast = input.no_cast};
     if (!make_room(manifest))
         return tl_fail_memory(error);
     tl_tensor_info info = {
@@ -148,11 +157,10 @@ tl_status tl_manifest_add(tl_manifest *manifest, const tl_input *given, bool is_
     const char *problem = measure(&input, is_present, &info);
     if (!problem && tl_names_find(&manifest->names, input.name) != TL_NO_POSITION)
         problem = "another tensor has that name";
-    if (!problem && info.size > INT64_MAX / 2 - manifest->bytes)
-        problem = "the tensors add up to more than 2^62 bytes";
+    if (!problem && info.size > MOST_BYTES - manifest->bytes)
+        problem = TOO_MANY_BYTES;
     if (problem)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "cannot save tensor \"%s\": %s",
-                       tl_show(input.name).text, problem);
+        return refuse(TL_ERROR_ARGUMENT, input.name, problem, error);
     tl_item *item = create_item(&input, &info, manifest->options.checksum);
     status = item ? find_gpu(&input, item, error) : tl_fail_memory(error);
     if (status != TL_OK) {
@@ -171,62 +179,16 @@ void tl_manifest_drop_last(tl_manifest *manifest) {
     free(manifest->items[manifest->count]);
 }
 
-/* The dtypes are numbered in the reference's order, which keeps every element aligned. */
-static int compare_items(const void *left, const void *right) {
-    const tl_tensor_info *a = &(*(const tl_item *const *)left)->info;
-    const tl_tensor_info *b = &(*(const tl_item *const *)right)->info;
-    if (a->shard != b->shard)
-        return tl_compare(a->shard, b->shard);
-    return a->dtype != b->dtype ? tl_compare(a->dtype, b->dtype)
-                                : tl_text_compare(a->name, b->name);
-}
-
-size_t tl_manifest_number_shards(const tl_manifest *manifest) {
-    uint64_t limit = manifest->options.max_shard_size;
-    uint64_t filled = 0;
-    uint32_t shard = 0;
-    for (size_t i = 0; limit > 0 && i < manifest->count; i++) {
-        tl_tensor_info *info = &manifest->items[i]->info;
-        if (filled > 0 && info->size > 0 && filled + info->size > limit) {
-            shard++;
-            filled = 0;
-        }
-        info->shard = shard;
-        filled += info->size;
-    }
-    return (size_t)shard + 1;
-}
-
-tl_status tl_manifest_divide(tl_manifest *manifest, tl_error *error) {
-    tl_names_free(&manifest->names);
-    manifest->shard_count = tl_manifest_number_shards(manifest);
-    manifest->shards = tl_allocate_zeroed(manifest->shard_count, sizeof *manifest->shards);
-    if (!manifest->shards)
-        return tl_fail_memory(error);
-    if (manifest->count > 1)
-        qsort(manifest->items, manifest->count, sizeof(tl_item *), compare_items);
-    for (size_t i = 0; i < manifest->count; i++) {
-        tl_tensor_info *info = &manifest->items[i]->info;
-        tl_output_shard *shard = &manifest->shards[info->shard];
-        if (shard->count++ == 0)
-            shard->items = &manifest->items[i];
-        info->offset = shard->data_size;
-        shard->data_size += info->size;
-    }
-    tl_status status = TL_OK;
-    for (size_t i = 0; status == TL_OK && i < manifest->shard_count; i++) {
-        manifest->shards[i].header_size = tl_measure_header(manifest, &manifest->shards[i]);
-        status = tl_pad_header(manifest, &manifest->shards[i].header_size, error);
-    }
-    return status;
-}
-
-tl_status tl_manifest_create(tl_manifest *manifest, const tl_input *inputs, size_t count,
-                             const tl_save_options *options, tl_error *error) {
-    tl_status status = tl_manifest_init(manifest, options, error);
-    if (status == TL_OK)
-        status = tl_manifest_add_all(manifest, inputs, count, true, error);
-    return status == TL_OK ? tl_manifest_divide(manifest, error) : status;
+tl_status tl_manifest_leave_uncast(tl_manifest *manifest, tl_item *item, tl_error *error) {
+    uint64_t others = manifest->bytes - item->info.size;
+    uint64_t bits = 0;
+    item->info.dtype = item->given_dtype;
+    if (!tl_count_bits(&item->info, &bits) || bits / 8 > MOST_BYTES - others)
+        return refuse(TL_ERROR_ARGUMENT, item->info.name, TOO_MANY_BYTES, error);
+    item->info.size = item->sums.tensor_size = bits / 8;
+    item->loss.quantised = (tl_quantised){0};
+    manifest->bytes = others + item->info.size;
+    return TL_OK;
 }
 
 tl_status tl_manifest_describe(tl_manifest *manifest, const tl_model *model, tl_error *error) {

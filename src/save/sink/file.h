@@ -11,8 +11,9 @@
 
 typedef struct tl_file_setup {
     const char *path;
-    const char *shown_path; /* What errors call it. */
-    size_t alignment;
+    const char *shown_path; /* What errors call it, if not `path`. */
+    size_t alignment;       /* 0 for none. */
+    uint64_t used;          /* The bytes of a file that exists that are kept. */
     bool direct;
     bool uses_cufile;    /* For the direct writes, unless it refuses. */
     bool truncates;      /* A file that exists. */
@@ -29,5 +30,9 @@ const char *tl_file_sink_fallback(const tl_sink *sink);
 
 /* Closes it without waiting for the storage, for a file that is about to be removed. */
 void tl_file_sink_abandon(tl_sink *sink);
+
+/* Closes it if `status`, that of the writes, is TL_OK, and else abandons it. Returns the outcome.
+ */
+tl_status tl_file_sink_finish(tl_sink *sink, tl_status status, tl_error *error);
 
 #endif
