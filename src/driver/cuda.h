@@ -12,6 +12,7 @@ typedef struct CUevent_st *tl_cuda_event;
 
 enum {
     TL_CUDA_ERROR_OUT_OF_MEMORY = 2,
+    TL_CUDA_ERROR_NOT_READY = 600,
     TL_CU_STREAM_NON_BLOCKING = 1,
     TL_CU_EVENT_BLOCKING_SYNC = 1,
     TL_CU_EVENT_DISABLE_TIMING = 2,
@@ -48,6 +49,7 @@ enum {
     X(tl_cuda_result, create_event, cuEventCreate, tl_cuda_event *, unsigned)                      \
     X(tl_cuda_result, destroy_event, cuEventDestroy_v2, tl_cuda_event)                             \
     X(tl_cuda_result, record_event, cuEventRecord, tl_cuda_event, tl_cuda_stream)                  \
+    X(tl_cuda_result, ask_event, cuEventQuery, tl_cuda_event)                                      \
     X(tl_cuda_result, await_event, cuEventSynchronize, tl_cuda_event)
 
 /* NULL with a driver from before CUDA 11.7. */

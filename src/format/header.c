@@ -48,7 +48,7 @@ bool tl_header_arrange(tl_header *header) {
     return index_tensors(header);
 }
 
-/* Left to right, as the reference multiplies: a zero forgives only the dimensions after it. */
+/* Left to right, as safetensors multiplies: a zero forgives only the dimensions after it. */
 bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits) {
     uint64_t elements = 1;
     for (size_t i = 0; i < tensor->rank; i++) {

@@ -7,11 +7,13 @@
 #include "base/names.h"
 
 struct tl_header {
-    char *text; /* The JSON, which names and metadata point into. */
+    char *text; /* What names and metadata point into. */
+    size_t text_size;
     uint64_t data_offset;
     tl_tensor_info *tensors;
     size_t tensor_count;
     uint64_t *dimensions; /* All the shapes, end to end. */
+    bool has_strides;     /* Each shape is followed by its strides. Otherwise all is row-major. */
     tl_names names;
     tl_metadata *metadata;
     size_t metadata_count;
@@ -19,6 +21,12 @@ struct tl_header {
 
 /* Drops repeated names, sorts the tensors and indexes them. False means out of memory. */
 bool tl_header_arrange(tl_header *header);
+
+/* Returns one stride for each dimension, in elements; or NULL for a row-major tensor. */
+static inline const uint64_t *tl_header_strides(const tl_header *header,
+                                                const tl_tensor_info *tensor) {
+    return header->has_strides ? tensor->shape + tensor->rank : NULL;
+}
 
 /* Counts the bits of a dtype and a shape. Returns false on overflow. */
 bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits);

@@ -1,57 +1,110 @@
+/* A plan takes memory for each of its pieces, so they are planned a part at a time. */
 #include "load/pieces.h"
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/header.h"
+#include "load/stream.h"
+
+enum {
+    PIECES_IN_A_PLAN = 16384
+};
+
+typedef struct entry {
+    const tl_tensor_info *tensor;
+    uint64_t next; /* Its first piece that is in no plan yet. */
+} entry;
+
+struct tl_piece_stream {
+    const tl_model *model;
+    tl_load_options options;
+    tl_load_mode mode;
+    tl_stream *part;
+    size_t part_left; /* Pieces that it has not yet given. */
+    uint64_t part_bytes;
+    uint64_t unplanned; /* Pieces. */
+    entry *entry;       /* All before this one are planned whole. */
+    entry entries[];
+};
 
 uint64_t tl_count_pieces(const tl_tensor_info *tensor) {
     return (tl_max(tl_count_elements(tensor), 1) - 1) / TL_PIECE_ELEMENTS + 1;
 }
 
-/* Returns how many requests that makes. */
-static size_t request_pieces(const tl_tensor_info *const *tensors, const uint64_t *skipped,
-                             size_t count, tl_request *requests, tl_slice *slice) {
-    tl_request *request = requests;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t pieces = tl_count_pieces(tensors[i]);
-        uint64_t first =
-            skipped ? tl_round_up(skipped[i], TL_PIECE_ELEMENTS) / TL_PIECE_ELEMENTS : 0;
-        for (uint64_t piece = first; piece < pieces; piece++, request++) {
-            *request = (tl_request){.struct_size = sizeof *request, .name = tensors[i]->name};
-            if (pieces == 1)
-                continue;
-            *slice = (tl_slice){TL_FLATTENED, (int64_t)(piece * TL_PIECE_ELEMENTS),
-                                (int64_t)((piece + 1) * TL_PIECE_ELEMENTS), 1};
-            request->slices = slice++;
-            request->slice_count = 1;
-        }
-    }
-    return (size_t)(request - requests);
+static uint64_t bytes_before(const tl_tensor_info *tensor, uint64_t piece) {
+    return tl_min(piece * (TL_PIECE_ELEMENTS / 8 * tl_dtype_bits(tensor->dtype)), tensor->size);
 }
 
-tl_status tl_stream_pieces(const tl_model *model, const tl_tensor_info *const *tensors,
-                           size_t count, tl_load_options options, tl_stream **stream,
-                           tl_error *error) {
-    return tl_stream_pieces_from(model, tensors, NULL, count, options, stream, error);
+static tl_request request_next(tl_piece_stream *stream, tl_slice *slice) {
+    while (stream->entry->next == tl_count_pieces(stream->entry->tensor))
+        stream->entry++;
+    const tl_tensor_info *tensor = stream->entry->tensor;
+    uint64_t piece = stream->entry->next++;
+    stream->part_bytes += bytes_before(tensor, piece + 1) - bytes_before(tensor, piece);
+    *slice = (tl_slice){TL_FLATTENED, (int64_t)(piece * TL_PIECE_ELEMENTS),
+                        (int64_t)((piece + 1) * TL_PIECE_ELEMENTS), 1};
+    return (tl_request){sizeof(tl_request), tensor->name, .slices = slice,
+                        .slice_count = tl_count_pieces(tensor) > 1};
 }
 
-tl_status tl_stream_pieces_from(const tl_model *model, const tl_tensor_info *const *tensors,
-                                const uint64_t *skipped, size_t count, tl_load_options options,
-                                tl_stream **stream, tl_error *error) {
-    size_t total = 0;
-    for (size_t i = 0; i < count; i++)
-        total += tl_count_pieces(tensors[i]);
-    tl_request *requests = tl_allocate(total, sizeof *requests);
-    tl_slice *slices = tl_allocate(total, sizeof *slices);
+static tl_status open_part(tl_piece_stream *stream, tl_error *error) {
+    tl_stream_close(stream->part);
+    stream->part = NULL;
+    stream->mode.bytes_before += stream->part_bytes;
+    stream->part_bytes = 0;
+    size_t count = tl_min(stream->unplanned, PIECES_IN_A_PLAN);
+    tl_request *requests = tl_allocate(count, sizeof *requests);
+    tl_slice *slices = tl_allocate(count, sizeof *slices);
     tl_status status = requests && slices ? TL_OK : tl_fail_memory(error);
     if (status == TL_OK) {
-        options.struct_size = sizeof options;
-        options.requests = requests;
-        options.request_count = request_pieces(tensors, skipped, count, requests, slices);
-        options.alignment = 8;
-        status = tl_stream_open(model, &options, stream, error);
+        for (size_t i = 0; i < count; i++)
+            requests[i] = request_next(stream, &slices[i]);
+        stream->part_left = count;
+        stream->unplanned -= count;
+        stream->mode.bytes_after -= stream->part_bytes;
+        stream->options.requests = requests;
+        stream->options.request_count = count;
+        status =
+            tl_stream_start(stream->model, &stream->options, stream->mode, &stream->part, error);
     }
     free(slices);
     free(requests);
     return status;
+}
+
+tl_status tl_piece_stream_open(const tl_model *model, const tl_tensor_info *const *tensors,
+                               size_t count, const uint64_t *skipped, tl_load_options options,
+                               tl_piece_stream **result, tl_error *error) {
+    tl_piece_stream *stream = tl_allocate(sizeof *stream + count * sizeof(entry), 1);
+    if (!stream)
+        return tl_fail_memory(error);
+    options.alignment = 8;
+    *stream = (tl_piece_stream){model, options, {.is_stream = true}, .entry = stream->entries};
+    for (size_t i = 0; i < count; i++) {
+        uint64_t first =
+            skipped ? tl_round_up(skipped[i], TL_PIECE_ELEMENTS) / TL_PIECE_ELEMENTS : 0;
+        stream->entries[i] = (entry){tensors[i], first};
+        stream->unplanned += tl_count_pieces(tensors[i]) - first;
+        stream->mode.bytes_after += tensors[i]->size - bytes_before(tensors[i], first);
+    }
+    tl_status status = open_part(stream, error);
+    if (status == TL_OK)
+        *result = stream;
+    else
+        free(stream);
+    return status;
+}
+
+tl_status tl_piece_stream_next(tl_piece_stream *stream, tl_tensor **piece, tl_error *error) {
+    *piece = NULL;
+    tl_status status =
+        stream->part_left == 0 && stream->unplanned > 0 ? open_part(stream, error) : TL_OK;
+    stream->part_left -= stream->part_left > 0;
+    return status == TL_OK ? tl_stream_next(stream->part, piece, error) : status;
+}
+
+void tl_piece_stream_close(tl_piece_stream *stream) {
+    if (stream)
+        tl_stream_close(stream->part);
+    free(stream);
 }

@@ -13,14 +13,17 @@
 /* An empty tensor has one piece too. */
 uint64_t tl_count_pieces(const tl_tensor_info *tensor);
 
-/* Opens a stream of the pieces of these tensors, in order. `options` say all but what to load. */
-tl_status tl_stream_pieces(const tl_model *model, const tl_tensor_info *const *tensors,
-                           size_t count, tl_load_options options, tl_stream **stream,
-                           tl_error *error);
+typedef struct tl_piece_stream tl_piece_stream;
 
-/* The same without the first `skipped[i]` elements of each: whole pieces, or all of it. */
-tl_status tl_stream_pieces_from(const tl_model *model, const tl_tensor_info *const *tensors,
-                                const uint64_t *skipped, size_t count, tl_load_options options,
-                                tl_stream **stream, tl_error *error);
+/* Opens a stream of the pieces of these tensors, in order. `options` say all but what to load.
+ * `skipped` is NULL, or has for each tensor how many elements to leave out at its start: whole
+ * pieces, or all of it. */
+tl_status tl_piece_stream_open(const tl_model *model, const tl_tensor_info *const *tensors,
+                               size_t count, const uint64_t *skipped, tl_load_options options,
+                               tl_piece_stream **stream, tl_error *error);
+
+/* As tl_stream_next() and tl_stream_close(). */
+tl_status tl_piece_stream_next(tl_piece_stream *stream, tl_tensor **piece, tl_error *error);
+void tl_piece_stream_close(tl_piece_stream *stream);
 
 #endif

@@ -11,6 +11,7 @@
 #include "load/access_predictor.h"
 #include "load/plan/options.h"
 #include "load/stream.h"
+#include "load/tensor.h"
 
 #define DEFAULT_BUDGET (256 * TL_MIB)
 
@@ -232,7 +233,7 @@ tl_status tl_reader_get(tl_reader *reader, const tl_request *given, tl_tensor **
     }
     if (!*tensor)
         return read_alone(reader, given, tensor, error);
-    tl_warn_of_casts(*tensor, 1, true, true, TL_WARNER_OF(&reader->options));
+    tl_tensor_warn_of_cast(*tensor, true, TL_WARNER_OF(&reader->options));
     return TL_OK;
 }
 
@@ -242,7 +243,7 @@ static tl_status map_shards(tl_reader *reader, tl_error *error) {
     tl_status status = reader->views ? TL_OK : tl_fail_memory(error);
     for (; status == TL_OK && reader->view_count < model->shard_count; reader->view_count++)
         status = tl_views_init(&reader->views[reader->view_count],
-                               &model->shards[reader->view_count], error);
+                               model->sources[reader->view_count], error);
     return status;
 }
 

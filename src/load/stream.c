@@ -5,13 +5,14 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "load/run/pipeline.h"
+#include "load/plan/options.h"
+#include "load/report.h"
+#include "load/tensor.h"
 #include "os/machine.h"
 
 struct tl_stream {
     tl_pipeline *pipeline;
     pid_t process; /* A forked child has the stream, but not its threads. */
-    tl_warner warner;
     uint64_t budget;
     uint64_t held;      /* The bytes of the tensors that count against it. */
     uint64_t last_size; /* Of the tensor that was handed over last. */
@@ -25,7 +26,7 @@ struct tl_stream {
  * of a request, or of half of a budget that is too small for that. */
 static tl_status admit(tl_stream *stream, tl_error *error) {
     const tl_plan *plan = stream->pipeline->plan;
-    uint64_t batch = tl_min(stream->pipeline->strategy.request_size, stream->budget / 2);
+    uint64_t batch = tl_min(stream->pipeline->strategy.setting.request_size, stream->budget / 2);
     if (stream->admitted > stream->handed && stream->held > stream->budget - batch)
         return TL_OK;
     size_t before = stream->admitted;
@@ -45,15 +46,14 @@ tl_status tl_stream_start(const tl_model *model, const tl_load_options *options,
     if (!stream)
         return tl_fail_memory(error);
     stream->process = getpid();
-    stream->warner = TL_WARNER_OF(options);
     tl_status status = tl_pipeline_open(model, options, mode, &stream->pipeline, error);
     if (status == TL_OK) {
         const tl_plan *plan = stream->pipeline->plan;
         stream->budget = tl_stream_budget(options);
         /* Views are page cache, which the kernel takes back when it must. */
-        if (!plan->gpu && !mode.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
+        if (!plan->device.gpu && !mode.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
             stream->budget = tl_fit_memory(stream->budget);
-        tl_warn_of_casts(plan->tensors, plan->count, true, false, stream->warner);
+        tl_plan_warn_of_casts(plan, false, TL_WARNER_OF(options));
         status = admit(stream, error);
     }
     if (status == TL_OK)
@@ -76,25 +76,25 @@ tl_status tl_stream_open(const tl_model *model, const tl_load_options *given, tl
     return tl_stream_start(model, &options, (tl_load_mode){.is_stream = true}, result, error);
 }
 
-static tl_status advance(tl_stream *stream, tl_tensor **tensor, tl_error *error) {
+/* Waits for the next tensor, which is NULL at the end. */
+static tl_status advance(tl_stream *stream, tl_planned_tensor **next, tl_error *error) {
     const tl_plan *plan = stream->pipeline->plan;
+    if (stream->handed == plan->count && plan->count > 0)
+        return TL_OK;
     stream->held -= stream->last_size;
     stream->last_size = 0;
     tl_status status = admit(stream, error);
     if (status == TL_OK)
         status =
             tl_pipeline_await(stream->pipeline, tl_min(stream->handed + 1, plan->count), error);
-    if (status != TL_OK || stream->handed == plan->count)
+    if (status != TL_OK || plan->count == 0)
         return status;
     /* A reader's many small streams would each pay a round trip for it. */
     if (stream->handed + 1 == plan->count && !plan->mode.is_alone && !plan->mode.is_ahead &&
-        (status = tl_pipeline_confirm(stream->pipeline, error)) != TL_OK)
+        (status = tl_pipeline_finish(stream->pipeline, error)) != TL_OK)
         return status;
-    tl_tensor *next = plan->sequence[stream->handed++];
-    if (next->ends_buffer)
-        tl_buffer_mark_filled(next->lease.buffer);
-    stream->last_size = next->info->size;
-    *tensor = tl_plan_take(next);
+    *next = plan->sequence[stream->handed++];
+    stream->last_size = (*next)->info->size;
     return TL_OK;
 }
 
@@ -106,15 +106,25 @@ tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error)
     if (stream->process != getpid())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a stream cannot cross a fork; open a new one in the child");
-    if (stream->failure.status != TL_OK || advance(stream, tensor, &stream->failure) != TL_OK)
+    tl_pipeline *pipeline = stream->pipeline;
+    tl_planned_tensor *next = NULL;
+    if (stream->failure.status != TL_OK || advance(stream, &next, &stream->failure) != TL_OK)
         return tl_fail_as(error, &stream->failure);
-    if (!*tensor || tl_check_judge(*tensor, &stream->pipeline->findings, error) == TL_OK) {
-        tl_warn_of_casts(*tensor, *tensor != NULL, false, true, stream->warner);
+    if (!next)
         return TL_OK;
+    tl_status status = tl_check_judge(next, &pipeline->findings, error);
+    tl_tensor *arrived = tl_tensor_hand_over(pipeline->plan, next);
+    if (!arrived) {
+        tl_fail_memory(&stream->failure);
+        return tl_fail_as(error, &stream->failure);
     }
-    tl_tensor_free(*tensor);
-    *tensor = NULL;
-    return TL_ERROR_DAMAGED;
+    if (status != TL_OK) {
+        tl_tensor_free(arrived);
+        return status;
+    }
+    tl_tensor_warn_of_cast(arrived, false, TL_WARNER_OF(&pipeline->options));
+    *tensor = arrived;
+    return TL_OK;
 }
 
 uint64_t tl_stream_fitted_budget(const tl_stream *stream) {
@@ -122,14 +132,13 @@ uint64_t tl_stream_fitted_budget(const tl_stream *stream) {
 }
 
 const tl_report *tl_stream_report(tl_stream *stream) {
-    return tl_pipeline_report(stream->pipeline, &stream->report_buffer);
+    return tl_report_write(stream->pipeline, &stream->report_buffer);
 }
 
 void tl_stream_close(tl_stream *stream) {
     /* In a forked child the locks may be held for good, so the stream is left where it is. */
     if (!stream || stream->process != getpid())
         return;
-    if (stream->pipeline)
-        tl_plan_release(tl_pipeline_close(stream->pipeline));
+    tl_pipeline_close(stream->pipeline);
     free(stream);
 }

@@ -88,15 +88,18 @@ tl_buffer *tl_buffer_retain(tl_buffer *buffer) {
 }
 
 void tl_buffer_release(tl_buffer *buffer) {
-    if (buffer)
-        tl_buffer_drop_regions(buffer);
+    if (buffer && buffer->drop_regions)
+        buffer->drop_regions(buffer);
     tl_buffer_unref(buffer);
 }
 
 void tl_buffer_unref(tl_buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
-    tl_buffer_detach(buffer);
+    if (buffer->detach)
+        buffer->detach(buffer);
+    if (buffer->release)
+        buffer->release(buffer->owner);
     if (buffer->is_ours)
         tl_sys_munmap(buffer->data, mapped_size(buffer->size));
     free(buffer->edges);

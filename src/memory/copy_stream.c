@@ -43,7 +43,7 @@ void tl_copy_stream_close(tl_copy_stream *copy_stream) {
 
 tl_batch tl_batch_begin(const tl_copy_stream *copy_stream) {
     tl_cuda_result entered = tl_gpu_enter(copy_stream->gpu);
-    return (tl_batch){copy_stream, entered, entered};
+    return (tl_batch){copy_stream, entered, entered, NULL};
 }
 
 void tl_batch_upload(tl_batch *batch, void *to, const void *from, size_t size) {
@@ -66,24 +66,57 @@ void tl_batch_clear(tl_batch *batch, void *to, size_t size) {
         batch->result = copy_stream->gpu->cuda->fill((uintptr_t)to, 0, size, copy_stream->stream);
 }
 
-void tl_batch_wait(tl_batch *batch) {
-    if (batch->entered != 0)
-        return;
+/* With the context current. After a failure there may be no event, so it waits for the stream. */
+static void await_mark(tl_batch *batch) {
     const tl_cuda *cuda = batch->copy_stream->gpu->cuda;
-    tl_cuda_event event = NULL;
-    tl_cuda_result result = mark(cuda, batch->copy_stream->stream, &event);
-    if (result == 0)
-        result = cuda->await_event(event);
-    if (result != 0)
-        cuda->await_stream(batch->copy_stream->stream);
-    if (event)
-        cuda->destroy_event(event);
     if (batch->result == 0)
-        batch->result = result;
+        batch->result = cuda->await_event(batch->event);
+    if (batch->result != 0)
+        cuda->await_stream(batch->copy_stream->stream);
+    if (batch->event)
+        cuda->destroy_event(batch->event);
+    batch->event = NULL;
+}
+
+static void mark_end(tl_batch *batch) {
+    const tl_copy_stream *copy_stream = batch->copy_stream;
+    if (batch->result == 0)
+        batch->result = mark(copy_stream->gpu->cuda, copy_stream->stream, &batch->event);
+}
+
+void tl_batch_wait(tl_batch *batch) {
+    mark_end(batch);
+    if (batch->entered == 0)
+        await_mark(batch);
+}
+
+void tl_batch_submit(tl_batch *batch) {
+    mark_end(batch);
+    if (batch->entered == 0 && batch->result != 0)
+        await_mark(batch);
+    tl_gpu_leave(batch->copy_stream->gpu, batch->entered);
+}
+
+/* An event knows its own context, so asking it needs none to be current. */
+bool tl_batch_is_done(const tl_batch *batch) {
+    return !batch->event ||
+           batch->copy_stream->gpu->cuda->ask_event(batch->event) != TL_CUDA_ERROR_NOT_READY;
+}
+
+tl_status tl_batch_finish(tl_batch *batch, tl_error *error) {
+    const tl_gpu *gpu = batch->copy_stream->gpu;
+    if (batch->event) {
+        /* Without the context it is tried anyway, since there is no other way. */
+        tl_cuda_result entered = tl_gpu_enter(gpu);
+        await_mark(batch);
+        tl_gpu_leave(gpu, entered);
+        batch->result = batch->result ? batch->result : entered;
+    }
+    return tl_cuda_check(batch->result, gpu->number, "copy", error);
 }
 
 tl_status tl_batch_end(tl_batch *batch, tl_error *error) {
     tl_batch_wait(batch);
     tl_gpu_leave(batch->copy_stream->gpu, batch->entered);
-    return tl_cuda_check(batch->result, batch->copy_stream->gpu->number, "copy", error);
+    return tl_batch_finish(batch, error);
 }

@@ -25,6 +25,7 @@ typedef struct tl_batch {
     const tl_copy_stream *copy_stream;
     tl_cuda_result entered;
     tl_cuda_result result;
+    tl_cuda_event event; /* After the last copy. */
 } tl_batch;
 
 tl_batch tl_batch_begin(const tl_copy_stream *copy_stream);
@@ -34,8 +35,16 @@ void tl_batch_upload(tl_batch *batch, void *to, const void *from, size_t size);
 void tl_batch_download(tl_batch *batch, void *to, const void *from, size_t size);
 void tl_batch_clear(tl_batch *batch, void *to, size_t size);
 
-/* Both return with no copy of the batch in flight, after a failure too. */
+/* Ends the queueing, and leaves the context. The thread may start other batches then. */
+void tl_batch_submit(tl_batch *batch);
+
+/* For one that was submitted: whether finishing it would return at once. */
+bool tl_batch_is_done(const tl_batch *batch);
+
+/* These return with no copy of the batch in flight, after a failure too. The first lets it go on,
+ * the second ends one that was submitted, and the third one that was not. */
 void tl_batch_wait(tl_batch *batch);
+tl_status tl_batch_finish(tl_batch *batch, tl_error *error);
 tl_status tl_batch_end(tl_batch *batch, tl_error *error);
 
 #endif

@@ -1,9 +1,35 @@
-/* Buffers on a GPU, and the host's as GPUs and cuFile see them. */
+#include "memory/device.h"
+
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "driver/cufile.h"
-#include "memory/buffer.h"
 #include "memory/copy_stream.h"
+
+static void detach(tl_buffer *buffer) {
+    if (buffer->is_registered) {
+        tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
+        tl_cufile_drop_buffer(buffer->data);
+        tl_gpu_leave(buffer->gpu, entered);
+    }
+    if (buffer->pinned_by)
+        tl_gpu_unpin(buffer->pinned_by, buffer->data);
+    if (buffer->allocation)
+        tl_gpu_free(buffer->gpu, buffer->allocation);
+}
+
+/* Pinning our own huge pages is many times quicker than having the driver allocate. The faults come
+ * first, so that they do not run under the driver's lock. */
+tl_status tl_buffer_create_pinned(const tl_gpu *gpu, size_t size, tl_buffer **buffer,
+                                  tl_error *error) {
+    tl_status status = tl_buffer_allocate_host(size, buffer, error);
+    if (status != TL_OK)
+        return status;
+    tl_prefault((*buffer)->data, size);
+    if (tl_gpu_pin(gpu, (*buffer)->data, size))
+        (*buffer)->pinned_by = gpu;
+    (*buffer)->detach = detach;
+    return TL_OK;
+}
 
 tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, tl_buffer **buffer,
                               tl_error *error) {
@@ -20,6 +46,7 @@ tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, 
     }
     (*buffer)->gpu = gpu;
     (*buffer)->allocation = data;
+    (*buffer)->detach = detach;
     return TL_OK;
 }
 
@@ -85,6 +112,7 @@ tl_status tl_buffer_register_cufile(tl_buffer *buffer, tl_error *error) {
     tl_gpu_leave(buffer->gpu, entered);
     if (entered && buffer->gpu)
         return tl_cuda_check(entered, buffer->gpu->number, "register a buffer", error);
+    buffer->detach = detach;
     buffer->is_registered = code == 0;
     buffer->was_refused = code != 0;
     if (code == 0)
@@ -92,20 +120,6 @@ tl_status tl_buffer_register_cufile(tl_buffer *buffer, tl_error *error) {
     const char *refusal = tl_cufile_refusal(code);
     return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "cannot register a buffer: %s (error %d)",
                    refusal ? refusal : "cuFile failed", code);
-}
-
-void tl_buffer_detach(tl_buffer *buffer) {
-    if (buffer->is_registered) {
-        tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
-        tl_cufile_drop_buffer(buffer->data);
-        tl_gpu_leave(buffer->gpu, entered);
-    }
-    if (buffer->pinned_by)
-        tl_gpu_unpin(buffer->pinned_by, buffer->data);
-    if (buffer->allocation)
-        tl_gpu_free(buffer->gpu, buffer->allocation);
-    if (buffer->release)
-        buffer->release(buffer->owner);
 }
 
 tl_status tl_copy_to_host(const tl_gpu *gpu, void *to, const void *from, size_t size,

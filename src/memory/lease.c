@@ -1,8 +1,9 @@
 /* Tensors share a mapping so that they can share huge pages and reads. The pages inside a tensor
- * are its alone; the two at its edges are counted, and go back with their last tenant. Counting
+ * are its alone; the two at its edges are counted, and go back with their last lease. Counting
  * takes no lock, so a forked child can free tensors whatever its parent's threads were doing. */
+#include "memory/lease.h"
+
 #include "base/heap.h"
-#include "memory/buffer.h"
 #include "os/system.h"
 
 /* Giving back part of a file's huge page unmaps all of it, which its neighbours then pay for. */
@@ -18,13 +19,13 @@ bool tl_buffer_divide(tl_buffer *buffer, size_t count) {
 /* No other thread can see the buffer's counters yet. */
 static uint32_t count_edge(tl_buffer *buffer, size_t offset) {
     size_t page = tl_round_down(offset, tl_sys_page_size());
-    unsigned tenants = 0;
+    unsigned leases = 0;
     if (buffer->edge_count > 0 && buffer->last_edge_page == page)
-        tenants = buffer->edges[buffer->edge_count - 1];
+        leases = buffer->edges[buffer->edge_count - 1];
     else
         buffer->edge_count++;
     buffer->last_edge_page = page;
-    atomic_init(&buffer->edges[buffer->edge_count - 1], tenants + 1);
+    atomic_init(&buffer->edges[buffer->edge_count - 1], leases + 1);
     return buffer->edge_count - 1;
 }
 

@@ -1,11 +1,11 @@
-/* Buffers as RDMA devices see them. */
+#include "memory/region.h"
+
 #include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "driver/rdma.h"
-#include "memory/buffer.h"
 
 struct tl_registration {
     struct tl_registration *next;
@@ -43,6 +43,7 @@ const char *tl_buffer_add_region(tl_buffer *buffer, struct ibv_pd *domain, unsig
         }
         *found = added;
         buffer->registrations = found;
+        buffer->drop_regions = tl_buffer_drop_regions;
     }
     *keys = found->region.keys;
     return NULL;

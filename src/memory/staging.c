@@ -1,6 +1,7 @@
 #include "memory/staging.h"
 
 #include "base/arithmetic.h"
+#include "memory/device.h"
 
 /* Every read for a GPU is staged. This is 5 ms of them at 50 GB/s. */
 #define PINNED_BYTES (256 * TL_MIB)
@@ -33,19 +34,6 @@ void tl_staging_free(tl_staging *staging) {
     pthread_mutex_destroy(&staging->lock);
 }
 
-/* Pinning our own huge pages is many times quicker than having the driver allocate. The faults come
- * first, so that they do not run under the driver's lock. */
-static tl_status create_pinned(const tl_gpu *gpu, size_t size, tl_buffer **buffer,
-                               tl_error *error) {
-    tl_status status = tl_buffer_allocate_host(size, buffer, error);
-    if (status != TL_OK)
-        return status;
-    tl_prefault((*buffer)->data, size);
-    if (tl_gpu_pin(gpu, (*buffer)->data, size))
-        (*buffer)->pinned_by = gpu;
-    return TL_OK;
-}
-
 tl_status tl_staging_take(tl_staging *staging, size_t size, bool wait, tl_buffer **buffer,
                           tl_error *error) {
     pthread_mutex_lock(&staging->lock);
@@ -61,7 +49,7 @@ tl_status tl_staging_take(tl_staging *staging, size_t size, bool wait, tl_buffer
         return TL_OK;
     tl_buffer_release(*buffer);
     *buffer = NULL;
-    tl_status status = staging->gpu ? create_pinned(staging->gpu, size, buffer, error)
+    tl_status status = staging->gpu ? tl_buffer_create_pinned(staging->gpu, size, buffer, error)
                                     : tl_buffer_create(size, 4 * TL_KIB, buffer, error);
     if (status != TL_OK)
         tl_staging_give_back(staging, NULL);

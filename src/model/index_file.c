@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "format/filename.h"
-#include "model/shard.h"
+#include "model/file_head.h"
 #include "os/path.h"
+#include "source/file/file.h"
 
 tl_status tl_index_file_read(tl_index_file *file, const char *folder, const char *name,
                              tl_error *error) {
@@ -13,11 +14,10 @@ tl_status tl_index_file_read(tl_index_file *file, const char *folder, const char
     tl_path path = tl_path_join(folder, name);
     tl_file_head head;
     tl_error cause;
-    tl_status status = tl_file_head_read(&head, path.text, &cause);
-    if (status == TL_OK) {
+    tl_status status = tl_file_head_open(&head, &tl_file_source_ops, NULL, path.text, NULL, &cause);
+    if (status == TL_OK && tl_file_head_is_index(&head))
         status = tl_file_head_read_index(&head, &file->index, &file->text, &cause);
-        tl_file_close(&head.file);
-    }
+    tl_source_free(head.source);
     if (status != TL_OK)
         tl_index_file_free(file);
     return status == TL_OK || status == TL_ERROR_FORMAT || status == TL_ERROR_NOT_FOUND

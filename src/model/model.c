@@ -41,9 +41,11 @@ static tl_status gather(tl_model *model, tl_error *error) {
     for (size_t i = 0; i < model->shard_count; i++)
         count += model->shards[i].header->tensor_count;
     model->tensors = tl_allocate(count, sizeof(const tl_tensor_info *));
-    if (!model->tensors || !merge_metadata(model))
+    model->sources = tl_allocate(model->shard_count, sizeof(tl_source *));
+    if (!model->tensors || !model->sources || !merge_metadata(model))
         return tl_fail_memory(error);
     for (size_t i = 0; i < model->shard_count; i++) {
+        model->sources[i] = model->shards[i].source;
         const tl_header *header = model->shards[i].header;
         for (size_t k = 0; k < header->tensor_count; k++) {
             model->tensors[model->tensor_count++] = &header->tensors[k];
@@ -157,30 +159,27 @@ tl_model *tl_model_use(const tl_model *model) {
     return shared;
 }
 
-static void close_held_files(tl_model *model) {
-    for (size_t i = 0; i < model->shard_count; i++) {
-        if (model->shards[i].held.path)
-            tl_file_close(&model->shards[i].held);
-    }
-}
-
 void tl_model_clear(tl_model *model) {
-    close_held_files(model);
-    for (size_t i = 0; i < model->shard_count; i++)
+    for (size_t i = 0; i < model->shard_count; i++) {
+        if (model->borrows_sources)
+            model->shards[i].source = NULL;
         tl_shard_free(&model->shards[i]);
+    }
     tl_shard_free(&model->index);
     tl_names_free(&model->own_names);
     free(model->metadata);
     free(model->tensors);
+    free(model->sources);
     free(model->shards);
-    *model = (tl_model){model->references, model->users, model->path, model->endpoint,
-                        .original = model->original};
+    *model = (tl_model){model->references, model->users,    model->path,
+                        model->kind,       model->endpoint, .original = model->original};
 }
 
 static void end_use(tl_model *model) {
     if (--model->users > 0)
         return;
-    close_held_files(model);
+    for (size_t i = 0; !model->borrows_sources && i < model->shard_count; i++)
+        tl_source_close(model->shards[i].source, false);
     tl_endpoint_close_connections(model->endpoint);
 }
 

@@ -8,15 +8,19 @@
 #include "format/quantised.h"
 #include "format/safetensors/index.h"
 #include "model/shard.h"
+#include "net/endpoint.h"
 
 struct tl_model {
     atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
     atomic_size_t users;      /* Those that may still read, and so keep held files open. */
     char *path;
-    tl_endpoint *endpoint; /* NULL unless it is remote. */
-    tl_model *original;    /* Set in one of whole files. It owns the endpoint and the held files. */
+    const tl_source_ops *kind; /* Of all its sources. */
+    tl_endpoint *endpoint;     /* NULL unless they are URLs. */
+    tl_model *original; /* Set in one of whole files. It owns the endpoint and the sources. */
+    bool borrows_sources;
     tl_shard index; /* Its path is NULL unless an index named the shards. It has no header. */
     tl_shard *shards;
+    tl_source **sources; /* Those of the shards, as a list. */
     size_t shard_count;
     const tl_tensor_info **tensors;
     size_t tensor_count;
@@ -27,6 +31,20 @@ struct tl_model {
     size_t metadata_count;
     atomic_int has_extensions; /* For tl_model_lookup(): 1 or -1, and 0 until the first cast. */
 };
+
+/* Where a tensor's bytes are, whatever the container. */
+typedef struct tl_stored_tensor {
+    const tl_tensor_info *info;
+    const tl_source *source;
+    uint64_t offset;         /* Of its first element, from the start of the source. */
+    const uint64_t *strides; /* In elements. NULL if it is row-major. */
+} tl_stored_tensor;
+
+static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_tensor_info *info) {
+    const tl_shard *shard = &model->shards[info->shard];
+    return (tl_stored_tensor){info, shard->source, shard->header->data_offset + info->offset,
+                              tl_header_strides(shard->header, info)};
+}
 
 /* For a reference that only looks at the headers. */
 tl_model *tl_model_retain(const tl_model *model);
@@ -62,6 +80,10 @@ tl_status tl_model_list_all(tl_model *model, tl_error *error);
 /* Makes a model in which each of the shards is one tensor of bytes, header and all. So whole files
  * can go through the pipeline too. */
 tl_status tl_model_of_whole_files(const tl_model *model, tl_model **whole, tl_error *error);
+
+/* Makes a model whose one tensor is a range of the source's bytes. It borrows the source. */
+tl_status tl_model_of_range(tl_source *source, uint64_t offset, uint64_t size, tl_model **model,
+                            tl_error *error);
 
 /* Reads the text of the index again, for the caller to free. */
 tl_status tl_model_read_index(const tl_model *model, char **text, tl_canceller *canceller,

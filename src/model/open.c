@@ -5,10 +5,10 @@
 #include "base/url.h"
 #include "model/resolve.h"
 #include "os/path.h"
+#include "source/file/file.h"
+#include "source/url.h"
 
 enum {
-    MOST_ATTEMPTS = 32,
-    MOST_REMOTE_ATTEMPTS = 3,
     /* Two saves in a row can take a file away and bring it back between two listings. */
     MOST_DOUBTS = 3,
 };
@@ -37,10 +37,30 @@ static tl_status resolve_path(tl_resolver *resolver, const char *given, tl_error
     return status;
 }
 
-static tl_model *create_model(void) {
+typedef struct source_kind {
+    bool (*recognises)(const char *path); /* NULL for the last, which takes any. */
+    const tl_source_ops *ops;
+    /* Sets the model's path, and has its files opened. */
+    tl_status (*resolve)(tl_resolver *resolver, const char *path, tl_error *error);
+    unsigned attempts; /* While saves keep replacing the model. */
+} source_kind;
+
+static const source_kind source_kinds[] = {
+    {tl_is_url, &tl_url_source_ops, tl_resolve_url, 3},
+    {NULL, &tl_file_source_ops, resolve_path, 32},
+};
+
+static const source_kind *kind_of(const char *path) {
+    const source_kind *kind = source_kinds;
+    while (kind->recognises && !kind->recognises(path))
+        kind++;
+    return kind;
+}
+
+static tl_model *create_model(const char *path) {
     tl_model *model = tl_allocate(1, sizeof *model);
     if (model)
-        *model = (tl_model){.references = 1, .users = 1};
+        *model = (tl_model){.references = 1, .users = 1, .kind = kind_of(path)->ops};
     return model;
 }
 
@@ -53,10 +73,9 @@ static tl_status attempt(tl_resolver *resolver, const char *path, tl_warner warn
                          tl_error *error) {
     tl_builder warnings = {0};
     resolver->warner = (tl_warner){keep_warning, &warnings};
-    resolver->model = create_model();
-    tl_status status = !resolver->model  ? tl_fail_memory(error)
-                       : tl_is_url(path) ? tl_resolve_url(resolver, path, error)
-                                         : resolve_path(resolver, path, error);
+    resolver->model = create_model(path);
+    tl_status status =
+        resolver->model ? kind_of(path)->resolve(resolver, path, error) : tl_fail_memory(error);
     if (status == TL_OK && warnings.has_failed)
         status = tl_fail_memory(error);
     for (size_t at = 0; status == TL_OK && at < warnings.size; at += strlen(warnings.data + at) + 1)
@@ -82,7 +101,7 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
         return status;
     tl_canceller canceller = tl_canceller_of(options.progress, options.progress_context, 0, 0);
     tl_error failure;
-    unsigned attempts_left = tl_is_url(path) ? MOST_REMOTE_ATTEMPTS : MOST_ATTEMPTS;
+    unsigned attempts_left = kind_of(path)->attempts;
     for (unsigned doubts = 0; tl_should_continue(&canceller);) {
         tl_resolver resolver = {.options = {options.lenient, options.hold_files, false},
                                 .canceller = &canceller};
@@ -108,7 +127,7 @@ tl_status tl_model_open_metadata(const char *path, tl_model **result, tl_error *
 
 tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
                               tl_model **result, tl_error *error) {
-    tl_model *model = create_model();
+    tl_model *model = create_model(folder);
     if (!model)
         return tl_fail_memory(error);
     model->path = tl_concatenate(folder, "/", "");

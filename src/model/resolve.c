@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/filename.h"
-#include "format/safetensors/frame.h"
 #include "model/index_file.h"
 #include "os/thread_group.h"
 
@@ -11,16 +10,12 @@
 enum {
     SHARDS_PER_THREAD = 4,
     MOST_THREADS = 8,
-    MOST_REMOTE_THREADS = 16,
 };
 
-static tl_status open_start(tl_resolver *resolver, const char *path, tl_file_head *head,
-                            tl_error *error) {
-    tl_endpoint *endpoint = resolver->model->endpoint;
-    return endpoint ? tl_file_head_fetch(head, endpoint, path,
-                                         (tl_cancel_check){tl_should_continue, resolver->canceller},
-                                         error)
-                    : tl_file_head_read(head, path, error);
+static tl_status open_head(tl_resolver *resolver, const char *path, tl_file_head *head,
+                           tl_error *error) {
+    const tl_model *model = resolver->model;
+    return tl_file_head_open(head, model->kind, model->endpoint, path, resolver->canceller, error);
 }
 
 /* `folder` ends with a slash. */
@@ -44,14 +39,11 @@ static tl_status read_shard(void *context, size_t number, tl_error *error) {
     const char *index_path = resolver->model->index.path;
     tl_shard *shard = &resolver->model->shards[number];
     tl_file_head head;
-    tl_status status = open_start(resolver, shard->path, &head, error);
+    tl_status status = open_head(resolver, shard->path, &head, error);
     if (status == TL_ERROR_NOT_FOUND && index_path)
         tl_error_append(error, "; this shard of %s is missing", tl_show_string(index_path).text);
-    if (status != TL_OK)
-        return status;
-    status = tl_shard_read(shard, (uint32_t)number, &head, resolver->options, error);
-    tl_file_close(&head.file);
-    return status;
+    return status == TL_OK ? tl_shard_read(shard, (uint32_t)number, &head, resolver->options, error)
+                           : status;
 }
 
 static tl_status read_shards(tl_resolver *resolver, const char *folder, const char *const *names,
@@ -59,11 +51,9 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
     tl_status status = name_shards(resolver->model, folder, names, count, error);
     if (status != TL_OK)
         return status;
-    /* A server that ignores ranges may also serve one request at a time. */
-    const tl_object *index = resolver->model->index.object;
-    size_t threads = !index                  ? tl_min(count / SHARDS_PER_THREAD, MOST_THREADS)
-                     : index->ignores_ranges ? 1
-                                             : MOST_REMOTE_THREADS;
+    const tl_source *index = resolver->model->index.source;
+    size_t threads = index && index->connections ? index->connections
+                                                 : tl_min(count / SHARDS_PER_THREAD, MOST_THREADS);
     return tl_run_cancellable_tasks(read_shard, resolver, count, tl_min(threads, count),
                                     resolver->canceller, error);
 }
@@ -71,26 +61,21 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
 /* Shards are replaced only after their index. So if that is still in place once the last of them is
  * open, they are all of one version, and one that is missing is really missing. */
 static tl_status check_index(const tl_file_head *head, tl_status status, tl_error *error) {
-    tl_object *object = head->object;
-    if (status == TL_ERROR_CANCELLED || (object && object->is_immutable))
+    if (status == TL_ERROR_CANCELLED)
         return status;
     tl_error cause;
-    tl_status verdict = object
-                            ? tl_object_read(object, &(char){0}, 1, 0, head->cancel_check, &cause)
-                            : tl_file_check_path(&head->file, &cause);
+    tl_status verdict = head->source->ops->check(head->source, head->cancel_check, &cause);
     return verdict == TL_OK || (status != TL_OK && verdict != TL_ERROR_CHANGED)
                ? status
                : tl_fail_as(error, &cause);
 }
 
-static tl_status open_index(tl_resolver *resolver, const char *folder, tl_file_head *head,
-                            tl_error *error) {
+/* It takes the path and the head's source over. */
+static tl_status open_index(tl_resolver *resolver, const char *folder, char *path,
+                            const tl_file_head *head, tl_error *error) {
     tl_shard *file = &resolver->model->index;
-    char *path = tl_concatenate(head->file.path, "", "");
-    if (!path)
-        return tl_fail_memory(error);
     *file = (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
-    tl_shard_identify(file, head, false);
+    tl_shard_adopt(file, head->source);
     tl_index index;
     char *text = NULL;
     tl_status status = tl_file_head_read_index(head, &index, &text, error);
@@ -100,33 +85,32 @@ static tl_status open_index(tl_resolver *resolver, const char *folder, tl_file_h
         status = tl_model_list_indexed(resolver->model, &index, path, error);
     tl_index_free(&index);
     free(text);
-    return check_index(head, status, error);
+    status = check_index(head, status, error);
+    tl_source_close(file->source, false);
+    return status;
 }
 
 static tl_status open_lone_shard(tl_resolver *resolver, const char *folder, const char *name,
-                                 tl_file_head *head, tl_error *error) {
+                                 const tl_file_head *head, tl_error *error) {
     tl_status status = name_shards(resolver->model, folder, &name, 1, error);
     if (status == TL_OK)
         status = tl_shard_read(resolver->model->shards, 0, head, resolver->options, error);
+    else
+        tl_source_free(head->source);
     return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
 }
 
-/* Any extension will do, so the content tells an index from a safetensors file. */
 tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char *name,
                           tl_error *error) {
     char *path = tl_concatenate(folder, name, "");
     if (!path)
         return tl_fail_memory(error);
     tl_file_head head;
-    tl_status status = open_start(resolver, path, &head, error);
-    if (status == TL_OK) {
-        status = tl_frame_is_json((tl_text){head.bytes, head.size})
-                     ? open_index(resolver, folder, &head, error)
-                     : open_lone_shard(resolver, folder, name, &head, error);
-        tl_file_close(&head.file);
-    }
+    tl_status status = open_head(resolver, path, &head, error);
+    if (status == TL_OK && tl_file_head_is_index(&head))
+        return open_index(resolver, folder, path, &head, error);
     free(path);
-    return status;
+    return status == TL_OK ? open_lone_shard(resolver, folder, name, &head, error) : status;
 }
 
 tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const char *const *names,
@@ -153,10 +137,10 @@ static bool fits_single(const tl_model *single, const tl_index *index, size_t *c
 tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, const char *name,
                                    bool *hides_index, tl_error *error) {
     char *path = tl_concatenate(folder, name, "");
-    tl_file_head head = {.file.descriptor = -1};
+    tl_file_head head = {0};
     tl_index_file file = {0};
     tl_error cause;
-    tl_status status = path ? open_start(resolver, path, &head, &cause) : tl_fail_memory(&cause);
+    tl_status status = path ? open_head(resolver, path, &head, &cause) : tl_fail_memory(&cause);
     if (status == TL_OK)
         status = tl_file_head_read_index(&head, &file.index, &file.text, &cause);
     size_t count = 0;
@@ -164,7 +148,7 @@ tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, co
     bool decides = fits && tl_index_has_single_as_shard(&file.index);
     *hides_index = status == TL_OK && !decides && !(fits && count == resolver->model->tensor_count);
     tl_index_file_free(&file);
-    tl_file_close(&head.file);
+    tl_source_free(head.source);
     free(path);
     if (decides) {
         tl_model_clear(resolver->model);

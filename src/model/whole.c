@@ -8,55 +8,76 @@ static tl_text name_at(const void *tensors, size_t position) {
     return ((const tl_tensor_info *)tensors)[position].name;
 }
 
-static bool copy_shard(tl_shard *copy, const tl_shard *shard, uint32_t number) {
-    *copy = (tl_shard){.info = shard->info,
-                       .path = tl_concatenate(shard->path, "", ""),
-                       .header = tl_allocate_zeroed(1, sizeof(tl_header)),
-                       .identity = shard->identity,
-                       .object = shard->object,
-                       .mount = shard->mount,
-                       .held = shard->held};
-    copy->held.is_borrowed = true;
-    tl_header *header = copy->header;
-    if (!copy->path || !header || !(header->tensors = tl_allocate(1, sizeof *header->tensors)) ||
+/* Adds a shard whose one tensor is `info.size` bytes from `offset` on. */
+static bool add_range(tl_model *model, tl_source *source, tl_shard_info info, uint64_t offset) {
+    uint32_t number = (uint32_t)model->shard_count++;
+    tl_shard *shard = &model->shards[number];
+    *shard = (tl_shard){info, tl_concatenate(source->path, "", ""), source,
+                        .header = tl_allocate_zeroed(1, sizeof(tl_header))};
+    tl_header *header = shard->header;
+    if (!shard->path || !header || !(header->tensors = tl_allocate(1, sizeof *header->tensors)) ||
         !tl_names_init(&header->names, 1, name_at, header->tensors))
         return false;
-    header->tensors[header->tensor_count++] = (tl_tensor_info){.name = tl_text_of(shard->info.name),
+    header->data_offset = offset;
+    header->tensors[header->tensor_count++] = (tl_tensor_info){.name = tl_text_of(info.name),
                                                                .dtype = TL_DTYPE_U8,
                                                                .shard = number,
                                                                .rank = 1,
                                                                .shape = &shard->info.size,
-                                                               .size = shard->info.size};
+                                                               .size = info.size};
     tl_names_add(&header->names, 0);
-    copy->info.header = header;
+    shard->info.header = header;
     return true;
 }
 
+static tl_model *create(const char *path, const tl_source_ops *kind, size_t shard_count) {
+    tl_model *model = tl_allocate(1, sizeof *model);
+    if (model)
+        *model = (tl_model){1,
+                            1,
+                            tl_concatenate(path, "", ""),
+                            kind,
+                            .borrows_sources = true,
+                            .shards = tl_allocate(shard_count, sizeof(tl_shard))};
+    if (model && model->path && model->shards)
+        return model;
+    tl_model_close(model);
+    return NULL;
+}
+
+static tl_status finish(tl_model *model, bool is_complete, tl_model **result, tl_error *error) {
+    tl_status status = is_complete ? tl_model_list_all(model, error) : tl_fail_memory(error);
+    if (status == TL_OK)
+        *result = model;
+    else
+        tl_model_close(model);
+    return status;
+}
+
 tl_status tl_model_of_whole_files(const tl_model *model, tl_model **result, tl_error *error) {
-    tl_model *whole = tl_allocate(1, sizeof *whole);
+    tl_model *whole = create(model->path, model->kind, model->shard_count);
     if (!whole)
         return tl_fail_memory(error);
-    *whole = (tl_model){.references = 1,
-                        .users = 1,
-                        .path = tl_concatenate(model->path, "", ""),
-                        .endpoint = model->endpoint,
-                        .original = tl_model_use(model),
-                        .shards = tl_allocate(model->shard_count, sizeof(tl_shard))};
-    bool works = whole->path && whole->shards;
-    for (uint32_t i = 0; works && i < model->shard_count; i++)
-        works = copy_shard(&whole->shards[whole->shard_count++], &model->shards[i], i);
-    tl_status status = works ? tl_model_list_all(whole, error) : tl_fail_memory(error);
-    if (status == TL_OK)
-        *result = whole;
-    else
-        tl_model_close(whole);
-    return status;
+    whole->endpoint = model->endpoint;
+    whole->original = tl_model_use(model);
+    bool works = true;
+    for (size_t i = 0; works && i < model->shard_count; i++)
+        works = add_range(whole, model->sources[i], model->shards[i].info, 0);
+    return finish(whole, works, result, error);
+}
+
+tl_status tl_model_of_range(tl_source *source, uint64_t offset, uint64_t size, tl_model **result,
+                            tl_error *error) {
+    tl_model *model = create(source->path, source->ops, 1);
+    tl_shard_info info = {.name = "", .size = size};
+    return finish(model, model && add_range(model, source, info, offset), result, error);
 }
 
 tl_status tl_model_read_index(const tl_model *model, char **text, tl_canceller *canceller,
                               tl_error *error) {
     const tl_shard *index = &model->index;
     *text = tl_allocate(index->info.size, 1);
-    return *text ? tl_shard_read_at(index, *text, index->info.size, 0, canceller, error)
+    return *text ? tl_source_read(index->source, *text, index->info.size, 0,
+                                  tl_cancel_check_of(canceller), error)
                  : tl_fail_memory(error);
 }

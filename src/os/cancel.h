@@ -29,4 +29,15 @@ tl_canceller tl_canceller_of(tl_progress_callback progress, void *context, uint6
  * runs only on the caller's, and only when an interval has passed. */
 bool tl_should_continue(void *canceller);
 
+/* Lets a caller stop a request that waits. Any thread may ask it. */
+typedef struct tl_cancel_check {
+    bool (*should_continue)(void *context); /* It may be NULL. */
+    void *context;
+} tl_cancel_check;
+
+/* The canceller may be NULL. */
+static inline tl_cancel_check tl_cancel_check_of(tl_canceller *canceller) {
+    return (tl_cancel_check){canceller ? tl_should_continue : NULL, canceller};
+}
+
 #endif

@@ -3,8 +3,6 @@
 #include "base/arithmetic.h"
 #include "os/system.h"
 
-const tl_mount tl_remote_mount = {"HTTP", .kind = TL_MOUNT_NETWORK};
-
 static const struct {
     uint32_t magic; /* The f_type of statfs(2). */
     tl_mount mount;

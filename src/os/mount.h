@@ -18,9 +18,6 @@ typedef struct tl_mount {
     bool is_emulated;
 } tl_mount;
 
-/* Stands in for a mount where a file has a URL. */
-extern const tl_mount tl_remote_mount;
-
 /* Returns a static description. */
 const tl_mount *tl_mount_of(int descriptor);
 const tl_mount *tl_mount_at(const char *path);

@@ -11,7 +11,6 @@
 #include "base/heap.h"
 #include "base/url.h"
 #include "format/header.h"
-#include "format/safetensors/frame.h"
 #include "model/folder.h"
 #include "os/machine.h"
 #include "os/system.h"
@@ -38,15 +37,10 @@ static bool add(tl_file_table *table, tl_served_file file, const char *name) {
 /* A tag stays the same when the server starts again, so that a pull can resume. */
 static tl_served_file describe_shard(const tl_shard *shard) {
     tl_served_file file = {.size = shard->info.size, .shard = shard};
-    const tl_validator *validator = shard->object ? &shard->object->validator : NULL;
-    const char *theirs = !validator ? "" : validator->tag[0] ? validator->tag : validator->date;
-    uint64_t state = !validator  ? shard->identity.modified
-                     : theirs[0] ? tl_crc32c(theirs, strlen(theirs))
-                                 : tl_sys_now();
     /* Images and packages give all their files one time, so the header has a say too. */
     const tl_header *header = shard->header;
-    snprintf(file.tag, sizeof file.tag, "\"%" PRIx64 "-%" PRIx64 "-%" PRIx32 "\"", file.size, state,
-             tl_crc32c(header->text, header->data_offset - TL_PREFIX_SIZE));
+    snprintf(file.tag, sizeof file.tag, "\"%" PRIx64 "-%" PRIx64 "-%" PRIx32 "\"", file.size,
+             shard->source->version, tl_crc32c(header->text, header->text_size));
     return file;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "base/heap.h"
+#include "memory/region.h"
 
 #define BOUNCE_SIZE (2 * TL_MIB)
 
@@ -130,8 +131,8 @@ static const char *relay(tl_rdma_server *server, tl_served_pair *served, const t
         failure = TL_RDMA_NO_MEMORY;
     for (uint64_t done = 0; !failure && done < range.size; done += BOUNCE_SIZE) {
         size_t size = tl_min(range.size - done, BOUNCE_SIZE);
-        tl_status result = tl_shard_read_at(shard, bounce->data, size, range.first + done,
-                                            server->canceller, NULL);
+        tl_status result = tl_source_read(shard->source, bounce->data, size, range.first + done,
+                                          tl_cancel_check_of(server->canceller), NULL);
         failure = result == TL_OK ? write_to_client(served, bounce->data, size, keys.local, to)
                                   : TL_RDMA_FAILED;
         to.address += size;

@@ -8,6 +8,7 @@
 #include "base/heap.h"
 #include "net/rdma/protocol.h"
 #include "os/system.h"
+#include "source/file/file.h"
 
 #define RELAY_SIZE (2 * TL_MIB)
 
@@ -59,8 +60,9 @@ static bool is_authorized(const reply *reply) {
 static ssize_t relay_some(void *context, uint64_t position, char *bytes, size_t capacity) {
     const relay *relay = context;
     size_t size = tl_min(capacity, relay->range.size - position);
-    tl_status status = tl_shard_read_at(relay->shard, bytes, size, relay->range.first + position,
-                                        &relay->server->canceller, NULL);
+    tl_status status =
+        tl_source_read(relay->shard->source, bytes, size, relay->range.first + position,
+                       tl_cancel_check_of(&relay->server->canceller), NULL);
     if (status == TL_ERROR_CHANGED)
         relay->server->upstream_has_changed = true;
     return status == TL_OK ? (ssize_t)size : TL_MHD_CONTENT_READER_END_WITH_ERROR;
@@ -91,7 +93,7 @@ static tl_mhd_response *from_file(const tl_mhd *mhd, int descriptor, uint64_t of
 
 static tl_status send_local_file(reply *reply, const tl_shard *shard, tl_range range) {
     tl_file file;
-    tl_status status = tl_shard_open(shard, &file, NULL);
+    tl_status status = tl_file_source_open(shard->source, &file, NULL);
     if (status == TL_OK && (status = tl_file_check(&file, NULL)) == TL_OK) {
         /* A held file was last set up for reading its header, with no readahead. */
         tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
@@ -114,7 +116,7 @@ static tl_status send_body(reply *reply, const tl_served_file *file, tl_range ra
             mhd->from_memory(range.size, file->bytes + range.first, TL_MHD_RESPMEM_PERSISTENT);
     } else if (file->bytes) {
         reply->response = from_file(mhd, server->file_table.descriptor, file->offset, range);
-    } else if (file->shard->object) {
+    } else if (!tl_as_file_source(file->shard->source)) {
         status = server->upstream_has_changed ? TL_ERROR_CHANGED : TL_OK;
         reply->response = status == TL_OK ? from_remote(server, file->shard, range) : NULL;
     } else {

@@ -1,43 +1,98 @@
-/* A file that is open for loading, and the choice between its two ways in. */
+/* A source is where the bytes of one file come from: a local file or a URL. It stands for the file
+ * as it was when it was opened, and any number of threads may use it. */
 #ifndef TL_SOURCE_SOURCE_H
 #define TL_SOURCE_SOURCE_H
 
-#include <tensorlift/load.h>
+#include "source/engine.h"
+#include "source/strategy.h"
 
-#include "source/residency.h"
+typedef struct tl_source_ops tl_source_ops;
 
+/* A kind's own struct starts with this. */
 typedef struct tl_source {
-    tl_file file;
-    tl_file direct; /* The same file with O_DIRECT; closed if that is refused or not wanted. */
-    atomic_bool refuses_direct;
-    const tl_mount *mount;
-    tl_cache cache;
-    tl_prober prober;
-    void *cufile;                         /* Its handle, once it is registered. */
-    _Atomic(const char *) cufile_refusal; /* Why cuFile does not serve it. */
+    const tl_source_ops *ops;
+    const char *path;
+    uint64_t size;
+    uint64_t version; /* Another version of the file is likely to have another number. */
+    bool on_network;
+    size_t connections; /* If each request takes one: how many to make at once. Otherwise 0. */
 } tl_source;
 
-typedef enum tl_route {
-    TL_ROUTE_COPY,     /* From the page cache, which has the range. */
-    TL_ROUTE_BUFFERED, /* Through the page cache, which may have to fetch it. */
-    TL_ROUTE_DIRECT,
-    TL_ROUTE_REFUSED, /* It would be direct, if the mount allowed that. */
-    TL_ROUTE_REMOTE,
-} tl_route;
+/* A source while one load has it open. A kind's own struct starts with this. */
+typedef struct tl_handle {
+    const tl_source *source;
+    size_t block; /* The most that a read of it may have to be aligned to. */
+} tl_handle;
 
-/* `is_sparse` says that the load leaves parts of the file out, which readahead would fetch. It
- * takes the open file over, after a failure too. */
-tl_status tl_source_open(tl_source *source, const tl_file *file, const tl_mount *mount,
-                         tl_cache cache, bool is_sparse, tl_error *error);
-void tl_source_close(tl_source *source);
+/* What a load is about to read, for choosing how. */
+typedef struct tl_workload {
+    const char *path; /* The model's. */
+    const tl_load_options *options;
+    tl_source *const *sources; /* Of all the model's shards. */
+    size_t source_count;
+    tl_handle *first; /* Where reading starts. NULL if there is no tensor. */
+    uint64_t stored_bytes;
+    uint64_t bytes;       /* What those are after any cast. */
+    uint64_t owned_bytes; /* The part of that which needs new memory. */
+    uint64_t budget;      /* The most that may be read ahead of the caller. */
+    uint64_t ranges;      /* Near ones count as one, and their gaps as `range_bytes`. */
+    uint64_t range_bytes;
+    bool is_stream;
+    bool is_plain;       /* Nearly all of it is large tensors that need no work once read. */
+    uint64_t samples[8]; /* Offsets that are wanted, spread over the first source. */
+    size_t sample_count;
+} tl_workload;
 
-/* Registers the file with cuFile, unless that was tried before. */
-void tl_source_register(tl_source *source);
+/* Returns about how many reads it takes. */
+static inline uint64_t tl_count_reads(const tl_workload *workload, size_t request_size) {
+    return workload->ranges + workload->range_bytes / request_size;
+}
 
-/* Whether this errno, from opening or reading directly, means that the mount does not do that. */
-bool tl_is_direct_refusal(int code);
+/* Every error names the file. A kind may leave out the functions that say "optional". */
+struct tl_source_ops {
+    /* Opens the file at `path`, and fills `head` with its first bytes, as far as the file goes.
+     * `context` is what the kind's resolver set up for the whole model. */
+    tl_status (*open)(void *context, const char *path, struct iovec head,
+                      tl_cancel_check cancel_check, tl_source **source, tl_error *error);
+    /* Optional. Closes what it keeps open between calls, unless it may hold that. */
+    void (*close)(tl_source *source, bool may_hold);
+    /* Reads exactly `size` bytes, outside any load. */
+    tl_status (*read)(const tl_source *source, void *bytes, size_t size, uint64_t offset,
+                      tl_cancel_check cancel_check, tl_error *error);
+    /* Before `close`: fails with TL_ERROR_CHANGED unless the path still leads to this file. */
+    tl_status (*check)(const tl_source *source, tl_cancel_check cancel_check, tl_error *error);
+    /* Optional. After a load: finds a change that its last reads could not see. */
+    tl_status (*confirm)(const tl_source *source, tl_cancel_check cancel_check, tl_error *error);
+    /* Optional. As tl_buffer_map(). */
+    tl_status (*map)(const tl_source *source, uint64_t offset, size_t size, bool is_sparse,
+                     tl_buffer **buffer, tl_error *error);
 
-/* Any number of threads may ask. */
-tl_route tl_source_route(tl_source *source, uint64_t begin, uint64_t end);
+    /* Completes a strategy that has the caller's options and leaves all to the calling thread. */
+    tl_status (*choose_strategy)(tl_strategy *strategy, const tl_workload *workload,
+                                 tl_error *error);
+    tl_status (*open_handle)(const tl_source *source, const tl_strategy *strategy,
+                             tl_handle **handle, tl_error *error);
+    void (*close_handle)(tl_handle *handle); /* Optional. */
+    /* These two frame each read of a load, on any worker, and report in `read->failure`. The first
+     * sets its engine and what that needs, and opens the queue if the engine has one. */
+    tl_status (*prepare)(tl_read *read, uint64_t begin, uint64_t end);
+    /* Optional, and only if the status is good. It sets the stats, or else `read->must_retry`. */
+    tl_status (*complete)(tl_read *read);
+};
+
+/* Allocates a kind's struct of `size` bytes, zeroed but for the ops and a copy of the path. */
+void *tl_source_create(const tl_source_ops *ops, size_t size, const char *path);
+
+/* These call the optional functions. The first two accept NULL. */
+void tl_source_close(tl_source *source, bool may_hold);
+void tl_source_free(tl_source *source);
+tl_status tl_source_map(const tl_source *source, uint64_t offset, size_t size, bool is_sparse,
+                        tl_buffer **buffer, tl_error *error);
+
+static inline tl_status tl_source_read(const tl_source *source, void *bytes, size_t size,
+                                       uint64_t offset, tl_cancel_check cancel_check,
+                                       tl_error *error) {
+    return size ? source->ops->read(source, bytes, size, offset, cancel_check, error) : TL_OK;
+}
 
 #endif

@@ -1,5 +1,6 @@
 /* A channel's write is one run of the writer, into a sink on the channel's open file. */
 #include "base/error.h"
+#include "driver/cufile.h"
 #include "os/writing.h"
 #include "save/writer.h"
 #include "tools/channel.h"
@@ -10,11 +11,22 @@ typedef struct channel_sink {
     const tl_buffer *buffer;
 } channel_sink;
 
-/* cuFile knows a registered buffer only by its start. */
+/* Returns false if the range has to go another way, which will also name any true failure. cuFile
+ * knows a registered buffer only by its start. */
 static bool write_with_cufile(tl_sink *sink, uint64_t offset, const void *bytes, size_t size) {
-    const channel_sink *to = (channel_sink *)sink;
-    return tl_channel_try_cufile(to->channel, true, offset, to->buffer,
-                                 (uintptr_t)bytes - (uintptr_t)to->buffer->data, size);
+    tl_file_handle *handle = &((channel_sink *)sink)->channel->handle;
+    const tl_buffer *buffer = ((channel_sink *)sink)->buffer;
+    if (handle->cufile_refusal)
+        return false;
+    tl_cuda_result entered = tl_gpu_enter(buffer->gpu);
+    int code = entered ? EIO
+                       : tl_cufile_transfer_fully(handle->cufile, true, buffer->data,
+                                                  (uintptr_t)bytes - (uintptr_t)buffer->data, size,
+                                                  offset);
+    tl_gpu_leave(buffer->gpu, entered);
+    if (tl_cufile_refusal(code))
+        handle->cufile_refusal = tl_cufile_refusal(code);
+    return code == 0;
 }
 
 /* A GPU's bytes get here only in staging, once cuFile has declined them. */
@@ -23,7 +35,7 @@ static tl_status write_at(tl_sink *sink, uint64_t offset, const void *bytes, siz
     const channel_sink *to = (channel_sink *)sink;
     if (!to->buffer->gpu && write_with_cufile(sink, offset, bytes, size))
         return TL_OK;
-    int result = tl_write_fully(to->channel->file.descriptor, bytes, size, offset);
+    int result = tl_write_fully(to->channel->handle.file.descriptor, bytes, size, offset);
     return result == 0 ? TL_OK : tl_fail_system(error, -result, to->channel->path, "write");
 }
 
@@ -38,7 +50,7 @@ tl_status tl_channel_write(tl_channel *channel, uint64_t file_offset, const tl_b
         return status;
     channel_sink to = {{.ops = &ops,
                         .depth = TL_CHANNEL_THREADS,
-                        .write_from_gpu = channel->fallback ? NULL : write_with_cufile,
+                        .write_from_gpu = tl_channel_fallback(channel) ? NULL : write_with_cufile,
                         .takes_any_gpu_range = true},
                        channel,
                        buffer};

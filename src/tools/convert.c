@@ -9,7 +9,7 @@
 #include "base/sha256.h"
 #include "format/payload_hash.h"
 #include "load/pieces.h"
-#include "load/plan/plan.h"
+#include "load/tensor.h"
 #include "os/machine.h"
 #include "save/commit/overwrite.h"
 #include "save/manifest/casting.h"
@@ -29,7 +29,7 @@ typedef struct converter {
     const tl_model *model;
     tl_convert_options options;
     tl_save_job job;
-    tl_stream *stream;
+    tl_piece_stream *stream;
     uint64_t batch_bytes;
     tl_payload_hashes claims; /* In the manifest's metadata. Each file needs its own hash there. */
     tl_sha256 digest;
@@ -55,14 +55,15 @@ static tl_status send_batch(converter *converter, tl_writer *writer, tl_sink *si
 /* Takes the next piece of `rest`, which shrinks by it. */
 static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *error) {
     tl_tensor *tensor = NULL;
-    tl_status status = tl_stream_next(converter->stream, &tensor, error);
+    tl_status status = tl_piece_stream_next(converter->stream, &tensor, error);
     if (status != TL_OK)
         return status;
+    const tl_tensor_info *info = tl_tensor_describe(tensor);
     tl_piece piece = *rest;
     piece.source.data = tl_tensor_data(tensor);
-    piece.source.dtype = tensor->info->dtype;
-    piece.size = tl_count_elements(tensor->info) * tl_dtype_bits(piece.dtype) / 8;
-    if (tl_tensor_is_cast(tensor)) {
+    piece.source.dtype = info->dtype;
+    piece.size = tl_count_elements(info) * tl_dtype_bits(piece.dtype) / 8;
+    if (info->dtype != tensor->stored->dtype) {
         piece.source.loss->infinite += tensor->sliced->loss.infinite;
         piece.source.loss->zeroed += tensor->sliced->loss.zeroed;
     }
@@ -70,7 +71,7 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
         tl_sha256_add(&converter->digest, piece.source.data, piece.size);
     rest->offset += piece.size;
     rest->skipped += piece.size;
-    converter->bytes += tensor->info->size;
+    converter->bytes += info->size;
     converter->tensors[converter->count] = tensor;
     converter->pieces[converter->count++] = piece;
     return TL_OK;
@@ -131,7 +132,7 @@ static tl_status send_shard(void *context, tl_writer *writer, tl_sink *sink,
     /* A network mount cannot remove a file that is open, and the commit may replace the input. */
     const tl_manifest *manifest = &converter->job.manifest;
     if (shard == &manifest->shards[manifest->shard_count - 1]) {
-        tl_stream_close(converter->stream);
+        tl_piece_stream_close(converter->stream);
         converter->stream = NULL;
     }
     return status;
@@ -152,8 +153,8 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
     tl_load_options reading = {.budget = READ_AHEAD,
                                .dtype = converter->claims.count > 0 ? saving->dtype : 0,
                                .verify = !converter->options.no_verify};
-    status = tl_stream_pieces(converter->model, tensors, manifest->count, reading,
-                              &converter->stream, error);
+    status = tl_piece_stream_open(converter->model, tensors, manifest->count, NULL, reading,
+                                  &converter->stream, error);
     free(tensors);
     converter->batch_bytes = tl_fit_memory(BATCH_BYTES);
     return status;
@@ -223,7 +224,7 @@ static tl_status fill_manifest(const converter *converter, tl_manifest *manifest
         tl_input input = {sizeof input, info->name, info->dtype, info->rank, .shape = info->shape};
         status = tl_manifest_add(manifest, &input, false, error);
     }
-    tl_plan_release(plan);
+    tl_plan_free(plan);
     return status == TL_OK ? tl_manifest_decide_casts(manifest, 0, converter->model, error)
                            : status;
 }
@@ -263,7 +264,7 @@ static tl_status convert(converter *converter, const char *path, const tl_save_o
         status = tl_save_job_run(job, &(tl_feed){send_shard, converter}, error);
     drop_batch(converter);
     tl_sha256_drop(&converter->digest);
-    tl_stream_close(converter->stream);
+    tl_piece_stream_close(converter->stream);
     tl_save_job_close(job);
     return status;
 }

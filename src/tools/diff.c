@@ -32,7 +32,7 @@ typedef struct pair {
 
 typedef struct comparison {
     tl_diff_options options;
-    tl_stream *streams[2];
+    tl_piece_stream *streams[2];
     size_t cpus;
     uint64_t batch_bytes;
     tl_measures current; /* Of the tensor that the last batch ended in. */
@@ -76,8 +76,8 @@ static tl_status open_side(comparison *comparison, const tl_differences *differe
     tl_load_options reading = {.budget = READ_AHEAD,
                                .progress = side == 0 ? comparison->options.progress : NULL,
                                .progress_context = comparison->options.progress_context};
-    tl_status status = tl_stream_pieces(differences->models[side], tensors, count, reading,
-                                        &comparison->streams[side], error);
+    tl_status status = tl_piece_stream_open(differences->models[side], tensors, count, NULL,
+                                            reading, &comparison->streams[side], error);
     free(tensors);
     return status;
 }
@@ -122,7 +122,8 @@ static tl_status take_pair(comparison *comparison, tl_difference *ended, tl_erro
     pair *pair = &comparison->pairs[comparison->count++];
     *pair = (struct pair){.entry = ended};
     for (size_t side = 0; side < 2; side++) {
-        tl_status status = tl_stream_next(comparison->streams[side], &pair->sides[side], error);
+        tl_status status =
+            tl_piece_stream_next(comparison->streams[side], &pair->sides[side], error);
         if (status != TL_OK)
             return status;
         comparison->bytes += tl_tensor_describe(pair->sides[side])->size;
@@ -143,8 +144,8 @@ static tl_status compare(comparison *comparison, tl_differences *differences, tl
     if (status == TL_OK)
         measure_batch(comparison);
     drop_batch(comparison);
-    tl_stream_close(comparison->streams[0]);
-    tl_stream_close(comparison->streams[1]);
+    tl_piece_stream_close(comparison->streams[0]);
+    tl_piece_stream_close(comparison->streams[1]);
     return status;
 }
 

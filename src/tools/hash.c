@@ -69,12 +69,12 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
                                .progress = options->progress,
                                .progress_context = options->progress_context};
     uint64_t batch_bytes = tl_fit_memory(BATCH_BYTES);
-    tl_stream *stream = NULL;
-    tl_status status =
-        tl_stream_pieces(model, model->tensors, model->tensor_count, reading, &stream, error);
+    tl_piece_stream *stream = NULL;
+    tl_status status = tl_piece_stream_open(model, model->tensors, model->tensor_count, NULL,
+                                            reading, &stream, error);
     for (bool is_over = false; status == TL_OK && !is_over;) {
         tl_tensor *tensor = NULL;
-        status = tl_stream_next(stream, &tensor, error);
+        status = tl_piece_stream_next(stream, &tensor, error);
         is_over = !tensor;
         if (tensor) {
             hasher->tensors[hasher->count++] = tensor;
@@ -85,7 +85,7 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
             drop_batch(hasher);
         }
     }
-    tl_stream_close(stream);
+    tl_piece_stream_close(stream);
     hasher->canceller.done = model->bytes;
     return status;
 }
@@ -98,7 +98,8 @@ static tl_status absorb_up_to(hasher *hasher, const tl_shard *shard, uint64_t en
     tl_status status = bytes ? TL_OK : tl_fail_memory(error);
     while (hasher->offset < end && status == TL_OK) {
         size_t size = tl_min(end - hasher->offset, capacity);
-        status = tl_shard_read_at(shard, bytes, size, hasher->offset, &hasher->canceller, error);
+        status = tl_source_read(shard->source, bytes, size, hasher->offset,
+                                tl_cancel_check_of(&hasher->canceller), error);
         for (size_t digest = 0; digest < DIGEST_COUNT && status == TL_OK; digest++)
             absorb(hasher, digest, hasher->offset, bytes, size);
         hasher->offset += size;
@@ -134,7 +135,7 @@ static tl_status run(hasher *hasher, const tl_model *model, const tl_hash_option
         tl_canceller_of(options->progress, options->progress_context, 0, model->bytes);
     hasher->begins[PAYLOAD] = tl_header_data_offset(shard->header);
     hasher->begins[WINDOW] = WINDOW_START;
-    hasher->ends[WHOLE] = hasher->ends[PAYLOAD] = shard->identity.size;
+    hasher->ends[WHOLE] = hasher->ends[PAYLOAD] = shard->info.size;
     hasher->ends[WINDOW] = WINDOW_END;
     tl_status status = absorb_up_to(hasher, shard, hasher->begins[PAYLOAD], error);
     if (status == TL_OK)

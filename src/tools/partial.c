@@ -14,6 +14,7 @@
 #include "os/system.h"
 #include "save/sink/file.h"
 #include "save/writer.h"
+#include "source/url.h"
 
 #define PULL_FOLDER ".tensorlift-pull"
 #define SUM_BLOCK TL_PIECE_ELEMENTS
@@ -28,7 +29,7 @@ struct tl_partial_name {
 
 static tl_status name_partial(const tl_shard *shard, struct tl_partial_name *name,
                               tl_error *error) {
-    const tl_object *object = shard->object;
+    const tl_object *object = tl_source_object(shard->source);
     char state[sizeof(tl_validator) + 32];
     snprintf(state, sizeof state, "%" PRIu64 " %s", object->size,
              object->validator.tag[0] ? object->validator.tag : object->validator.date);
@@ -181,16 +182,16 @@ uint64_t tl_partials_resume(tl_partials *partials) {
     for (size_t i = 0; i < partials->model->shard_count; i++) {
         tl_path path = tl_partial_path(partials, i);
         remove_others(partials, partials->names[i].text, NAME_DIGITS);
-        partials->kept[i] = measure(&path, partials->model->shards[i].object);
+        partials->kept[i] = measure(&path, tl_source_object(partials->model->sources[i]));
         total += partials->kept[i];
     }
     return total;
 }
 
-static tl_status receive_piece(tl_writer *writer, tl_stream *stream, tl_sink *bytes, tl_sink *sums,
-                               tl_error *error) {
+static tl_status receive_piece(tl_writer *writer, tl_piece_stream *stream, tl_sink *bytes,
+                               tl_sink *sums, tl_error *error) {
     tl_tensor *tensor = NULL;
-    tl_status status = tl_stream_next(stream, &tensor, error);
+    tl_status status = tl_piece_stream_next(stream, &tensor, error);
     if (status != TL_OK)
         return status;
     uint64_t size = tl_tensor_describe(tensor)->size;
@@ -206,7 +207,7 @@ static tl_status receive_piece(tl_writer *writer, tl_stream *stream, tl_sink *by
     return status == TL_OK ? tl_sink_write(sums, &crc, sizeof crc, NULL, error) : status;
 }
 
-tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_stream *stream,
+tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_piece_stream *stream,
                              tl_error *error) {
     tl_path path = tl_partial_path(partials, shard);
     tl_path beside = sums_path(&path);

@@ -7,8 +7,7 @@
 #ifndef TL_TOOLS_PARTIAL_H
 #define TL_TOOLS_PARTIAL_H
 
-#include <tensorlift/load.h>
-
+#include "load/pieces.h"
 #include "os/path.h"
 #include "save/sink/lock.h"
 
@@ -39,7 +38,7 @@ void tl_partials_discard(const tl_partials *partials, bool with_others);
 tl_path tl_partial_path(const tl_partials *partials, size_t shard);
 
 /* Completes a file with the stream's next pieces, and syncs it. */
-tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_stream *stream,
+tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_piece_stream *stream,
                              tl_error *error);
 
 #endif

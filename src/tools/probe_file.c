@@ -15,6 +15,7 @@
 #include "os/path.h"
 #include "os/system.h"
 #include "os/writing.h"
+#include "source/file/file.h"
 
 #define LARGE_ENOUGH (256 * TL_MIB)
 #define BLOCK (8 * TL_MIB)
@@ -128,7 +129,7 @@ void tl_probe_file_close(tl_probe_file *probe_file) {
 static void evict(const tl_model *model) {
     for (size_t i = 0; i < model->shard_count; i++) {
         tl_file file;
-        if (tl_shard_open(&model->shards[i], &file, NULL) != TL_OK)
+        if (tl_file_source_open(model->sources[i], &file, NULL) != TL_OK)
             continue;
         tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_DONTNEED);
         tl_file_close(&file);

@@ -106,24 +106,24 @@ static bool report(void *context, uint64_t done, uint64_t total) {
 }
 
 /* An interruption loses what is in flight, so that is a small part of a small model too. */
-static tl_status open_stream(puller *puller, const tl_model *whole, tl_stream **stream,
+static tl_status open_stream(puller *puller, const tl_model *whole, tl_piece_stream **stream,
                              tl_error *error) {
     tl_load_options options = {.budget = tl_clamp(puller->total / 8, 4 * TL_MIB, 64 * TL_MIB),
                                .progress = puller->options.progress ? report : NULL,
                                .progress_context = puller};
-    return tl_stream_pieces_from(whole, whole->tensors, puller->partials.kept, whole->tensor_count,
-                                 options, stream, error);
+    return tl_piece_stream_open(whole, whole->tensors, whole->tensor_count, puller->partials.kept,
+                                options, stream, error);
 }
 
 static tl_status receive(puller *puller, tl_error *error) {
     tl_model *whole = NULL;
-    tl_stream *stream = NULL;
+    tl_piece_stream *stream = NULL;
     tl_status status = tl_model_of_whole_files(puller->model, &whole, error);
     if (status == TL_OK)
         status = open_stream(puller, whole, &stream, error);
     for (size_t i = 0; status == TL_OK && i < puller->model->shard_count; i++)
         status = tl_partial_receive(&puller->partials, i, stream, error);
-    tl_stream_close(stream);
+    tl_piece_stream_close(stream);
     tl_model_close(whole);
     return status;
 }

@@ -1,6 +1,6 @@
 /* The search behind `tensorlift tune`. Each run is an ordinary load of a window of a model.
  *
- * Screening give every setting a run and drop the slower ones. Whoever is left has been lucky as
+ * Screening gives every setting a run and drops the slower ones. What is left has been lucky as
  * well as fast, so the final against the defaults is judged on new runs alone. */
 #include <tensorlift/tune.h>
 
@@ -13,7 +13,10 @@
 #include "base/options.h"
 #include "load/run/pipeline.h"
 #include "os/system.h"
+#include "source/file/file.h"
+#include "source/file/route.h"
 #include "tools/probe_file.h"
+#include "tune/tuning.h"
 
 #define DEFAULT_SECONDS 18
 #define SCREENING_SHARE 0.6
@@ -86,7 +89,7 @@ static tl_status measure(search *search, tl_setting setting, double *rate, tl_er
 }
 
 /* Learns what a load would do by default, and warms up while the window grows to its size. */
-static tl_status survey(search *search, tl_error *error) {
+static tl_status warm_up(search *search, tl_error *error) {
     const tl_model *model = search->probe_file.model;
     tl_pipeline *pipeline = NULL;
     tl_status status = tl_pipeline_open(
@@ -94,15 +97,13 @@ static tl_status survey(search *search, tl_error *error) {
         (tl_load_mode){0}, &pipeline, error);
     if (status != TL_OK)
         return status;
-    tl_source *source = &pipeline->fd_cache.entries->source;
-    search->input = tl_tune_input_of(pipeline->plan, &pipeline->strategy, source);
-    if (search->input.engines >> TL_ENGINE_CUFILE & 1U)
-        tl_source_register(source);
-    if (!source->cufile)
+    tl_file_handle *first = tl_as_file_handle(pipeline->workload.first);
+    const tl_gpu *gpu = pipeline->strategy.gpu;
+    search->input = tl_tune_input_of(&pipeline->workload, &pipeline->strategy);
+    if (search->input.engines >> TL_ENGINE_CUFILE & 1U && !tl_open_cufile_route(first, gpu))
         search->input.engines &= ~(1U << TL_ENGINE_CUFILE);
-    const tl_gpu *gpu = pipeline->plan->gpu;
-    search->cache = source->mount->kind == TL_MOUNT_MEMORY ? TL_CACHE_AUTO : TL_CACHE_BYPASS;
-    tl_plan_release(tl_pipeline_close(pipeline));
+    search->cache = first->mount->kind == TL_MOUNT_MEMORY ? TL_CACHE_AUTO : TL_CACHE_BYPASS;
+    tl_pipeline_close(pipeline);
 
     uint64_t most =
         tl_min(model->bytes, tl_clamp(tl_available_memory() / 4, 64 * TL_MIB, 4 * TL_GIB));
@@ -119,7 +120,7 @@ static tl_status survey(search *search, tl_error *error) {
 }
 
 /* Nearest to the defaults first, in case time runs out. */
-static void line_up(search *search) {
+static void add_candidates(search *search) {
     static const size_t kib[] = {2048, 4096, 1024, 8192, 512, 16384};
     static const size_t depths[] = {32, 8, 128, 2, 16, 64, 4};
     search->ranking = (tl_ranking){search->candidates, MOST_CANDIDATES, 0};
@@ -178,7 +179,7 @@ static tl_status run_final(search *search, tl_error *error) {
     }
     tl_status status = TL_OK;
     for (size_t round = 0; round < TL_MOST_RUNS && status == TL_OK; round++) {
-        /* A verdict takes some rounds, however slow the storage is. */
+        /* A decision takes some rounds, however slow the storage is. */
         status = run_round(search, round % 2, round < TL_LEAST_RUNS ? INFINITY : 1, error);
     }
     return status;
@@ -230,9 +231,9 @@ static tl_status run(search *search, const char *path, tl_error *error) {
     if (status == TL_OK)
         status = tl_probe_file_open(&search->probe_file, path, search->options.seconds / 6, error);
     if (status == TL_OK)
-        status = survey(search, error);
+        status = warm_up(search, error);
     if (status == TL_OK) {
-        line_up(search);
+        add_candidates(search);
         status = run_screening(search, error);
     }
     if (status == TL_OK)

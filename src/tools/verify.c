@@ -10,34 +10,35 @@
 #include "format/payload_hash.h"
 #include "load/pieces.h"
 #include "load/plan/check.h"
+#include "load/tensor.h"
 
 #define BUDGET (128 * TL_MIB)
 
 typedef struct verifier {
     const tl_model *model;
     tl_verify_options options;
-    tl_stream *stream;
+    tl_piece_stream *stream;
     tl_findings findings;
     tl_error mismatch; /* The first hash that does not match. */
 } verifier;
 
 /* Reads the stream's next tensor. `digest` may be NULL. */
-static tl_status take_tensor(tl_stream *stream, const tl_tensor_info *tensor, tl_findings *findings,
-                             tl_sha256 *digest, tl_error *error) {
+static tl_status take_tensor(tl_piece_stream *stream, const tl_tensor_info *tensor,
+                             tl_findings *findings, tl_sha256 *digest, tl_error *error) {
     bool was_checked = false;
     bool is_damaged = false;
     for (uint64_t left = tl_count_pieces(tensor); left > 0; left--) {
         tl_tensor *piece = NULL;
         tl_error cause;
-        tl_status status = tl_stream_next(stream, &piece, &cause);
+        tl_status status = tl_piece_stream_next(stream, &piece, &cause);
         if (status != TL_OK && status != TL_ERROR_DAMAGED)
             return tl_fail_as(error, &cause);
         if (status != TL_OK && !is_damaged)
             tl_findings_add(findings, tensor, cause.message);
         is_damaged |= status != TL_OK;
-        was_checked |= piece && piece->check;
+        was_checked |= piece && piece->was_checked;
         if (piece && digest)
-            tl_sha256_add(digest, tl_tensor_data(piece), piece->info->size);
+            tl_sha256_add(digest, tl_tensor_data(piece), tl_tensor_describe(piece)->size);
         tl_tensor_free(piece);
     }
     findings->verified += was_checked && !is_damaged;
@@ -45,8 +46,8 @@ static tl_status take_tensor(tl_stream *stream, const tl_tensor_info *tensor, tl
 }
 
 /* `hex` gets the tensors' SHA-256, unless it is NULL. */
-static tl_status take_tensors(tl_stream *stream, const tl_tensor_info *const *tensors, size_t count,
-                              tl_findings *findings, char *hex, tl_error *error) {
+static tl_status take_tensors(tl_piece_stream *stream, const tl_tensor_info *const *tensors,
+                              size_t count, tl_findings *findings, char *hex, tl_error *error) {
     tl_sha256 digest = {0};
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < count; i++)
@@ -78,14 +79,14 @@ static tl_status hash_by_name(const verifier *verifier, const tl_tensor_info *co
     if (!sorted)
         return tl_fail_memory(error);
     qsort(memcpy(sorted, tensors, count * sizeof *sorted), count, sizeof *sorted, compare_names);
-    tl_stream *stream = NULL;
+    tl_piece_stream *stream = NULL;
     tl_status status = TL_OK;
     if (memcmp(sorted, tensors, count * sizeof *sorted) != 0)
-        status = tl_stream_pieces(verifier->model, sorted, count, reading_options(verifier, false),
-                                  &stream, error);
+        status = tl_piece_stream_open(verifier->model, sorted, count, NULL,
+                                      reading_options(verifier, false), &stream, error);
     if (stream)
         status = take_tensors(stream, sorted, count, &(tl_findings){0}, hex, error);
-    tl_stream_close(stream);
+    tl_piece_stream_close(stream);
     free(sorted);
     return status;
 }
@@ -140,8 +141,9 @@ static tl_status verify_shard(verifier *verifier, const tl_tensor_info *const *t
 
 static tl_status run(verifier *verifier, tl_error *error) {
     const tl_model *model = verifier->model;
-    tl_status status = tl_stream_pieces(model, model->tensors, model->tensor_count,
-                                        reading_options(verifier, true), &verifier->stream, error);
+    tl_status status =
+        tl_piece_stream_open(model, model->tensors, model->tensor_count, NULL,
+                             reading_options(verifier, true), &verifier->stream, error);
     for (size_t shard = 0, end = 0; status == TL_OK && shard < model->shard_count; shard++) {
         size_t first = end;
         while (end < model->tensor_count && model->tensors[end]->shard == shard)
@@ -149,7 +151,7 @@ static tl_status run(verifier *verifier, tl_error *error) {
         status = verify_shard(verifier, model->tensors + first, end - first, &model->shards[shard],
                               error);
     }
-    tl_stream_close(verifier->stream);
+    tl_piece_stream_close(verifier->stream);
     if (status == TL_OK)
         status = tl_findings_conclude(&verifier->findings, error);
     return status == TL_OK && verifier->mismatch.status != TL_OK

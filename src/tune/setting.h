@@ -5,20 +5,7 @@
 #include <tensorlift/tune.h>
 
 #include "base/arithmetic.h"
-
-#define TL_MOST_DEPTH 1024
-#define TL_LEAST_REQUEST (4 * TL_KIB)
-#define TL_MOST_REQUEST (16 * TL_MIB)
-
-typedef struct tl_setting {
-    tl_engine engine;
-    size_t depth; /* Reads in flight, over all threads. */
-    size_t request_size;
-} tl_setting;
-
-static inline bool tl_setting_equal(tl_setting a, tl_setting b) {
-    return a.engine == b.engine && a.depth == b.depth && a.request_size == b.request_size;
-}
+#include "source/strategy.h"
 
 /* Whether it is within the range that the tuner tries, and so one to take from a store. */
 bool tl_setting_is_in_range(tl_setting setting);

@@ -1,9 +1,8 @@
-/* Reading the metadata of a file that cannot be loaded. */
+#include "format/safetensors/metadata_only.h"
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/json.h"
-#include "format/safetensors/frame.h"
-#include "format/safetensors/parse.h"
 
 /* The reader rewrites strings where they lie, so other values are taken from a second copy. */
 static bool read_value(tl_json *json, char *original, tl_text *value) {
@@ -20,7 +19,16 @@ static bool read_value(tl_json *json, char *original, tl_text *value) {
     return !json->problem;
 }
 
-static tl_status read_metadata(tl_header *header, size_t size, tl_error *error) {
+tl_status tl_header_read_metadata(tl_header *header, tl_error *error) {
+    size_t size = header->text_size;
+    char *twice = tl_allocate(2, size + TL_JSON_PADDING);
+    if (!twice)
+        return tl_fail_memory(error);
+    memcpy(twice, header->text, size);
+    char *original = memcpy(twice + size + TL_JSON_PADDING, header->text, size);
+    free(header->text);
+    header->text = twice;
+
     tl_json json;
     tl_json_init(&json, header->text, size);
     tl_json_enter_object(&json);
@@ -31,8 +39,7 @@ static tl_status read_metadata(tl_header *header, size_t size, tl_error *error) 
     if (!found || !tl_json_enter_object(&json))
         return TL_FAIL(error, TL_ERROR_FORMAT, "the header has no metadata");
     for (size_t capacity = 0;
-         tl_json_next_member(&json, &entry.key) &&
-         read_value(&json, header->text + size + TL_JSON_PADDING, &entry.value);) {
+         tl_json_next_member(&json, &entry.key) && read_value(&json, original, &entry.value);) {
         tl_metadata *room = header->metadata_count < capacity
                                 ? header->metadata
                                 : tl_grow(header->metadata, &capacity, sizeof entry);
@@ -44,22 +51,4 @@ static tl_status read_metadata(tl_header *header, size_t size, tl_error *error) 
     if (json.problem)
         return TL_FAIL(error, TL_ERROR_FORMAT, "invalid metadata: %s", json.problem);
     return tl_header_arrange(header) ? TL_OK : tl_fail_memory(error);
-}
-
-tl_status tl_header_of_metadata(const char *text, size_t size, tl_header **result,
-                                tl_error *error) {
-    tl_header *header = tl_allocate_zeroed(1, sizeof *header);
-    if (!header || !(header->text = tl_allocate(2, size + TL_JSON_PADDING))) {
-        free(header);
-        return tl_fail_memory(error);
-    }
-    header->data_offset = TL_PREFIX_SIZE + size;
-    memcpy(header->text, text, size);
-    memcpy(header->text + size + TL_JSON_PADDING, text, size);
-    tl_status status = read_metadata(header, size, error);
-    if (status == TL_OK)
-        *result = header;
-    else
-        tl_header_free(header);
-    return status;
 }

@@ -17,7 +17,8 @@ static tl_status find_checksums(tl_shard *shard, const tl_checksums **found, tl_
     return status;
 }
 
-tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error) {
+tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_error *error) {
+    tl_shard *shard = &model->shards[tensor->stored->shard];
     const tl_checksums *checksums = NULL;
     tl_status status = find_checksums(shard, &checksums, error);
     if (status != TL_OK || checksums->block_size == 0)
@@ -25,7 +26,7 @@ tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error) 
 
     const tl_tensor_info *stored = tensor->stored;
     uint64_t block_size = checksums->block_size;
-    uint64_t base = shard->header->data_offset + stored->offset;
+    uint64_t base = tl_model_locate(model, stored).offset;
     if (tensor->begin < tensor->end) {
         tensor->begin = base + tl_round_down(tensor->begin - base, block_size);
         tensor->end = base + tl_min(tl_round_up(tensor->end - base, block_size), stored->size);
@@ -42,7 +43,7 @@ tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error) 
     return TL_OK;
 }
 
-static tl_status compare(const tl_tensor *tensor, tl_error *error) {
+static tl_status compare(const tl_planned_tensor *tensor, tl_error *error) {
     const tl_check *check = tensor->check;
     const tl_sums *sums = &check->sums;
     if (!check->expected)
@@ -64,13 +65,13 @@ static tl_status compare(const tl_tensor *tensor, tl_error *error) {
     return TL_OK;
 }
 
-tl_status tl_check_judge(const tl_tensor *tensor, tl_findings *findings, tl_error *error) {
+tl_status tl_check_judge(const tl_planned_tensor *tensor, tl_findings *findings, tl_error *error) {
     tl_error damage;
     if (!tensor->check || compare(tensor, &damage) == TL_OK) {
         findings->verified += tensor->check != NULL;
         return TL_OK;
     }
-    tl_error_prefix_path(&damage, tensor->plan->model->shards[tensor->stored->shard].path);
+    tl_error_prefix_path(&damage, tensor->source->path);
     tl_findings_add(findings, tensor->stored, damage.message);
     return tl_fail_as(error, &damage);
 }

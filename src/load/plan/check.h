@@ -2,10 +2,11 @@
 #ifndef TL_LOAD_PLAN_CHECK_H
 #define TL_LOAD_PLAN_CHECK_H
 
-#include "load/plan/plan.h"
+#include "load/plan/planned_tensor.h"
+#include "model/model.h"
 
 /* If the shard has checksums, gives the tensor a check and widens its range to whole blocks. */
-tl_status tl_check_prepare(tl_tensor *tensor, tl_shard *shard, tl_error *error);
+tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_error *error);
 
 /* What the checks of one load have found. It belongs to the calling thread. */
 typedef struct tl_findings {
@@ -17,7 +18,7 @@ typedef struct tl_findings {
 } tl_findings;
 
 /* Judges a tensor that has arrived. */
-tl_status tl_check_judge(const tl_tensor *tensor, tl_findings *findings, tl_error *error);
+tl_status tl_check_judge(const tl_planned_tensor *tensor, tl_findings *findings, tl_error *error);
 
 /* Counts a damaged tensor, and tells the callback. */
 void tl_findings_add(tl_findings *findings, const tl_tensor_info *tensor, const char *message);

@@ -1,42 +1,44 @@
 #include "load/plan/chunk.h"
 
-static bool is_empty(const tl_tensor *tensor) {
+#include "load/plan/options.h"
+
+static bool is_empty(const tl_planned_tensor *tensor) {
     return tensor->begin == tensor->end;
 }
 
-const tl_tensor *tl_cursor_peek(tl_cursor *cursor, size_t limit) {
+const tl_planned_tensor *tl_cursor_peek(tl_cursor *cursor, size_t limit) {
     while (cursor->next < limit && is_empty(cursor->sequence[cursor->next]))
         cursor->next++;
     return cursor->next < limit ? cursor->sequence[cursor->next] : NULL;
 }
 
-static bool can_follow(const tl_tensor *previous, const tl_tensor *next) {
-    if (next->info->shard != previous->info->shard || next->begin < previous->end ||
-        next->begin - previous->end > TL_NEAR || next->is_on_gpu != previous->is_on_gpu)
+static bool can_follow(const tl_planned_tensor *previous, const tl_planned_tensor *next) {
+    if (next->source != previous->source || next->begin < previous->end ||
+        next->begin - previous->end > TL_NEAR || next->destination != previous->destination)
         return false;
     /* A chunk of views is one range of one mapping. */
     return (next->memory_kind != TL_MEMORY_VIEW && previous->memory_kind != TL_MEMORY_VIEW) ||
            next->lease.buffer == previous->lease.buffer;
 }
 
-static uint64_t past_origin(const tl_tensor *tensor, uint64_t offset) {
+static uint64_t past_origin(const tl_planned_tensor *tensor, uint64_t offset) {
     return tl_max(offset, tensor->origin) - tensor->origin;
 }
 
 /* These work on offsets in the file. A verified tensor is read in whole blocks. */
 
-static uint64_t block_start(const tl_tensor *tensor, uint64_t offset) {
+static uint64_t block_start(const tl_planned_tensor *tensor, uint64_t offset) {
     const tl_check *check = tensor->check;
     return check ? check->base + tl_round_down(offset - check->base, check->sums.block_size)
                  : offset;
 }
 
-static uint64_t next_wanted(const tl_tensor *tensor, uint64_t offset) {
+static uint64_t next_wanted(const tl_planned_tensor *tensor, uint64_t offset) {
     uint64_t from = past_origin(tensor, block_start(tensor, offset));
     return tensor->origin + tl_layout_seek(&tensor->layout, from);
 }
 
-static uint64_t stretch_end(const tl_tensor *tensor, uint64_t offset) {
+static uint64_t stretch_end(const tl_planned_tensor *tensor, uint64_t offset) {
     if (!tensor->layout.grid)
         return tensor->end;
     uint64_t from = next_wanted(tensor, offset) - tensor->origin;
@@ -47,8 +49,8 @@ static uint64_t stretch_end(const tl_tensor *tensor, uint64_t offset) {
 }
 
 /* A cast takes whole elements. */
-static uint64_t element_end(const tl_tensor *tensor, uint64_t offset) {
-    if (!tl_tensor_is_cast(tensor) || offset <= tensor->origin)
+static uint64_t element_end(const tl_planned_tensor *tensor, uint64_t offset) {
+    if (!tl_is_cast(tensor) || offset <= tensor->origin)
         return offset;
     return tensor->origin +
            tl_round_up(offset - tensor->origin, tl_dtype_bits(tensor->stored->dtype) / 8);
@@ -57,12 +59,12 @@ static uint64_t element_end(const tl_tensor *tensor, uint64_t offset) {
 /* Two threads that fault the same huge page both clear one, and one of them for nothing. So a
  * chunk ends where its destination reaches a multiple of the request size. This returns the file
  * offset at which the tensor's memory reaches `boundary`, or `limit` if that comes first. */
-static uint64_t limit_to(uintptr_t boundary, const tl_tensor *tensor, uint64_t limit) {
+static uint64_t limit_to(uintptr_t boundary, const tl_planned_tensor *tensor, uint64_t limit) {
     uintptr_t start = (uintptr_t)tensor->data;
     if (boundary <= start)
         return tl_min(limit, tensor->begin);
     uint64_t distance = boundary - start;
-    if (tl_tensor_is_cast(tensor))
+    if (tl_is_cast(tensor))
         distance = (distance * tl_dtype_bits(tensor->stored->dtype) - 1) /
                        tl_dtype_bits(tensor->info->dtype) +
                    1;
@@ -71,20 +73,19 @@ static uint64_t limit_to(uintptr_t boundary, const tl_tensor *tensor, uint64_t l
 
 tl_chunk tl_cursor_next(tl_cursor *cursor, size_t admitted) {
     size_t first = cursor->next;
-    const tl_tensor *tensor = cursor->sequence[first];
+    const tl_planned_tensor *tensor = cursor->sequence[first];
     uint64_t from = tensor->begin + cursor->offset;
     from = tl_max(from, block_start(tensor, next_wanted(tensor, from)));
     tl_chunk chunk = {.tensors = &cursor->sequence[first], .begin = from};
 
     uint64_t limit = from + cursor->request_size;
-    const tl_buffer *memory_kind =
-        tensor->layout.grid || tensor->is_on_gpu ? NULL : tensor->lease.buffer;
-    uintptr_t filled =
-        (uintptr_t)tensor->data + tl_tensor_cast_size(tensor, past_origin(tensor, from));
+    bool is_addressable = tensor->destination->ops->is_addressable;
+    const tl_buffer *buffer = tensor->layout.grid || !is_addressable ? NULL : tensor->lease.buffer;
+    uintptr_t filled = (uintptr_t)tensor->data + tl_cast_size(tensor, past_origin(tensor, from));
     uintptr_t boundary = tl_round_up(filled + 1, cursor->request_size);
-    if (memory_kind)
+    if (buffer)
         limit = limit_to(boundary, tensor, limit);
-    else if (tensor->is_on_gpu) /* So that no block is read twice. */
+    else if (!is_addressable) /* So that no block is read twice. */
         limit = tl_round_down(limit, 4 * TL_KIB);
 
     for (;; from = tensor->begin) {
@@ -96,10 +97,10 @@ tl_chunk tl_cursor_next(tl_cursor *cursor, size_t admitted) {
         }
         cursor->next++;
         cursor->offset = 0;
-        const tl_tensor *next = tl_cursor_peek(cursor, admitted);
+        const tl_planned_tensor *next = tl_cursor_peek(cursor, admitted);
         if (!next || !can_follow(tensor, next))
             return chunk;
-        if (memory_kind && next->lease.buffer == memory_kind && !next->layout.grid)
+        if (buffer && next->lease.buffer == buffer && !next->layout.grid)
             limit = limit_to(boundary, next, limit);
         if (next->begin >= limit)
             return chunk;
@@ -107,24 +108,66 @@ tl_chunk tl_cursor_next(tl_cursor *cursor, size_t admitted) {
     }
 }
 
-void tl_chunk_share(const tl_chunk *chunk, const tl_tensor *tensor, uint64_t *from, uint64_t *to) {
+void tl_chunk_share(const tl_chunk *chunk, const tl_planned_tensor *tensor, uint64_t *from,
+                    uint64_t *to) {
     *from = tl_layout_bytes_before(&tensor->layout, past_origin(tensor, chunk->begin));
     *to = tl_layout_bytes_before(&tensor->layout, past_origin(tensor, chunk->end));
 }
 
-uint64_t tl_estimate_chunks(const tl_plan *plan, size_t request_size) {
-    uint64_t stretches = 0;
+uint64_t tl_chunk_bytes(const tl_chunk *chunk) {
     uint64_t bytes = 0;
-    const tl_tensor *previous = NULL;
+    for (size_t i = 0; i < chunk->count; i++) {
+        uint64_t from = 0;
+        uint64_t to = 0;
+        tl_chunk_share(chunk, chunk->tensors[i], &from, &to);
+        bytes += tl_cast_size(chunk->tensors[i], to - from);
+    }
+    return bytes;
+}
+
+/* They are spread evenly over what the plan wants of its first source. */
+static void take_samples(const tl_plan *plan, tl_workload *workload) {
+    const tl_source *source = plan->sequence[0]->source;
+    size_t most = TL_COUNT_OF(workload->samples);
+    uint64_t step = tl_min(plan->stored_bytes, source->size) / most + 1;
+    uint64_t passed = 0;
+    for (size_t i = 0, *count = &workload->sample_count; i < plan->count && *count < most; i++) {
+        const tl_planned_tensor *tensor = plan->sequence[i];
+        uint64_t size =
+            tensor->source == source ? tensor->layout.extent * tensor->layout.extent_count : 0;
+        for (; *count < most && *count * step < passed + size; ++*count)
+            workload->samples[*count] = tensor->begin + *count * step - passed;
+        passed += size;
+    }
+}
+
+tl_workload tl_workload_of(const tl_plan *plan, const tl_load_options *options) {
+    const tl_model *model = plan->model;
+    tl_workload workload = {model->path,
+                            options,
+                            model->sources,
+                            model->shard_count,
+                            .stored_bytes = plan->stored_bytes,
+                            .bytes = plan->bytes,
+                            .owned_bytes = plan->owned_bytes,
+                            .budget = plan->mode.is_stream ? tl_stream_budget(options) : UINT64_MAX,
+                            .is_stream = plan->mode.is_stream};
+    uint64_t plain_bytes = 0;
+    const tl_planned_tensor *previous = NULL;
     for (size_t i = 0; i < plan->count; i++) {
-        const tl_tensor *tensor = plan->sequence[i];
+        const tl_planned_tensor *tensor = plan->sequence[i];
         if (is_empty(tensor))
             continue;
         const tl_layout *layout = &tensor->layout;
         uint64_t own = layout->grid ? layout->extent_count / layout->grid->stretch : 1;
-        stretches += own - (previous && can_follow(previous, tensor));
-        bytes += own * (stretch_end(tensor, tensor->begin) - tensor->begin);
+        workload.ranges += own - (previous && can_follow(previous, tensor));
+        workload.range_bytes += own * (stretch_end(tensor, tensor->begin) - tensor->begin);
+        if (tl_is_verbatim(tensor) && tensor->info->size >= 256 * TL_KIB)
+            plain_bytes += tensor->info->size;
         previous = tensor;
     }
-    return stretches + bytes / request_size;
+    workload.is_plain = plan->bytes - plain_bytes <= plan->bytes / 16;
+    if (plan->count > 0)
+        take_samples(plan, &workload);
+    return workload;
 }

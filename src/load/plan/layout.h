@@ -9,7 +9,6 @@
 #include <tensorlift/load.h>
 
 #include "base/arithmetic.h"
-#include "format/loss.h"
 
 /* Ranges this close share one read. The gap is about what rounding to blocks would add anyway. */
 #define TL_NEAR (8 * TL_KIB)
@@ -55,17 +54,5 @@ uint64_t tl_layout_seek(const tl_layout *layout, uint64_t source);
 
 /* Returns the end of the stretch of near extents that `source` is in. */
 uint64_t tl_layout_stretch_end(const tl_layout *layout, uint64_t source);
-
-/* A slice of a tensor, in one allocation that free() releases. */
-typedef struct tl_sliced {
-    tl_tensor_info info; /* With the slice's shape and size, and the offset of its first extent. */
-    tl_layout layout;
-    tl_grid grid;
-    tl_loss loss; /* Of a cast. */
-    uint64_t shape[];
-} tl_sliced;
-
-tl_status tl_sliced_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
-                           tl_sliced **sliced, tl_error *error);
 
 #endif

@@ -4,7 +4,7 @@
 #include "base/heap.h"
 #include "base/options.h"
 #include "format/cast.h"
-#include "tune/setting.h"
+#include "source/strategy.h"
 
 static const char *options_problem(const tl_load_options *options) {
     if (!tl_engine_name(options->engine) || !tl_cache_name(options->cache))

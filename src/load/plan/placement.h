@@ -8,6 +8,7 @@ typedef struct tl_placer {
     tl_plan *plan;
     size_t buffer_size; /* No more tensors join a buffer that has reached this size. */
     size_t padding_left;
+    size_t placed; /* So many from the start of the sequence have their memory. */
     void *(*allocate)(void *context, const tl_tensor_info *tensor, void **owner);
     void (*release)(void *owner);
     void *context;
@@ -15,8 +16,8 @@ typedef struct tl_placer {
 
 tl_placer tl_placer_for(tl_plan *plan, const tl_load_options *options);
 
-/* Places the tensors at positions [from, to) of the sequence, and perhaps later ones with them.
+/* Places the first `count` tensors of the sequence, and perhaps later ones with them.
  * On the host, that takes address space only: memory is used as the bytes arrive. */
-tl_status tl_place(tl_placer *placer, size_t from, size_t to, tl_error *error);
+tl_status tl_place(tl_placer *placer, size_t count, tl_error *error);
 
 #endif

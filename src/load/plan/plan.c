@@ -19,14 +19,14 @@ typedef struct planner {
     const bool *is_wanted; /* For each of the model's tensors. NULL means that all are. */
 } planner;
 
-size_t tl_tensor_alignment(const tl_tensor *tensor) {
-    size_t asked = tensor->plan->alignment;
-    if (asked == 0 && tensor->memory_kind != TL_MEMORY_VIEW)
-        return tensor->is_on_gpu ? TL_GPU_ALIGNMENT : 64;
-    return tl_max(asked, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
+size_t tl_plan_alignment(const tl_plan *plan, const tl_planned_tensor *tensor) {
+    if (plan->alignment == 0 && tensor->memory_kind != TL_MEMORY_VIEW)
+        return tensor->destination->ops->alignment;
+    return tl_max(plan->alignment, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
 }
 
-static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, tl_error *error) {
+static tl_status use_callers_buffer(tl_plan *plan, tl_planned_tensor *tensor,
+                                    const tl_request *request, tl_error *error) {
     tl_buffer *buffer = request->buffer;
     if (request->buffer_offset > buffer->size ||
         tensor->info->size > buffer->size - request->buffer_offset)
@@ -35,87 +35,87 @@ static tl_status lend_destination(tl_tensor *tensor, const tl_request *request, 
                        " bytes do not fit at offset %zu in a buffer of %zu",
                        tl_show(tensor->info->name).text, tensor->info->size, request->buffer_offset,
                        buffer->size);
-    if (buffer->gpu && tensor->plan->gpu && buffer->gpu != tensor->plan->gpu)
+    if (buffer->gpu && plan->device.gpu && buffer->gpu != plan->device.gpu)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensor \"%s\": a load goes to one GPU at most",
                        tl_show(tensor->info->name).text);
     if (buffer->gpu)
-        tensor->plan->gpu = buffer->gpu;
-    tensor->is_on_gpu = buffer->gpu;
+        plan->device = tl_destination_on(buffer->gpu);
+    tensor->destination = buffer->gpu ? &plan->device : &plan->host;
     tensor->memory_kind = TL_MEMORY_CALLER;
     tensor->lease = tl_lease_take(buffer, request->buffer_offset, tensor->info->size);
     tensor->data = buffer->data ? buffer->data + request->buffer_offset : NULL;
     return TL_OK;
 }
 
-static void choose_home(tl_tensor *tensor, const tl_load_options *options) {
-    tensor->is_on_gpu = options->device.kind != TL_DEVICE_CPU;
+static void choose_memory(tl_plan *plan, tl_planned_tensor *tensor,
+                          const tl_load_options *options) {
+    tensor->destination = plan->destination;
     tensor->memory_kind = TL_MEMORY_VIEW;
     if (options->engine != TL_ENGINE_MAP ||
-        (tensor->plan->mode.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
-        tensor->layout.grid || tl_tensor_is_cast(tensor) ||
-        tensor->end - tensor->begin != tensor->info->size ||
-        (tensor->begin % tl_tensor_alignment(tensor) != 0 &&
+        (plan->mode.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
+        !tl_is_verbatim(tensor) || tensor->end - tensor->begin != tensor->info->size ||
+        (tensor->begin % tl_plan_alignment(plan, tensor) != 0 &&
          (!options->unaligned_views || tensor->begin % tl_max(options->alignment, 1) != 0))) {
         tensor->memory_kind = TL_MEMORY_OWNED;
-        tensor->plan->owned_bytes += tensor->info->size;
+        plan->owned_bytes += tensor->info->size;
     }
 }
 
-static tl_status sliced(tl_tensor *tensor, const tl_request *request, tl_dtype wanted,
-                        tl_error *error) {
+static tl_status slice_and_cast(const planner *planner, tl_planned_tensor *tensor,
+                                const uint64_t *strides, const tl_request *request,
+                                tl_error *error) {
     const tl_tensor_info *stored = tensor->stored;
-    tl_dtype dtype = tl_dtype_cast(stored->dtype, request->dtype ? request->dtype : wanted);
+    tl_dtype dtype =
+        tl_dtype_cast(stored->dtype, request->dtype ? request->dtype : planner->options->dtype);
     tl_quantised quantised = {0};
     if (dtype != stored->dtype)
         quantised = tl_quantised_classify((tl_typed_name){stored->name, stored->dtype},
-                                          tl_model_lookup(tensor->plan->model));
+                                          tl_model_lookup(planner->plan->model));
     if (quantised.role == TL_QUANTISED_PACKED && !request->dtype)
         dtype = stored->dtype;
-    if (request->slice_count == 0 && dtype == tensor->stored->dtype)
+    if (request->slice_count == 0 && dtype == stored->dtype && !strides)
         return TL_OK;
-    tl_status status = tl_sliced_create(tensor->stored, request->slices, request->slice_count,
+    tl_status status = tl_sliced_create(stored, strides, request->slices, request->slice_count,
                                         &tensor->sliced, error);
     if (status != TL_OK)
         return status;
     tensor->info = &tensor->sliced->info;
     tensor->layout = tensor->sliced->layout;
+    tensor->origin += tensor->info->offset - stored->offset;
     tensor->sliced->loss = (tl_loss){.quantised = quantised};
     tensor->sliced->info.dtype = dtype;
-    tensor->sliced->info.size = tl_tensor_cast_size(tensor, tensor->info->size);
+    tensor->sliced->info.size = tl_cast_size(tensor, tensor->info->size);
     return TL_OK;
 }
 
-static tl_status locate(tl_tensor *tensor, bool verify, tl_error *error) {
-    tl_shard *shard = &tensor->plan->model->shards[tensor->stored->shard];
+static tl_status add(planner *planner, const tl_tensor_info *info, const tl_request *request,
+                     tl_error *error) {
+    tl_plan *plan = planner->plan;
+    if (planner->is_wanted && !planner->is_wanted[tl_names_find(plan->model->names, info->name)])
+        return TL_OK;
+    tl_stored_tensor stored = tl_model_locate(plan->model, info);
+    tl_planned_tensor *tensor = &plan->tensors[plan->count++];
+    *tensor = (tl_planned_tensor){info, info, .source = stored.source,
+                                  .layout = {info->size, 1, NULL}, .origin = stored.offset};
+    tl_status status = slice_and_cast(planner, tensor, stored.strides, request, error);
+    if (status != TL_OK)
+        return status;
     const tl_layout *layout = &tensor->layout;
-    tensor->origin = tensor->begin = shard->header->data_offset + tensor->info->offset;
+    tensor->begin = tensor->origin;
     tensor->end = tensor->begin + layout->extent;
     if (layout->grid)
         tensor->end += tl_layout_row(layout, layout->extent_count - 1).source;
-    return verify ? tl_check_prepare(tensor, shard, error) : TL_OK;
-}
-
-static tl_status add(planner *planner, const tl_tensor_info *stored, const tl_request *request,
-                     tl_error *error) {
-    tl_plan *plan = planner->plan;
-    if (planner->is_wanted && !planner->is_wanted[tl_names_find(plan->model->names, stored->name)])
-        return TL_OK;
-    tl_tensor *tensor = &plan->tensors[plan->count++];
-    *tensor = (tl_tensor){
-        .stored = stored, .info = stored, .plan = plan, .layout = {stored->size, 1, NULL}};
-    tl_status status = sliced(tensor, request, planner->options->dtype, error);
-    if (status == TL_OK)
-        status = locate(tensor, planner->options->verify, error);
-    if (status != TL_OK)
+    if (planner->options->verify && !stored.strides &&
+        (status = tl_check_prepare(tensor, plan->model, error)) != TL_OK)
         return status;
-    plan->stored_bytes += tensor->layout.extent * tensor->layout.extent_count;
+    plan->stored_bytes += layout->extent * layout->extent_count;
     if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
     if (request->buffer)
-        status = lend_destination(tensor, request, error);
+        status = use_callers_buffer(plan, tensor, request, error);
     else
-        choose_home(tensor, planner->options);
-    plan->needs_packing |= tensor->is_on_gpu && (tensor->layout.grid || tl_tensor_is_cast(tensor));
+        choose_memory(plan, tensor, planner->options);
+    plan->needs_packing |= tensor->destination == &plan->device && !tl_is_verbatim(tensor);
     return status;
 }
 
@@ -147,27 +147,27 @@ static tl_status add_tensors(planner *planner, size_t count, tl_error *error) {
     return status;
 }
 
-static int compare_places(const void *left, const void *right) {
-    const tl_tensor *a = *(const tl_tensor *const *)left;
-    const tl_tensor *b = *(const tl_tensor *const *)right;
+static int compare_offsets(const void *left, const void *right) {
+    const tl_planned_tensor *a = *(const tl_planned_tensor *const *)left;
+    const tl_planned_tensor *b = *(const tl_planned_tensor *const *)right;
     return a->info->shard != b->info->shard ? tl_compare(a->info->shard, b->info->shard)
                                             : tl_compare(a->begin, b->begin);
 }
 
 static int compare_addresses(const void *left, const void *right) {
-    return tl_compare((uintptr_t)(*(const tl_tensor *const *)left)->data,
-                      (uintptr_t)(*(const tl_tensor *const *)right)->data);
+    return tl_compare((uintptr_t)(*(const tl_planned_tensor *const *)left)->data,
+                      (uintptr_t)(*(const tl_planned_tensor *const *)right)->data);
 }
 
 /* It borrows the sequence, which is set afterwards. */
 static tl_status check_destinations(const tl_plan *plan, tl_error *error) {
-    tl_tensor **lent = plan->sequence;
+    tl_planned_tensor **lent = plan->sequence;
     size_t count = 0;
     for (size_t i = 0; i < plan->count; i++) {
         if (plan->tensors[i].memory_kind == TL_MEMORY_CALLER && plan->tensors[i].info->size > 0)
             lent[count++] = &plan->tensors[i];
     }
-    qsort(lent, count, sizeof(tl_tensor *), compare_addresses);
+    qsort(lent, count, sizeof(tl_planned_tensor *), compare_addresses);
     for (size_t i = 1; i < count; i++) {
         if ((uintptr_t)lent[i]->data - (uintptr_t)lent[i - 1]->data < lent[i - 1]->info->size)
             return TL_FAIL(
@@ -181,7 +181,7 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *e
     size_t count = options->requests ? options->request_count : plan->model->tensor_count;
     bool *is_wanted = NULL;
     plan->tensors = tl_allocate(count, sizeof *plan->tensors);
-    plan->sequence = tl_allocate(count, sizeof(tl_tensor *));
+    plan->sequence = tl_allocate(count, sizeof(tl_planned_tensor *));
     tl_status status = plan->tensors && plan->sequence ? TL_OK : tl_fail_memory(error);
     if (status == TL_OK && options->only_count > 0)
         status = tl_match_only(plan->model, options, &is_wanted, error);
@@ -200,34 +200,56 @@ tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, 
     tl_plan *plan = tl_allocate(1, sizeof *plan);
     if (!plan)
         return tl_fail_memory(error);
-    *plan = (tl_plan){.references = 1,
-                      .model = tl_model_retain(model),
-                      .mode = mode,
-                      .alignment = options->alignment};
-    tl_status status = tl_gpu_find(options->device, &plan->gpu, error);
+    *plan = (tl_plan){tl_model_use(model), .mode = mode, .alignment = options->alignment};
+    const tl_gpu *gpu = NULL;
+    tl_status status = tl_gpu_find(options->device, &gpu, error);
+    plan->host = tl_destination_on(NULL);
+    plan->device = tl_destination_on(gpu);
+    plan->destination = gpu ? &plan->device : &plan->host;
     if (status == TL_OK)
         status = fill(plan, options, error);
     if (status != TL_OK) {
         tl_error_prefix_path(error, model->path);
-        tl_plan_release(plan);
+        tl_plan_free(plan);
         return status;
     }
     if (options->requests && !mode.is_stream)
-        qsort(plan->sequence, plan->count, sizeof(tl_tensor *), compare_places);
+        qsort(plan->sequence, plan->count, sizeof(tl_planned_tensor *), compare_offsets);
     *result = plan;
     return TL_OK;
 }
 
-bool tl_plan_is_sparse(const tl_plan *plan) {
-    return !plan->mode.is_ahead && plan->stored_bytes < plan->model->bytes - plan->model->bytes / 8;
+void tl_plan_free(tl_plan *plan) {
+    if (!plan)
+        return;
+    for (size_t i = 0; i < plan->count; i++) {
+        tl_planned_tensor *tensor = &plan->tensors[i];
+        /* With no survivors the buffers go whole, and their pages need not go one by one. */
+        if (plan->has_handed_over && tensor->lease.buffer)
+            tl_lease_end(tensor->lease, tensor->data, tensor->info->size);
+        else
+            tl_buffer_unref(tensor->lease.buffer);
+        free(tensor->sliced);
+        free(tensor->check);
+    }
+    tl_destination_close(&plan->device);
+    tl_model_close(plan->model);
+    free(plan->sequence);
+    free(plan->tensors);
+    free(plan);
 }
 
-bool tl_plan_is_plain(const tl_plan *plan) {
-    uint64_t others = 0;
-    for (size_t i = 0; i < plan->count; i++) {
-        const tl_tensor *tensor = &plan->tensors[i];
-        if (tensor->layout.grid || tl_tensor_is_cast(tensor) || tensor->info->size < 256 * TL_KIB)
-            others += tensor->info->size;
-    }
-    return others <= plan->bytes / 16;
+bool tl_plan_is_sparse(const tl_plan *plan) {
+    uint64_t bytes = plan->mode.bytes_before + plan->stored_bytes + plan->mode.bytes_after;
+    return !plan->mode.is_ahead && bytes < plan->model->bytes - plan->model->bytes / 8;
+}
+
+void tl_plan_warn_of_casts(const tl_plan *plan, bool of_counts, tl_warner warner) {
+    if (!warner.callback || (plan->count == 1 && !tl_is_cast(plan->tensors)))
+        return;
+    tl_loss_report report = {0};
+    for (size_t i = 0; i < plan->count; i++)
+        tl_sliced_report_loss(plan->tensors[i].sliced, plan->tensors[i].stored, true, of_counts,
+                              &report);
+    tl_loss_warn(&report, plan->model->path, warner);
 }

@@ -1,9 +1,10 @@
-/* From NumPy's start:stop:step to a layout. The work is done in bits, for the sub-byte dtypes. */
+/* The work is done in bits, for the sub-byte dtypes. */
+#include "load/plan/slice.h"
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/text.h"
 #include "format/header.h"
-#include "load/plan/layout.h"
 
 /* The rows of a column slice are short and many, so reading through their gaps pays for longer. */
 #define NEAR_ROWS (64 * TL_KIB)
@@ -63,54 +64,86 @@ static tl_status check_dimensions(const tl_tensor_info *tensor, const tl_slice *
     return TL_OK;
 }
 
+/* A dimension along which a slice takes two positions or more. */
+typedef struct dimension {
+    range range;
+    uint64_t distance;      /* Between two of them in the source. */
+    uint64_t target_stride; /* The same in the result. */
+    uint64_t near;          /* The widest gap, in bytes, that is worth reading through. */
+} dimension;
+
+/* Lists them by their distance, and returns how many there are. */
+static size_t list_dimensions(const tl_tensor_info *tensor, const uint64_t *strides,
+                              const tl_slice *slices, size_t slice_count, dimension *list,
+                              uint64_t *start) {
+    size_t count = 0;
+    uint64_t bits = tl_dtype_bits(tensor->dtype);
+    uint64_t target_stride = bits;
+    for (uint64_t i = tensor->rank, row_major = bits; i-- > 0; row_major *= tensor->shape[i]) {
+        range range = range_along(tensor, i, slices, slice_count);
+        uint64_t stride = strides ? strides[i] * bits : row_major;
+        *start += range.first * stride;
+        if (range.count == 1)
+            continue;
+        size_t at = count++;
+        for (; at > 0 && list[at - 1].distance > range.step * stride; at--)
+            list[at] = list[at - 1];
+        list[at] = (dimension){range, range.step * stride, target_stride,
+                               i == 0 && range.step > 1 ? TL_NEAR : NEAR_ROWS};
+        target_stride *= range.count;
+    }
+    return count;
+}
+
 /* Adds the next axis outwards. `inner_span` is the distance that the axes so far cover. */
-static void add_axis(tl_sliced *sliced, range range, uint64_t stride, uint64_t inner_span,
-                     uint64_t near) {
+static void add_axis(tl_sliced *sliced, dimension along, uint64_t inner_span) {
     tl_grid *grid = &sliced->grid;
-    uint64_t inner_size = sliced->layout.extent / 8 * sliced->layout.extent_count;
-    tl_axis axis = {range.count, stride,
-                    range.reversed ? -(int64_t)inner_size : (int64_t)inner_size};
-    grid->axes[grid->axis_count++] = axis;
-    if (range.reversed)
-        grid->first_target += (range.count - 1) * inner_size;
-    if (grid->stretch == sliced->layout.extent_count && stride - inner_span <= near)
-        grid->stretch *= range.count;
-    sliced->layout.extent_count *= range.count;
+    uint64_t count = along.range.count;
+    int64_t target_stride = (int64_t)(along.target_stride / 8);
+    grid->axes[grid->axis_count++] =
+        (tl_axis){count, along.distance / 8, along.range.reversed ? -target_stride : target_stride};
+    if (along.range.reversed)
+        grid->first_target += (count - 1) * (uint64_t)target_stride;
+    if (grid->stretch == sliced->layout.extent_count &&
+        (along.distance - inner_span) / 8 <= along.near)
+        grid->stretch *= count;
+    sliced->layout.extent_count *= count;
     sliced->layout.grid = grid;
 }
 
-/* Returns false if some extent would not start and end on a byte. */
-static bool lay_out(tl_sliced *sliced, const tl_tensor_info *tensor, const tl_slice *slices,
-                    size_t slice_count) {
-    uint64_t stride = tl_dtype_bits(tensor->dtype);
-    uint64_t span = stride;
-    uint64_t start = 0;
-    bool on_bytes = true;
-    sliced->layout = (tl_layout){.extent = stride, .extent_count = 1};
-    for (size_t dimension = tensor->rank; dimension-- > 0; stride *= tensor->shape[dimension]) {
-        range range = range_along(tensor, dimension, slices, slice_count);
-        start += range.first * stride;
-        if (range.count == 1)
-            continue;
-        uint64_t distance = range.step * stride;
-        if (!sliced->layout.grid && sliced->layout.extent == distance && !range.reversed) {
-            sliced->layout.extent *= range.count;
+static tl_status lay_out(tl_sliced *sliced, const tl_tensor_info *tensor, const dimension *list,
+                         size_t count, uint64_t start, tl_error *error) {
+    tl_layout *layout = &sliced->layout;
+    uint64_t span = tl_dtype_bits(tensor->dtype);
+    bool on_bytes = start % 8 == 0;
+    *layout = (tl_layout){.extent = span, .extent_count = 1};
+    for (const dimension *along = list; along < list + count; along++) {
+        if (along->distance < span)
+            return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
+                           "tensor \"%s\": its strides make its rows overlap",
+                           tl_show(tensor->name).text);
+        if (!layout->grid && !along->range.reversed && layout->extent == along->distance &&
+            layout->extent == along->target_stride) {
+            layout->extent *= along->range.count;
         } else {
-            on_bytes &= distance % 8 == 0;
-            add_axis(sliced, range, distance / 8, span / 8,
-                     dimension == 0 && range.step > 1 ? TL_NEAR : NEAR_ROWS);
+            on_bytes &= along->distance % 8 == 0;
+            add_axis(sliced, *along, span);
         }
-        span += (range.count - 1) * distance;
+        span += (along->range.count - 1) * along->distance;
     }
-    on_bytes &= start % 8 == 0 && sliced->layout.extent % 8 == 0;
-    sliced->layout.extent /= 8;
+    if (!on_bytes || layout->extent % 8 != 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "tensor \"%s\": a slice of %s must start and end on whole bytes",
+                       tl_show(tensor->name).text, tl_dtype_name(tensor->dtype));
+    layout->extent /= 8;
     sliced->info.offset += start / 8;
-    sliced->info.size = sliced->layout.extent * sliced->layout.extent_count;
-    return on_bytes;
+    sliced->info.size = layout->extent * layout->extent_count;
+    return TL_OK;
 }
 
-static tl_status create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
-                        tl_sliced **result, tl_error *error) {
+static tl_status create(const tl_tensor_info *tensor, const uint64_t *strides,
+                        const tl_slice *slices, size_t slice_count, tl_sliced **result,
+                        tl_error *error) {
     tl_status status = check_dimensions(tensor, slices, slice_count, error);
     if (status != TL_OK)
         return status;
@@ -127,24 +160,44 @@ static tl_status create(const tl_tensor_info *tensor, const tl_slice *slices, si
         if (sliced->shape[i] == 0)
             sliced->info.size = 0;
     }
-    if (sliced->info.size > 0 && !lay_out(sliced, tensor, slices, slice_count)) {
-        free(sliced);
-        return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "tensor \"%s\": a slice of %s must start and end on whole bytes",
-                       tl_show(tensor->name).text, tl_dtype_name(tensor->dtype));
+    if (sliced->info.size > 0) {
+        dimension list[TL_MOST_AXES];
+        uint64_t start = 0;
+        size_t count = list_dimensions(tensor, strides, slices, slice_count, list, &start);
+        status = lay_out(sliced, tensor, list, count, start, error);
     }
-    *result = sliced;
-    return TL_OK;
+    if (status == TL_OK)
+        *result = sliced;
+    else
+        free(sliced);
+    return status;
 }
 
-tl_status tl_sliced_create(const tl_tensor_info *tensor, const tl_slice *slices, size_t slice_count,
-                           tl_sliced **sliced, tl_error *error) {
+tl_status tl_sliced_create(const tl_tensor_info *tensor, const uint64_t *strides,
+                           const tl_slice *slices, size_t slice_count, tl_sliced **sliced,
+                           tl_error *error) {
     if (slice_count != 1 || slices->dimension != TL_FLATTENED)
-        return create(tensor, slices, slice_count, sliced, error);
+        return create(tensor, strides, slices, slice_count, sliced, error);
+    if (strides)
+        return TL_FAIL(
+            error, TL_ERROR_UNSUPPORTED,
+            "tensor \"%s\": it is stored with strides, so it cannot be read in flat parts",
+            tl_show(tensor->name).text);
     uint64_t elements = tl_count_elements(tensor);
     tl_tensor_info flat = *tensor;
     flat.rank = 1;
     flat.shape = &elements;
-    return create(&flat, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1, sliced,
+    return create(&flat, NULL, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1, sliced,
                   error);
+}
+
+void tl_sliced_report_loss(const tl_sliced *sliced, const tl_tensor_info *stored, bool of_role,
+                           bool of_counts, tl_loss_report *report) {
+    if (!sliced || sliced->info.dtype == stored->dtype)
+        return;
+    if (of_role)
+        tl_loss_report_role(report, (tl_typed_name){stored->name, stored->dtype},
+                            sliced->info.dtype, &sliced->loss);
+    if (of_counts)
+        tl_loss_report_counts(report, stored->name, sliced->info.dtype, &sliced->loss);
 }

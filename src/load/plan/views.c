@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 /* Linux allows a process 65,530 mappings, and 128 TiB of addresses. */
@@ -21,8 +22,8 @@ static void forget_mapping(void *nothing) {
     living_mappings--;
 }
 
-static tl_status map(const tl_shard *shard, tl_buffer **mapping, tl_error *error) {
-    tl_status status = tl_shard_map(shard, 0, shard->identity.size, true, mapping, error);
+static tl_status map(const tl_source *source, tl_buffer **mapping, tl_error *error) {
+    tl_status status = tl_source_map(source, 0, source->size, true, mapping, error);
     if (status == TL_OK) {
         (*mapping)->is_common = true;
         (*mapping)->release = forget_mapping;
@@ -31,9 +32,9 @@ static tl_status map(const tl_shard *shard, tl_buffer **mapping, tl_error *error
     return status;
 }
 
-tl_status tl_views_init(tl_views *views, const tl_shard *shard, tl_error *error) {
-    *views = (tl_views){shard, getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
-    return map(shard, &views->mapping, error);
+tl_status tl_views_init(tl_views *views, const tl_source *source, tl_error *error) {
+    *views = (tl_views){source, getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    return map(source, &views->mapping, error);
 }
 
 void tl_views_free(tl_views *views) {
@@ -44,7 +45,7 @@ void tl_views_free(tl_views *views) {
 
 static tl_status renew(tl_views *views, tl_error *error) {
     tl_buffer *mapping = NULL;
-    tl_status status = map(views->shard, &mapping, error);
+    tl_status status = map(views->source, &mapping, error);
     if (status != TL_OK)
         return status;
     tl_buffer_release(views->mapping);
@@ -69,7 +70,7 @@ static tl_status reserve(tl_views *views, uint64_t begin, uint64_t end, tl_error
     }
     tl_status status = renew(views, error);
     if (status == TL_OK && tl_ranges_add(&views->used, begin, end) < 0)
-        status = tl_fail_system(error, ENOMEM, views->shard->path, "map the file");
+        status = tl_fail_system(error, ENOMEM, views->source->path, "map the file");
     return status;
 }
 
@@ -79,7 +80,7 @@ tl_status tl_views_lease(tl_views *views, uint64_t offset, size_t size, tl_lease
     if ((views->process == getpid() ? pthread_mutex_lock : pthread_mutex_trylock)(&views->lock) !=
         0) {
         tl_buffer *own = NULL;
-        tl_status status = map(views->shard, &own, error);
+        tl_status status = map(views->source, &own, error);
         *lease = (tl_lease){.buffer = own};
         return status;
     }

@@ -10,10 +10,11 @@
 #include <pthread.h>
 
 #include "base/ranges.h"
-#include "model/shard.h"
+#include "memory/lease.h"
+#include "source/source.h"
 
 typedef struct tl_views {
-    const tl_shard *shard;
+    const tl_source *source;
     pid_t process;
     pthread_mutex_t lock; /* Guards all below. */
     tl_buffer *mapping;
@@ -22,7 +23,7 @@ typedef struct tl_views {
 } tl_views;
 
 /* Free them after a failure too. */
-tl_status tl_views_init(tl_views *views, const tl_shard *shard, tl_error *error);
+tl_status tl_views_init(tl_views *views, const tl_source *source, tl_error *error);
 void tl_views_free(tl_views *views);
 
 /* Leases a range of the file, which starts at that offset in the lease's buffer. Any thread may

@@ -1,10 +1,9 @@
-/* The few shards that a load has open at a time, however many the model has. */
+/* The few sources that a load has open at a time, however many the model has. */
 #ifndef TL_LOAD_RUN_FD_CACHE_H
 #define TL_LOAD_RUN_FD_CACHE_H
 
 #include <pthread.h>
 
-#include "model/shard.h"
 #include "source/source.h"
 
 enum {
@@ -12,29 +11,25 @@ enum {
 };
 
 typedef struct tl_fd_entry {
-    /* The pipeline's lock guards these two. */
-    const tl_shard *shard;
+    /* The scheduler's lock guards these two. */
+    const tl_source *source;
     size_t users;
     /* Opening can take a round trip, so it has a lock of its own. */
     pthread_mutex_t lock;
-    const tl_shard *opened;
-    tl_source source;
+    tl_handle *handle; /* Until the entry is opened, it may be NULL or that of an earlier source. */
 } tl_fd_entry;
 
 typedef struct tl_fd_cache {
-    tl_cache cache;
-    bool is_sparse;
-    bool uses_cufile;
     tl_fd_entry entries[TL_FD_CACHE_SIZE];
 } tl_fd_cache;
 
-void tl_fd_cache_init(tl_fd_cache *fd_cache, tl_cache cache, bool is_sparse);
+void tl_fd_cache_init(tl_fd_cache *fd_cache);
 void tl_fd_cache_free(tl_fd_cache *fd_cache);
 
-/* Adds a user to the shard's seat, or returns NULL if other shards have them all. */
-tl_fd_entry *tl_fd_cache_reserve(tl_fd_cache *fd_cache, const tl_shard *shard);
+/* Adds a user to the source's entry, or returns NULL if other sources have them all. */
+tl_fd_entry *tl_fd_cache_reserve(tl_fd_cache *fd_cache, const tl_source *source);
 
-/* Opens the source of a reserved seat, unless it is open. Call it without the pipeline's lock. */
-tl_status tl_fd_cache_open(const tl_fd_cache *fd_cache, tl_fd_entry *entry, tl_error *error);
+/* Gives a reserved entry its handle, unless it has it. Call it without the scheduler's lock. */
+tl_status tl_fd_entry_open(tl_fd_entry *entry, const tl_strategy *strategy, tl_error *error);
 
 #endif

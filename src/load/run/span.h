@@ -15,14 +15,14 @@ typedef struct tl_span {
 
 /* Walks over the spans that one tensor has in one chunk. */
 typedef struct tl_spans {
-    const tl_tensor *tensor;
+    const tl_planned_tensor *tensor;
     uint64_t extent;
     uint64_t skipped; /* Of the first extent. */
     uint64_t bytes_left;
     tl_row row;
 } tl_spans;
 
-static inline tl_spans tl_spans_of(const tl_chunk *chunk, const tl_tensor *tensor) {
+static inline tl_spans tl_spans_of(const tl_chunk *chunk, const tl_planned_tensor *tensor) {
     uint64_t from = 0;
     uint64_t to = 0;
     tl_chunk_share(chunk, tensor, &from, &to);
@@ -37,12 +37,12 @@ static inline tl_spans tl_spans_of(const tl_chunk *chunk, const tl_tensor *tenso
 static inline bool tl_next_span(tl_spans *walk, tl_span *span) {
     if (walk->bytes_left == 0)
         return false;
-    const tl_tensor *tensor = walk->tensor;
+    const tl_planned_tensor *tensor = walk->tensor;
     tl_row *row = &walk->row;
     if (row->axis.count == 0)
         *row = tl_layout_row(&tensor->layout, walk->extent);
     span->offset = tensor->origin + row->source + walk->skipped;
-    span->memory = tensor->data + tl_tensor_cast_size(tensor, row->target + walk->skipped);
+    span->memory = tensor->data + tl_cast_size(tensor, row->target + walk->skipped);
     span->size = tl_min(tensor->layout.extent - walk->skipped, walk->bytes_left);
     walk->bytes_left -= span->size;
     walk->skipped = 0;

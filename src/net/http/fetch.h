@@ -6,6 +6,7 @@
 
 #include "net/http/response.h"
 #include "net/provider/provider.h"
+#include "os/cancel.h"
 
 /* A URL that has the object. */
 typedef struct tl_location {
@@ -31,12 +32,6 @@ typedef struct tl_object {
     char rdma[sizeof(tl_response){0}.rdma];
     char hint[sizeof(tl_response){0}.hint];
 } tl_object;
-
-/* Lets a caller stop a request that waits. Any thread may ask it. */
-typedef struct tl_cancel_check {
-    bool (*should_continue)(void *context); /* It may be NULL. */
-    void *context;
-} tl_cancel_check;
 
 /* A range to be read. */
 typedef struct tl_fetch {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "memory/region.h"
 #include "os/system.h"
 
 static const char *explain(const char *status) {

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "format/safetensors/frame.h"
 #include "model/folder.h"
 #include "model/index_file.h"
 #include "model/model.h"
@@ -12,13 +11,8 @@
 tl_status tl_check_not_index(const tl_target *target, tl_error *error) {
     const char *name = tl_path_name(target->path.text);
     tl_index_file old = {0};
-    tl_file_head head;
-    if (target->has_old_file && !tl_has_suffix(name, TL_SUFFIX) &&
-        tl_file_head_read(&head, target->path.text, NULL) == TL_OK) {
-        if (tl_frame_is_json((tl_text){head.bytes, head.size}))
-            tl_file_head_read_index(&head, &old.index, &old.text, NULL);
-        tl_file_close(&head.file);
-    }
+    if (target->has_old_file && !tl_has_suffix(name, TL_SUFFIX))
+        tl_index_file_read(&old, tl_path_folder(target->path.text).text, name, NULL);
     bool is_index = old.index.file_count > 0;
     tl_index_file_free(&old);
     if (is_index)

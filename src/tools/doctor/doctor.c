@@ -5,17 +5,17 @@
 
 #include "base/error.h"
 #include "base/url.h"
-#include "format/header.h"
-#include "load/run/tuning.h"
 #include "model/model.h"
 #include "os/machine.h"
 #include "os/system.h"
+#include "source/file/file.h"
 #include "tools/doctor/engines.h"
 #include "tools/doctor/gpudirect.h"
 #include "tools/doctor/network.h"
+#include "tune/tune_cache.h"
 
 enum {
-    STORE_TIMEOUT_MS = 250 /* Milliseconds. */
+    STORE_TIMEOUT_MS = 250
 };
 
 static void examine_huge_pages(const tl_finding_log *findings) {
@@ -93,7 +93,7 @@ static void examine_model(const tl_finding_log *findings, const tl_model *model)
     uint64_t unaligned = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const tl_tensor_info *tensor = model->tensors[i];
-        if ((model->shards[tensor->shard].header->data_offset + tensor->offset) % 64 != 0)
+        if (tl_model_locate(model, tensor).offset % 64 != 0)
             unaligned += tensor->size;
     }
     if (model->bytes > tl_usable_memory())
@@ -131,7 +131,7 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     tl_error refusal;
     tl_status status = tl_model_open(path, NULL, &model, &refusal);
     const tl_shard *shard = model ? model->shards : NULL;
-    examine_mount(&findings, shard ? shard->mount : mount);
+    examine_mount(&findings, shard ? tl_as_file_source(shard->source)->mount : mount);
     if (shard)
         examine_model(&findings, model);
     else
@@ -140,8 +140,8 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
                            ? TL_VERDICT_UNTESTED
                            : TL_VERDICT_UNAVAILABLE,
                        NULL, "%s", refusal.message);
-    status = shard ? tl_examine_file(&findings, shard->path, shard->mount, error)
-                   : tl_examine_other(&findings, path, mount, error);
+    status = shard ? tl_examine_file(&findings, shard->path, error)
+                   : tl_examine_other(&findings, path, error);
     tl_examine_gpus(&findings, shard ? shard->path : path);
     tl_examine_network(&findings, NULL);
     tl_model_close(model);

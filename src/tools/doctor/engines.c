@@ -3,13 +3,15 @@
 
 #include "base/heap.h"
 #include "base/options.h"
-#include "load/run/tuning.h"
 #include "os/listing.h"
 #include "os/machine.h"
 #include "os/path.h"
+#include "source/file/engines.h"
+#include "source/file/file.h"
+#include "tune/tune_cache.h"
 
-static void examine_tuning(const tl_finding_log *findings, const tl_source *source) {
-    tl_key key = tl_key_for(&source->file, source->mount, "host", tl_usable_cpus());
+static void examine_tuning(const tl_finding_log *findings, const tl_file_handle *handle) {
+    tl_key key = tl_key_for(&handle->file, handle->mount, "host", tl_usable_cpus());
     tl_best_setting best;
     tl_tune_cache_state tune_cache = tl_tune_cache_get(NULL, &key, &best);
     if (tl_is_switched_off("TENSORLIFT_TUNE"))
@@ -31,15 +33,17 @@ static void examine_tuning(const tl_finding_log *findings, const tl_source *sour
 static int try_read(const tl_engine_ops *engine, tl_queue *queue, const tl_file *file,
                     const tl_buffer *memory, bool is_direct) {
     struct iovec vector = {memory->data, file->block};
-    tl_read read = {.descriptor = file->descriptor,
+    tl_read read = {.strategy = &(tl_strategy){.threads = 1},
+                    .queue = queue,
+                    .descriptor = file->descriptor,
                     .vectors = &vector,
                     .vector_count = 1,
                     .needed = 1,
                     .block = is_direct ? file->block : 1,
                     .is_view = engine == &tl_map_engine};
-    if (!engine->submit(queue, &read))
-        engine->reap(queue, true);
-    return read.error;
+    if (!engine->submit(&read))
+        engine->reap(queue->state, true);
+    return read.code;
 }
 
 static void tell_engine(const tl_finding_log *findings, const char *engine, int code,
@@ -51,11 +55,11 @@ static void tell_engine(const tl_finding_log *findings, const char *engine, int 
         tl_add_finding(findings, engine, TL_VERDICT_GOOD, NULL, "%s", works);
 }
 
-/* `source` is NULL when there is no file to try. */
-static void examine_uring(const tl_finding_log *findings, const tl_source *source,
+/* `handle` is NULL when there is no file to try. */
+static void examine_uring(const tl_finding_log *findings, const tl_file_handle *handle,
                           const tl_buffer *memory) {
-    tl_queue *queue = NULL;
-    int result = tl_uring_engine.open(1, &queue);
+    tl_queue queue = {0};
+    int result = tl_queue_open(&queue, &tl_uring_engine, 1);
     if (result < 0) {
         tl_add_finding(
             findings, "uring", TL_VERDICT_UNAVAILABLE,
@@ -64,26 +68,26 @@ static void examine_uring(const tl_finding_log *findings, const tl_source *sourc
             "%s", tl_uring_refusal(result));
         return;
     }
-    if (!source)
+    if (!handle)
         tl_add_finding(findings, "uring", TL_VERDICT_GOOD, NULL, "the kernel runs a ring");
-    else if (source->refuses_direct)
+    else if (handle->refuses_direct)
         tl_add_finding(findings, "uring", TL_VERDICT_UNAVAILABLE, NULL,
                        "it needs O_DIRECT on this mount");
     else
         tell_engine(findings, "uring",
-                    try_read(&tl_uring_engine, queue, &source->direct, memory, true),
+                    try_read(&tl_uring_engine, &queue, &handle->direct, memory, true),
                     "direct reads through a ring work");
-    tl_uring_engine.close(queue);
+    tl_queue_close(&queue);
 }
 
-static void examine_direct(const tl_finding_log *findings, tl_source *source,
+static void examine_direct(const tl_finding_log *findings, tl_file_handle *handle,
                            const tl_buffer *memory) {
-    if (!source->refuses_direct)
-        source->refuses_direct = try_read(&tl_threads_engine, NULL, &source->direct, memory, true);
-    if (!source->refuses_direct)
+    if (!handle->refuses_direct)
+        handle->refuses_direct = try_read(&tl_threads_engine, NULL, &handle->direct, memory, true);
+    if (!handle->refuses_direct)
         tl_add_finding(findings, "direct", TL_VERDICT_GOOD, NULL,
-                       "O_DIRECT works, in blocks of %zu bytes", source->direct.block);
-    else if (source->mount->kind == TL_MOUNT_MEMORY)
+                       "O_DIRECT works, in blocks of %zu bytes", handle->direct.block);
+    else if (handle->mount->kind == TL_MOUNT_MEMORY)
         tl_add_finding(findings, "direct", TL_VERDICT_GOOD, NULL, "not needed for files in memory");
     else
         tl_add_finding(findings, "direct", TL_VERDICT_SLOW,
@@ -102,18 +106,18 @@ static void examine_map(const tl_finding_log *findings, const tl_file *file) {
     tl_buffer_release(view);
 }
 
-static void examine_cache(const tl_finding_log *findings, tl_source *source) {
+static void examine_cache(const tl_finding_log *findings, tl_file_handle *handle) {
     static const char *const ways[] = {"cachestat", "RWF_NOWAIT", "mincore"};
-    if (source->mount->kind == TL_MOUNT_MEMORY)
+    if (handle->mount->kind == TL_MOUNT_MEMORY)
         return;
-    uint64_t size = source->file.identity.size;
+    uint64_t size = handle->file.identity.size;
     uint64_t step = tl_max(size / 100 + 1, TL_HUGE_PAGE);
     unsigned samples = 0;
     unsigned cached = 0;
     for (uint64_t at = 0; at < size; at += step, samples++)
-        cached += tl_prober_ask(&source->prober, &source->file, at,
+        cached += tl_prober_ask(&handle->prober, &handle->file, at,
                                 tl_min(at + TL_HUGE_PAGE, size)) == TL_CACHED;
-    tl_probe way = source->prober.way;
+    tl_probe way = handle->prober.way;
     if (way == TL_PROBE_NONE)
         tl_add_finding(findings, "page_cache", TL_VERDICT_SLOW,
                        "choose a cache policy: bypass for a cold model, keep for a cached one",
@@ -121,31 +125,40 @@ static void examine_cache(const tl_finding_log *findings, tl_source *source) {
     else
         tl_add_finding(findings, "page_cache", TL_VERDICT_GOOD, NULL,
                        "about %u%% of %s is cached, by %s", cached * 100 / (samples ? samples : 1),
-                       tl_show_string(source->file.path).text, ways[way]);
+                       tl_show_string(handle->file.path).text, ways[way]);
 }
 
-tl_status tl_examine_file(const tl_finding_log *findings, const char *path, const tl_mount *mount,
-                          tl_error *error) {
-    tl_source source;
-    tl_file file;
-    tl_status status = tl_file_open(&file, path, 0, NULL, error);
-    if (status == TL_OK)
-        status = tl_source_open(&source, &file, mount, TL_CACHE_BYPASS, true, error);
+static tl_status examine_handle(const tl_finding_log *findings, tl_file_handle *handle,
+                                tl_error *error) {
+    tl_buffer *memory = NULL;
+    tl_status status = tl_buffer_allocate_host(handle->file.block, &memory, error);
     if (status != TL_OK)
         return status;
-    tl_buffer *memory = NULL;
-    status = tl_buffer_allocate_host(source.file.block, &memory, error);
-    if (status == TL_OK) {
-        examine_cache(findings, &source);
-        examine_direct(findings, &source, memory);
-        tell_engine(findings, "threads",
-                    try_read(&tl_threads_engine, NULL, &source.file, memory, false), "reads work");
-        examine_uring(findings, &source, memory);
-        examine_map(findings, &source.file);
-        examine_tuning(findings, &source);
-    }
+    examine_cache(findings, handle);
+    examine_direct(findings, handle, memory);
+    tell_engine(findings, "threads",
+                try_read(&tl_threads_engine, NULL, &handle->file, memory, false), "reads work");
+    examine_uring(findings, handle, memory);
+    examine_map(findings, &handle->file);
+    examine_tuning(findings, handle);
     tl_buffer_release(memory);
-    tl_source_close(&source);
+    return TL_OK;
+}
+
+tl_status tl_examine_file(const tl_finding_log *findings, const char *path, tl_error *error) {
+    const tl_source_ops *ops = &tl_file_source_ops;
+    tl_source *source = NULL;
+    tl_handle *handle = NULL;
+    tl_status status =
+        ops->open(NULL, path, (struct iovec){0}, (tl_cancel_check){0}, &source, error);
+    if (status == TL_OK)
+        status = ops->open_handle(
+            source, &(tl_strategy){.cache = TL_CACHE_BYPASS, .is_sparse = true}, &handle, error);
+    if (status == TL_OK) {
+        status = examine_handle(findings, tl_as_file_handle(handle), error);
+        ops->close_handle(handle);
+    }
+    tl_source_free(source);
     return status;
 }
 
@@ -172,11 +185,10 @@ static bool find_file(const char *path, tl_path *file) {
     return is_found;
 }
 
-tl_status tl_examine_other(const tl_finding_log *findings, const char *path, const tl_mount *mount,
-                           tl_error *error) {
+tl_status tl_examine_other(const tl_finding_log *findings, const char *path, tl_error *error) {
     tl_path file;
     if (find_file(path, &file))
-        return tl_examine_file(findings, file.text, mount, error);
+        return tl_examine_file(findings, file.text, error);
     static const char *const topics[] = {"direct", "threads", "map"};
     for (size_t i = 0; i < TL_COUNT_OF(topics); i++)
         tl_add_finding(findings, topics[i], TL_VERDICT_UNTESTED,

@@ -6,6 +6,7 @@
 #include "driver/microhttpd.h"
 #include "model/model.h"
 #include "net/rdma/client.h"
+#include "source/url.h"
 
 static void examine_libraries(const tl_finding_log *findings) {
     const tl_curl *curl = NULL;
@@ -44,13 +45,13 @@ static void examine_url(const tl_finding_log *findings, const char *url) {
     tl_error error;
     if (tl_model_open(url, NULL, &model, &error) != TL_OK)
         tl_add_finding(findings, "model", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
-    else if (model->shards->object->ignores_ranges)
+    else if (tl_source_object(model->sources[0])->ignores_ranges)
         tl_add_finding(findings, "model", TL_VERDICT_SLOW,
                        "use a server that takes them, such as nginx",
                        "the server ignores ranges, so one connection has to read it all");
     else
         tl_add_finding(findings, "model", TL_VERDICT_GOOD, NULL, "the server takes ranges%s",
-                       tl_object_has_validator(model->shards->object)
+                       tl_object_has_validator(tl_source_object(model->sources[0]))
                            ? ""
                            : ", but sends no ETag or date: only a change of size would show");
     tl_model_close(model);

@@ -6,6 +6,7 @@
 #include "reference.h"
 
 #include "memory/buffer.h"
+#include "memory/device.h"
 
 enum {
     MOST_REQUESTS = 6,

@@ -442,9 +442,19 @@ tl_cuda_result cuEventRecord(tl_cuda_event event, tl_cuda_stream stream) {
 }
 
 tl_cuda_result cuEventSynchronize(tl_cuda_event event) {
-    tl_cuda_result result = event->stream ? enter() : object("nothing to wait for");
-    if (result != 0)
-        return result;
+    if (!event->stream)
+        return object("nothing to wait for");
+    if (standin_fails())
+        return UNKNOWN;
+    pthread_mutex_lock(&lock);
     run(event->stream, event->count);
     return leave(0);
+}
+
+/* An event knows its context. Asking runs nothing, so copies stay in flight while others start. */
+tl_cuda_result cuEventQuery(tl_cuda_event event) {
+    if (!event->stream)
+        return object("nothing to ask about");
+    pthread_mutex_lock(&lock);
+    return leave(event->stream->done < event->count ? TL_CUDA_ERROR_NOT_READY : 0);
 }

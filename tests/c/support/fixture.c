@@ -11,7 +11,7 @@
 #include "gpus.h"
 #include "os/mount.h"
 #include "os/path.h"
-#include "source/engine.h"
+#include "source/file/engines.h"
 
 #define WAY(engine_name, cache_name)                                                               \
     {                                                                                              \
@@ -72,10 +72,7 @@ static void skip_unless(bool condition, const char *lack) {
 }
 
 void need_uring(void) {
-    tl_queue *queue = NULL;
-    int result = tl_uring_engine.open(1, &queue);
-    skip_unless(result == 0, "io_uring is not available");
-    tl_uring_engine.close(queue);
+    skip_unless(tl_try_uring() == 0, "io_uring is not available");
 }
 
 void need_disk(void) {

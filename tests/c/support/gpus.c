@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 
 #include "driver/cufile.h"
-#include "load/plan/plan.h"
+#include "load/tensor.h"
+#include "memory/device.h"
 
 standin_state *fake;
 tl_engine gpu_engines[2] = {TL_ENGINE_AUTO, TL_ENGINE_CUFILE};
@@ -57,8 +58,8 @@ void need_standin(void) {
 unsigned char *fetch(const tl_tensor *tensor) {
     size_t size = tl_tensor_describe(tensor)->size;
     unsigned char *bytes = malloc(size + 1);
-    if (tensor->is_on_gpu)
-        assert_ok(tl_copy_to_host(tensor->plan->gpu, bytes, tensor->data, size, NULL, &error));
+    if (tensor->gpu)
+        assert_ok(tl_copy_to_host(tensor->gpu, bytes, tensor->data, size, NULL, &error));
     else
         memcpy(bytes, tl_tensor_data(tensor), size);
     return bytes;

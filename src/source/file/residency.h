@@ -1,6 +1,6 @@
 /* Asking whether a range of a file is in the page cache. */
-#ifndef TL_SOURCE_RESIDENCY_H
-#define TL_SOURCE_RESIDENCY_H
+#ifndef TL_SOURCE_FILE_RESIDENCY_H
+#define TL_SOURCE_FILE_RESIDENCY_H
 
 #include <stdatomic.h>
 

@@ -1,4 +1,4 @@
-#include "source/residency.h"
+#include "source/file/residency.h"
 
 #include <errno.h>
 #include <unistd.h>

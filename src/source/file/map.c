@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "os/system.h"
-#include "source/engine.h"
+#include "source/file/engines.h"
 
 /* A fault maps this much around its page, of what is cached. */
 #define FAULT_AROUND (64 * TL_KIB)
@@ -27,9 +27,9 @@ static bool is_cached(const tl_read *read, size_t pages) {
 
 /* Populating looks at every page after it has faulted them in, which for cached ones doubles the
  * time. Before Linux 5.14 there is no such call at all. */
-static bool submit(tl_queue *queue, tl_read *read) {
+static bool submit(tl_read *read) {
     if (!read->is_view)
-        return tl_threads_engine.submit(queue, read);
+        return tl_threads_engine.submit(read);
     size_t page = tl_sys_page_size();
     unsigned char *start = read->vectors[0].iov_base;
     unsigned char *end = start + read->needed;
@@ -38,14 +38,15 @@ static bool submit(tl_queue *queue, tl_read *read) {
         touch(start, end, FAULT_AROUND);
         return true;
     }
-    /* A fault that finds its page on the way starts no readahead of its own. */
-    if (read->is_small)
+    /* A small load should fetch no more than its range, and a fault that finds its page on the way
+     * starts no readahead of its own. */
+    if (read->strategy->threads == 0)
         tl_sys_fadvise(read->descriptor, read->offset, read->needed, POSIX_FADV_WILLNEED);
     int result = tl_sys_madvise(first, (size_t)(end - first), MADV_POPULATE_READ);
     if (result == -EINVAL)
         touch(start, end, page);
     else
-        read->error = result == -EFAULT ? EIO : -result; /* EFAULT stands in for SIGBUS. */
+        read->code = result == -EFAULT ? EIO : -result; /* EFAULT stands in for SIGBUS. */
     return true;
 }
 

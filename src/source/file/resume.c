@@ -1,9 +1,9 @@
-/* Resuming after short and interrupted reads, for every engine. */
+#include "source/file/resume.h"
+
 #include <errno.h>
 
 #include "base/arithmetic.h"
 #include "os/system.h"
-#include "source/engine.h"
 
 int tl_read_remainder(tl_read *read, const struct iovec **vectors) {
     int first = 0;
@@ -25,7 +25,7 @@ bool tl_read_advance(tl_read *read, ssize_t result) {
     if (result == -EINTR && read->interruptions < TL_MOST_INTERRUPTIONS)
         return false;
     if (result < 0) {
-        read->error = (int)-result;
+        read->code = (int)-result;
         return true;
     }
     if (read->done + (size_t)result >= read->needed)
@@ -34,6 +34,6 @@ bool tl_read_advance(tl_read *read, ssize_t result) {
     size_t progress = tl_round_down((size_t)result, read->block);
     read->done += progress;
     if (progress == 0)
-        read->error = ENODATA;
+        read->code = ENODATA;
     return progress == 0;
 }

@@ -3,7 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "source/engine.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "source/file/engines.h"
+#include "source/file/resume.h"
 
 #ifdef TL_HAVE_LIBURING
 
@@ -12,18 +15,18 @@
 
 #include "base/heap.h"
 
-struct tl_queue {
+typedef struct uring {
     struct io_uring ring;
     /* The errno of a submission that failed. Its entry is still in the ring and would go along
      * with the next one, long after its memory was given up, so there must be no next one. */
     int broken;
-};
+} uring;
 
 static void pause_briefly(void) {
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
-static int flush(tl_queue *queue) {
+static int flush(uring *queue) {
     int result = io_uring_submit(&queue->ring);
     for (int tries = 0; tries < 100 && (result == 0 || result == -EAGAIN || result == -EINTR);
          tries++) {
@@ -36,7 +39,7 @@ static int flush(tl_queue *queue) {
 }
 
 /* Returns false if nothing has completed and `wait` is off. */
-static bool take_completion(tl_queue *queue, bool wait, struct io_uring_cqe *completion) {
+static bool take_completion(uring *queue, bool wait, struct io_uring_cqe *completion) {
     struct io_uring_cqe *entry = NULL;
     while (io_uring_peek_cqe(&queue->ring, &entry) != 0) {
         if (!wait)
@@ -50,13 +53,14 @@ static bool take_completion(tl_queue *queue, bool wait, struct io_uring_cqe *com
     return true;
 }
 
-static void close_queue(tl_queue *queue) {
+static void close_queue(void *state) {
+    uring *queue = state;
     io_uring_queue_exit(&queue->ring);
     free(queue);
 }
 
 /* A sandbox may let a ring be made and then refuse to run it. */
-static int try_out(tl_queue *queue) {
+static int try_out(uring *queue) {
     io_uring_prep_nop(io_uring_get_sqe(&queue->ring));
     int result = flush(queue);
     struct io_uring_cqe completion = {.res = result};
@@ -65,8 +69,8 @@ static int try_out(tl_queue *queue) {
     return completion.res;
 }
 
-static int open_queue(size_t depth, tl_queue **opened) {
-    tl_queue *queue = tl_allocate_zeroed(1, sizeof *queue);
+static int open_queue(size_t depth, void **opened) {
+    uring *queue = tl_allocate_zeroed(1, sizeof *queue);
     if (!queue)
         return -ENOMEM;
     int result = io_uring_queue_init((unsigned)depth, &queue->ring, 0);
@@ -83,7 +87,8 @@ static int open_queue(size_t depth, tl_queue **opened) {
 }
 
 /* Each read goes to the device at once, so that it runs while the next one's pages fault in. */
-static bool submit(tl_queue *queue, tl_read *read) {
+static bool submit(tl_read *read) {
+    uring *queue = read->queue->state;
     if (!queue->broken) {
         const struct iovec *vectors = NULL;
         int count = tl_read_remainder(read, &vectors);
@@ -93,16 +98,16 @@ static bool submit(tl_queue *queue, tl_read *read) {
         io_uring_sqe_set_data(entry, read);
         flush(queue);
     }
-    read->error = queue->broken;
+    read->code = queue->broken;
     return queue->broken != 0;
 }
 
-static tl_read *reap(tl_queue *queue, bool wait) {
+static tl_read *reap(void *queue, bool wait) {
     for (struct io_uring_cqe completion; take_completion(queue, wait, &completion);) {
         tl_read *read = io_uring_cqe_get_data(&completion);
         if (completion.res == -EAGAIN) /* The file system will not do it without blocking. */
-            tl_threads_engine.submit(NULL, read);
-        else if (!tl_read_advance(read, completion.res) && !submit(queue, read))
+            tl_threads_engine.submit(read);
+        else if (!tl_read_advance(read, completion.res) && !submit(read))
             continue;
         return read;
     }
@@ -113,7 +118,7 @@ const tl_engine_ops tl_uring_engine = {submit, open_queue, reap, close_queue};
 
 #else
 
-static int open_queue(size_t depth, tl_queue **opened) {
+static int open_queue(size_t depth, void **opened) {
     (void)depth;
     *opened = NULL;
     return -ENOPKG;
@@ -134,4 +139,16 @@ const char *tl_uring_refusal(int result) {
     default:
         return strerror(-result);
     }
+}
+
+int tl_try_uring(void) {
+    tl_queue queue = {0};
+    int result = tl_queue_open(&queue, &tl_uring_engine, 1);
+    tl_queue_close(&queue);
+    return result;
+}
+
+tl_status tl_fail_uring(tl_error *error, const char *path, int result) {
+    return TL_FAIL(error, TL_ERROR_UNSUPPORTED, "%s: cannot use io_uring: %s",
+                   tl_show_string(path).text, tl_uring_refusal(result));
 }

@@ -1,9 +1,9 @@
 /* Blocking reads. The depth of the queue is the number of threads that make them. */
 #include "os/system.h"
-#include "source/engine.h"
+#include "source/file/engines.h"
+#include "source/file/resume.h"
 
-static bool submit(tl_queue *queue, tl_read *read) {
-    (void)queue;
+static bool submit(tl_read *read) {
     ssize_t result = 0;
     do {
         const struct iovec *vectors = NULL;

@@ -1,0 +1,68 @@
+/* What the calling thread and the workers share. The one admits tensors and waits for them, and the
+ * others claim chunks of the admitted tensors and retire them. Counts of tensors start at the
+ * beginning of the plan's sequence. */
+#ifndef TL_LOAD_RUN_SCHEDULER_H
+#define TL_LOAD_RUN_SCHEDULER_H
+
+#include "load/plan/chunk.h"
+#include "load/run/fd_cache.h"
+
+/* What the calling thread waits for. UINT64_MAX is never due. */
+typedef struct tl_wait {
+    size_t count; /* Of tensors that have arrived. */
+    uint64_t bytes_due;
+    uint64_t time_due;
+} tl_wait;
+
+typedef enum tl_wait_result {
+    TL_WAIT_ARRIVED,
+    TL_WAIT_DUE,
+    TL_WAIT_TRIAL_OVER,
+    TL_WAIT_FAILED,
+} tl_wait_result;
+
+/* Its functions take the lock. With no workers, the calling thread may use any member. */
+typedef struct tl_scheduler {
+    size_t count;
+    atomic_bool has_failed; /* For an engine whose reads may take long to end by themselves. */
+    pthread_mutex_t lock;   /* Guards all below. */
+    pthread_cond_t wakes_worker;
+    pthread_cond_t wakes_caller;
+    tl_fd_cache fd_cache;
+    tl_cursor cursor;
+    size_t admitted;
+    size_t arrived;
+    size_t claims;       /* That are not yet retired. */
+    unsigned *claims_of; /* The same for each tensor of the sequence. */
+    tl_wait wait;
+    uint64_t trial_left; /* The bytes that may still be claimed in this trial. */
+    uint64_t retired_at;
+    tl_stats stats;
+    tl_error failure; /* The first one. It stops the workers. */
+} tl_scheduler;
+
+typedef struct tl_claim {
+    tl_chunk chunk;
+    tl_fd_entry *entry; /* Reserved for the chunk's source. */
+} tl_claim;
+
+/* Free it after a failure too. */
+tl_status tl_scheduler_init(tl_scheduler *scheduler, const tl_plan *plan, tl_error *error);
+void tl_scheduler_free(tl_scheduler *scheduler);
+
+/* For the calling thread. A count of tensors that is admitted has its memory. */
+void tl_scheduler_admit(tl_scheduler *scheduler, size_t count);
+tl_wait_result tl_scheduler_wait(tl_scheduler *scheduler, tl_wait wait);
+tl_stats tl_scheduler_stats(tl_scheduler *scheduler);
+
+/* Returns false when there is no chunk to be had: for now, or with `waits` for good. */
+bool tl_scheduler_claim(tl_scheduler *scheduler, bool waits, tl_claim *claim);
+
+/* Ends a claim. `failure` is NULL if the chunk was delivered. */
+void tl_scheduler_retire(tl_scheduler *scheduler, const tl_claim *claim, const tl_stats *stats,
+                         const tl_error *failure);
+
+/* Refuses all further claims. */
+void tl_scheduler_fail(tl_scheduler *scheduler, const tl_error *failure);
+
+#endif

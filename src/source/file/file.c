@@ -1,0 +1,126 @@
+#include "source/file/file.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "driver/cufile.h"
+#include "os/system.h"
+#include "source/file/choose.h"
+#include "source/file/route.h"
+
+const tl_file_source *tl_as_file_source(const tl_source *source) {
+    return source->ops == &tl_file_source_ops ? (const tl_file_source *)source : NULL;
+}
+
+tl_file_handle *tl_as_file_handle(tl_handle *handle) {
+    return handle && tl_as_file_source(handle->source) ? (tl_file_handle *)handle : NULL;
+}
+
+static tl_status open_source(void *context, const char *path, struct iovec head,
+                             tl_cancel_check cancel_check, tl_source **result, tl_error *error) {
+    (void)context, (void)cancel_check;
+    tl_file_source *source = tl_source_create(&tl_file_source_ops, sizeof *source, path);
+    if (!source)
+        return tl_fail_memory(error);
+    tl_file *file = &source->file;
+    tl_status status = tl_file_open(file, source->base.path, 0, NULL, error);
+    if (status == TL_OK) {
+        /* Readahead would run on into the tensors. */
+        tl_sys_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM);
+        status =
+            tl_file_read(file, head.iov_base, tl_min(head.iov_len, file->identity.size), 0, error);
+    }
+    if (status != TL_OK) {
+        tl_source_free(&source->base);
+        return status;
+    }
+    source->mount = tl_mount_of(file->descriptor);
+    source->base.size = file->identity.size;
+    source->base.version = file->identity.modified;
+    source->base.on_network = source->mount->kind == TL_MOUNT_NETWORK;
+    *result = &source->base;
+    return TL_OK;
+}
+
+static void close_source(tl_source *source, bool may_hold) {
+    tl_file *file = &((tl_file_source *)source)->file;
+    if (!may_hold || (uint64_t)file->descriptor >= tl_sys_most_files() / 2)
+        tl_file_close(file);
+}
+
+tl_status tl_file_source_open(const tl_source *source, tl_file *file, tl_error *error) {
+    const tl_file *held = &((const tl_file_source *)source)->file;
+    if (held->descriptor < 0)
+        return tl_file_open(file, source->path, 0, &held->identity, error);
+    *file = *held;
+    file->is_borrowed = true;
+    return TL_OK;
+}
+
+static tl_status read_range(const tl_source *source, void *bytes, size_t size, uint64_t offset,
+                            tl_cancel_check cancel_check, tl_error *error) {
+    (void)cancel_check;
+    tl_file file;
+    tl_status status = tl_file_source_open(source, &file, error);
+    if (status == TL_OK)
+        status = tl_file_read(&file, bytes, size, offset, error);
+    if (status == TL_OK)
+        status = tl_file_check(&file, error);
+    tl_file_close(&file);
+    return status;
+}
+
+static tl_status check(const tl_source *source, tl_cancel_check cancel_check, tl_error *error) {
+    (void)cancel_check;
+    return tl_file_check_path(&((const tl_file_source *)source)->file, error);
+}
+
+static tl_status map(const tl_source *source, uint64_t offset, size_t size, bool is_sparse,
+                     tl_buffer **buffer, tl_error *error) {
+    tl_file file;
+    tl_status status = tl_file_source_open(source, &file, error);
+    if (status == TL_OK)
+        status = tl_buffer_map(&file, offset, size, is_sparse, buffer, error);
+    tl_file_close(&file);
+    return status;
+}
+
+static void close_handle(tl_handle *base) {
+    tl_file_handle *handle = (tl_file_handle *)base;
+    tl_cufile_drop_file(handle->cufile);
+    tl_file_close(&handle->file);
+    tl_file_close(&handle->direct);
+    pthread_mutex_destroy(&handle->lock);
+    free(handle);
+}
+
+static tl_status open_handle(const tl_source *source, const tl_strategy *strategy,
+                             tl_handle **result, tl_error *error) {
+    tl_file_handle *handle = tl_allocate(1, sizeof *handle);
+    if (!handle)
+        return tl_fail_memory(error);
+    *handle = (tl_file_handle){.direct.descriptor = -1,
+                               .mount = ((const tl_file_source *)source)->mount,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_status status = tl_file_source_open(source, &handle->file, error);
+    handle->base = (tl_handle){source, handle->file.block};
+    if (status == TL_OK)
+        status = tl_open_routes(handle, strategy, error);
+    if (status == TL_OK)
+        *result = &handle->base;
+    else
+        close_handle(&handle->base);
+    return status;
+}
+
+const tl_source_ops tl_file_source_ops = {
+    .open = open_source,
+    .close = close_source,
+    .read = read_range,
+    .check = check,
+    .map = map,
+    .choose_strategy = tl_choose_file_strategy,
+    .open_handle = open_handle,
+    .close_handle = close_handle,
+    .prepare = tl_route_prepare,
+    .complete = tl_route_complete,
+};

@@ -1,0 +1,29 @@
+/* What the code for local files keeps of one: for the model, and for each load. */
+#ifndef TL_SOURCE_FILE_STATE_H
+#define TL_SOURCE_FILE_STATE_H
+
+#include <pthread.h>
+
+#include "source/file/residency.h"
+#include "source/source.h"
+
+typedef struct tl_file_source {
+    tl_source base;
+    tl_file file; /* It has the identity even while it is closed. */
+    const tl_mount *mount;
+} tl_file_source;
+
+typedef struct tl_file_handle {
+    tl_handle base;
+    tl_file file;
+    tl_file direct; /* The same file with O_DIRECT; closed if that is refused or not wanted. */
+    atomic_bool refuses_direct;
+    bool may_change; /* That is no error, as it is for a model. */
+    const tl_mount *mount;
+    tl_prober prober;
+    pthread_mutex_t lock; /* For registering it with cuFile. */
+    void *cufile;
+    _Atomic(const char *) cufile_refusal; /* Why cuFile does not serve it. */
+} tl_file_handle;
+
+#endif
