@@ -1,7 +1,7 @@
 """Handing tensors to PyTorch, NumPy and JAX, and taking them from there."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from .. import _native
 

@@ -39,7 +39,7 @@ def from_torch(tensor: Any, framework: str, device: object) -> Any:
 
 def gpu_options_of(receive: Receiver) -> "_native.GpuOptions":
     """They are empty for a receiver that takes its tensors from host memory."""
-    return getattr(receive, "gpu_options", None) or {}
+    return getattr(receive, "gpu_options", {})
 
 
 def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":
