@@ -4,8 +4,9 @@ from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from .. import _native
-from .._core.arguments import Path, is_local, size_in_bytes, warn_if_unverified
+from .._core.arguments import Path, is_local, size_in_bytes
 from .._core.progress import Progress
+from .._core.read_job import read_options
 from .._errors import SafetensorError, is_change
 from .._frameworks.load_job import LoadJob
 
@@ -37,17 +38,12 @@ def load(
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
     must call, each reads a different part.
     """
-    read_options: _native.ReadOptions = {
-        "engine": engine,
-        "cache": cache,
-        "verify": verify,
-        "tune": tune,
-    }
-    arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
+    options = read_options(engine, cache, verify, tune)
+    arguments = framework, device, dtype, only, model, slices, lenient, progress, options
     if group is not None:
         from .._distributed import load as group_load
 
-        return group_load.load(group, lambda: LoadJob(*arguments))
+        return group_load.load(group, arguments)
     # A file that is held outlives a save, unless another machine made that.
     for _ in range(_ATTEMPTS - 1):
         job = LoadJob(*arguments)
@@ -60,12 +56,10 @@ def load(
 
 
 def _load_all(job: LoadJob) -> dict[str, Any]:
-    if (
-        str(job.device) != "cpu" and not job.gpu_options
-    ):  # Each tensor leaves the host as it arrives.
+    if str(job.device) != "cpu" and not job.gpu_options:  # Each leaves the host as it arrives.
         return dict(_yield_tensors(job, _native.open_stream(job.opened, **job.options())))
     tensors, verified = _native.load(job.opened, **job.options())
-    warn_if_unverified(job.opened, len(tensors) - verified if job.read_options["verify"] else 0)
+    job.warn_if_unverified(len(tensors) - verified)
     return dict(map(job.convert, tensors))
 
 
@@ -90,17 +84,12 @@ def stream(
 
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
-    read_options: _native.ReadOptions = {
-        "engine": engine,
-        "cache": cache,
-        "verify": verify,
-        "tune": tune,
-    }
-    arguments = model, framework, device, dtype, only, slices, lenient, progress, read_options
+    options = read_options(engine, cache, verify, tune)
+    arguments = framework, device, dtype, only, model, slices, lenient, progress, options
     if group is not None:
         from .._distributed import load as group_load
 
-        return group_load.stream(group, lambda: LoadJob(*arguments), budget)
+        return group_load.stream(group, arguments, budget)
     size, job = size_in_bytes("budget", budget), LoadJob(*arguments)
     return _yield_tensors(job, _native.open_stream(job.opened, **job.options(budget=size)))
 
@@ -111,4 +100,4 @@ def _yield_tensors(job: LoadJob, tensors: _native.Stream) -> Generator[tuple[str
         count += 1
         yield job.convert(loaded)
         del loaded  # It would live on while the next one arrives, outside the budget.
-    warn_if_unverified(job.opened, count - tensors.verified() if job.read_options["verify"] else 0)
+    job.warn_if_unverified(count - tensors.verified())

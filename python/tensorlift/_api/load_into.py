@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from .. import _native
-from .._core.arguments import Path, open_model, warn_if_unverified
-from .._core.progress import Progress, progress_callback
-from .._core.slices import resolve_slices
+from .._core.arguments import Path
+from .._core.progress import Progress
+from .._core.read_job import ReadJob, read_options
 from .._core.warnings import warn
 from .._errors import error
 from .._into import Mismatches
@@ -28,28 +27,24 @@ def _sharing_errors(group: Any) -> Any:
     return Communicator(group).sharing_errors()
 
 
-def _report(
-    matched: "Match", opened: _native.Model, strict: bool, comm: "Communicator | None"
-) -> None:
+def _report(matched: "Match", job: ReadJob, strict: bool, comm: "Communicator | None") -> None:
     from .._into.ties import differs, warn_of_differing_ties
 
-    if strict and (matched.missing or matched.unexpected):
-        raise error(
-            f"{opened.path()}: {describe_mismatches(matched.missing, matched.unexpected)}",
-            RuntimeError,
-        )
+    path, missing, unexpected = job.opened.path(), matched.missing, matched.unexpected
+    if strict and (missing or unexpected):
+        raise error(f"{path}: {describe_mismatches(missing, unexpected)}", RuntimeError)
     if matched.needed:
         warn(
-            f"{opened.path()}: the module's own loading code needs the missing {matched.needed!r}, "
+            f"{path}: the module's own loading code needs the missing {matched.needed!r}, "
             "so its tensors are loaded by name, and no load hook has an effect"
         )
     if comm:
         from .._distributed.load_into import differing_ties
 
-        labels = differing_ties(opened, matched.ties, comm)
+        labels = differing_ties(job, matched.ties, comm)
     else:
-        labels = {tie.label for tie in matched.ties if differs(opened, tie, slice(None))}
-    warn_of_differing_ties(opened, labels)
+        labels = {tie.label for tie in matched.ties if differs(job, tie, slice(None))}
+    warn_of_differing_ties(path, labels)
 
 
 def load_into(
@@ -79,25 +74,16 @@ def load_into(
     from .._into.rollback import Rollback
     from .._into.targets import mark_changed
 
-    read_options: _native.ReadOptions = {
-        "engine": engine,
-        "cache": cache,
-        "verify": verify,
-        "tune": tune,
-    }
     with Rollback() as rollback, _sharing_errors(group) as comm:
-        opened, on_progress = (
-            open_model(model, lenient, hold_files=True),
-            progress_callback(progress),
-        )
-        matched = match(module, opened, resolve_slices(opened, slices), read_options, rollback)
-        _report(matched, opened, strict, comm)
+        job = ReadJob(model, slices, lenient, progress, read_options(engine, cache, verify, tune))
+        matched = match(module, job, rollback)
+        _report(matched, job, strict, comm)
         targets, unverified = matched.targets, matched.unverified
         changed = [*targets.whole.values(), *matched.written]
         if comm:
             from .._distributed.load_into import GroupReader
 
-            reader = GroupReader(comm, targets, opened, read_options)
+            reader = GroupReader(comm, targets)
         if atomic:
             rollback.keep_structure(module)
             rollback.keep_values(targets.whole.values())
@@ -105,12 +91,9 @@ def load_into(
             rollback.release()
             mark_changed(changed)
         if comm:
-            count: int | str = reader.read(on_progress, unverified)
+            job.warn_if_unverified(reader.read(unverified))
         else:
-            count = unverified + read_into(
-                targets, opened, targets.chosen, read_options, on_progress
-            )
-        warn_if_unverified(opened, count if verify else 0)
+            job.warn_if_unverified(unverified + read_into(targets, targets.chosen, job.on_progress))
     if atomic:
         mark_changed(changed)
     return Mismatches(matched.missing, matched.unexpected)

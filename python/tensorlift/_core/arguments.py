@@ -1,4 +1,4 @@
-"""Arguments that several calls take: models, sizes, metadata and `verify`."""
+"""Arguments that several calls take: models, sizes and metadata."""
 
 import os
 from collections.abc import Mapping
@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from .. import _native
 from .._errors import not_found
-from .warnings import warn
 
 Path: TypeAlias = str | os.PathLike[str]
 Metadata: TypeAlias = Mapping[str, str] | None
@@ -36,9 +35,3 @@ def metadata_pairs(metadata: Metadata) -> tuple[tuple[str, str], ...] | None:
     if not isinstance(metadata, Mapping):
         raise TypeError(f"metadata maps text to text, and is no {type(metadata).__name__}")
     return tuple(metadata.items())
-
-
-def warn_if_unverified(model: _native.Model, count: int | str) -> None:
-    if count:
-        message = f"{model.path()}: there are no checksums to verify for {count} tensors"
-        warn(message)

@@ -8,12 +8,13 @@ its part of what they divide among them.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.distributed import ReduceOp
 
 from .. import _native
+from .._core.read_job import ReadJob, Selection
 from .._frameworks import boxes, pytorch
 from .._frameworks.boxes import Box, Overlap
 from .._frameworks.cuda import Destination
@@ -31,23 +32,16 @@ _NO_VALUE = 2**62
 _TargetFor = Callable[[str], torch.Tensor]
 
 
-class Want(NamedTuple):
-    slices: "_native.Slices"
-    code: str  # After any cast.
-
-
 def _shape_of(entry: "_native.Entry") -> tuple[int, ...]:
     return layout_of(*entry[:3])[1]
 
 
-def _box_of(entry: "_native.Entry", want: Want | None) -> Box | None:
+def _box_of(entry: "_native.Entry", want: Selection | None) -> Box | None:
     """Return None for what the rank is left to read alone: nothing, or parts of bytes."""
     _, code, shape, *_ = entry
     if want is None or code not in DTYPES:
         return None
-    if code == "F4" and (
-        shape[-1] % 2 or any(slicing[0] == len(shape) - 1 for slicing in want.slices)
-    ):
+    if code == "F4" and (shape[-1] % 2 or any(each[0] == len(shape) - 1 for each in want.slices)):
         return None
     box = boxes.from_slices(_shape_of(entry), want.slices)
     return box if boxes.count(box) else None
@@ -57,7 +51,7 @@ def _find_shared(
     comm: Communicator,
     entries: "Mapping[str, _native.Entry]",
     own_boxes: Mapping[str, Box],
-    wants: Mapping[str, Want],
+    wants: Mapping[str, Selection],
 ) -> list[tuple[str, Box, torch.dtype]]:
     """Return the rows of each tensor that would be read twice, and the dtype to send them in."""
     bounds, rows = [], []
@@ -105,14 +99,14 @@ class Exchange:
     def __init__(
         self,
         comm: Communicator,
-        opened: _native.Model,
-        wants: Mapping[str, Want],
-        read_options: "_native.ReadOptions",
+        job: ReadJob,
+        wants: Mapping[str, Selection],
         prefers_gpu: bool,
         budget: int = _NO_VALUE,
     ) -> None:
-        self._comm, self._entries = comm, entries_of(opened)
-        require_same_model(comm, opened, self._entries)
+        """`wants` has the codes that the tensors have after any cast."""
+        self._comm, self._opened, self._entries = comm, job.opened, entries_of(job.opened)
+        require_same_model(comm, job.opened, self._entries)
         own_boxes = {
             name: box
             for name, entry in self._entries.items()
@@ -125,9 +119,8 @@ class Exchange:
         self._divided = _find_divided(comm, shared, own_boxes)
         budget = comm.all_reduce([budget], ReduceOp.MIN)[0]
         # Half of it is for a round, three buffers, the scratch memory, and what is read ahead.
-        bucket_size = max(
-            min(bucketing.BUCKET_SIZE, budget // 2 // (comm.size + 9)), _MIN_BUCKET_SIZE
-        )
+        bucket_size = min(bucketing.BUCKET_SIZE, budget // 2 // (comm.size + 9))
+        bucket_size = max(bucket_size, _MIN_BUCKET_SIZE)
         total = sum(boxes.count(box) * dtype.itemsize for _, box, dtype in shared)
         bucket_count = max(math.ceil(total / bucket_size / comm.size), 1) * comm.size
         self._buckets = bucketing.fill_buckets(
@@ -143,13 +136,11 @@ class Exchange:
         self._scratch = bucketing.Scratch(3 * size, device)
         gpu = Destination(device.index) if device.type == "cuda" else None
         self._receive = gpu or pytorch.receive
-        gpu_options = gpu_options_of(self._receive)
+        options: Any = {**job.read_options, **gpu_options_of(gpu), "budget": 3 * bucket_size}
         requests = tuple(
             self._request(piece) for each in self._buckets[comm.rank :: comm.size] for piece in each
         )
-        self._pieces = _native.open_stream(
-            opened, requests=requests, budget=3 * bucket_size, **read_options, **gpu_options
-        )
+        self._pieces = _native.open_stream(job.opened, requests=requests, **options)
         self._piece_count = len(requests)
 
     def _schedule(self) -> dict[str, int]:
@@ -197,8 +188,8 @@ class Exchange:
             self._broadcast([(rank, each) for rank, each in common.items() if each], target_for)
             for work in works:
                 work.wait()
-        for copied in staged:
-            copy_bits(*copied)
+        for piece, part in staged:
+            self._store(piece, part, target_for, is_own_part=True)
 
     def _read(
         self, buckets: list[list[Piece]], common: list[Piece], target_for: _TargetFor
@@ -220,21 +211,19 @@ class Exchange:
 
     def _expect(
         self, buckets: list[list[Piece]], target_for: _TargetFor
-    ) -> tuple[list[Message], list[tuple[torch.Tensor, torch.Tensor, list[int]]]]:
+    ) -> tuple[list[Message], list[tuple[Piece, torch.Tensor]]]:
         """Return where the parts from the other ranks land, and the copies that then remain."""
         receives, staged = [], []
         for rank, pieces in enumerate(buckets):
             for piece in pieces if rank != self._comm.rank else ():
-                if piece.name not in self._divided or not (
-                    found := self._target_of(piece, target_for)
-                ):
+                found = piece.name in self._divided and self._target_of(piece, target_for)
+                if not found:
                     continue
                 target, part = found
                 if part.backwards or not is_sendable(target, piece.dtype, self._own.device):
-                    staged.append(
-                        (target, self._scratch.take(target.shape, piece.dtype), part.backwards)
-                    )
-                    target = staged[-1][1]
+                    copy = self._scratch.take(target.shape, piece.dtype)
+                    staged.append((piece, copy))
+                    target = copy
                 receives.append((as_bytes(target), rank))
         return receives, staged
 
@@ -268,6 +257,11 @@ class Exchange:
             self._targets[piece.name] = target_for(piece.name)
         return self._targets[piece.name].view(boxes.shape_of(box))[part.in_box], part
 
-    def _store(self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor) -> None:
+    def _store(
+        self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor, is_own_part: bool = False
+    ) -> None:
+        """`tensor` has the whole piece, or just this rank's part of it."""
         if found := self._target_of(piece, target_for):
-            copy_bits(found[0], tensor[found[1].in_piece], found[1].backwards)
+            target, part = found
+            source = tensor if is_own_part else tensor[part.in_piece]
+            copy_bits(target, source, part.backwards)

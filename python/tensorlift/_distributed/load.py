@@ -2,21 +2,20 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any
 
 import torch
 
 from .. import _native
-from .._core.arguments import size_in_bytes, warn_if_unverified
+from .._core.arguments import size_in_bytes
 from .._core.progress import offset_progress
-from .._core.slices import FLATTENED, Selection, Slicing
+from .._core.read_job import FLATTENED, Selection
 from .._frameworks import registry
 from .._frameworks.load_job import LoadJob
-from .._frameworks.torch_dtypes import layout_of
-from .._frameworks.torch_memory import empty
+from .._frameworks.torch_memory import allocate
 from .communicator import CPU, Communicator
-from .exchange import Exchange, Want
+from .exchange import Exchange
 
 
 class _RankLoad:
@@ -25,19 +24,13 @@ class _RankLoad:
     def __init__(self, comm: Communicator, job: LoadJob, budget: int = 2**62) -> None:
         self.job = job
         self.wants = self._find_wants()
-        self.exchange = Exchange(
-            comm, job.opened, self.wants, job.read_options, bool(job.gpu_options), budget
-        )
-        self.alone = tuple(
-            (name, want.slices)
-            for name, want in self.wants.items()
-            if name not in self.exchange.boxes
-        )
+        self.exchange = Exchange(comm, job, self.wants, bool(job.gpu_options), budget)
+        alone = (each for each in self.wants.values() if each.name not in self.exchange.boxes)
+        self.alone = tuple((each.name, each.slices) for each in alone)
         self.device = torch.device("cuda", job.gpu_options["gpu"]) if job.gpu_options else CPU
-        self.done = 0
-        self.total = sum(map(self.size_of, self.wants))
+        self.done, self.total = 0, sum(map(self.size_of, self.wants))
 
-    def _find_wants(self) -> dict[str, Want]:
+    def _find_wants(self) -> dict[str, Selection]:
         """Asking for no element of each tensor has the library match the names and cast."""
         job = self.job
         names = job.opened.names() if job.requests != () else []
@@ -45,22 +38,17 @@ class _RankLoad:
         found, _ = _native.load(
             job.opened, requests=nothing, only=job.only, dtype=job.dtype, tune=False
         )
-        return {each.name: Want(self._slicing_of(each.name).slices, each.dtype) for each in found}
-
-    def _slicing_of(self, name: str) -> Slicing:
-        return Selection.of(self.job.opened, name, self.job.slicings).slicing
+        return {each.name: job.select(each.name)._replace(code=each.dtype) for each in found}
 
     def size_of(self, name: str) -> int:
-        elements = math.prod(self._slicing_of(name).shape)
-        return elements * _native.dtype_bits(self.wants[name].code) // 8
+        return math.prod(self.wants[name].shape) * _native.dtype_bits(self.wants[name].code) // 8
 
     def options(self, budget: int, on_progress: "_native.ProgressCallback") -> dict[str, Any]:
         """Return the options for the tensors that this rank reads alone."""
         return self.job.options(requests=self.alone, only=(), budget=budget, progress=on_progress)
 
     def allocate(self, name: str) -> torch.Tensor:
-        dtype, shape = layout_of(name, self.wants[name].code, self._slicing_of(name).shape)
-        return empty(shape, dtype, self.device)
+        return allocate(self.wants[name], self.device)
 
     def take(self, name: str) -> Any:
         """Return None for a name that the rank reads alone."""
@@ -76,15 +64,14 @@ class _RankLoad:
 
     def finish(self, verified: int) -> None:
         self.exchange.finish(self.allocate)
-        if self.job.read_options["verify"] and (
-            verified < len(self.alone) or not self.exchange.is_verified()
-        ):
-            warn_if_unverified(self.job.opened, "some")
+        if verified < len(self.alone) or not self.exchange.is_verified():
+            self.job.warn_if_unverified("some")
 
 
-def load(group: Any, make_job: Callable[[], LoadJob]) -> dict[str, Any]:
+def load(group: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
+    """The arguments are those of `LoadJob`. Their errors are raised on all ranks."""
     with Communicator(group).sharing_errors() as comm:
-        own = _RankLoad(comm, job := make_job())
+        own = _RankLoad(comm, job := LoadJob(*arguments))
         with comm.heartbeats(offset_progress(job.on_progress, 0, own.total)) as heartbeat:
             tensors, verified = _native.load(job.opened, **own.options(0, heartbeat))
         state = dict.fromkeys(own.wants) | dict(map(job.convert, tensors))
@@ -97,10 +84,10 @@ def load(group: Any, make_job: Callable[[], LoadJob]) -> dict[str, Any]:
 
 
 def stream(
-    group: Any, make_job: Callable[[], LoadJob], budget: int | str
+    group: Any, arguments: tuple[Any, ...], budget: int | str
 ) -> Generator[tuple[str, Any], None, None]:
     with Communicator(group).sharing_errors() as comm:
-        own = _RankLoad(comm, make_job(), size := size_in_bytes("budget", budget))
+        own = _RankLoad(comm, LoadJob(*arguments), size := size_in_bytes("budget", budget))
         alone = _native.open_stream(own.job.opened, **own.options(max(size // 2, 1), None))
         names = hashlib.sha256(repr(list(own.wants)).encode()).digest()
         has_same_names = len(set(comm.all_gather(names))) == 1

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 
 from .. import _native
-from .._core.slices import FLATTENED
+from .._core.read_job import FLATTENED
 from .._errors import error
 from .communicator import Communicator
 

@@ -9,6 +9,7 @@ from torch.utils.dlpack import from_dlpack
 from .. import _native
 from .._core import dtypes
 from . import Receiver
+from .boxes import is_distributed
 from .sharing import end_address, storage_ptr, storage_size
 from .torch_dtypes import DTYPES, code_for, layout_of
 
@@ -45,6 +46,17 @@ def gpu_of(tensor: torch.Tensor) -> int:
 def is_wrapper(tensor: torch.Tensor) -> bool:
     """Whether it is of a subclass that has operators of its own, as a DTensor or torchao's are."""
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def has_own_copy(tensor: torch.Tensor) -> bool:
+    """Whether its class decides what `copy_` does, which may be to quantise or to refuse."""
+    return is_wrapper(tensor) and not is_distributed(tensor)
+
+
+def is_plain(tensor: Any) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_quantized)
 
 
 def has_memory(tensor: torch.Tensor) -> bool:

@@ -37,9 +37,9 @@ def from_torch(tensor: Any, framework: str, device: object) -> Any:
     return _import(MODULES[framework]).from_torch(tensor, device)
 
 
-def gpu_options_of(receive: Receiver) -> "_native.GpuOptions":
+def gpu_options_of(receive: Receiver | None) -> "_native.GpuOptions":
     """They are empty for a receiver that takes its tensors from host memory."""
-    return getattr(receive, "gpu_options", {})
+    return receive.gpu_options if receive and hasattr(receive, "gpu_options") else {}
 
 
 def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 
 import torch
 
+from .._core.read_job import Selection
+from .torch_dtypes import layout_of
+
 _HUGE_PAGE = 2 << 20
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -47,3 +50,8 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(memory, dtype=torch.uint8).view(dtype).view(tuple(shape))
+
+
+def allocate(selection: Selection, device: torch.device) -> torch.Tensor:
+    dtype, shape = layout_of(selection.name, selection.code, selection.shape)
+    return empty(shape, dtype, device)

@@ -18,17 +18,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from .. import _native
-from .._core.slices import Selection, Slicing
+from .._core.read_job import ReadJob, Selection
 from .._errors import SafetensorError
 from .._frameworks.boxes import as_index, is_distributed, local_part
-from .._frameworks.pytorch import is_wrapper
+from .._frameworks.pytorch import has_own_copy, is_plain
 from .._frameworks.torch_dtypes import layout_of
 from .conversions import require_convertible
 from .placeholders import LazyViews, Placeholder
 from .read import read_into
 from .rollback import Rollback, leaves
-from .targets import Owners, Targets, identity, is_plain, write
+from .targets import Owners, Targets, identity, write
 
 # The functions that need no values, and the properties that do.
 _DESCRIBING = frozenset(
@@ -71,34 +70,24 @@ def _name_of(function: Any) -> str:
 
 
 class DeferredReads(TorchFunctionMode):
-    def __init__(
-        self,
-        opened: _native.Model,
-        slicings: Mapping[str, Slicing],
-        read_options: "_native.ReadOptions",
-        owners: Owners,
-        rollback: Rollback,
-    ) -> None:
+    def __init__(self, job: ReadJob, owners: Owners, rollback: Rollback) -> None:
         super().__init__()
-        self._opened, self._slicings, self._read_options = opened, slicings, read_options
-        self._owners, self._rollback = owners, rollback
+        self._job, self._owners, self._rollback = job, owners, rollback
         self._placeholders: dict[int, Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
         self._outstanding: dict[int, list[str]] = {}  # The names in `deferred`, by storage.
         self._shards: set[int] = set()  # The storages of DTensors.
         self._tried: set[type] = set()
         self.deferred: dict[str, torch.Tensor] = {}  # The target of each stored name.
-        self.copies: list[
-            tuple[Selection, torch.Tensor]
-        ] = []  # Those of whole tensors, done or not.
+        self.copies: list[tuple[Selection, torch.Tensor]] = []  # Of whole tensors, done or not.
         self.written: list[torch.Tensor] = []
         self.unverified = 0
         self.failure: Exception | None = None  # load_state_dict would hide its class.
 
     def placeholder(self, name: str, views: LazyViews | None) -> torch.Tensor:
         """With `views`, it has its values even for code that the mode does not see."""
-        selection = Selection.of(self._opened, name, self._slicings)
-        dtype, shape = layout_of(name, selection.code, selection.slicing.shape)
+        selection = self._job.select(name)
+        dtype, shape = layout_of(name, selection.code, selection.shape)
         view = views.view(selection) if views else None
         tensor = torch.empty(shape, dtype=dtype, device="cpu") if view is None else view
         self._placeholders[next(_storages(tensor))] = Placeholder(
@@ -168,10 +157,8 @@ class DeferredReads(TorchFunctionMode):
         return self._owners.replaced.get(id(tensor), (None, tensor))[1]
 
     def _read(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        targets = Targets(tensors, self._opened, self._slicings, self._owners)
-        self.unverified += read_into(
-            targets, self._opened, targets.chosen, self._read_options, None
-        )
+        targets = Targets(tensors, self._job, self._owners)
+        self.unverified += read_into(targets, targets.chosen, None)
 
     def _read_placeholder(self, tensor: torch.Tensor) -> None:
         for found in filter(None, map(self._placeholders.get, _storages(tensor))):
@@ -205,16 +192,13 @@ class DeferredReads(TorchFunctionMode):
         if found and _was_written(source):
             self._read_placeholder(source)
         # A hook may convert codes into a tensor of its own, in order to dequantise them.
-        if (
-            found
-            and source.dtype == found.dtype
-            and (found.dtype == target.dtype or self._is_own(target))
-        ):
+        is_as_stored = found is not None and source.dtype == found.dtype
+        if found and is_as_stored and (source.dtype == target.dtype or self._is_own(target)):
             if source.shape == found.shape and source.is_contiguous():
                 self.copies.append((found.selection, target))
                 if self._defer(found, target):
                     return True
-            require_convertible(self._opened, found.selection, target.dtype)
+            require_convertible(self._job, found.selection, target.dtype)
         self._copy_now(target, source)
         return True
 
@@ -231,7 +215,7 @@ class DeferredReads(TorchFunctionMode):
         name = source.selection.name
         if source.is_read or identity(self.deferred.get(name, target)) != identity(target):
             return False
-        if is_wrapper(target) and not is_distributed(target) and type(target) not in self._tried:
+        if has_own_copy(target) and type(target) not in self._tried:
             self._tried.add(type(target))  # If its `copy_` refuses, that can still be undone.
             return False
         self.deferred.pop(name, None)  # The order decides between tied names.

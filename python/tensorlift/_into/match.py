@@ -10,10 +10,9 @@ import torch
 from torch.nn import Module
 
 from .. import _native
-from .._core.slices import Selection, Slicing
+from .._core.read_job import ReadJob, Selection
 from .._errors import error
-from .._frameworks.boxes import is_distributed
-from .._frameworks.pytorch import is_wrapper
+from .._frameworks.pytorch import has_own_copy
 from .._frameworks.torch_dtypes import DTYPES
 from .deferred_reads import DeferredReads
 from .mismatches import abridged
@@ -45,9 +44,8 @@ def _loading_code(module: Module) -> Iterator[Any]:
     if _overrides(module, "load_state_dict"):
         yield module.load_state_dict
     for child in module.modules():
-        yield from (
-            getattr(each, "hook", each) for each in child._load_state_dict_pre_hooks.values()
-        )
+        hooks = child._load_state_dict_pre_hooks.values()
+        yield from (getattr(each, "hook", each) for each in hooks)
         yield from child._load_state_dict_post_hooks.values()
         methods = "_load_from_state_dict", "set_extra_state"
         yield from (getattr(child, each) for each in methods if _overrides(child, each))
@@ -71,7 +69,7 @@ def _loads_by_name(module: Module, state: Mapping[str, Any]) -> bool:
     if list(_loading_code(module)) or torch.__future__.get_swap_module_params_on_conversion():
         return False
     own = _registered_tensors(module)
-    if any(is_wrapper(each) and not is_distributed(each) for each in own.values()):
+    if any(map(has_own_copy, own.values())):
         return False  # Their `copy_` may refuse.
     return own.keys() == state.keys() and all(own[name] is state[name] for name in own)
 
@@ -92,22 +90,12 @@ def _ties(copies: Iterable[tuple[Selection, torch.Tensor]], targets: Targets) ->
     return ties
 
 
-def _match_by_name(
-    state: Mapping[str, torch.Tensor],
-    opened: _native.Model,
-    slicings: Mapping[str, Slicing],
-    owners: Owners,
-) -> Match:
-    targets = Targets({k: v for k, v in state.items() if opened.find(k)}, opened, slicings, owners)
+def _match_by_name(state: Mapping[str, torch.Tensor], job: ReadJob, owners: Owners) -> Match:
+    targets = Targets({k: v for k, v in state.items() if job.opened.find(k)}, job, owners)
     found = set(map(identity, targets.whole.values()))
     missing = [k for k, v in state.items() if k not in targets.whole and identity(v) not in found]
-    unexpected = [name for name in opened.names() if name not in state]
-    tied = (
-        selection
-        for selections in targets.tied.values()
-        if len(selections) > 1
-        for selection in selections
-    )
+    unexpected = [name for name in job.opened.names() if name not in state]
+    tied = (selection for each in targets.tied.values() if len(each) > 1 for selection in each)
     ties = _ties(((selection, state[selection.name]) for selection in tied), targets)
     return Match(targets, missing, unexpected, ties, [], 0)
 
@@ -177,15 +165,10 @@ def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[
 
 
 def _match_by_loading_code(
-    module: Module,
-    state: Mapping[str, Any],
-    opened: _native.Model,
-    slicings: Mapping[str, Slicing],
-    read_options: "_native.ReadOptions",
-    rollback: Rollback,
+    module: Module, state: Mapping[str, Any], job: ReadJob, rollback: Rollback
 ) -> Match:
-    before = _registered_tensors(module)
-    reads = DeferredReads(opened, slicings, read_options, Owners(module), rollback)
+    before, opened = _registered_tensors(module), job.opened
+    reads = DeferredReads(job, Owners(module), rollback)
     reads.guard(rollback.keep_structure(module))
     missing, unexpected = _run_loading_code(module, state, opened, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.
@@ -193,52 +176,31 @@ def _match_by_loading_code(
     renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and opened.find(k)}
     # A hook may have tied a parameter on the meta device to another, after its copy.
     deferred = {k: v for k, v in reads.deferred.items() if id(v) in now or not v.is_meta}
-    targets = Targets(renamed | deferred, opened, slicings, Owners(module))
-    accounted_for = set(
-        map(
-            identity,
-            [
-                *targets.whole.values(),
-                *reads.deferred.values(),
-                *reads.written,
-                *_omitted(before, state),
-            ],
-        )
-    )
+    targets = Targets(renamed | deferred, job, Owners(module))
+    filled = [*targets.whole.values(), *reads.deferred.values(), *reads.written]
+    accounted_for = set(map(identity, filled + _omitted(before, state)))
     missing = [k for k in missing if k not in before or identity(before[k]) not in accounted_for]
     unexpected = [name for name in unexpected if name not in renamed]
-    copies = [(Selection.of(opened, name, slicings), tensor) for name, tensor in renamed.items()]
+    copies = [(job.select(name), tensor) for name, tensor in renamed.items()]
     ties = _ties(copies + reads.copies, targets)
     return Match(targets, missing, unexpected, ties, reads.written, reads.unverified)
 
 
-def _match_without_loading_code(
-    module: Module, state: Mapping[str, Any], opened: _native.Model, slicings: Mapping[str, Slicing]
-) -> Match:
-    """For code that cannot do without a missing name, as that of torch.ao's quantised layers."""
-    own = set(map(id, _registered_tensors(module).values()))
-    usable = {k: v for k, v in state.items() if id(v) in own or not opened.find(k)}
-    return _match_by_name(usable, opened, slicings, Owners(module))
-
-
-def match(
-    module: Any,
-    opened: _native.Model,
-    slicings: Mapping[str, Slicing],
-    read_options: "_native.ReadOptions",
-    rollback: Rollback,
-) -> Match:
+def match(module: Any, job: ReadJob, rollback: Rollback) -> Match:
     """Whatever the module's code changes on the way, `rollback` can undo."""
     if not isinstance(module, Module):
-        return _match_by_name(dict(module), opened, slicings, Owners(None))
+        return _match_by_name(dict(module), job, Owners(None))
     state = module.state_dict(keep_vars=True)
     if _loads_by_name(module, state):
-        return _match_by_name(state, opened, slicings, Owners(module))
+        return _match_by_name(state, job, Owners(module))
     try:
-        return _match_by_loading_code(module, state, opened, slicings, read_options, rollback)
+        return _match_by_loading_code(module, state, job, rollback)
     except KeyError as failure:
         name = failure.args[0] if failure.args else None
-        if not isinstance(name, str) or name not in state or opened.find(name):
+        if not isinstance(name, str) or name not in state or job.opened.find(name):
             raise
+    # The code cannot do without a missing name, as that of torch.ao's quantised layers.
     rollback.restore()
-    return _match_without_loading_code(module, state, opened, slicings)._replace(needed=name)
+    own = set(map(id, _registered_tensors(module).values()))
+    usable = {k: v for k, v in state.items() if id(v) in own or not job.opened.find(k)}
+    return _match_by_name(usable, job, Owners(module))._replace(needed=name)

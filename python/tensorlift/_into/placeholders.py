@@ -8,7 +8,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _native
 from .._core.arguments import is_local
-from .._core.slices import Selection
+from .._core.read_job import Selection
 from .._frameworks.torch_dtypes import layout_of
 
 _MAP_NORESERVE = 0x4000
@@ -52,9 +52,9 @@ class LazyViews:
         entry = self._opened.find(selection.name)
         assert entry
         shard, begin, end = entry[3:]
-        if selection.slicing.slices or begin == end or shard not in self._files:
+        if selection.slices or begin == end or shard not in self._files:
             return None
         memory, start = self._files[shard]
-        dtype, shape = layout_of(selection.name, selection.code, selection.slicing.shape)
+        dtype, shape = layout_of(selection.name, selection.code, selection.shape)
         count = (end - begin) // dtype.itemsize
         return torch.frombuffer(memory, dtype=dtype, count=count, offset=start + begin).view(shape)

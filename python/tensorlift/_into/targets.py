@@ -5,22 +5,13 @@ from typing import Any
 
 import torch
 
-from .. import _native
-from .._core.dtypes import header_shape
-from .._core.slices import Selection, Slicing
+from .._core.dtypes import cast_result, header_shape
+from .._core.read_job import ReadJob, Selection
 from .._errors import error
 from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
-from .._frameworks.pytorch import require_memory
+from .._frameworks.pytorch import has_own_copy, is_plain, require_memory
+from .._frameworks.torch_dtypes import CODES
 from .conversions import require_convertible
-
-Chosen = Mapping[str, tuple[str, Any, list[int]]]  # The stored dtype, the slices and the shape.
-
-
-def is_plain(tensor: Any) -> bool:
-    is_tensor = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return (
-        is_tensor and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_quantized)
-    )
 
 
 def identity(tensor: Any) -> object:
@@ -48,9 +39,8 @@ class Owners:
         self.replaced: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The old and the new.
 
     def has(self, tensor: torch.Tensor) -> bool:
-        if (
-            id(tensor) not in self._attributes and self._module is not None
-        ):  # A hook may have made it.
+        # A hook may have made it since the last search.
+        if id(tensor) not in self._attributes and self._module is not None:
             self._attributes = {}
             for child in self._module.modules():
                 for attribute, each in registered(child):
@@ -70,38 +60,29 @@ class Owners:
 class Targets:
     """Tensors by their names in a model. Making this checks all that the headers can tell."""
 
-    def __init__(
-        self,
-        tensors: Mapping[str, torch.Tensor],
-        opened: _native.Model,
-        slicings: Mapping[str, Slicing],
-        owners: Owners,
-    ) -> None:
-        self.whole, self.owners = tensors, owners
+    def __init__(self, tensors: Mapping[str, torch.Tensor], job: ReadJob, owners: Owners) -> None:
+        self.whole, self.job, self.owners = tensors, job, owners
         self.tensors: dict[str, torch.Tensor] = {}  # Of a DTensor, the rank's part.
         self.tied: dict[object, list[Selection]] = {}  # All that the model has for one tensor.
         for name, tensor in tensors.items():
             self.tensors[name], box = local_part(name, tensor)
-            if selection := self._match(name, box, opened, slicings):
-                require_convertible(opened, selection, tensor.dtype)
+            if selection := self._match(name, box):
+                require_convertible(job, selection, tensor.dtype)
                 self.tied.setdefault(identity(tensor), []).append(selection)
         # As in load_state_dict, the last of tied names counts.
-        last = (selections[-1] for selections in self.tied.values())
-        self.chosen: Chosen = {name: (code, *slicing) for name, code, slicing in last}
+        self.chosen = {each[-1].name: each[-1] for each in self.tied.values()}
 
-    def _match(
-        self, name: str, box: Box | None, opened: _native.Model, slicings: Mapping[str, Slicing]
-    ) -> Selection | None:
-        tensor, selection = self.whole[name], Selection.of(opened, name, slicings)
-        if selection.slicing.shape == [1] and not tensor.shape:  # As load_state_dict allows.
-            selection = selection._replace(slicing=Slicing(selection.slicing.slices, []))
-        if is_distributed(tensor) and name in slicings:
+    def _match(self, name: str, box: Box | None) -> Selection | None:
+        tensor, selection = self.whole[name], self.job.select(name)
+        if selection.shape == [1] and not tensor.shape:  # As load_state_dict allows.
+            selection = selection._replace(shape=[])
+        if is_distributed(tensor) and name in self.job.sliced:
             raise ValueError(f"tensor {name!r} is a DTensor, whose placements say what to slice")
-        shape = selection.slicing.shape
+        shape = selection.shape
         shape = [*shape[:-1], shape[-1] // 2] if selection.code == "F4" else shape
         if list(tensor.shape) != shape:
             message = describe_shapes(name, shape, list(tensor.shape))
-            raise error(f"{opened.path()}: {message}", RuntimeError)
+            raise error(f"{self.job.opened.path()}: {message}", RuntimeError)
         if is_distributed(tensor):
             return _shard_of(selection, tensor, box)
         if tensor.is_meta and not self.owners.has(tensor):
@@ -109,6 +90,12 @@ class Targets:
         if is_plain(tensor):
             require_memory(name, tensor)
         return selection
+
+    def after_cast(self, name: str) -> Selection:
+        """The library makes every cast that it can, wherever the tensor then goes."""
+        tensor, stored = self.tensors[name], self.chosen[name]
+        own = None if has_own_copy(tensor) else CODES.get(tensor.dtype)
+        return stored._replace(code=cast_result(stored.code, own))
 
     def assign(self, name: str, value: torch.Tensor) -> None:
         tensor = self.tensors[name]
@@ -124,14 +111,13 @@ def describe_shapes(name: str, stored: object, own: object) -> str:
 
 def _shard_of(selection: Selection, tensor: torch.Tensor, box: Box | None) -> Selection | None:
     """Return None if the rank has nothing of the DTensor."""
+    name, code, *_ = selection
     if tensor.is_meta:
-        raise ValueError(
-            f"the DTensor {selection.name!r} is on the meta device; call to_empty() first"
-        )
+        raise ValueError(f"the DTensor {name!r} is on the meta device; call to_empty() first")
     if box is None or not count(box):
         return None
-    shape = list(header_shape(selection.code, shape_of(box)))
-    return selection._replace(slicing=Slicing(as_slices(box, tensor.shape, selection.code), shape))
+    shape = list(header_shape(code, shape_of(box)))
+    return Selection(name, code, as_slices(box, tensor.shape, code), shape)
 
 
 def write(tensor: torch.Tensor, value: torch.Tensor) -> None:

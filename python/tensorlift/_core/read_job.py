@@ -1,0 +1,58 @@
+"""What every call that reads has: an open model, the wanted parts of its tensors, and options."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .. import _native
+from .._errors import error
+from .arguments import Path, open_model
+from .progress import Progress, progress_callback
+from .warnings import warn
+
+FLATTENED = 2**64 - 1  # As the dimension of a lone slice: all elements in row-major order.
+
+
+class Selection(NamedTuple):
+    """What is read of one stored tensor."""
+
+    name: str
+    code: str
+    slices: "_native.Slices"  # They keep the rank, and leave out dimensions that are taken whole.
+    shape: list[int]
+
+
+def read_options(engine: str, cache: str, verify: bool, tune: bool) -> "_native.ReadOptions":
+    return {"engine": engine, "cache": cache, "verify": verify, "tune": tune}
+
+
+class ReadJob:
+    def __init__(
+        self,
+        path: Path,
+        slices: Mapping[str, Any] | None,
+        lenient: bool,
+        progress: Progress,
+        options: "_native.ReadOptions",
+    ) -> None:
+        self.opened = open_model(path, lenient, hold_files=True)
+        self.sliced = {name: self._resolve(name, index) for name, index in (slices or {}).items()}
+        self.on_progress, self.read_options = progress_callback(progress), options
+
+    def _resolve(self, name: str, index: object) -> Selection:
+        if (entry := self.opened.find(name)) is None:
+            raise error(f"slices names the tensor {name!r}, which the model does not have")
+        if (resolved := _native.resolve_index(name, index, entry[2])) is None:
+            raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
+        return Selection(name, entry[1], *resolved)
+
+    def whole(self, name: str) -> Selection:
+        entry = self.opened.find(name)
+        assert entry
+        return Selection(name, entry[1], (), entry[2])
+
+    def select(self, name: str) -> Selection:
+        return self.sliced.get(name) or self.whole(name)
+
+    def warn_if_unverified(self, count: int | str) -> None:
+        if count and self.read_options["verify"]:
+            warn(f"{self.opened.path()}: there are no checksums to verify for {count} tensors")
