@@ -2,6 +2,7 @@
 #ifndef TENSORLIFT_MODEL_H
 #define TENSORLIFT_MODEL_H
 
+#include <tensorlift/buffer.h>
 #include <tensorlift/header.h>
 #include <tensorlift/progress.h>
 
@@ -53,13 +54,21 @@ size_t tl_model_tensor_count(const tl_model *model);
 const tl_tensor_info *tl_model_tensor(const tl_model *model, size_t index);
 const tl_tensor_info *tl_model_find(const tl_model *model, tl_text name);
 
-/* Whether a tensor of a float dtype holds the codes of a quantised weight, as the names beside it
- * tell: packed bits, or FP8 values that need their scale. Converting those by value is wrong. */
+/* Whether a tensor holds the codes of a quantised weight, as the names beside it tell: packed bits,
+ * or 8-bit values that need their scale. Converting those to floats by value is wrong. */
 bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor);
+
+/* Whether a tensor counts as a scale, so that a cast reports the values that it makes zero. */
+bool tl_model_holds_scale(const tl_model *model, const tl_tensor_info *tensor);
 
 /* Shards are numbered in the order of their names. */
 size_t tl_model_shard_count(const tl_model *model);
 const tl_shard_info *tl_model_shard(const tl_model *model, size_t index);
+
+/* Maps a local shard's whole file copy-on-write, and reads none of it. It is the file that was
+ * opened, or else this fails. The caller releases the buffer, which may outlive the model. */
+tl_status tl_model_map_shard(const tl_model *model, size_t index, tl_buffer **buffer,
+                             tl_error *error);
 
 /* As tl_header_metadata(), for all shards together. The first shard to have a key supplies it. */
 const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count);

@@ -32,7 +32,7 @@ typedef struct tl_quantised {
 /* Whether this is the name of packed codes with more after it, as bitsandbytes has them. */
 bool tl_extends_packed_name(tl_text name);
 
-/* For a tensor of a dtype that casts apply to. */
+/* An integer tensor is judged as an FP8 one is. */
 tl_quantised tl_quantised_classify(tl_typed_name tensor, tl_tensor_lookup lookup);
 
 #endif

@@ -134,13 +134,33 @@ tl_tensor_lookup tl_model_lookup(const tl_model *model) {
     return (tl_tensor_lookup){look_up, model, model->has_extensions < 0};
 }
 
+static tl_quantised classify(const tl_model *model, const tl_tensor_info *tensor) {
+    return tensor ? tl_quantised_classify((tl_typed_name){tensor->name, tensor->dtype},
+                                          tl_model_lookup(model))
+                  : (tl_quantised){0};
+}
+
+/* MXFP4 stores its scales as bytes too, which stand for exponents. */
 bool tl_model_holds_codes(const tl_model *model, const tl_tensor_info *tensor) {
-    if (!tensor || tl_dtype_cast(tensor->dtype, TL_DTYPE_F64) != TL_DTYPE_F64)
-        return false;
-    tl_quantised_role role =
-        tl_quantised_classify((tl_typed_name){tensor->name, tensor->dtype}, tl_model_lookup(model))
-            .role;
-    return role == TL_QUANTISED_PACKED || role == TL_QUANTISED_WEIGHT;
+    tl_quantised found = classify(model, tensor);
+    if (found.role == TL_QUANTISED_SCALE)
+        return found.partner.dtype && tensor->dtype == TL_DTYPE_U8;
+    return found.role == TL_QUANTISED_PACKED ||
+           (found.role == TL_QUANTISED_WEIGHT && tl_dtype_bits(tensor->dtype) <= 8 &&
+            tensor->dtype != TL_DTYPE_BOOL);
+}
+
+bool tl_model_holds_scale(const tl_model *model, const tl_tensor_info *tensor) {
+    return classify(model, tensor).role == TL_QUANTISED_SCALE;
+}
+
+tl_status tl_model_map_shard(const tl_model *model, size_t index, tl_buffer **buffer,
+                             tl_error *error) {
+    if (!model || !buffer || index >= model->shard_count)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a model, a shard of it and an output");
+    *buffer = NULL;
+    const tl_shard *shard = &model->shards[index];
+    return tl_shard_map(shard, 0, shard->info.size, false, buffer, error);
 }
 
 tl_model *tl_model_retain(const tl_model *model) {

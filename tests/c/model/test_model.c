@@ -215,6 +215,23 @@ static void a_replaced_shard_is_an_error(void **state) {
     tl_model_close(model);
 }
 
+static void a_mapped_shard_is_the_opened_file_and_outlives_the_model(void **state) {
+    (void)state;
+    write_many("m/1.safetensors", "a", 1, 8, 0);
+    tl_model *model = open_model("m");
+    tl_buffer *buffer = NULL;
+    tl_buffer *other = NULL;
+    assert_ok(tl_model_map_shard(model, 0, &buffer, &error));
+    assert_int_equal(tl_buffer_size(buffer), tl_model_shard(model, 0)->size);
+    assert_fails(tl_model_map_shard(model, 1, &other, &error), TL_ERROR_ARGUMENT, "a shard of it");
+    write_many("new", "b", 1, 8, 0);
+    assert_int_equal(rename("new", "m/1.safetensors"), 0);
+    assert_fails(tl_model_map_shard(model, 0, &other, &error), TL_ERROR_CHANGED, "replaced");
+    tl_model_close(model);
+    assert_non_null(memmem(tl_buffer_data(buffer), tl_buffer_size(buffer), "\"a0\"", 4));
+    tl_buffer_release(buffer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_folder_prefers_the_usual_name_then_an_index_then_all_files),
@@ -229,6 +246,7 @@ int main(void) {
         TEST(a_file_far_larger_than_memory_opens_from_its_header),
         TEST(input_past_a_limit_is_refused_unread),
         TEST(a_pipe_is_refused_without_waiting),
+        TEST(a_mapped_shard_is_the_opened_file_and_outlives_the_model),
         TEST_EVERY_WAY(many_shards_need_few_descriptors),
         TEST_EVERY_WAY(a_replaced_shard_is_an_error),
     };
