@@ -38,6 +38,8 @@ def load(
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
     must call, each reads a different part.
     """
+    if group is None and not isinstance(only, str | None):
+        only = tuple(only)  # An iterator would be empty for a second attempt.
     options = read_options(engine, cache, verify, tune)
     arguments = framework, device, dtype, only, model, slices, lenient, progress, options
     if group is not None:

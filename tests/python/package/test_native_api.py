@@ -381,3 +381,17 @@ def test_a_hundred_thousand_names_can_be_asked_for(tmp_path, name):
     names = [name.format(i) for i in range(200_000)]
     tensorlift.save(dict.fromkeys(names, np.ones(1)), tmp_path / "m", durable=False)
     assert tensorlift.load(tmp_path / "m", "numpy", only=names[::2]).keys() == set(names[::2])
+
+
+@pytest.mark.parametrize("kind", [iter, np.array])
+def test_a_load_that_starts_again_asks_for_the_same_names(model, monkeypatch, kind):
+    from tensorlift import _errors, _native
+
+    def fail_once(*arguments, **options):
+        _native.load = load
+        raise _errors.from_library("changed", 0, "another machine replaced the file")
+
+    load = _native.load
+    monkeypatch.setattr(_native, "load", fail_once)
+    monkeypatch.setattr(_native.Model, "storage", lambda _: (0, True))
+    assert set(tensorlift.load(model, only=kind(["steps", "scale"]))) == {"steps", "scale"}
