@@ -1,10 +1,6 @@
 /* Comparing two models. */
 #include "native.h"
 
-static PyObject *make_entry_or_none(const tl_tensor_info *tensor) {
-    return tensor ? make_entry(tensor) : Py_NewRef(Py_None);
-}
-
 static PyObject *make_figures(const tl_difference *entry) {
     if (!entry->was_compared)
         return Py_NewRef(Py_None);
@@ -14,7 +10,7 @@ static PyObject *make_figures(const tl_difference *entry) {
 
 static PyObject *make_difference(void *differences, size_t index) {
     const tl_difference *entry = tl_differences_get(differences, index);
-    return Py_BuildValue("NNON", make_entry_or_none(entry->a), make_entry_or_none(entry->b),
+    return Py_BuildValue("NNON", make_entry(entry->a), make_entry(entry->b),
                          entry->differs ? Py_True : Py_False, make_figures(entry));
 }
 

@@ -53,30 +53,35 @@ static PyObject *shards(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return make_list(tl_model_shard_count(pointer_of(self)), shard_at, pointer_of(self));
 }
 
-static PyObject *locate_shard(void *model, size_t index) {
-    const tl_shard_info *shard = tl_model_shard(model, index);
-    return Py_BuildValue("yK", shard->path,
-                         (unsigned long long)tl_header_data_offset(shard->header));
+static PyObject *map_shard(PyObject *self, PyObject *number) {
+    const tl_model *model = pointer_of(self);
+    size_t index = PyLong_AsSize_t(number);
+    tl_buffer *buffer = NULL;
+    tl_error error;
+    WITHOUT_GIL(tl_model_map_shard(model, index, &buffer, &error));
+    return buffer ? Py_BuildValue("Nk", adopt_buffer(buffer),
+                                  tl_header_data_offset(tl_model_shard(model, index)->header))
+                  : fail(&error);
 }
 
-static PyObject *locations(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return make_list(tl_model_shard_count(pointer_of(self)), locate_shard, pointer_of(self));
+/* Returns NULL with no exception if there is no such tensor. */
+static const tl_tensor_info *look_up(PyObject *self, PyObject *name) {
+    tl_text text;
+    return read_text(name, &text) ? tl_model_find(pointer_of(self), text) : NULL;
 }
 
 static PyObject *find(PyObject *self, PyObject *name) {
-    tl_text text;
-    if (!read_text(name, &text))
-        return NULL;
-    const tl_tensor_info *tensor = tl_model_find(pointer_of(self), text);
-    return tensor ? make_entry(tensor) : Py_NewRef(Py_None);
+    return unless_raised(make_entry(look_up(self, name)));
 }
 
 static PyObject *holds_codes(PyObject *self, PyObject *name) {
-    const tl_model *model = pointer_of(self);
-    tl_text text;
-    return read_text(name, &text)
-               ? PyBool_FromLong(tl_model_holds_codes(model, tl_model_find(model, text)))
-               : NULL;
+    bool holds = tl_model_holds_codes(pointer_of(self), look_up(self, name));
+    return unless_raised(PyBool_FromLong(holds));
+}
+
+static PyObject *holds_scale(PyObject *self, PyObject *name) {
+    bool holds = tl_model_holds_scale(pointer_of(self), look_up(self, name));
+    return unless_raised(PyBool_FromLong(holds));
 }
 
 static PyObject *metadata(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -112,9 +117,10 @@ static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
                                 {"names", names, METH_NOARGS, NULL},
                                 {"shards", shards, METH_NOARGS, NULL},
-                                {"locations", locations, METH_NOARGS, NULL},
+                                {"map_shard", map_shard, METH_O, NULL},
                                 {"find", find, METH_O, NULL},
                                 {"holds_codes", holds_codes, METH_O, NULL},
+                                {"holds_scale", holds_scale, METH_O, NULL},
                                 {"metadata", metadata, METH_NOARGS, NULL},
                                 {"storage", storage, METH_NOARGS, NULL},
                                 {0}};

@@ -77,8 +77,9 @@ static inline void *take_pointer(PyObject *self) {
 /* Returns a tensor that has a copy of these bytes. */
 PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes);
 
-/* Takes the tensor over, after a failure too. */
+/* These take their argument over, after a failure too. A buffer becomes a tensor of bytes. */
 PyObject *adopt_tensor(tl_tensor *tensor);
+PyObject *adopt_buffer(tl_buffer *buffer);
 
 /* Raises the library's failure, unless an exception from a callback caused it. Returns NULL. */
 PyObject *fail(const tl_error *error);
@@ -122,7 +123,7 @@ int read_engine(PyObject *name, void *engine);
 PyObject *make_text(tl_text text);
 PyObject *make_shape(size_t rank, const uint64_t *shape);
 
-/* Returns (name, dtype, shape, shard, first byte, end). */
+/* Returns (name, dtype, shape, shard, first byte, end), or None for NULL. */
 PyObject *make_entry(const tl_tensor_info *tensor);
 
 /* Returns a list of `make(source, index)`. */
@@ -139,6 +140,9 @@ void free_arena(arena *arena);
 /* Reads each member of a tuple into a new array, with `read(member, item, arena)`. */
 typedef bool (*item_reader)(PyObject *member, void *item, arena **arena);
 void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *count, arena **arena);
+
+/* An item_reader for an int64_t. */
+bool read_number(PyObject *number, void *item, arena **arena);
 
 /* A path, the tensors and the options, as the calls that save take them. */
 typedef struct save_job {

@@ -2,7 +2,7 @@
  * the tensors alive whose addresses it passes. */
 #include "native.h"
 
-static bool read_number(PyObject *number, void *item, arena **Py_UNUSED(arena)) {
+bool read_number(PyObject *number, void *item, arena **Py_UNUSED(arena)) {
     *(int64_t *)item = PyLong_AsLongLong(number);
     return !PyErr_Occurred();
 }

@@ -3,6 +3,8 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "dlpack.h"
 
@@ -90,6 +92,51 @@ PyObject *adopt_tensor(tl_tensor *tensor) {
     return adopt_block(block, info->name);
 }
 
+PyObject *adopt_buffer(tl_buffer *buffer) {
+    uint64_t size = tl_buffer_size(buffer);
+    block *block = create_block(
+        &(tl_tensor_info){.dtype = TL_DTYPE_U8, .rank = 1, .shape = &size, .size = size}, 0);
+    if (!block) {
+        tl_buffer_release(buffer);
+        return NULL;
+    }
+    block->buffer = buffer;
+    block->exported.data = tl_buffer_data(buffer);
+    return adopt_block(block, tl_text_of(""));
+}
+
+/* The new pages move in as soon as they are filled, so that only one range exists twice. */
+static bool replace_pages(char *data, size_t size, const int64_t *bounds, size_t count) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    char *fresh = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    for (size_t i = 0, moved = 0; fresh != MAP_FAILED && i <= count; i += 2) {
+        size_t until = i < count ? (size_t)(bounds[i] - bounds[i] % getpagesize()) : size;
+        if (until > moved && mremap(fresh + moved, until - moved, until - moved,
+                                    MREMAP_MAYMOVE | MREMAP_FIXED, data + moved) == MAP_FAILED) {
+            munmap(fresh + moved, size - moved);
+            return false;
+        }
+        moved = until;
+        if (i < count)
+            memcpy(fresh + bounds[i], data + bounds[i], (size_t)(bounds[i + 1] - bounds[i]));
+    }
+    return fresh != MAP_FAILED;
+}
+
+/* Even the copied pages of a private mapping are lost when its file is cut short. */
+static PyObject *detach(PyObject *self, PyObject *tuple) {
+    const block *block = pointer_of(self);
+    arena *arena = NULL;
+    size_t count = 0;
+    bool works = false;
+    const int64_t *bounds = read_array(tuple, sizeof *bounds, read_number, &count, &arena);
+    if (bounds)
+        WITHOUT_GIL(works =
+                        replace_pages(block->exported.data, (size_t)block->size, bounds, count));
+    free_arena(arena);
+    return works ? Py_NewRef(Py_None) : bounds ? PyErr_NoMemory() : NULL;
+}
+
 static void free_tensor(PyObject *self) {
     release(pointer_of(self));
     free_handle(self);
@@ -130,7 +177,8 @@ static PyObject *get_owner(PyObject *self, void *Py_UNUSED(nothing)) {
     return Py_NewRef(tensor && tl_tensor_owner(tensor) ? tl_tensor_owner(tensor) : Py_None);
 }
 
-static PyMethodDef methods[] = {{"to_dlpack", to_dlpack, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {
+    {"to_dlpack", to_dlpack, METH_NOARGS, NULL}, {"detach", detach, METH_O, NULL}, {0}};
 static PyGetSetDef properties[] = {{"name", .get = get_name},
                                    {"dtype", .get = get_dtype},
                                    {"shape", .get = get_shape},

@@ -50,6 +50,8 @@ PyObject *make_shape(size_t rank, const uint64_t *shape) {
 }
 
 PyObject *make_entry(const tl_tensor_info *tensor) {
+    if (!tensor)
+        Py_RETURN_NONE;
     unsigned long long begin = tensor->offset;
     return Py_BuildValue("s#sNIKK", tensor->name.data, (Py_ssize_t)tensor->name.size,
                          tl_dtype_name(tensor->dtype), make_shape(tensor->rank, tensor->shape),

@@ -21,6 +21,7 @@ from .._frameworks.cuda import Destination
 from .._frameworks.registry import gpu_options_of
 from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
 from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
+from .._into.conversions import warn_of_losses
 from . import bucketing
 from .bucketing import Piece
 from .communicator import Communicator, Message
@@ -264,4 +265,5 @@ class Exchange:
         if found := self._target_of(piece, target_for):
             target, part = found
             source = tensor if is_own_part else tensor[part.in_piece]
+            warn_of_losses(self._opened, piece.name, source, target)
             copy_bits(target, source, part.backwards)

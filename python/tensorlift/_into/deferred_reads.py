@@ -8,6 +8,7 @@ the old values are kept for a rollback.
 
 The mode cannot see what code hands to another thread or to a C extension. PyTorch's own loading
 code does neither. Any other gets placeholders that are views of the files, and so have values.
+Those that it keeps are detached from the files at the end.
 """
 
 import gc
@@ -23,8 +24,8 @@ from .._errors import SafetensorError
 from .._frameworks.boxes import as_index, is_distributed, local_part
 from .._frameworks.pytorch import has_own_copy, is_plain
 from .._frameworks.torch_dtypes import layout_of
-from .conversions import require_convertible
-from .placeholders import LazyViews, Placeholder
+from .conversions import require_convertible, warn_of_losses
+from .placeholders import LazyViews, Placeholder, was_written
 from .read import read_into
 from .rollback import Rollback, leaves
 from .targets import Owners, Targets, identity, write
@@ -36,6 +37,7 @@ _DESCRIBING = frozenset(
     storage_offset stride zeros_like""".split()  # noqa: SIM905
 )
 _VALUED = frozenset(["H", "T", "__cuda_array_interface__", "imag", "mH", "mT", "real"])
+_SOURCE_AT = {"copy_": 1, "__setitem__": 2}  # The functions that convert without being asked to.
 
 
 def _storages(tensor: torch.Tensor) -> Iterator[int]:
@@ -55,10 +57,6 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from _tensors_in(each)
 
 
-def _was_written(tensor: torch.Tensor) -> bool:
-    return not tensor.is_inference() and tensor._version > 0
-
-
 def _name_of(function: Any) -> str:
     """Return "detach" for `.data`, and "size" for any other property that needs no values."""
     name: str = getattr(function, "__name__", "")
@@ -70,9 +68,12 @@ def _name_of(function: Any) -> str:
 
 
 class DeferredReads(TorchFunctionMode):
-    def __init__(self, job: ReadJob, owners: Owners, rollback: Rollback) -> None:
+    def __init__(
+        self, job: ReadJob, owners: Owners, rollback: Rollback, views: LazyViews | None
+    ) -> None:
+        """With `views`, placeholders have their values even for code that the mode does not see."""
         super().__init__()
-        self._job, self._owners, self._rollback = job, owners, rollback
+        self._job, self._owners, self._rollback, self._views = job, owners, rollback, views
         self._placeholders: dict[int, Placeholder] = {}
         self._guarded: dict[int, list[torch.Tensor]] = {}
         self._outstanding: dict[int, list[str]] = {}  # The names in `deferred`, by storage.
@@ -81,20 +82,19 @@ class DeferredReads(TorchFunctionMode):
         self.deferred: dict[str, torch.Tensor] = {}  # The target of each stored name.
         self.copies: list[tuple[Selection, torch.Tensor]] = []  # Of whole tensors, done or not.
         self.written: list[torch.Tensor] = []
+        self.used: set[str] = set()  # The stored names that the code has copied, read or kept.
         self.unverified = 0
         self.failure: Exception | None = None  # load_state_dict would hide its class.
 
-    def placeholder(self, name: str, views: LazyViews | None) -> torch.Tensor:
-        """With `views`, it has its values even for code that the mode does not see."""
+    def placeholder(self, name: str) -> torch.Tensor:
         selection = self._job.select(name)
         dtype, shape = layout_of(name, selection.code, selection.shape)
-        view = views.view(selection) if views else None
-        tensor = torch.empty(shape, dtype=dtype, device="cpu") if view is None else view
-        self._placeholders[next(_storages(tensor))] = Placeholder(
-            selection, tensor, view is not None
-        )
-        if views and view is None:
-            self._read_placeholder(tensor)
+        view = self._views.view(selection, dtype) if self._views else None
+        tensor = torch.empty(shape, dtype=dtype, device="cpu") if view is None else view.view(shape)
+        made = Placeholder(selection, tensor, view is not None)
+        self._placeholders[next(_storages(tensor))] = made
+        if self._views and view is None:
+            self._read({name: made.allocate()})
         return tensor
 
     def guard(self, tensors: Iterable[torch.Tensor]) -> None:
@@ -105,16 +105,14 @@ class DeferredReads(TorchFunctionMode):
                 self._guarded.setdefault(storage, []).append(tensor)
 
     def finish(self) -> None:
-        """Read the placeholders that the module has held on to."""
-        if any(each.is_in_use() for each in self._placeholders.values()):
+        """Read the placeholders that the module has kept, into memory that no file backs."""
+        if any(each.is_kept() for each in self._placeholders.values()):
             gc.collect()
-            self._read(
-                {
-                    p.selection.name: p.allocate()
-                    for p in self._placeholders.values()
-                    if p.is_in_use()
-                }
-            )
+            kept = {p.selection.name: p for p in self._placeholders.values() if p.is_kept()}
+            self.used.update(kept)
+            self._read({name: p.allocate() for name, p in kept.items() if p.needs_reading()})
+            if self._views:
+                self._views.detach(name for name, p in kept.items() if p.is_view)
         self._placeholders.clear()
 
     def __torch_function__(
@@ -129,7 +127,7 @@ class DeferredReads(TorchFunctionMode):
             if self._take_copy(name, arguments, options):
                 return arguments[0] if name == "copy_" else arguments[0].detach()
             self._prepare(name, arguments, options)
-        except (SafetensorError, OSError) as failure:
+        except (SafetensorError, OSError, Warning) as failure:
             self.failure = self.failure or failure
             raise
         if self._owners.replaced:
@@ -146,6 +144,8 @@ class DeferredReads(TorchFunctionMode):
             self._read_placeholder(tensor)
             if not is_alias or tensor.is_meta:
                 self._bring_up_to_date(tensor)
+        if name in _SOURCE_AT and len(arguments) > _SOURCE_AT[name]:
+            self._warn_of_losses(arguments[0], arguments[_SOURCE_AT[name]])
 
     def _is_view(self, name: str, arguments: Sequence[Any]) -> bool:
         """These need memory, but not its values. FSDP's hooks call them on every shard."""
@@ -162,9 +162,8 @@ class DeferredReads(TorchFunctionMode):
 
     def _read_placeholder(self, tensor: torch.Tensor) -> None:
         for found in filter(None, map(self._placeholders.get, _storages(tensor))):
-            # An unseen write to a view has gone over its stored values.
-            found.is_read |= found.is_view and _was_written(tensor)
-            if not found.is_read:
+            self.used.add(found.selection.name)
+            if found.needs_reading(tensor):
                 self._read({found.selection.name: found.allocate()})
 
     def _bring_up_to_date(self, tensor: torch.Tensor) -> None:
@@ -189,7 +188,9 @@ class DeferredReads(TorchFunctionMode):
             target = self._own_meta_tensor(target)
         found = self._placeholders.get(next(_storages(source)))
         self._read_placeholder(target)
-        if found and _was_written(source):
+        if found:
+            self.used.add(found.selection.name)
+        if found and was_written(source):
             self._read_placeholder(source)
         # A hook may convert codes into a tensor of its own, in order to dequantise them.
         is_as_stored = found is not None and source.dtype == found.dtype
@@ -204,6 +205,13 @@ class DeferredReads(TorchFunctionMode):
 
     def _is_own(self, tensor: torch.Tensor) -> bool:
         return any(each in self._guarded for each in _storages(tensor)) or self._owners.has(tensor)
+
+    def _warn_of_losses(self, target: torch.Tensor, source: object) -> None:
+        """The target may be an alias of a tensor of the module. Any other is the code's affair."""
+        if isinstance(source, torch.Tensor) and source.dtype != target.dtype:
+            tensors = *self._guarded.get(next(_storages(target)), ()), target
+            if name := next(filter(None, map(self._owners.name_of, tensors)), None):
+                warn_of_losses(self._job.opened, name, source, target)
 
     def _own_meta_tensor(self, alias: torch.Tensor) -> torch.Tensor:
         """Find the parameter whose `.data` this is, since only that can be replaced."""
@@ -230,6 +238,7 @@ class DeferredReads(TorchFunctionMode):
         self._bring_up_to_date(target)
         self.written.append(target)
         target, source = self._current(target), self._current(source)
+        self._warn_of_losses(target, source)
         if target.is_meta and not source.is_meta and self._owners.has(target):
             self._owners.replace(target, source.detach().clone())
         elif is_distributed(target) and is_plain(source):

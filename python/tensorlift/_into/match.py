@@ -110,10 +110,11 @@ def _shorten(failure: RuntimeError, opened: _native.Model) -> Exception:
 
 
 def _call_load_state_dict(module: Module, state: dict[str, torch.Tensor]) -> list[list[str]]:
-    """Return the missing and unexpected names. An override may take no `strict`, or return none."""
+    """Return the missing and the unexpected names, or neither list if the code reports none."""
     seen: list[Any] = []
     key = id(seen)
     parameters = inspect.signature(module.load_state_dict).parameters
+    # An override may take no `strict`, and return anything.
     takes_strict = any(p.name == "strict" or p.kind is p.VAR_KEYWORD for p in parameters.values())
     options = {"strict": False} if takes_strict else {}
     module._load_state_dict_post_hooks[key] = lambda _, names: seen.append(names)
@@ -124,24 +125,24 @@ def _call_load_state_dict(module: Module, state: dict[str, torch.Tensor]) -> lis
     finally:
         module._load_state_dict_post_hooks.pop(key, None)
     if not (isinstance(outcome, tuple) and len(outcome) == 2):
-        outcome = seen[-1] if seen else ([], [])
+        outcome = seen[-1] if seen else ()
     return [list(names) for names in outcome]
 
 
 def _run_loading_code(
     module: Module, state: Mapping[str, Any], opened: _native.Model, reads: DeferredReads
 ) -> list[list[str]]:
-    views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(opened)
+    before = _registered_tensors(module)
     placeholders, unusable = {}, []
     for name in opened.names():
         entry = opened.find(name)
         if name in state or (entry and entry[1] in DTYPES):
-            placeholders[name] = reads.placeholder(name, views)
+            placeholders[name] = reads.placeholder(name)
         else:
             unusable.append(name)
     try:
         with reads:
-            missing, unexpected = _call_load_state_dict(module, placeholders)
+            reported = _call_load_state_dict(module, placeholders)
     except RuntimeError as failure:
         if (ours := reads.failure or _shorten(failure, opened)) is failure:
             raise
@@ -150,7 +151,12 @@ def _run_loading_code(
         raise reads.failure
     del placeholders
     reads.finish()
-    return [missing, unexpected + unusable]
+    if reported:
+        return [reported[0], reported[1] + unusable]
+    # Then the names decide, but for the tensors that the code has replaced or used.
+    after = _registered_tensors(module)
+    missing = [k for k in state if not opened.find(k) and after.get(k) is before.get(k)]
+    return [missing, [k for k in opened.names() if k not in state and k not in reads.used]]
 
 
 def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -168,7 +174,8 @@ def _match_by_loading_code(
     module: Module, state: Mapping[str, Any], job: ReadJob, rollback: Rollback
 ) -> Match:
     before, opened = _registered_tensors(module), job.opened
-    reads = DeferredReads(job, Owners(module), rollback)
+    views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(opened)
+    reads = DeferredReads(job, Owners(module), rollback, views)
     reads.guard(rollback.keep_structure(module))
     missing, unexpected = _run_loading_code(module, state, opened, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.

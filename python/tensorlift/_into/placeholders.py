@@ -1,17 +1,14 @@
 """Tensors that stand for stored ones until those are read."""
 
 import contextlib
-import mmap
+from collections.abc import Iterable
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _native
-from .._core.arguments import is_local
 from .._core.read_job import Selection
-from .._frameworks.torch_dtypes import layout_of
-
-_MAP_NORESERVE = 0x4000
+from .._errors import SafetensorError
 
 
 class Placeholder:
@@ -21,8 +18,15 @@ class Placeholder:
         self.selection, self.is_read, self.is_view = selection, False, is_view
         self.dtype, self.shape, self._size = tensor.dtype, tensor.shape, tensor.nbytes
         self._storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+        self._versions = tensor.detach()  # It shares the count of writes, and then no memory.
+        self._versions.data = tensor.new_empty(0)
         if not is_view:
             tensor.untyped_storage().resize_(0)
+
+    def needs_reading(self, *aliases: torch.Tensor) -> bool:
+        """A write to a view that no mode saw has gone over its stored values."""
+        self.is_read |= self.is_view and any(map(was_written, (self._versions, *aliases)))
+        return not self.is_read
 
     def allocate(self) -> torch.Tensor:
         storage = torch.UntypedStorage._new_with_weak_ptr(self._storage.cdata)
@@ -32,8 +36,12 @@ class Placeholder:
         tensor = torch.empty(0, dtype=self.dtype, device="cpu")
         return tensor.set_(storage, 0, self.shape)  # type: ignore[call-overload,no-any-return]
 
-    def is_in_use(self) -> bool:
-        return not (self.is_read or self._storage.expired())  # type: ignore[no-untyped-call]
+    def is_kept(self) -> bool:
+        return not self._storage.expired()  # type: ignore[no-untyped-call]
+
+
+def was_written(tensor: torch.Tensor) -> bool:
+    return not tensor.is_inference() and tensor._version > 0
 
 
 class LazyViews:
@@ -41,20 +49,30 @@ class LazyViews:
 
     def __init__(self, opened: _native.Model) -> None:
         self._opened = opened
-        self._files: dict[int, tuple[mmap.mmap, int]] = {}
-        for shard, (path, start) in enumerate(opened.locations() if is_local(opened) else ()):
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                flags = mmap.MAP_PRIVATE | _MAP_NORESERVE
-                self._files[shard] = mmap.mmap(file.fileno(), 0, flags), start
+        self._files: dict[int, tuple[_native.Tensor, int]] = {}
+        for shard in range(len(opened.shards())):
+            with contextlib.suppress(SafetensorError):  # A URL, or a mount that refuses mmap.
+                self._files[shard] = opened.map_shard(shard)
 
-    def view(self, selection: Selection) -> torch.Tensor | None:
-        """Return None for a slice, and for a file that cannot be mapped."""
-        entry = self._opened.find(selection.name)
+    def _locate(self, name: str) -> tuple[int, int, int]:
+        entry = self._opened.find(name)
         assert entry
-        shard, begin, end = entry[3:]
+        return entry[3:]
+
+    def view(self, selection: Selection, dtype: torch.dtype) -> torch.Tensor | None:
+        """Return it flat, or None for a slice and for a file that cannot be mapped."""
+        shard, begin, end = self._locate(selection.name)
         if selection.slices or begin == end or shard not in self._files:
             return None
         memory, start = self._files[shard]
-        dtype, shape = layout_of(selection.name, selection.code, selection.shape)
         count = (end - begin) // dtype.itemsize
-        return torch.frombuffer(memory, dtype=dtype, count=count, offset=start + begin).view(shape)
+        return torch.frombuffer(memory, dtype=dtype, count=count, offset=start + begin)
+
+    def detach(self, names: Iterable[str]) -> None:
+        """Give these views memory of their own, at the same addresses. No other may be in use."""
+        bounds: dict[int, list[int]] = {}
+        for shard, begin, end in sorted(map(self._locate, names)):
+            bounds.setdefault(shard, []).extend((begin, end))
+        for shard, offsets in bounds.items():
+            memory, start = self._files[shard]
+            memory.detach(tuple(start + each for each in offsets))

@@ -11,7 +11,7 @@ from .._errors import error
 from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
 from .._frameworks.pytorch import has_own_copy, is_plain, require_memory
 from .._frameworks.torch_dtypes import CODES
-from .conversions import require_convertible
+from .conversions import require_convertible, warn_of_losses
 
 
 def identity(tensor: Any) -> object:
@@ -35,24 +35,30 @@ class Owners:
 
     def __init__(self, module: torch.nn.Module | None) -> None:
         self._module = module
-        self._attributes: dict[int, list[tuple[torch.nn.Module, str]]] = {}
+        self._attributes: dict[int, list[tuple[str, torch.nn.Module, str]]] = {}
         self.replaced: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The old and the new.
 
     def has(self, tensor: torch.Tensor) -> bool:
         # A hook may have made it since the last search.
         if id(tensor) not in self._attributes and self._module is not None:
             self._attributes = {}
-            for child in self._module.modules():
+            for path, child in self._module.named_modules():
                 for attribute, each in registered(child):
-                    self._attributes.setdefault(id(each), []).append((child, attribute))
+                    self._attributes.setdefault(id(each), []).append((path, child, attribute))
         return id(tensor) in self._attributes
+
+    def name_of(self, tensor: torch.Tensor) -> str | None:
+        if not self.has(tensor):
+            return None
+        path, _, attribute = self._attributes[id(tensor)][0]
+        return f"{path}.{attribute}" if path else attribute
 
     def replace(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
         value = value.to(tensor.dtype)
         if isinstance(tensor, torch.nn.Parameter):
             value = torch.nn.Parameter(value, tensor.requires_grad)
         vars(value).update(vars(tensor))
-        for owner, attribute in self._attributes[id(tensor)]:
+        for _, owner, attribute in self._attributes[id(tensor)]:
             setattr(owner, attribute, value)
         self.replaced[id(tensor)] = tensor, value
 
@@ -99,6 +105,7 @@ class Targets:
 
     def assign(self, name: str, value: torch.Tensor) -> None:
         tensor = self.tensors[name]
+        warn_of_losses(self.job.opened, name, value, tensor)
         if tensor.is_meta:
             self.owners.replace(tensor, value)
         else:

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from support import python
 from torch import nn
 from torch.ao import quantization
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -352,3 +353,146 @@ def test_a_hook_may_use_its_tensors_where_pytorch_does_not_show_it(tmp_path):
     tensorlift.load_into(module, tmp_path / "m")
     assert module.weight.eq(2).all()
     assert tensorlift.load(tmp_path / "m")["weight"].eq(1).all()
+
+
+def test_what_loading_code_keeps_no_longer_depends_on_the_file(tmp_path):
+    script = """
+        import os, tensorlift, torch
+
+        class Keeping(torch.nn.Linear):
+            def get_extra_state(self):
+                return torch.zeros(1)
+
+            def set_extra_state(self, state):
+                self.extra = state
+
+            def load_state_dict(self, state, strict=True):
+                self.array = state.pop("array").numpy()
+                self.doubled = state.pop("doubled").mul_(2)[1:]
+                return super().load_state_dict(state, strict, assign=True)
+
+        state = {name: torch.rand(3001) for name in ("array", "doubled", "_extra_state")}
+        state |= torch.nn.Linear(100, 100).state_dict()
+        tensorlift.save(state, "m/", max_shard_size=30000, durable=False)
+        module = Keeping(100, 100, device="meta")
+        tensorlift.load_into(module, "m")
+        for shard in os.scandir("m"):
+            os.truncate(shard, 0)
+        kept = {"array": torch.from_numpy(module.array), "doubled": module.doubled / 2}
+        kept |= {"_extra_state": module.extra, **dict(module.named_parameters())}
+        torch.testing.assert_close(kept, state | {"doubled": state["doubled"][1:]}, rtol=0, atol=0)
+        assert os.getcwd() + "/m/" not in open("/proc/self/maps").read()
+    """
+    python(script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("newer", [linear(bias=torch.zeros(2)), {"a": torch.ones(1)}])
+def test_loading_code_sees_the_version_that_was_opened(tmp_path, newer):
+    def look_on_a_thread(_, state):
+        with ThreadPoolExecutor(1) as pool:
+            seen.extend(pool.submit(state["bias"].tolist).result())
+
+    tensorlift.save(linear(), path := tmp_path / "m")
+    module, seen = hooked(look_on_a_thread)(), []
+    # This runs after the model is opened, and before the loading code.
+    module.register_state_dict_pre_hook(lambda *_: tensorlift.save(newer, path))
+    tensorlift.load_into(module, path)
+    assert seen == module.bias.tolist() == [7, 8]
+
+
+class Silent(nn.Linear):
+    """Its override neither calls PyTorch's nor says what it missed."""
+
+    def load_state_dict(self, state, strict=True):
+        for name, parameter in self.named_parameters():
+            if (value := state.get(name, state.get(f"old.{name}"))) is not None:
+                parameter.data.copy_(value)
+        if "new.bias" in state:
+            self.bias = nn.Parameter(state["new.bias"])
+
+
+def test_an_override_that_reports_nothing_is_checked_by_name(tmp_path):
+    tensorlift.save(without(linear(other=torch.ones(1)), "bias"), tmp_path / "m")
+    module = Silent(3, 2)
+    before = contents(module)
+    with pytest.raises(RuntimeError, match=r"missing \['bias'\], unexpected \['other'\]"):
+        tensorlift.load_into(module, tmp_path / "m")
+    assert contents(module) == before
+    assert tensorlift.load_into(module, tmp_path / "m", strict=False) == (["bias"], ["other"])
+    assert module.weight.sum() == 15
+
+
+@pytest.mark.parametrize("name", ["bias", "old.bias", "new.bias"])
+def test_an_override_that_reports_nothing_may_rename(tmp_path, name):
+    tensorlift.save(without(linear(), "bias") | {name: torch.ones(2)}, tmp_path / "m")
+    module = Silent(3, 2)
+    assert tensorlift.load_into(module, tmp_path / "m") == ([], [])
+    assert module.bias.tolist() == [1, 1]
+
+
+def test_a_kept_tensor_keeps_what_another_thread_wrote_to_it(tmp_path):
+    def keep(own, state):
+        own.kept = state.pop("other")
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: own.kept.mul_(2)).result()
+
+    tensorlift.save(linear(other=torch.ones(2)), tmp_path / "m")
+    tensorlift.load_into(module := hooked(keep)(), tmp_path / "m")
+    assert module.kept.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda own, value: own.weight.data.copy_(value),
+        lambda own, value: own.weight.data.copy_(value + 0),
+        lambda own, value: own.weight.data.copy_(value[1]),
+        lambda own, value: own.weight.data[1].copy_(value[1]),
+        lambda own, value: own.weight.data.__setitem__(1, value[1]),
+    ],
+    ids=["as stored", "computed", "broadcast", "into a row", "by index"],
+)
+def test_a_write_to_a_parameter_warns_of_an_overflow(tmp_path, write):
+    tensorlift.save({"weight": linear()["weight"] * 1e6}, tmp_path / "m")
+    module = hooked(lambda own, state: write(own, state.pop("weight")))().half()
+    with pytest.warns(UserWarning, match='infinite.* in "weight"'):
+        tensorlift.load_into(module, tmp_path / "m", strict=False)
+    assert module.weight[1].isinf().all()
+
+
+def test_a_copy_into_a_tensor_that_a_hook_made_warns_of_an_overflow(tmp_path):
+    def resize(own, state):
+        own.bias = nn.Parameter(torch.empty(5, dtype=torch.float16))
+        state["bias"] = state["bias"] + 0
+
+    tensorlift.save(linear(bias=torch.full([5], 1e6)), tmp_path / "m")
+    with pytest.warns(UserWarning, match='infinite: 5 in "bias"'):
+        tensorlift.load_into(hooked(resize)(), tmp_path / "m")
+
+
+def test_a_hook_sees_loaded_values_in_an_array_only_if_it_makes_that_itself(tmp_path):
+    def look(own, names):
+        seen.extend([earlier.tolist(), own.bias.detach().numpy().tolist()])
+
+    tensorlift.save(linear(), tmp_path / "m")
+    module, seen = hooked(after=look)(), []
+    earlier = module.bias.detach().zero_().numpy()
+    tensorlift.load_into(module, tmp_path / "m")
+    assert seen == [[0, 0], [7, 8]]
+    assert earlier.tolist() == [7, 8]
+
+
+def test_loading_code_runs_in_inference_mode(tmp_path):
+    tensorlift.save(linear(other=torch.ones(4)), tmp_path / "m")
+    with torch.inference_mode():
+        tensorlift.load_into(module := hooked(adopt)(), tmp_path / "m")
+    assert (module.weight.sum(), module.kept.sum()) == (15, 4)
+
+
+def test_a_warning_that_is_an_error_keeps_its_class_through_loading_code(tmp_path):
+    tensorlift.save(linear(weight=torch.full((3, 2), 1e6)), tmp_path / "m")
+    module = hooked(transpose)().half()
+    before = contents(module)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="infinite"):
+        tensorlift.load_into(module, tmp_path / "m")
+    assert contents(module) == before

@@ -1,3 +1,4 @@
+import re
 import warnings
 
 import numpy as np
@@ -144,16 +145,16 @@ def holder(tensors, has_hook):
         ([1, 2], "float8_e8m0fnu", "uint8"),
         ([1, 2], "uint8", "float8_e8m0fnu"),
         ([1, 2], "float8_e4m3fn", "int8"),
-        ([1, 2], "int32", "float8_e5m2"),
+        ([1, 9], "int32", "float8_e5m2"),
         ([1, 2], "float4_e2m1fn_x2", "uint8"),
         ([1, 2], "uint8", "float4_e2m1fn_x2"),
         ([1, 2], "float4_e2m1fn_x2", "float32"),
-        ([1, 2], "float32", "int32"),
+        ([1, 2**31], "float32", "int32"),
         ([1, 2.5], "float32", "int64"),
-        ([1, 2], "bfloat16", "uint8"),
-        ([1, 2], "int8", "float16"),
-        ([1, 2], "uint8", "float32"),
-        ([1, 2], "complex64", "float32"),
+        ([1, -1], "bfloat16", "uint8"),
+        ([1, torch.nan], "float32", "int32"),
+        ([1, 2j], "complex64", "float32"),
+        ([1, 0.5], "complex64", "int32"),
         ([1, 300], "int32", "uint8"),
         ([1, 200], "uint8", "int8"),
         ([1, 0.5], "float32", "bool"),
@@ -184,13 +185,87 @@ def test_codes_are_not_converted_by_value(tmp_path, values, stored, own, has_hoo
         ("float8_e4m3fn", "bfloat16"),
         ("float32", "float8_e4m3fn"),
         ("float32", "complex64"),
+        ("complex64", "float32"),
+        ("float32", "int32"),
+        ("float32", "uint8"),
+        ("bfloat16", "int8"),
+        ("int32", "float8_e5m2"),
+        ("float8_e4m3fn", "int64"),
     ],
 )
 def test_harmless_conversions_are_made(tmp_path, stored, own):
     tensorlift.save({"a": typed([1, 0], stored)}, tmp_path / "m")
     target = typed([0, 1], own)
-    tensorlift.load_into({"a": target}, tmp_path / "m")
+    with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", "Casting complex values to real")
+        tensorlift.load_into({"a": target}, tmp_path / "m")
     assert target.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+@pytest.mark.parametrize("stored", ["uint8", "int8"])
+def test_bytes_with_no_scale_become_floats_with_a_warning(tmp_path, stored, has_hook):
+    tensorlift.save({"mask": typed([1, 100], stored)}, tmp_path / "m")
+    module = holder({"mask": torch.zeros(2)}, has_hook)
+    with pytest.warns(UserWarning, match="'mask' .* converted by value"):
+        tensorlift.load_into(module, tmp_path / "m")
+    assert module.mask.tolist() == [1, 100]
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "beside"),
+    [
+        ("weight", "int8", "weight_scale"),
+        ("weight", "uint8", "weight.absmax"),
+        ("qweight", "int32", "scales"),
+        ("scales", "uint8", "blocks"),
+    ],
+)
+def test_integer_codes_of_a_known_layout_do_not_become_floats(tmp_path, name, stored, beside):
+    tensorlift.save({name: typed([1, 2], stored), beside: typed([1], "uint8")}, tmp_path / "m")
+    with pytest.raises(tensorlift.SafetensorError, match="codes of a quantised weight"):
+        tensorlift.load_into({name: torch.zeros(2)}, tmp_path / "m", strict=False)
+    target = torch.zeros(2, dtype=torch.int64)
+    tensorlift.load_into({name: target}, tmp_path / "m", strict=False)
+    assert target.tolist() == [1, 2]
+
+
+def double(module, state, *_):
+    state.update({name: tensor * 2 for name, tensor in state.items()})
+
+
+@pytest.mark.parametrize("hook", [None, lambda *_: None, double], ids=["plain", "hook", "computed"])
+@pytest.mark.parametrize("kind", ["contiguous", "strided", "meta"])
+@pytest.mark.parametrize(
+    ("name", "values", "own", "words"),
+    [
+        ("w", [1e6, -1e6, torch.inf], "float16", '2 finite values infinite.*2 in "w"'),
+        ("w", [10**6, 1, 2], "float16", '1 finite value infinite.*1 in "w"'),
+        ("w", [1e6, -1e3, 200], "float8_e4m3fn", '2 finite values .*2 in "w"'),
+        ("w", [1e6, 1, torch.nan], "float8_e5m2", '1 finite value infinite.*1 in "w"'),
+        ("w_scale", [1e-12, 0, 1], "float16", '1 scale zero: 1 in "w_scale"'),
+        ("w_scale", [1e-5, 0, 1], "float8_e4m3fn", '1 scale zero: 1 in "w_scale"'),
+        ("w", [1e-12, torch.inf, torch.nan], "float16", None),
+        ("w", [1e-12, 224, -224], "float8_e4m3fn", None),
+    ],
+)
+def test_a_cast_warns_of_what_it_loses_wherever_it_is_made(
+    tmp_path, name, values, own, words, kind, hook
+):
+    tensorlift.save({name: torch.tensor(values)}, tmp_path / "m", durable=False)
+    target = typed([0] * 6, own)[slice(None, None, 2) if kind == "strided" else slice(3)]
+    module = holder({name: target.to("meta" if kind == "meta" else "cpu")}, False)
+    if hook:
+        module.register_load_state_dict_pre_hook(hook)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        tensorlift.load_into(module, tmp_path / "m")
+    assert [bool(re.search(f"/m: .*{words}", str(each.message))) for each in caught] == (
+        [True] if words else []
+    )
+    expected = (torch.tensor(values) * (2 if hook is double else 1)).to(target.dtype)
+    torch.testing.assert_close(
+        getattr(module, name).float(), expected.float(), rtol=0, atol=0, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("has_hook", [False, True])
