@@ -153,11 +153,10 @@ class _Save:
         self.comm, self.on_progress = comm, options["progress"]
         if options["engine"] == "cufile":
             raise ValueError("a group does not save through cuFile")
-        # The working folder may change before a background save starts. The library refuses a URL.
         self.path = os.fsdecode(path)
-        is_url = "://" in self.path
-        self.path = self.path if is_url else os.path.join(os.getcwd(), self.path)
-        where = "a URL" if is_url else os.path.realpath(self.path)
+        where = "a URL" if "://" in self.path else os.path.realpath(self.path)  # A URL is refused.
+        self.draft: _native.Draft | None = None
+        self.failure: Exception | None = None
         self.tensors, parts = _find_local_parts(state)
         options = {**options, "progress": None}
         seen = comm.all_gather((where, options if comm.rank == 0 else None, parts))
@@ -185,14 +184,25 @@ class _Save:
                 self.tensors[name] = empty(tensor.shape, tensor.dtype, CPU)
                 copy_bits(self.tensors[name], tensor)
 
+    def open_draft(self) -> None:
+        """It runs on the caller's thread, which gets the warnings and may then change folders.
+
+        `run` raises a failure, so that the future of a background save has it.
+        """
+        self.comm.check_errors()
+        try:
+            if self.comm.rank == 0:
+                count = self.plan.shard_count
+                self.draft = _native.open_draft(self.path, shard_count=count, **self.options)
+        except Exception as failure:
+            self.failure = failure
+
     def run(self) -> None:
-        comm, draft = self.comm, None
+        comm, draft = self.comm, self.draft
         try:
             with comm.sharing_errors():
-                if comm.rank == 0:
-                    draft = _native.open_draft(
-                        self.path, shard_count=self.plan.shard_count, **self.options
-                    )
+                if self.failure:
+                    raise self.failure
                 paths = comm.all_gather(draft.paths() if draft else [])[0]
                 files = _ShardFiles(paths, self.plan.by_writer[comm.rank], self.options)
                 if not self.plan.entries and draft:
@@ -247,6 +257,7 @@ Arguments = Callable[[], tuple[Mapping[str, Any], Path, "_native.SaveOptions"]]
 def save(group: Any, arguments: Arguments) -> None:
     with Communicator(group).sharing_errors() as comm:
         prepared = _Save(comm, *arguments())
+        prepared.open_draft()
     prepared.run()
 
 
@@ -262,6 +273,7 @@ def snapshot(group: Any, arguments: Arguments) -> Callable[[], None]:
     with background.sharing_errors():
         prepared = _Save(background, *arguments())
         prepared.take_snapshot()
+        prepared.open_draft()
 
     def finish() -> None:
         prepared.run()

@@ -1,9 +1,11 @@
 """ranks.py FOLDER BACKEND [SCENARIO...]: what each rank does under torchrun, for test_group.py."""
 
+import contextlib
 import json
 import os
 import sys
 import warnings
+from concurrent.futures import Future
 from datetime import timedelta
 from pathlib import Path
 
@@ -247,6 +249,41 @@ def a_cast_leaves_packed_codes_alone_whichever_rank_writes_them(group):
     assert_same(tensorlift.load("packed/", dtype="float64", group=group)["w"].to(DEVICE), codes)
 
 
+def warnings_of_all(call, *arguments, **options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if isinstance(result := call(*arguments, **options), Future):
+            result.result()
+    dist.all_gather_object(seen := [None] * SIZE, [str(each.message) for each in caught])
+    return "\n".join(text for theirs in seen for text in theirs)
+
+
+@scenario
+def a_cast_after_the_exchange_warns_of_what_it_loses(group):
+    model = stored("large values.safetensors", {"w": torch.full([300, 12], 1e6)})
+    for slices in (None, {"w": columns(12)}):
+        options = {"slices": slices, "group": group}
+        dtype = on_last(torch.float16, torch.float32)
+        assert "infinite" in warnings_of_all(tensorlift.load, model, dtype=dtype, **options)
+        shape = [300, 12 // SIZE if slices else 12]
+        for dtype, device in ((torch.float16, "meta"), (torch.float8_e5m2, DEVICE)):
+            module = torch.nn.Module()
+            module.register_buffer("w", torch.empty(shape, dtype=dtype, device=device))
+            assert "infinite" in warnings_of_all(tensorlift.load_into, module, model, **options)
+
+
+@scenario
+def a_name_that_a_shell_would_expand_gets_a_warning(group):
+    for save in (tensorlift.save, tensorlift.save_async):
+        for path, words in (("~/out", "home folder"), ("-", "standard output")):
+            assert words in warnings_of_all(save, STATE, path, group=group)
+            assert_holds(Path(path), STATE)
+        assert not warnings_of_all(save, STATE, "./~/out", group=group)
+    future = tensorlift.save_async(STATE, "relative", group=group)
+    with contextlib.chdir("/"):
+        future.result()
+    assert_holds(Path("relative"), STATE)
+
+
 @scenario
 def a_background_save_leaves_the_group_to_training(group):
     path, futures = FOLDER / "background", []
@@ -451,6 +488,7 @@ def report(name):
 
 def main():
     warnings.filterwarnings("error", "(?s).*checksums")
+    os.chdir(FOLDER)  # Some scenarios save to relative paths.
     bucketing.BUCKET_SIZE = 150_000  # So that these small tensors take many rounds.
     communicator._HEARTBEAT_INTERVAL = 0.0002  # And so that short reads have heartbeats.
     if BACKEND == "nccl":
