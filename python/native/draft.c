@@ -5,49 +5,22 @@ static PyObject *open_draft(PyObject *Py_UNUSED(module), PyObject *arguments, Py
     save_job job = {0};
     handle *self = begin_save(&job, arguments, keywords) ? create_handle(DRAFT_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
-    tl_draft *draft = NULL;
-    if (self) {
-        WITHOUT_GIL(status =
-                        tl_draft_open(job.path, job.shard_count, &job.options, &draft, &job.error));
-        self->pointer = draft;
-    }
+    if (self)
+        WITHOUT_GIL(status = tl_draft_open(job.path, job.shard_count, &job.options, &self->draft,
+                                           &job.error));
     return end_save(&job, status, (PyObject *)self);
 }
 
-static PyObject *path_at(void *draft, size_t shard) {
-    return PyBytes_FromString(tl_draft_path(draft, shard));
+static PyObject *path(PyObject *self, PyObject *number) {
+    size_t shard = PyLong_AsSize_t(number);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("y", tl_draft_path(pointer_of(self), shard));
 }
 
-static PyObject *paths(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    size_t count = 0;
-    while (pointer_of(self) && tl_draft_path(pointer_of(self), count))
-        count++;
-    return make_list(count, path_at, pointer_of(self));
-}
+FINISHER(commit, tl_draft_commit)
+RELEASERS(discard, free_draft, tl_draft_discard)
 
-static PyObject *commit(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_draft *draft = take_pointer(self);
-    tl_error error;
-    tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_draft_commit(draft, &error));
-    return none_or_fail(status, &error);
-}
-
-static PyObject *discard(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_draft *draft = take_pointer(self);
-    WITHOUT_GIL(tl_draft_discard(draft));
-    Py_RETURN_NONE;
-}
-
-static void free_draft(PyObject *self) {
-    tl_draft_discard(pointer_of(self));
-    free_handle(self);
-}
-
-static PyMethodDef draft_methods[] = {{"paths", paths, METH_NOARGS, NULL},
-                                      {"commit", commit, METH_NOARGS, NULL},
-                                      {"discard", discard, METH_NOARGS, NULL},
-                                      {0}};
+static PyMethodDef draft_methods[] = {
+    ONE_ARGUMENT(path), NO_ARGUMENTS(commit), NO_ARGUMENTS(discard), {0}};
 const type_spec draft_spec = {"tensorlift._native.Draft", free_draft, .methods = draft_methods};
 
 static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *arguments,
@@ -56,12 +29,9 @@ static PyObject *open_shard_writer(PyObject *Py_UNUSED(module), PyObject *argume
     handle *self =
         begin_save(&job, arguments, keywords) ? create_handle(SHARD_WRITER_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
-    tl_shard_writer *writer = NULL;
-    if (self) {
+    if (self)
         WITHOUT_GIL(status = tl_shard_writer_open(job.path, job.inputs, job.count, &job.options,
-                                                  &writer, &job.error));
-        self->pointer = writer;
-    }
+                                                  &self->writer, &job.error));
     return end_save(&job, status, (PyObject *)self);
 }
 
@@ -78,21 +48,11 @@ static PyObject *put(PyObject *self, PyObject *arguments) {
     return none_or_fail(status, &error);
 }
 
-static PyObject *close_writer(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_shard_writer *writer = take_pointer(self);
-    tl_error error;
-    tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_shard_writer_close(writer, &error));
-    return none_or_fail(status, &error);
-}
-
-static void free_writer(PyObject *self) {
-    tl_shard_writer_discard(pointer_of(self));
-    free_handle(self);
-}
+FINISHER(close_writer, tl_shard_writer_close)
+RELEASERS(discard_writer, free_writer, tl_shard_writer_discard)
 
 static PyMethodDef writer_methods[] = {
-    {"put", put, METH_VARARGS, NULL}, {"close", close_writer, METH_NOARGS, NULL}, {0}};
+    ROW(put, METH_VARARGS), {"close", close_writer, METH_NOARGS, NULL}, {0}};
 const type_spec shard_writer_spec = {"tensorlift._native.ShardWriter", free_writer,
                                      .methods = writer_methods};
 

@@ -37,6 +37,7 @@ static bool keep_whole(slicing *slicing, Py_ssize_t count) {
 }
 
 static bool take_dimension(slicing *slicing, PyObject *item) {
+    const char *out_of_range = "Invalid index %S for dimension %zd of size %zd";
     Py_ssize_t dimension = slicing->dimension++;
     Py_ssize_t size = PyLong_AsSsize_t(PyList_GetItem(slicing->whole, dimension));
     Py_ssize_t start = 0;
@@ -51,9 +52,10 @@ static bool take_dimension(slicing *slicing, PyObject *item) {
             return false;
     } else {
         start = PyNumber_AsSsize_t(item, NULL);
-        if (PyErr_Occurred() || start < -size || start >= size)
-            return fail_index("Invalid index %S for dimension %zd of size %zd", item, dimension,
-                              size);
+        if (PyErr_Occurred())
+            return false;
+        if (start < -size || start >= size)
+            return raise_as("index", 0, PyUnicode_FromFormat(out_of_range, item, dimension, size));
         start += start < 0 ? size : 0;
     }
     if (count <= 1) {
@@ -96,7 +98,9 @@ static PyObject *resolve_items(PyObject *name, PyObject *index, PyObject *items,
         ellipses += item == Py_Ellipsis;
     }
     if (spare < 0 || ellipses > 1)
-        return fail_index("tensor %R of shape %S cannot take [%S]", name, whole, index);
+        return raise_as(
+            "index", 0,
+            PyUnicode_FromFormat("tensor %R of shape %S cannot take [%S]", name, whole, index));
     return apply(items, whole, spare);
 }
 
@@ -112,4 +116,4 @@ static PyObject *resolve_index(PyObject *Py_UNUSED(module), PyObject *arguments)
     return result;
 }
 
-PyMethodDef index_functions[] = {{"resolve_index", resolve_index, METH_VARARGS, NULL}, {0}};
+PyMethodDef index_functions[] = {ROW(resolve_index, METH_VARARGS), {0}};

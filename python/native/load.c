@@ -91,10 +91,12 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     return !PyErr_Occurred();
 }
 
-static void end(job *job) {
+/* Returns the result, which it takes over, or raises the job's failure. */
+static PyObject *end(job *job, tl_status status, PyObject *result) {
     for (size_t i = 0; job->options.requests && i < job->options.request_count; i++)
         tl_buffer_release(job->options.requests[i].buffer);
     free_arena(job->arena);
+    return result_or_fail(status, &job->error, result);
 }
 
 static bool is_logging(void) {
@@ -127,16 +129,15 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     tl_tensors *tensors = NULL;
     if (begin(&job, arguments, keywords))
         WITHOUT_GIL(tl_load(job.model, &job.options, &tensors, &job.error));
-    end(&job);
     if (!tensors || PyErr_Occurred()) {
         tl_tensors_free(tensors);
-        return fail(&job.error);
+        return end(&job, TL_ERROR_ARGUMENT, NULL);
     }
     log_report(arguments, tl_tensors_report(tensors));
     PyObject *result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
                                      tl_tensors_report(tensors)->verified);
     tl_tensors_free(tensors);
-    return result;
+    return end(&job, TL_OK, result);
 }
 
 static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
@@ -146,21 +147,13 @@ static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments, P
                          : NULL;
     handle *self = kept ? create_handle(STREAM_TYPE, kept) : NULL;
     Py_XDECREF(kept);
-    tl_stream *stream = NULL;
-    if (self) {
-        WITHOUT_GIL(tl_stream_open(job.model, &job.options, &stream, &job.error));
-        self->pointer = stream;
-    }
-    end(&job);
-    if (!stream)
-        Py_XDECREF((PyObject *)self);
-    return stream ? unless_raised((PyObject *)self) : fail(&job.error);
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (self)
+        WITHOUT_GIL(status = tl_stream_open(job.model, &job.options, &self->stream, &job.error));
+    return end(&job, status, (PyObject *)self);
 }
 
-static void free_stream(PyObject *self) {
-    WITHOUT_GIL(tl_stream_close(pointer_of(self)));
-    free_handle(self);
-}
+RELEASERS(close_stream, free_stream, tl_stream_close)
 
 /* It ends by returning NULL with no exception. */
 static PyObject *next_in_stream(PyObject *self) {
@@ -188,21 +181,13 @@ const type_spec stream_spec = {
 static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     job job;
     handle *self = begin(&job, arguments, keywords) ? create_handle(READER_TYPE, keywords) : NULL;
-    tl_reader *reader = NULL;
-    if (self) {
-        tl_reader_open(job.model, &job.options, &reader, &job.error);
-        self->pointer = reader;
-    }
-    end(&job);
-    if (!reader)
-        Py_XDECREF((PyObject *)self);
-    return reader ? (PyObject *)self : fail(&job.error);
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (self)
+        status = tl_reader_open(job.model, &job.options, &self->reader, &job.error);
+    return end(&job, status, (PyObject *)self);
 }
 
-static void free_reader(PyObject *self) {
-    WITHOUT_GIL(tl_reader_close(pointer_of(self)));
-    free_handle(self);
-}
+RELEASERS(close_reader, free_reader, tl_reader_close)
 
 static PyObject *get(PyObject *self, PyObject *arguments) {
     tl_request request = {0};
@@ -221,7 +206,7 @@ static PyObject *get(PyObject *self, PyObject *arguments) {
     return fail(&error);
 }
 
-static PyMethodDef reader_methods[] = {{"get", get, METH_VARARGS, NULL}, {0}};
+static PyMethodDef reader_methods[] = {ROW(get, METH_VARARGS), {0}};
 const type_spec reader_spec = {"tensorlift._native.Reader", free_reader, .methods = reader_methods};
 
 PyMethodDef load_functions[] = {WITH_KEYWORDS(load),

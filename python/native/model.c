@@ -16,16 +16,13 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
                                 .progress_context = Py_None,
                                 .on_warning = warn};
     const char *text = PyBytes_AsString(path);
-    tl_model *model = NULL;
+    handle *self = create_handle(MODEL_TYPE, NULL);
+    tl_status status = TL_ERROR_MEMORY;
     tl_error error;
-    WITHOUT_GIL(tl_model_open(text, &options, &model, &error));
-    Py_DECREF(path);
-    handle *self = model ? create_handle(MODEL_TYPE, NULL) : (handle *)fail(&error);
     if (self)
-        self->pointer = model;
-    else
-        tl_model_close(model);
-    return unless_raised((PyObject *)self);
+        WITHOUT_GIL(status = tl_model_open(text, &options, &self->model, &error));
+    Py_DECREF(path);
+    return result_or_fail(status, &error, (PyObject *)self);
 }
 
 static void free_model(PyObject *self) {
@@ -114,17 +111,11 @@ static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyLong_FromUnsignedLongLong(tl_available_memory());
 }
 
-static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
-                                {"names", names, METH_NOARGS, NULL},
-                                {"shards", shards, METH_NOARGS, NULL},
-                                {"map_shard", map_shard, METH_O, NULL},
-                                {"find", find, METH_O, NULL},
-                                {"holds_codes", holds_codes, METH_O, NULL},
-                                {"holds_scale", holds_scale, METH_O, NULL},
-                                {"metadata", metadata, METH_NOARGS, NULL},
-                                {"storage", storage, METH_NOARGS, NULL},
-                                {0}};
+static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(names),
+                                NO_ARGUMENTS(shards),      ONE_ARGUMENT(map_shard),
+                                ONE_ARGUMENT(find),        ONE_ARGUMENT(holds_codes),
+                                ONE_ARGUMENT(holds_scale), NO_ARGUMENTS(metadata),
+                                NO_ARGUMENTS(storage),     {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
-PyMethodDef model_functions[] = {
-    WITH_KEYWORDS(open_model), {"available_memory", available_memory, METH_NOARGS, NULL}, {0}};
+PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), NO_ARGUMENTS(available_memory), {0}};

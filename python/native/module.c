@@ -30,8 +30,7 @@ static const char *kind_of(tl_status status) {
                                             : "";
 }
 
-/* Takes the message over, which is NULL if an exception is set already. */
-static PyObject *raise_as(const char *kind, int system_code, PyObject *message) {
+PyObject *raise_as(const char *kind, int system_code, PyObject *message) {
     PyObject *errors = message ? PyImport_ImportModule("tensorlift._errors") : NULL;
     PyObject *exception =
         errors ? PyObject_CallMethod(errors, "from_library", "siO", kind, system_code, message)
@@ -53,12 +52,11 @@ PyObject *fail(const tl_error *error) {
                     PyUnicode_FromString(error->message));
 }
 
-PyObject *fail_index(const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    PyObject *message = PyErr_Occurred() ? NULL : PyUnicode_FromFormatV(format, values);
-    va_end(values);
-    return raise_as("index", 0, message);
+PyObject *result_or_fail(tl_status status, const tl_error *error, PyObject *result) {
+    if (status == TL_OK)
+        return unless_raised(result);
+    Py_XDECREF(result);
+    return fail(error);
 }
 
 /* When this thread last looked for signals and exceptions. */
@@ -125,19 +123,11 @@ static bool add_members(PyObject *module) {
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {model_functions,
-                             unpack_functions,
-                             value_functions,
-                             load_functions,
-                             save_functions,
-                             diff_functions,
-                             training_functions,
-                             remote_functions,
-                             draft_functions,
-                             index_functions,
-                             NULL};
-    for (PyMethodDef **table = tables; *table; table++) {
-        if (PyModule_AddFunctions(module, *table) < 0)
+    PyMethodDef *tables[] = {
+        model_functions, unpack_functions,   value_functions,  load_functions,  save_functions,
+        diff_functions,  training_functions, remote_functions, draft_functions, index_functions};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++) {
+        if (PyModule_AddFunctions(module, tables[i]) < 0)
             return false;
     }
     return PyModule_AddStringConstant(module, "version", tl_version()) == 0 &&

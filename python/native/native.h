@@ -13,9 +13,12 @@
 #define SLOT(number, function)                                                                     \
     { (number), __extension__(void *)(function) }
 
-/* A row of a PyMethodDef table, for a function that takes keyword arguments. */
-#define WITH_KEYWORDS(function)                                                                    \
-    { #function, (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS, NULL }
+/* Rows of a PyMethodDef table. */
+#define ROW(function, flags)                                                                       \
+    { #function, (PyCFunction)(void (*)(void))(function), (flags), NULL }
+#define NO_ARGUMENTS(function) ROW(function, METH_NOARGS)
+#define ONE_ARGUMENT(function) ROW(function, METH_O)
+#define WITH_KEYWORDS(function) ROW(function, METH_VARARGS | METH_KEYWORDS)
 
 /* Runs a statement while other Python threads run too. */
 #define WITHOUT_GIL(statement)                                                                     \
@@ -55,7 +58,17 @@ extern PyMethodDef model_functions[], unpack_functions[], value_functions[], loa
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
     PyObject base;
-    void *pointer;
+    union {
+        void *pointer;
+        tl_model *model;
+        tl_stream *stream;
+        tl_reader *reader;
+        tl_saving *saving;
+        tl_recorder *recorder;
+        tl_server *server;
+        tl_draft *draft;
+        tl_shard_writer *writer;
+    };
     PyObject *kept;
 } handle;
 
@@ -74,6 +87,28 @@ static inline void *take_pointer(PyObject *self) {
     return pointer;
 }
 
+/* Defines a method that ends the library's handle with `call(handle, &error)`. */
+#define FINISHER(method, call)                                                                     \
+    static PyObject *method(PyObject *self, PyObject *Py_UNUSED(nothing)) {                        \
+        void *pointer = take_pointer(self);                                                        \
+        tl_error error;                                                                            \
+        tl_status status = TL_OK;                                                                  \
+        WITHOUT_GIL(status = call(pointer, &error));                                               \
+        return none_or_fail(status, &error);                                                       \
+    }
+
+/* Defines a method and a destructor that end it with `call(handle)`, which must accept NULL. */
+#define RELEASERS(method, destructor, call)                                                        \
+    static PyObject *method(PyObject *self, PyObject *Py_UNUSED(nothing)) {                        \
+        void *pointer = take_pointer(self);                                                        \
+        WITHOUT_GIL(call(pointer));                                                                \
+        Py_RETURN_NONE;                                                                            \
+    }                                                                                              \
+    static void destructor(PyObject *self) {                                                       \
+        Py_DECREF(method(self, NULL));                                                             \
+        free_handle(self);                                                                         \
+    }
+
 /* Returns a tensor that has a copy of these bytes. */
 PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes);
 
@@ -84,15 +119,15 @@ PyObject *adopt_buffer(tl_buffer *buffer);
 /* Raises the library's failure, unless an exception from a callback caused it. Returns NULL. */
 PyObject *fail(const tl_error *error);
 
-/* Raises our error as an IndexError too, in the format of PyErr_Format(). Returns NULL. */
-PyObject *fail_index(const char *format, ...);
+/* Raises our error, of a kind that _errors.py knows, and returns NULL. It takes the message over,
+ * which is NULL if an exception is set already. */
+PyObject *raise_as(const char *kind, int system_code, PyObject *message);
 
 static inline PyObject *none_or_fail(tl_status status, const tl_error *error) {
     return status == TL_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : fail(error);
 }
 
-/* A tl_progress_callback that lets Ctrl-C cancel. Its context is a callable for the user, or None.
- */
+/* A tl_progress_callback that lets Ctrl-C cancel. Its context is the user's callable, or None. */
 bool on_progress(void *callable, uint64_t done, uint64_t total);
 
 /* A tl_warning_callback. If a filter turns the warning into an exception, that waits for fail(),
@@ -105,6 +140,9 @@ static inline PyObject *unless_raised(PyObject *result) {
         Py_CLEAR(result);
     return result;
 }
+
+/* As unless_raised(), for a call that may have failed, after which the result may be NULL. */
+PyObject *result_or_fail(tl_status status, const tl_error *error, PyObject *result);
 
 /* A load's allocator, whose context is a callable. */
 void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);

@@ -49,28 +49,18 @@ static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments, PyObjec
     handle *self = create_handle(SERVER_TYPE, NULL);
     if (!self)
         return NULL;
-    tl_server *server = NULL;
     tl_error error;
-    WITHOUT_GIL(tl_serve(pointer_of(model), &options, &server, &error));
-    self->pointer = server;
-    if (server)
-        return Py_BuildValue("Nsz", self, tl_server_url(server), tl_server_fallback(server));
+    WITHOUT_GIL(tl_serve(pointer_of(model), &options, &self->server, &error));
+    if (self->server)
+        return Py_BuildValue("Nsz", self, tl_server_url(self->server),
+                             tl_server_fallback(self->server));
     Py_DECREF(self);
     return fail(&error);
 }
 
-static PyObject *close_server(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_server *server = take_pointer(self);
-    WITHOUT_GIL(tl_server_close(server));
-    Py_RETURN_NONE;
-}
-
-static void free_server(PyObject *self) {
-    Py_DECREF(close_server(self, NULL));
-    free_handle(self);
-}
+RELEASERS(close_server, free_server, tl_server_close)
 
 static PyMethodDef methods[] = {{"close", close_server, METH_NOARGS, NULL}, {0}};
 const type_spec server_spec = {"tensorlift._native.Server", free_server, .methods = methods};
 
-PyMethodDef remote_functions[] = {{"pull", pull, METH_VARARGS, NULL}, WITH_KEYWORDS(serve), {0}};
+PyMethodDef remote_functions[] = {ROW(pull, METH_VARARGS), WITH_KEYWORDS(serve), {0}};

@@ -71,10 +71,7 @@ bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
 PyObject *end_save(save_job *job, tl_status status, PyObject *result) {
     Py_XDECREF(job->path_bytes);
     free_arena(job->arena);
-    if (status == TL_OK)
-        return unless_raised(result);
-    Py_XDECREF(result);
-    return fail(&job->error);
+    return result_or_fail(status, &job->error, result);
 }
 
 static PyObject *stored_at(void *stored, size_t index) {
@@ -135,33 +132,20 @@ static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments, Py
     save_job job;
     handle *self = begin_save(&job, arguments, keywords) ? create_handle(SAVING_TYPE, NULL) : NULL;
     tl_status status = TL_ERROR_ARGUMENT;
-    tl_saving *saving = NULL;
     job.options.progress = NULL; /* It would run on a thread that Python does not know. */
-    if (self) {
-        WITHOUT_GIL(status = tl_save_async(job.path, job.inputs, job.count, &job.options, &saving,
-                                           &job.error));
-        self->pointer = saving;
-    }
+    if (self)
+        WITHOUT_GIL(status = tl_save_async(job.path, job.inputs, job.count, &job.options,
+                                           &self->saving, &job.error));
     return end_save(&job, status, (PyObject *)self);
 }
 
-static tl_status finish_saving(PyObject *self, tl_error *error) {
-    tl_saving *saving = take_pointer(self);
-    tl_status status = TL_OK;
+static void await_saving(tl_saving *saving) {
     if (saving)
-        WITHOUT_GIL(status = tl_saving_wait(saving, error));
-    return status;
+        tl_saving_wait(saving, NULL);
 }
 
-static PyObject *wait_for_saving(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_error error;
-    return finish_saving(self, &error) == TL_OK ? Py_NewRef(Py_None) : fail(&error);
-}
-
-static void free_saving(PyObject *self) {
-    finish_saving(self, NULL);
-    free_handle(self);
-}
+FINISHER(wait_for_saving, tl_saving_wait)
+RELEASERS(abandon, free_saving, await_saving)
 
 static PyMethodDef saving_methods[] = {{"wait", wait_for_saving, METH_NOARGS, NULL}, {0}};
 const type_spec saving_spec = {"tensorlift._native.Saving", free_saving, .methods = saving_methods};
@@ -173,11 +157,8 @@ static PyObject *open_recorder(PyObject *Py_UNUSED(module), PyObject *arguments,
         begin_save(&job, arguments, keywords) ? create_handle(RECORDER_TYPE, NULL) : NULL;
     job.options.progress = NULL; /* A signal handler could close it in the middle of a write. */
     tl_status status = TL_ERROR_ARGUMENT;
-    tl_recorder *recorder = NULL;
-    if (self) {
-        WITHOUT_GIL(status = tl_recorder_open(job.path, &job.options, &recorder, &job.error));
-        self->pointer = recorder;
-    }
+    if (self)
+        WITHOUT_GIL(status = tl_recorder_open(job.path, &job.options, &self->recorder, &job.error));
     return end_save(&job, status, (PyObject *)self);
 }
 
@@ -192,29 +173,11 @@ static PyObject *add(PyObject *self, PyObject *tuple) {
     return none_or_fail(status, &error);
 }
 
-static PyObject *close_recorder(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_recorder *recorder = take_pointer(self);
-    tl_error error;
-    tl_status status = TL_OK;
-    WITHOUT_GIL(status = tl_recorder_close(recorder, &error));
-    return none_or_fail(status, &error);
-}
+FINISHER(close_recorder, tl_recorder_close)
+RELEASERS(discard, free_recorder, tl_recorder_discard)
 
-static PyObject *discard(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    tl_recorder *recorder = take_pointer(self);
-    WITHOUT_GIL(tl_recorder_discard(recorder));
-    Py_RETURN_NONE;
-}
-
-static void free_recorder(PyObject *self) {
-    tl_recorder_discard(pointer_of(self));
-    free_handle(self);
-}
-
-static PyMethodDef recorder_methods[] = {{"add", add, METH_O, NULL},
-                                         {"close", close_recorder, METH_NOARGS, NULL},
-                                         {"discard", discard, METH_NOARGS, NULL},
-                                         {0}};
+static PyMethodDef recorder_methods[] = {
+    ONE_ARGUMENT(add), {"close", close_recorder, METH_NOARGS, NULL}, NO_ARGUMENTS(discard), {0}};
 const type_spec recorder_spec = {"tensorlift._native.Recorder", free_recorder,
                                  .methods = recorder_methods};
 

@@ -177,8 +177,7 @@ static PyObject *get_owner(PyObject *self, void *Py_UNUSED(nothing)) {
     return Py_NewRef(tensor && tl_tensor_owner(tensor) ? tl_tensor_owner(tensor) : Py_None);
 }
 
-static PyMethodDef methods[] = {
-    {"to_dlpack", to_dlpack, METH_NOARGS, NULL}, {"detach", detach, METH_O, NULL}, {0}};
+static PyMethodDef methods[] = {NO_ARGUMENTS(to_dlpack), ONE_ARGUMENT(detach), {0}};
 static PyGetSetDef properties[] = {{"name", .get = get_name},
                                    {"dtype", .get = get_dtype},
                                    {"shape", .get = get_shape},

@@ -57,6 +57,5 @@ static PyObject *training_metadata(PyObject *Py_UNUSED(module), PyObject *argume
     return result;
 }
 
-PyMethodDef training_functions[] = {{"catalog", catalog, METH_VARARGS, NULL},
-                                    {"training_metadata", training_metadata, METH_VARARGS, NULL},
-                                    {0}};
+PyMethodDef training_functions[] = {
+    ROW(catalog, METH_VARARGS), ROW(training_metadata, METH_VARARGS), {0}};

@@ -46,5 +46,4 @@ static PyObject *deserialize(PyObject *Py_UNUSED(module), PyObject *bytes) {
     return copy_all(bytes, copy_to_record);
 }
 
-PyMethodDef unpack_functions[] = {
-    {"unpack", unpack, METH_O, NULL}, {"deserialize", deserialize, METH_O, NULL}, {0}};
+PyMethodDef unpack_functions[] = {ONE_ARGUMENT(unpack), ONE_ARGUMENT(deserialize), {0}};

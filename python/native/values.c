@@ -117,7 +117,5 @@ static PyObject *to_size(PyObject *Py_UNUSED(module), PyObject *string) {
     return PyLong_FromUnsignedLongLong(size);
 }
 
-PyMethodDef value_functions[] = {{"dtype_bits", dtype_bits, METH_O, NULL},
-                                 {"dtype_cast", dtype_cast, METH_VARARGS, NULL},
-                                 {"to_size", to_size, METH_O, NULL},
-                                 {0}};
+PyMethodDef value_functions[] = {
+    ONE_ARGUMENT(dtype_bits), ROW(dtype_cast, METH_VARARGS), ONE_ARGUMENT(to_size), {0}};

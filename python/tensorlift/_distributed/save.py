@@ -203,7 +203,8 @@ class _Save:
             with comm.sharing_errors():
                 if self.failure:
                     raise self.failure
-                paths = comm.all_gather(draft.paths() if draft else [])[0]
+                paths = [draft.path(at) for at in range(self.plan.shard_count)] if draft else []
+                paths = comm.all_gather(paths)[0]
                 files = _ShardFiles(paths, self.plan.by_writer[comm.rank], self.options)
                 if not self.plan.entries and draft:
                     files.waiting[0] = []
