@@ -127,17 +127,17 @@ static PyObject *take(void *tensors, size_t index) {
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     job job;
     tl_tensors *tensors = NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    PyObject *result = NULL;
     if (begin(&job, arguments, keywords))
-        WITHOUT_GIL(tl_load(job.model, &job.options, &tensors, &job.error));
-    if (!tensors || PyErr_Occurred()) {
-        tl_tensors_free(tensors);
-        return end(&job, TL_ERROR_ARGUMENT, NULL);
+        WITHOUT_GIL(status = tl_load(job.model, &job.options, &tensors, &job.error));
+    if (status == TL_OK && !PyErr_Occurred()) {
+        log_report(arguments, tl_tensors_report(tensors));
+        result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
+                               tl_tensors_report(tensors)->verified);
     }
-    log_report(arguments, tl_tensors_report(tensors));
-    PyObject *result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
-                                     tl_tensors_report(tensors)->verified);
     tl_tensors_free(tensors);
-    return end(&job, TL_OK, result);
+    return end(&job, status, result);
 }
 
 static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {

@@ -20,18 +20,9 @@ static int read_path(PyObject *bytes_or_none, void *path) {
 }
 
 static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"",
-                            "listen",
-                            "token",
-                            "allow_anonymous",
-                            "resident",
-                            "rdma",
-                            "tls_certificate",
-                            "tls_key",
-                            "max_connections",
-                            "idle_seconds",
-                            "progress",
-                            NULL};
+    static char *names[] = {"model",           "listen",       "token",           "allow_anonymous",
+                            "resident",        "rdma",         "tls_certificate", "tls_key",
+                            "max_connections", "idle_seconds", "progress",        NULL};
     PyObject *model = NULL;
     int allow_anonymous = 0;
     int resident = 0;

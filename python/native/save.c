@@ -107,16 +107,6 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     return end_save(&job, status, status == TL_OK ? Py_BuildValue("z", fallback) : NULL);
 }
 
-static tl_status write_into(save_job *job, char *memory, size_t size) {
-    tl_buffer_sink storage;
-    tl_sink *sink = NULL;
-    tl_status status = tl_buffer_sink_init(&storage, memory, size, 1, &sink, &job->error);
-    if (status == TL_OK)
-        WITHOUT_GIL(status =
-                        tl_write(sink, job->inputs, job->count, &job->options, NULL, &job->error));
-    return status;
-}
-
 static PyObject *serialize(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     save_job job;
     uint64_t size = 0;
@@ -124,8 +114,14 @@ static PyObject *serialize(PyObject *Py_UNUSED(module), PyObject *arguments, PyO
     if (begin_save(&job, arguments, keywords) &&
         tl_write_size(job.inputs, job.count, &job.options, &size, &job.error) == TL_OK)
         bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
-    return end_save(
-        &job, bytes ? write_into(&job, PyBytes_AsString(bytes), size) : TL_ERROR_ARGUMENT, bytes);
+    tl_buffer_sink storage;
+    tl_sink *sink = NULL;
+    tl_status status = TL_ERROR_ARGUMENT;
+    if (bytes)
+        status = tl_buffer_sink_init(&storage, PyBytes_AsString(bytes), size, 1, &sink, &job.error);
+    if (status == TL_OK)
+        WITHOUT_GIL(status = tl_write(sink, job.inputs, job.count, &job.options, NULL, &job.error));
+    return end_save(&job, status, bytes);
 }
 
 static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {

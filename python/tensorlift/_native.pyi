@@ -1,7 +1,7 @@
 # The type aliases and TypedDicts exist only here, so annotations that use them are quoted.
 
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, TypedDict, Unpack, final
+from typing import Any, Final, Self, TypeAlias, TypedDict, Unpack, final
 
 from _typeshed import ReadableBuffer, StrOrBytesPath
 
@@ -61,14 +61,10 @@ usual_shard_size: int
 
 @final
 class Tensor:
-    @property
-    def name(self) -> str: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def shape(self) -> list[int]: ...
-    @property
-    def owner(self) -> Any: ...
+    name: Final[str]
+    dtype: Final[str]
+    shape: Final[list[int]]
+    owner: Final[Any]
     def to_dlpack(self) -> Any: ...
     # For a mapped shard: put anonymous memory at its addresses, and keep the bytes of some ranges.
     def detach(self, ascending_begins_and_ends: tuple[int, ...], /) -> None: ...
@@ -164,7 +160,6 @@ def catalog(path: bytes, lenient: bool, /) -> bytes: ...
 def pull(model: Model, folder: bytes, progress: ProgressCallback, /) -> None: ...
 def serve(
     model: Model,
-    /,
     *,
     listen: str | None,
     token: str | None,

@@ -10,7 +10,7 @@ from .._core.read_job import ReadJob, read_options
 from .._core.warnings import warn
 from .._errors import error
 from .._into import Mismatches
-from .._into.mismatches import describe_mismatches
+from .._into.mismatches import abridged, describe_mismatches
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +28,7 @@ def _sharing_errors(group: Any) -> Any:
 
 
 def _report(matched: "Match", job: ReadJob, strict: bool, comm: "Communicator | None") -> None:
-    from .._into.ties import differs, warn_of_differing_ties
+    from .._into.ties import differs
 
     path, missing, unexpected = job.opened.path(), matched.missing, matched.unexpected
     if strict and (missing or unexpected):
@@ -44,7 +44,11 @@ def _report(matched: "Match", job: ReadJob, strict: bool, comm: "Communicator | 
         labels = differing_ties(job, matched.ties, comm)
     else:
         labels = {tie.label for tie in matched.ties if differs(job, tie, slice(None))}
-    warn_of_differing_ties(path, labels)
+    if labels:
+        warn(
+            f"{path}: names that are tied here have different values in the model, so "
+            f"{abridged(sorted(labels))}; untie them to load both"
+        )
 
 
 def load_into(

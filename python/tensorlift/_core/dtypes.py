@@ -47,11 +47,6 @@ def cast_target(dtype: object) -> str | None:
     return code
 
 
-def cast_result(code: str, target: str | None) -> str:
-    """A target that nothing can be cast to leaves it as it is."""
-    return dtype_cast(code, target) or code
-
-
 def header_shape(code: str, shape: Sequence[int]) -> tuple[int, ...]:
     """Return the shape that a header has for a framework's, in which F4 comes in pairs."""
     return (*shape[:-1], 2 * (shape[-1] if shape else 1)) if code == "F4" else tuple(shape)

@@ -1,5 +1,6 @@
 """What every call that reads has: an open model, the wanted parts of its tensors, and options."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -45,13 +46,13 @@ class ReadJob:
             raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
         return Selection(name, entry[1], *resolved)
 
-    def whole(self, name: str) -> Selection:
-        entry = self.opened.find(name)
-        assert entry
-        return Selection(name, entry[1], (), entry[2])
+    @functools.cached_property
+    def entries(self) -> "dict[str, _native.Entry]":
+        return {entry[0]: entry for entry in map(self.opened.find, self.opened.names()) if entry}
 
     def select(self, name: str) -> Selection:
-        return self.sliced.get(name) or self.whole(name)
+        _, code, shape, *_ = self.entries[name]
+        return self.sliced.get(name) or Selection(name, code, (), shape)
 
     def warn_if_unverified(self, count: int | str) -> None:
         if count and self.read_options["verify"]:

@@ -15,17 +15,16 @@ from torch.distributed import ReduceOp
 
 from .. import _native
 from .._core.read_job import ReadJob, Selection
-from .._frameworks import boxes, pytorch
+from .._frameworks import boxes, bucketing, pytorch
 from .._frameworks.boxes import Box, Overlap
+from .._frameworks.bucketing import Piece
 from .._frameworks.cuda import Destination
 from .._frameworks.registry import gpu_options_of
 from .._frameworks.torch_dtypes import CODES, DTYPES, layout_of
 from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
 from .._into.conversions import warn_of_losses
-from . import bucketing
-from .bucketing import Piece
 from .communicator import Communicator, Message
-from .same_model import entries_of, require_same_model
+from .same_model import require_same_model
 
 _CODES = tuple(DTYPES)
 _MIN_BUCKET_SIZE = 4096
@@ -106,8 +105,8 @@ class Exchange:
         budget: int = _NO_VALUE,
     ) -> None:
         """`wants` has the codes that the tensors have after any cast."""
-        self._comm, self._opened, self._entries = comm, job.opened, entries_of(job.opened)
-        require_same_model(comm, job.opened, self._entries)
+        self._comm, self._opened, self._entries = comm, job.opened, job.entries
+        require_same_model(comm, job)
         own_boxes = {
             name: box
             for name, entry in self._entries.items()

@@ -2,42 +2,36 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
 
 from .. import _native
-from .._core.read_job import FLATTENED
+from .._core.read_job import FLATTENED, ReadJob
 from .._errors import error
 from .communicator import Communicator
 
 _SAMPLE_ELEMENTS = 8
 
 
-def entries_of(opened: _native.Model) -> "dict[str, _native.Entry]":
-    return {entry[0]: entry for entry in map(opened.find, opened.names()) if entry}
-
-
-def _sample(opened: _native.Model, entries: "Mapping[str, _native.Entry]", ranks: int) -> bytes:
+def _sample(job: ReadJob, ranks: int) -> bytes:
     """Two checkpoints of one model have the same headers, so this reads some of each tensor.
 
     Of very many it takes some, spread evenly: each costs a block, or a request.
     """
-    size, on_network = opened.storage()
+    size, on_network = job.opened.storage()
     most = min(max(size // (100 * 4096 * ranks), 64), 256 if on_network else 4096)
-    large = [each for each in entries.values() if math.prod(each[2]) >= 128 * _SAMPLE_ELEMENTS]
-    chosen = large or list(entries.values())
+    large = [each for each in job.entries.values() if math.prod(each[2]) >= 128 * _SAMPLE_ELEMENTS]
+    chosen = large or list(job.entries.values())
     requests = tuple(
         (name, ((FLATTENED, start, start + _SAMPLE_ELEMENTS, 1),))
         for name, _, shape, *_ in chosen[:: len(chosen) // most + 1]
         for start in [math.prod(shape) // 16 * 8]
     )
-    return b"".join(map(bytes, _native.load(opened, requests=requests, tune=False)[0]))
+    return b"".join(map(bytes, _native.load(job.opened, requests=requests, tune=False)[0]))
 
 
-def require_same_model(
-    comm: Communicator, opened: _native.Model, entries: "Mapping[str, _native.Entry]"
-) -> None:
+def require_same_model(comm: Communicator, job: ReadJob) -> None:
+    opened, entries = job.opened, job.entries
     headers = repr((list(entries.values()), sorted((opened.metadata() or {}).items()))).encode()
-    values = _sample(opened, entries, comm.size) if comm.size > 1 else b""
+    values = _sample(job, comm.size) if comm.size > 1 else b""
     seen = comm.all_gather(
         (opened.path(), *(hashlib.sha256(x).digest() for x in (headers, values)))
     )

@@ -18,11 +18,10 @@ from .._core import pending_saves
 from .._core.arguments import Path
 from .._core.dtypes import header_shape
 from .._errors import error
-from .._frameworks import boxes, pytorch
+from .._frameworks import boxes, bucketing, pytorch
+from .._frameworks.bucketing import Piece
 from .._frameworks.torch_dtypes import DTYPES, code_for
 from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
-from . import bucketing
-from .bucketing import Piece
 from .communicator import CPU, Communicator, Message
 from .replicas import require_same_replicas
 from .save_plan import Entry, LocalPart, Plan

@@ -16,12 +16,10 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def copy_bits(target: torch.Tensor, source: torch.Tensor, backwards: Sequence[int] = ()) -> None:
     """Copy as integers where the dtypes agree, since those have every kernel and keep all bits."""
-    integers = _INTEGERS[source.element_size()]
-    source = source.resolve_conj().resolve_neg()
     if backwards:
-        source = source.view(integers).flip(list(backwards)).view(source.dtype)
+        source = as_integers(source).flip(list(backwards)).view(source.dtype)
     if target.dtype == source.dtype and not (target.is_conj() or target.is_neg()):
-        target, source = target.view(integers), source.view(integers)
+        target, source = as_integers(target), as_integers(source)
     target.copy_(source)
 
 

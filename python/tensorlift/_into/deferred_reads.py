@@ -184,7 +184,7 @@ class DeferredReads(TorchFunctionMode):
             return False
         if name == "module_load" and type(target).module_load is not torch.Tensor.module_load:
             return False
-        if target.is_meta and not self._owners.has(target):
+        if target.is_meta and not self._owners.name_of(target):
             target = self._own_meta_tensor(target)
         found = self._placeholders.get(next(_storages(source)))
         self._read_placeholder(target)
@@ -204,7 +204,8 @@ class DeferredReads(TorchFunctionMode):
         return True
 
     def _is_own(self, tensor: torch.Tensor) -> bool:
-        return any(each in self._guarded for each in _storages(tensor)) or self._owners.has(tensor)
+        is_guarded = any(each in self._guarded for each in _storages(tensor))
+        return is_guarded or self._owners.name_of(tensor) is not None
 
     def _warn_of_losses(self, target: torch.Tensor, source: object) -> None:
         """The target may be an alias of a tensor of the module. Any other is the code's affair."""
@@ -239,7 +240,7 @@ class DeferredReads(TorchFunctionMode):
         self.written.append(target)
         target, source = self._current(target), self._current(source)
         self._warn_of_losses(target, source)
-        if target.is_meta and not source.is_meta and self._owners.has(target):
+        if target.is_meta and not source.is_meta and self._owners.name_of(target):
             self._owners.replace(target, source.detach().clone())
         elif is_distributed(target) and is_plain(source):
             local, box = local_part("", target)

@@ -91,10 +91,10 @@ def _ties(copies: Iterable[tuple[Selection, torch.Tensor]], targets: Targets) ->
 
 
 def _match_by_name(state: Mapping[str, torch.Tensor], job: ReadJob, owners: Owners) -> Match:
-    targets = Targets({k: v for k, v in state.items() if job.opened.find(k)}, job, owners)
+    targets = Targets({k: v for k, v in state.items() if k in job.entries}, job, owners)
     found = set(map(identity, targets.whole.values()))
     missing = [k for k, v in state.items() if k not in targets.whole and identity(v) not in found]
-    unexpected = [name for name in job.opened.names() if name not in state]
+    unexpected = [name for name in job.entries if name not in state]
     tied = (selection for each in targets.tied.values() if len(each) > 1 for selection in each)
     ties = _ties(((selection, state[selection.name]) for selection in tied), targets)
     return Match(targets, missing, unexpected, ties, [], 0)
@@ -130,21 +130,16 @@ def _call_load_state_dict(module: Module, state: dict[str, torch.Tensor]) -> lis
 
 
 def _run_loading_code(
-    module: Module, state: Mapping[str, Any], opened: _native.Model, reads: DeferredReads
+    module: Module, state: Mapping[str, Any], job: ReadJob, reads: DeferredReads
 ) -> list[list[str]]:
-    before = _registered_tensors(module)
-    placeholders, unusable = {}, []
-    for name in opened.names():
-        entry = opened.find(name)
-        if name in state or (entry and entry[1] in DTYPES):
-            placeholders[name] = reads.placeholder(name)
-        else:
-            unusable.append(name)
+    before, stored = _registered_tensors(module), job.entries
+    placeholders = {k: reads.placeholder(k) for k in stored if k in state or stored[k][1] in DTYPES}
+    unusable = [name for name in stored if name not in placeholders]
     try:
         with reads:
             reported = _call_load_state_dict(module, placeholders)
     except RuntimeError as failure:
-        if (ours := reads.failure or _shorten(failure, opened)) is failure:
+        if (ours := reads.failure or _shorten(failure, job.opened)) is failure:
             raise
         raise ours from None
     if reads.failure:
@@ -155,8 +150,8 @@ def _run_loading_code(
         return [reported[0], reported[1] + unusable]
     # Then the names decide, but for the tensors that the code has replaced or used.
     after = _registered_tensors(module)
-    missing = [k for k in state if not opened.find(k) and after.get(k) is before.get(k)]
-    return [missing, [k for k in opened.names() if k not in state and k not in reads.used]]
+    missing = [k for k in state if k not in stored and after.get(k) is before.get(k)]
+    return [missing, [k for k in stored if k not in state and k not in reads.used]]
 
 
 def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -173,14 +168,14 @@ def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[
 def _match_by_loading_code(
     module: Module, state: Mapping[str, Any], job: ReadJob, rollback: Rollback
 ) -> Match:
-    before, opened = _registered_tensors(module), job.opened
-    views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(opened)
+    before = _registered_tensors(module)
+    views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(job)
     reads = DeferredReads(job, Owners(module), rollback, views)
     reads.guard(rollback.keep_structure(module))
-    missing, unexpected = _run_loading_code(module, state, opened, reads)
+    missing, unexpected = _run_loading_code(module, state, job, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.
     now = {id(tensor) for child in module.modules() for _, tensor in registered(child)}
-    renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and opened.find(k)}
+    renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and k in job.entries}
     # A hook may have tied a parameter on the meta device to another, after its copy.
     deferred = {k: v for k, v in reads.deferred.items() if id(v) in now or not v.is_meta}
     targets = Targets(renamed | deferred, job, Owners(module))
@@ -204,10 +199,10 @@ def match(module: Any, job: ReadJob, rollback: Rollback) -> Match:
         return _match_by_loading_code(module, state, job, rollback)
     except KeyError as failure:
         name = failure.args[0] if failure.args else None
-        if not isinstance(name, str) or name not in state or job.opened.find(name):
+        if not isinstance(name, str) or name not in state or name in job.entries:
             raise
     # The code cannot do without a missing name, as that of torch.ao's quantised layers.
     rollback.restore()
     own = set(map(id, _registered_tensors(module).values()))
-    usable = {k: v for k, v in state.items() if id(v) in own or not job.opened.find(k)}
+    usable = {k: v for k, v in state.items() if id(v) in own or k not in job.entries}
     return _match_by_name(usable, job, Owners(module))._replace(needed=name)

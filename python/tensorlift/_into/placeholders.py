@@ -7,7 +7,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _native
-from .._core.read_job import Selection
+from .._core.read_job import ReadJob, Selection
 from .._errors import SafetensorError
 
 
@@ -47,21 +47,16 @@ def was_written(tensor: torch.Tensor) -> bool:
 class LazyViews:
     """Copy-on-write views of a model's files, which read nothing until they are touched."""
 
-    def __init__(self, opened: _native.Model) -> None:
-        self._opened = opened
+    def __init__(self, job: ReadJob) -> None:
+        self._entries = job.entries
         self._files: dict[int, tuple[_native.Tensor, int]] = {}
-        for shard in range(len(opened.shards())):
+        for shard in range(len(job.opened.shards())):
             with contextlib.suppress(SafetensorError):  # A URL, or a mount that refuses mmap.
-                self._files[shard] = opened.map_shard(shard)
-
-    def _locate(self, name: str) -> tuple[int, int, int]:
-        entry = self._opened.find(name)
-        assert entry
-        return entry[3:]
+                self._files[shard] = job.opened.map_shard(shard)
 
     def view(self, selection: Selection, dtype: torch.dtype) -> torch.Tensor | None:
         """Return it flat, or None for a slice and for a file that cannot be mapped."""
-        shard, begin, end = self._locate(selection.name)
+        shard, begin, end = self._entries[selection.name][3:]
         if selection.slices or begin == end or shard not in self._files:
             return None
         memory, start = self._files[shard]
@@ -71,7 +66,7 @@ class LazyViews:
     def detach(self, names: Iterable[str]) -> None:
         """Give these views memory of their own, at the same addresses. No other may be in use."""
         bounds: dict[int, list[int]] = {}
-        for shard, begin, end in sorted(map(self._locate, names)):
+        for shard, begin, end in sorted(self._entries[name][3:] for name in names):
             bounds.setdefault(shard, []).extend((begin, end))
         for shard, offsets in bounds.items():
             memory, start = self._files[shard]

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from .._core.dtypes import cast_result, header_shape
+from .. import _native
+from .._core.dtypes import header_shape
 from .._core.read_job import ReadJob, Selection
 from .._errors import error
 from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
@@ -38,20 +39,16 @@ class Owners:
         self._attributes: dict[int, list[tuple[str, torch.nn.Module, str]]] = {}
         self.replaced: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The old and the new.
 
-    def has(self, tensor: torch.Tensor) -> bool:
+    def name_of(self, tensor: torch.Tensor) -> str | None:
+        """Return None if the module does not have it."""
         # A hook may have made it since the last search.
         if id(tensor) not in self._attributes and self._module is not None:
             self._attributes = {}
             for path, child in self._module.named_modules():
                 for attribute, each in registered(child):
-                    self._attributes.setdefault(id(each), []).append((path, child, attribute))
-        return id(tensor) in self._attributes
-
-    def name_of(self, tensor: torch.Tensor) -> str | None:
-        if not self.has(tensor):
-            return None
-        path, _, attribute = self._attributes[id(tensor)][0]
-        return f"{path}.{attribute}" if path else attribute
+                    name = f"{path}.{attribute}" if path else attribute
+                    self._attributes.setdefault(id(each), []).append((name, child, attribute))
+        return self._attributes[id(tensor)][0][0] if id(tensor) in self._attributes else None
 
     def replace(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
         value = value.to(tensor.dtype)
@@ -91,7 +88,7 @@ class Targets:
             raise error(f"{self.job.opened.path()}: {message}", RuntimeError)
         if is_distributed(tensor):
             return _shard_of(selection, tensor, box)
-        if tensor.is_meta and not self.owners.has(tensor):
+        if tensor.is_meta and not self.owners.name_of(tensor):
             raise ValueError(f"tensor {name!r} is on the meta device, and has no memory")
         if is_plain(tensor):
             require_memory(name, tensor)
@@ -101,7 +98,7 @@ class Targets:
         """The library makes every cast that it can, wherever the tensor then goes."""
         tensor, stored = self.tensors[name], self.chosen[name]
         own = None if has_own_copy(tensor) else CODES.get(tensor.dtype)
-        return stored._replace(code=cast_result(stored.code, own))
+        return stored._replace(code=_native.dtype_cast(stored.code, own) or stored.code)
 
     def assign(self, name: str, value: torch.Tensor) -> None:
         tensor = self.tensors[name]

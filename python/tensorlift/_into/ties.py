@@ -5,10 +5,8 @@ from typing import NamedTuple
 import torch
 
 from .._core.read_job import ReadJob, Selection
-from .._core.warnings import warn
 from .._frameworks.torch_memory import as_integers
 from .chunks import read_chunks
-from .mismatches import abridged
 
 
 class Tie(NamedTuple):
@@ -30,11 +28,3 @@ def differs(job: ReadJob, tie: Tie, chunks: slice) -> bool:
         if not torch.equal(*map(as_integers, values)):
             return True
     return False
-
-
-def warn_of_differing_ties(path: str, labels: set[str]) -> None:
-    if labels:
-        warn(
-            f"{path}: names that are tied here have different values in the model, so "
-            f"{abridged(sorted(labels))}; untie them to load both"
-        )

@@ -19,7 +19,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import tensorlift
-from tensorlift._distributed import bucketing, communicator
+from tensorlift._distributed import communicator
+from tensorlift._frameworks import bucketing
 
 FOLDER, BACKEND = Path(sys.argv[1]), sys.argv[2]
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, python
 
-from tensorlift._distributed.bucketing import fill_buckets
 from tensorlift._frameworks import boxes
+from tensorlift._frameworks.bucketing import fill_buckets
 from tensorlift._frameworks.torch_memory import copy_bits
 
 RANKS = Path(__file__).with_name("ranks.py")

@@ -1,4 +1,4 @@
-"""Dividing tensors among the buckets in which they travel between ranks."""
+"""Dividing tensors among buckets of bounded size, to check their values or to send them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from .._frameworks.boxes import Box, count, shape_of, split_rows, whole
-from .._frameworks.torch_memory import empty
+from .boxes import Box, count, shape_of, split_rows, whole
+from .torch_memory import empty
 
 BUCKET_SIZE = 32 << 20
 _ALIGNMENT = 16
