@@ -16,16 +16,13 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
                                 .progress_context = Py_None,
                                 .on_warning = warn};
     const char *text = PyBytes_AsString(path);
-    tl_model *model = NULL;
+    handle *self = create_handle(MODEL_TYPE, NULL);
+    tl_status status = TL_ERROR_MEMORY;
     tl_error error;
-    WITHOUT_GIL(tl_model_open(text, &options, &model, &error));
-    Py_DECREF(path);
-    handle *self = model ? create_handle(MODEL_TYPE, NULL) : (handle *)fail(&error);
     if (self)
-        self->pointer = model;
-    else
-        tl_model_close(model);
-    return unless_raised((PyObject *)self);
+        WITHOUT_GIL(status = tl_model_open(text, &options, &self->model, &error));
+    Py_DECREF(path);
+    return result_or_fail(status, &error, (PyObject *)self);
 }
 
 static void free_model(PyObject *self) {
@@ -53,30 +50,35 @@ static PyObject *shards(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return make_list(tl_model_shard_count(pointer_of(self)), shard_at, pointer_of(self));
 }
 
-static PyObject *locate_shard(void *model, size_t index) {
-    const tl_shard_info *shard = tl_model_shard(model, index);
-    return Py_BuildValue("yK", shard->path,
-                         (unsigned long long)tl_header_data_offset(shard->header));
+static PyObject *map_shard(PyObject *self, PyObject *number) {
+    const tl_model *model = pointer_of(self);
+    size_t index = PyLong_AsSize_t(number);
+    tl_buffer *buffer = NULL;
+    tl_error error;
+    WITHOUT_GIL(tl_model_map_shard(model, index, &buffer, &error));
+    return buffer ? Py_BuildValue("Nk", adopt_buffer(buffer),
+                                  tl_header_data_offset(tl_model_shard(model, index)->header))
+                  : fail(&error);
 }
 
-static PyObject *locations(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return make_list(tl_model_shard_count(pointer_of(self)), locate_shard, pointer_of(self));
+/* Returns NULL with no exception if there is no such tensor. */
+static const tl_tensor_info *look_up(PyObject *self, PyObject *name) {
+    tl_text text;
+    return read_text(name, &text) ? tl_model_find(pointer_of(self), text) : NULL;
 }
 
 static PyObject *find(PyObject *self, PyObject *name) {
-    tl_text text;
-    if (!read_text(name, &text))
-        return NULL;
-    const tl_tensor_info *tensor = tl_model_find(pointer_of(self), text);
-    return tensor ? make_entry(tensor) : Py_NewRef(Py_None);
+    return unless_raised(make_entry(look_up(self, name)));
 }
 
 static PyObject *holds_codes(PyObject *self, PyObject *name) {
-    const tl_model *model = pointer_of(self);
-    tl_text text;
-    return read_text(name, &text)
-               ? PyBool_FromLong(tl_model_holds_codes(model, tl_model_find(model, text)))
-               : NULL;
+    bool holds = tl_model_holds_codes(pointer_of(self), look_up(self, name));
+    return unless_raised(PyBool_FromLong(holds));
+}
+
+static PyObject *holds_scale(PyObject *self, PyObject *name) {
+    bool holds = tl_model_holds_scale(pointer_of(self), look_up(self, name));
+    return unless_raised(PyBool_FromLong(holds));
 }
 
 static PyObject *metadata(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -109,16 +111,11 @@ static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyLong_FromUnsignedLongLong(tl_available_memory());
 }
 
-static PyMethodDef methods[] = {{"path", path, METH_NOARGS, NULL},
-                                {"names", names, METH_NOARGS, NULL},
-                                {"shards", shards, METH_NOARGS, NULL},
-                                {"locations", locations, METH_NOARGS, NULL},
-                                {"find", find, METH_O, NULL},
-                                {"holds_codes", holds_codes, METH_O, NULL},
-                                {"metadata", metadata, METH_NOARGS, NULL},
-                                {"storage", storage, METH_NOARGS, NULL},
-                                {0}};
+static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(names),
+                                NO_ARGUMENTS(shards),      ONE_ARGUMENT(map_shard),
+                                ONE_ARGUMENT(find),        ONE_ARGUMENT(holds_codes),
+                                ONE_ARGUMENT(holds_scale), NO_ARGUMENTS(metadata),
+                                NO_ARGUMENTS(storage),     {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
-PyMethodDef model_functions[] = {
-    WITH_KEYWORDS(open_model), {"available_memory", available_memory, METH_NOARGS, NULL}, {0}};
+PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), NO_ARGUMENTS(available_memory), {0}};

@@ -50,6 +50,8 @@ PyObject *make_shape(size_t rank, const uint64_t *shape) {
 }
 
 PyObject *make_entry(const tl_tensor_info *tensor) {
+    if (!tensor)
+        Py_RETURN_NONE;
     unsigned long long begin = tensor->offset;
     return Py_BuildValue("s#sNIKK", tensor->name.data, (Py_ssize_t)tensor->name.size,
                          tl_dtype_name(tensor->dtype), make_shape(tensor->rank, tensor->shape),
@@ -115,7 +117,5 @@ static PyObject *to_size(PyObject *Py_UNUSED(module), PyObject *string) {
     return PyLong_FromUnsignedLongLong(size);
 }
 
-PyMethodDef value_functions[] = {{"dtype_bits", dtype_bits, METH_O, NULL},
-                                 {"dtype_cast", dtype_cast, METH_VARARGS, NULL},
-                                 {"to_size", to_size, METH_O, NULL},
-                                 {0}};
+PyMethodDef value_functions[] = {
+    ONE_ARGUMENT(dtype_bits), ROW(dtype_cast, METH_VARARGS), ONE_ARGUMENT(to_size), {0}};

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 
 import torch
 
+from .._core.read_job import Selection
+from .torch_dtypes import layout_of
+
 _HUGE_PAGE = 2 << 20
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def copy_bits(target: torch.Tensor, source: torch.Tensor, backwards: Sequence[int] = ()) -> None:
     """Copy as integers where the dtypes agree, since those have every kernel and keep all bits."""
-    integers = _INTEGERS[source.element_size()]
-    source = source.resolve_conj().resolve_neg()
     if backwards:
-        source = source.view(integers).flip(list(backwards)).view(source.dtype)
+        source = as_integers(source).flip(list(backwards)).view(source.dtype)
     if target.dtype == source.dtype and not (target.is_conj() or target.is_neg()):
-        target, source = target.view(integers), source.view(integers)
+        target, source = as_integers(target), as_integers(source)
     target.copy_(source)
 
 
@@ -47,3 +48,8 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(memory, dtype=torch.uint8).view(dtype).view(tuple(shape))
+
+
+def allocate(selection: Selection, device: torch.device) -> torch.Tensor:
+    dtype, shape = layout_of(selection.name, selection.code, selection.shape)
+    return empty(shape, dtype, device)

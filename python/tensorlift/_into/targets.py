@@ -7,20 +7,12 @@ import torch
 
 from .. import _native
 from .._core.dtypes import header_shape
-from .._core.slices import Selection, Slicing
+from .._core.read_job import ReadJob, Selection
 from .._errors import error
 from .._frameworks.boxes import Box, as_slices, count, is_distributed, local_part, shape_of
-from .._frameworks.pytorch import require_memory
-from .conversions import require_convertible
-
-Chosen = Mapping[str, tuple[str, Any, list[int]]]  # The stored dtype, the slices and the shape.
-
-
-def is_plain(tensor: Any) -> bool:
-    is_tensor = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return (
-        is_tensor and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_quantized)
-    )
+from .._frameworks.pytorch import has_own_copy, is_plain, require_memory
+from .._frameworks.torch_dtypes import CODES
+from .conversions import require_convertible, warn_of_losses
 
 
 def identity(tensor: Any) -> object:
@@ -44,25 +36,26 @@ class Owners:
 
     def __init__(self, module: torch.nn.Module | None) -> None:
         self._module = module
-        self._attributes: dict[int, list[tuple[torch.nn.Module, str]]] = {}
+        self._attributes: dict[int, list[tuple[str, torch.nn.Module, str]]] = {}
         self.replaced: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The old and the new.
 
-    def has(self, tensor: torch.Tensor) -> bool:
-        if (
-            id(tensor) not in self._attributes and self._module is not None
-        ):  # A hook may have made it.
+    def name_of(self, tensor: torch.Tensor) -> str | None:
+        """Return None if the module does not have it."""
+        # A hook may have made it since the last search.
+        if id(tensor) not in self._attributes and self._module is not None:
             self._attributes = {}
-            for child in self._module.modules():
+            for path, child in self._module.named_modules():
                 for attribute, each in registered(child):
-                    self._attributes.setdefault(id(each), []).append((child, attribute))
-        return id(tensor) in self._attributes
+                    name = f"{path}.{attribute}" if path else attribute
+                    self._attributes.setdefault(id(each), []).append((name, child, attribute))
+        return self._attributes[id(tensor)][0][0] if id(tensor) in self._attributes else None
 
     def replace(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
         value = value.to(tensor.dtype)
         if isinstance(tensor, torch.nn.Parameter):
             value = torch.nn.Parameter(value, tensor.requires_grad)
         vars(value).update(vars(tensor))
-        for owner, attribute in self._attributes[id(tensor)]:
+        for _, owner, attribute in self._attributes[id(tensor)]:
             setattr(owner, attribute, value)
         self.replaced[id(tensor)] = tensor, value
 
@@ -70,48 +63,46 @@ class Owners:
 class Targets:
     """Tensors by their names in a model. Making this checks all that the headers can tell."""
 
-    def __init__(
-        self,
-        tensors: Mapping[str, torch.Tensor],
-        opened: _native.Model,
-        slicings: Mapping[str, Slicing],
-        owners: Owners,
-    ) -> None:
-        self.whole, self.owners = tensors, owners
+    def __init__(self, tensors: Mapping[str, torch.Tensor], job: ReadJob, owners: Owners) -> None:
+        self.whole, self.job, self.owners = tensors, job, owners
         self.tensors: dict[str, torch.Tensor] = {}  # Of a DTensor, the rank's part.
         self.tied: dict[object, list[Selection]] = {}  # All that the model has for one tensor.
         for name, tensor in tensors.items():
             self.tensors[name], box = local_part(name, tensor)
-            if selection := self._match(name, box, opened, slicings):
-                require_convertible(opened, selection, tensor.dtype)
+            if selection := self._match(name, box):
+                require_convertible(job, selection, tensor.dtype)
                 self.tied.setdefault(identity(tensor), []).append(selection)
         # As in load_state_dict, the last of tied names counts.
-        last = (selections[-1] for selections in self.tied.values())
-        self.chosen: Chosen = {name: (code, *slicing) for name, code, slicing in last}
+        self.chosen = {each[-1].name: each[-1] for each in self.tied.values()}
 
-    def _match(
-        self, name: str, box: Box | None, opened: _native.Model, slicings: Mapping[str, Slicing]
-    ) -> Selection | None:
-        tensor, selection = self.whole[name], Selection.of(opened, name, slicings)
-        if selection.slicing.shape == [1] and not tensor.shape:  # As load_state_dict allows.
-            selection = selection._replace(slicing=Slicing(selection.slicing.slices, []))
-        if is_distributed(tensor) and name in slicings:
+    def _match(self, name: str, box: Box | None) -> Selection | None:
+        tensor, selection = self.whole[name], self.job.select(name)
+        if selection.shape == [1] and not tensor.shape:  # As load_state_dict allows.
+            selection = selection._replace(shape=[])
+        if is_distributed(tensor) and name in self.job.sliced:
             raise ValueError(f"tensor {name!r} is a DTensor, whose placements say what to slice")
-        shape = selection.slicing.shape
+        shape = selection.shape
         shape = [*shape[:-1], shape[-1] // 2] if selection.code == "F4" else shape
         if list(tensor.shape) != shape:
             message = describe_shapes(name, shape, list(tensor.shape))
-            raise error(f"{opened.path()}: {message}", RuntimeError)
+            raise error(f"{self.job.opened.path()}: {message}", RuntimeError)
         if is_distributed(tensor):
             return _shard_of(selection, tensor, box)
-        if tensor.is_meta and not self.owners.has(tensor):
+        if tensor.is_meta and not self.owners.name_of(tensor):
             raise ValueError(f"tensor {name!r} is on the meta device, and has no memory")
         if is_plain(tensor):
             require_memory(name, tensor)
         return selection
 
+    def after_cast(self, name: str) -> Selection:
+        """The library makes every cast that it can, wherever the tensor then goes."""
+        tensor, stored = self.tensors[name], self.chosen[name]
+        own = None if has_own_copy(tensor) else CODES.get(tensor.dtype)
+        return stored._replace(code=_native.dtype_cast(stored.code, own) or stored.code)
+
     def assign(self, name: str, value: torch.Tensor) -> None:
         tensor = self.tensors[name]
+        warn_of_losses(self.job.opened, name, value, tensor)
         if tensor.is_meta:
             self.owners.replace(tensor, value)
         else:
@@ -124,14 +115,13 @@ def describe_shapes(name: str, stored: object, own: object) -> str:
 
 def _shard_of(selection: Selection, tensor: torch.Tensor, box: Box | None) -> Selection | None:
     """Return None if the rank has nothing of the DTensor."""
+    name, code, *_ = selection
     if tensor.is_meta:
-        raise ValueError(
-            f"the DTensor {selection.name!r} is on the meta device; call to_empty() first"
-        )
+        raise ValueError(f"the DTensor {name!r} is on the meta device; call to_empty() first")
     if box is None or not count(box):
         return None
-    shape = list(header_shape(selection.code, shape_of(box)))
-    return selection._replace(slicing=Slicing(as_slices(box, tensor.shape, selection.code), shape))
+    shape = list(header_shape(code, shape_of(box)))
+    return Selection(name, code, as_slices(box, tensor.shape, code), shape)
 
 
 def write(tensor: torch.Tensor, value: torch.Tensor) -> None:
