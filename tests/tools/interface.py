@@ -145,7 +145,7 @@ def command_facts(program: Path) -> Iterator[str]:
 
 
 def setting_facts() -> Iterator[str]:
-    for source in (*ROOT.glob("src/*/*.c"), *ROOT.glob("python/native/*.c")):
+    for source in (*ROOT.glob("src/**/*.c"), *ROOT.glob("python/native/*.c")):
         names = re.findall(r'\("(TENSORLIFT_\w+)"', source.read_text())
         yield from (f"setting {name}" for name in names)
 

@@ -70,7 +70,7 @@ def test_the_man_page_has_each_commands_flags_and_every_setting(prefix):
         for name, body in sections
     }
     assert listed == {name: set(flags) for name, flags in interface.flags_of(COMMAND).items()}
-    source = "".join(path.read_text() for path in ROOT.glob("src/*/*.c"))
+    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.c"))
     settings = set(re.findall(r'"(TENSORLIFT_[A-Z]+)"', source))
     assert set(re.findall(r"^\.B (TENSORLIFT_\w+)", text, re.MULTILINE)) == settings
     assert set(re.findall(r"TENSORLIFT_\w+", (ROOT / "docs/interface.md").read_text())) > settings
