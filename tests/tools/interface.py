@@ -132,7 +132,7 @@ def command_facts(program: Path) -> Iterator[str]:
         usage = output_of(program, command, "--help").splitlines()[0]
         yield f"command {usage.removeprefix('usage: tensorlift ').removesuffix(' [options]')}"
         yield from (f"command {command} {flag}" + " VALUE" * has for flag, has in flags.items())
-        source = (ROOT / f"cli/{command}.c").read_text()
+        source = next(ROOT.glob(f"cli/**/{command}.c")).read_text()
         for key in re.findall(r'\\"(\w+)\\":|print_json_figure\(\w+, "(\w+)"', source):
             yield f"command {command} --json: key {''.join(key)}"
         if "print_json_warnings()" in source:
