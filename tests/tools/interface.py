@@ -132,7 +132,7 @@ def command_facts(program: Path) -> Iterator[str]:
         usage = output_of(program, command, "--help").splitlines()[0]
         yield f"command {usage.removeprefix('usage: tensorlift ').removesuffix(' [options]')}"
         yield from (f"command {command} {flag}" + " VALUE" * has for flag, has in flags.items())
-        source = (ROOT / f"cli/{command}.c").read_text()
+        source = next(ROOT.glob(f"cli/**/{command}.c")).read_text()
         for key in re.findall(r'\\"(\w+)\\":|print_json_figure\(\w+, "(\w+)"', source):
             yield f"command {command} --json: key {''.join(key)}"
         if "print_json_warnings()" in source:
@@ -145,7 +145,7 @@ def command_facts(program: Path) -> Iterator[str]:
 
 
 def setting_facts() -> Iterator[str]:
-    for source in (*ROOT.glob("src/*/*.c"), *ROOT.glob("python/native/*.c")):
+    for source in (*ROOT.glob("src/**/*.c"), *ROOT.glob("python/native/*.c")):
         names = re.findall(r'\("(TENSORLIFT_\w+)"', source.read_text())
         yield from (f"setting {name}" for name in names)
 
