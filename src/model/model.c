@@ -162,8 +162,8 @@ tl_status tl_model_map_shard(const tl_model *model, size_t index, tl_buffer **bu
     if (!model || !buffer || index >= model->shard_count)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a model, a shard of it and an output");
     *buffer = NULL;
-    const tl_shard *shard = &model->shards[index];
-    return tl_shard_map(shard, 0, shard->info.size, false, buffer, error);
+    const tl_source *source = model->shards[index].source;
+    return tl_source_map(source, 0, source->size, false, buffer, error);
 }
 
 tl_model *tl_model_retain(const tl_model *model) {
