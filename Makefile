@@ -20,7 +20,7 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	ctest -j $(JOBS) --output-on-failure $(2) && \
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
-.PHONY: all run install test-build test oldest-torch-check sanitize-build sanitize rdma-check \
+.PHONY: all run install test-build check test oldest-torch-check sanitize-build sanitize rdma-check \
 	aarch64-check fuzz lint interface format bench gpu-check clean
 .NOTPARALLEL:
 
@@ -55,11 +55,23 @@ test-build:
 	@scripts/install-packages build test
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON -DTENSORLIFT_PYTHON=ON)
 
+# One process more than there are CPUs, since many tests wait for a server or a timeout. A file's
+# tests stay together, for the sake of their fixtures.
+PYTEST = TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest \
+	-n $(shell echo $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8))) --dist loadfile
+
+# The C tests that `check` leaves out. The Python tests of this kind are marked as slow.
+SLOW_C_TESTS = crash|interleaving|faults|gpu|database|tuner
+check: test-build $(BUILD)/venv-tests/ready
+	@$(call c_tests,release,-E '$(SLOW_C_TESTS)')
+	@$(call install_package,venv-tests)
+	@$(PYTEST) -m 'not slow'
+
 test: test-build $(BUILD)/venv-tests/ready
 	@scripts/install-servers $(BUILD)/servers
 	@$(call c_tests,release)
 	@$(call install_package,venv-tests)
-	@TENSORLIFT_BUILD=$(BUILD)/release $(BUILD)/venv-tests/bin/pytest
+	@$(PYTEST)
 
 $(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
 	@scripts/install-oldest-torch $(@D) && touch $@

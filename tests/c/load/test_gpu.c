@@ -104,6 +104,15 @@ static void a_reversed_row_is_one_copy(void **state) {
     assert_in_range(fake->copies, 700, 720);
 }
 
+static void a_worker_reads_on_while_its_copies_are_in_flight(void **state) {
+    (void)state;
+    need_standin();
+    write_many("m", "t", 20, 4 * TL_MIB, 8);
+    compare_with_host("m", (tl_load_options){sizeof(tl_load_options), .engine = TL_ENGINE_THREADS,
+                                             .threads = 1, .device = GPU});
+    assert_true(fake->overlapping_events >= 18);
+}
+
 static void checksums_find_damage_and_streams_keep_their_budget(void **state) {
     tl_load_options options = gpu_options(state);
     write_many("plain", "t", 20, 4 * TL_MIB, 8);
@@ -419,6 +428,7 @@ int main(void) {
         GPU_TEST_EVERY_WAY(whole_tensors_and_casts_arrive),
         GPU_TEST_EVERY_WAY(random_slices_arrive),
         GPU_TEST(a_reversed_row_is_one_copy),
+        GPU_TEST(a_worker_reads_on_while_its_copies_are_in_flight),
         GPU_TEST_EVERY_WAY(checksums_find_damage_and_streams_keep_their_budget),
         GPU_TEST_EVERY_WAY(copies_follow_the_callers_stream_and_leave_its_context),
         GPU_TEST(memory_is_bounded_on_both_sides),

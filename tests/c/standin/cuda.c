@@ -49,6 +49,7 @@ struct CUstream_st {
     work *last;
     size_t queued;
     size_t done;
+    size_t recorded; /* What was queued at the latest event. */
     int gpu;
 };
 
@@ -437,7 +438,10 @@ tl_cuda_result cuEventRecord(tl_cuda_event event, tl_cuda_stream stream) {
     tl_cuda_result result = enter();
     if (result != 0)
         return result;
-    *event = (struct CUevent_st){resolve(stream), resolve(stream)->queued};
+    stream = resolve(stream);
+    standin.overlapping_events += stream->done < stream->recorded;
+    stream->recorded = stream->queued;
+    *event = (struct CUevent_st){stream, stream->queued};
     return leave(0);
 }
 

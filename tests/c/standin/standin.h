@@ -33,6 +33,8 @@ typedef struct standin_state {
     atomic_long pinned_bytes;
     atomic_long most_pinned_bytes;
     atomic_long copies;
+    atomic_long
+        overlapping_events; /* Recorded while an earlier one of the stream was not reached. */
     atomic_long pageable_bytes;
     atomic_long transfers;
     atomic_long registered_transfers;

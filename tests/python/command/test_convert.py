@@ -240,6 +240,7 @@ def test_a_disk_that_really_fills_up_loses_nothing(model, tmp_path):
     assert b".tensorlift" not in result.stdout
 
 
+@pytest.mark.slow
 def test_saves_killed_at_random_moments_leave_one_whole_checkpoint(tmp_path):
     sources = [tmp_path / f"{version}.safetensors" for version in range(2)]
     for version, path in enumerate(sources):

@@ -247,7 +247,7 @@ def a_cast_leaves_packed_codes_alone_whichever_rank_writes_them(group):
     state["norm"] = torch.ones(64, dtype=torch.bfloat16, device=DEVICE)
     tensorlift.save(state, "packed/", dtype="float32", max_shard_size=256, group=group)
     assert_holds(Path("packed"), state | {"norm": state["norm"].float()})
-    assert_same(tensorlift.load("packed/", dtype="float64", group=group)["w"].to(DEVICE), codes)
+    assert bits(tensorlift.load("packed/", dtype="float64", group=group)["w"]) == bits(codes)
 
 
 def warnings_of_all(call, *arguments, **options):

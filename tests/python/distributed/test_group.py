@@ -45,6 +45,7 @@ def check(scenario, size, backend):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize("size", [1, 2, 3, 4])
+@pytest.mark.slow
 def test_on_gloo(size, scenario):
     check(scenario, size, "gloo")
 
@@ -55,6 +56,7 @@ def test_on_nccl(scenario):
     check(scenario, min(torch.cuda.device_count(), 4), "nccl")
 
 
+@pytest.mark.slow
 def test_the_example_saves_what_transformers_opens(tmp_path):
     python(
         """

@@ -216,6 +216,7 @@ def test_a_script_runs_rerouted_with_no_change(folder, words):
         ("google-bert/bert-base-uncased", "AutoModelForMaskedLM", "tensorlift.patch()"),
     ],
 )
+@pytest.mark.slow
 def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind, order):
     script = f"""
         import glob, tensorlift

@@ -11,6 +11,8 @@ import urllib.request
 import pytest
 import safetensors
 
+pytestmark = pytest.mark.slow
+
 SUITES = (
     "simple handle threadable multithreaded pread_backend pt_comparison pt_model flax_comparison"
 )

@@ -7,6 +7,8 @@ import make_cases
 import pytest
 from support import as_json, hub_model, loaded_digests, safetensors_digests
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def gpt2():

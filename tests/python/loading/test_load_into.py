@@ -317,6 +317,7 @@ def test_many_mismatches_make_a_short_message(tmp_path, stored, own, hint):
     assert list(map(len, tensorlift.load_into(state(own), tmp_path / "m", False))) == [500, 500]
 
 
+@pytest.mark.slow
 def test_hooks_and_ties_cost_no_copy_of_the_model(tmp_path):
     script = """
         import tensorlift, torch

@@ -23,6 +23,7 @@ TOKENS = [
 ]
 
 
+@pytest.mark.slow
 def test_mutated_headers_are_accepted_or_refused_as_by_safetensors():
     generator = random.Random(1)
     seeds = list(make_cases.valid_cases().values())
@@ -51,6 +52,7 @@ slices = st.builds(slice, bounds, bounds, st.none() | st.integers(-4, 4).filter(
 
 @settings(max_examples=1500)
 @given(st.data())
+@pytest.mark.slow
 def test_slices_are_numpys(tmp_path_factory, data):
     shape = data.draw(arrays.array_shapes(min_dims=1, max_dims=5, min_side=0, max_side=7))
     dtype = data.draw(st.sampled_from([np.uint8, np.float16, np.int32, np.complex64]))

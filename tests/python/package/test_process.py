@@ -13,6 +13,8 @@ from support import as_json, python
 
 import tensorlift.numpy
 
+pytestmark = pytest.mark.slow
+
 RESIDENT = """
         import numpy as np, tensorlift, tensorlift.numpy
 

@@ -9,6 +9,8 @@ import make_cases
 import pytest
 from support import BUILD, COMMAND, ROOT, examples
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples/load.c"
 
 

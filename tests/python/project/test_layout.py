@@ -1,8 +1,10 @@
 """The source keeps the order of the table in docs/architecture.md."""
 
+import graphlib
 import os
 import re
 import subprocess
+from collections import Counter
 
 from support import BUILD, ROOT
 
@@ -42,7 +44,38 @@ def dependencies():
 
 
 def test_the_table_has_every_folder():
-    assert {os.path.dirname(unit_of(path)) for path in SOURCE.rglob("*.[ch]")} <= set(LAYERS)
+    assert {os.path.dirname(unit_of(path)) for path in SOURCE.rglob("*.[ch]")} == set(LAYERS)
+
+
+def test_no_folder_has_more_than_twenty_units():
+    units = {
+        path.with_suffix("")
+        for folder in ("src", "cli", "python", "tests", "bench")
+        for pattern in ("*.[ch]", "*.py")
+        for path in (ROOT / folder).rglob(pattern)
+    }
+    assert max(Counter(unit.parent for unit in units).values()) <= 20
+
+
+def test_the_c_tests_mirror_the_source():
+    tests = ROOT / "tests/c"
+    assert {str(path.parent.relative_to(tests)) for path in tests.rglob("test_*.c")} <= set(LAYERS)
+
+
+def test_no_units_use_each_other_in_a_circle():
+    graph = graphlib.TopologicalSorter()
+    for user, used in dependencies():
+        graph.add(user, used)
+    assert "load/run/worker" in graph.static_order()
+
+
+def test_the_read_loop_uses_no_kind_of_source_container_or_destination():
+    kinds = re.compile(r"source/(file/|url)|net/|driver/|format/safetensors/|memory/(gpu|copy_)")
+    used = {used for user, used in dependencies() if user.startswith("load/run/")}
+    assert "memory/staging" in used
+    assert [unit for unit in used if kinds.match(unit)] == []
+    for path in (SOURCE / "load/run").iterdir():
+        assert "TL_ENGINE_" not in path.read_text(), path
 
 
 def test_a_folder_uses_only_those_below_it():

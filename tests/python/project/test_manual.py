@@ -17,6 +17,8 @@ from support import BUILD, ROOT, examples
 import tensorlift
 
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
+# The recipes there change the library itself, and have a test of their own.
+USER_PAGES = [page for page in PAGES if page != "docs/architecture.md"]
 STANDINS = BUILD / "tests/c/standin"
 # What would take minutes, install something or never return.
 SHELL = """set -euo pipefail
@@ -33,7 +35,7 @@ tensorlift() {
 
 
 def pages_with(language):
-    return [page for page in PAGES if examples(page, language)]
+    return [page for page in USER_PAGES if examples(page, language)]
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +171,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page_and_the_pages_name_only_what_exists():
-    text = "".join((ROOT / page).read_text() for page in PAGES)
+    text = "".join((ROOT / page).read_text() for page in USER_PAGES)
     assert all(f"]({page}) |" in (ROOT / "README.md").read_text() for page in PAGES[1:])
     record = (ROOT / "tests/released/interface.txt").read_text()
     names = r"\b(?:tl|TL)_\w+"

@@ -9,6 +9,8 @@ import pytest
 import torch
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def run(*words, cwd):
     result = subprocess.run(words, cwd=cwd, capture_output=True, text=True)

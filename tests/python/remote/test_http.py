@@ -151,6 +151,7 @@ def test_a_passing_fault_is_retried(fault, monkeypatch):
         assert loaded_digests(server.url) == DIGESTS
 
 
+@pytest.mark.slow
 def test_a_lasting_fault_is_an_error_within_a_bound(monkeypatch):
     monkeypatch.setenv("TENSORLIFT_TIMEOUT", "1")
 
@@ -218,6 +219,7 @@ def test_our_own_idle_connections_do_not_shut_us_out(flags):
         assert digests == content_digests(*list(files.values())[:2])
 
 
+@pytest.mark.slow
 def test_a_slow_answer_keeps_the_refused_requests_retrying(monkeypatch):
     monkeypatch.setenv("TENSORLIFT_TIMEOUT", "1")
     slot, slow = threading.Lock(), iter([True])
@@ -303,6 +305,7 @@ def with_validators(choose):
     return behave
 
 
+@pytest.mark.slow
 def test_a_change_that_the_validators_do_not_rule_out_is_an_error():
     cases = {
         "tag dropped": (TAG, {}),

@@ -21,6 +21,8 @@ from support import (
 
 import tensorlift as package
 
+pytestmark = pytest.mark.slow
+
 FILES = sharded_files(["one é+=&.safetensors", "two.safetensors"])
 DIGESTS = content_digests(*list(FILES.values())[:2])
 

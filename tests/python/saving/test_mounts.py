@@ -67,6 +67,7 @@ def cancel(done, total):
 
 @pytest.mark.parametrize("traits", ["slow-rename", "slow-rename,no-flock,no-link,rename-time"])
 @pytest.mark.parametrize("progress", [False, cancel])
+@pytest.mark.slow
 def test_two_hosts_save_to_one_folder(mount, traits, progress):
     store, a, b = mount(traits)
 
@@ -168,6 +169,7 @@ def test_a_mount_that_cannot_take_a_save_says_so_at_once(mount, traits, cause):
 
 
 @pytest.mark.parametrize("traits", [None, "", "slow"])
+@pytest.mark.slow
 def test_a_load_that_races_saves_gets_one_whole_version(mount, tmp_path, traits):
     _, a, b = [tmp_path] * 3 if traits is None else mount(traits)
     tensorlift.save(state(0), a / "m", max_shard_size=8000)
