@@ -109,6 +109,7 @@ items = st.one_of(
 @given(
     shapes, items | st.lists(items, max_size=4).map(tuple), st.sampled_from(["pt", "np"]), backends
 )
+@pytest.mark.slow
 def test_slices_are_numpys(tmp_path_factory, shape, index, framework, backend):
     array = np.arange(np.prod(shape), dtype=np.int16).reshape(shape)
     path = tmp_path_factory.getbasetemp() / "slices.safetensors"
@@ -151,6 +152,7 @@ def test_slices_outlive_their_handle_and_file_and_are_read_from_threads(layers, 
         file.keys()
 
 
+@pytest.mark.slow
 def test_a_data_loaders_workers_can_share_a_handle(layers):
     script = """
         import tensorlift, torch
@@ -221,6 +223,7 @@ def test_tensors_that_are_kept_hold_no_descriptor(layers):
     assert kept[-1].max() == 1
 
 
+@pytest.mark.slow
 def test_more_views_than_the_kernel_allows_mappings(tmp_path):
     count, path = 70_000, tmp_path / "m"
     wide, narrow = np.ones(1, np.int32), np.ones(1, np.int8)
@@ -321,6 +324,7 @@ def test_an_unaligned_file_gives_views_and_the_other_calls_aligned_memory(tmp_pa
 
 
 @pytest.mark.parametrize(("columns", "rows"), [(16384, 1000), (1024, 1000), (16384, 1)])
+@pytest.mark.slow
 def test_more_slices_can_be_kept_than_a_process_may_have_mappings(tmp_path, columns, rows):
     values = torch.arange(float(rows))[:, None].repeat(1, columns)
     tensorlift.torch.save_file({"w": values}, tmp_path / "m")

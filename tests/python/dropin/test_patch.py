@@ -66,6 +66,7 @@ def test_a_function_that_is_held_out_of_reach_is_rerouted_for_a_with_block(folde
     assert reads(python(script, cwd=folder, log=True)) == 2
 
 
+@pytest.mark.slow
 def test_urls_are_not_fetched_while_any_patch_says_so(folder):
     script = """
         import functools, pytest, safetensors.numpy, safetensors.torch, tensorlift, torch

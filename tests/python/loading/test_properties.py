@@ -8,6 +8,7 @@ import struct
 import library
 import make_cases
 import numpy as np
+import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st

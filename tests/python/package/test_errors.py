@@ -60,6 +60,7 @@ def test_a_missing_model_keeps_its_errno(tmp_path):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.slow
 def test_an_error_in_a_data_loaders_worker_reaches_its_parent(tmp_path, context):
     tensorlift.save({"w": np.ones(2)}, tmp_path / "m")
     (tmp_path / "samples.py").write_text(

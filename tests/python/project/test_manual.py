@@ -100,6 +100,7 @@ def run(*words, **variables):
 
 
 @pytest.mark.parametrize("page", pages_with("sh"))
+@pytest.mark.slow
 def test_commands(page, localize):
     for example in examples(page, "sh"):
         result = run(
@@ -148,6 +149,7 @@ def group_of_one(folder):
 
 
 @pytest.mark.parametrize("page", sorted({*pages_with("python")} - {"docs/gpu.md"}))
+@pytest.mark.slow
 def test_python(page, localize, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     with group_of_one(tmp_path):

@@ -201,6 +201,7 @@ def test_a_server_that_takes_few_requests_at_once_still_serves_the_load():
 
 
 @pytest.mark.parametrize("flags", [[], ["--budget=2MB"]])
+@pytest.mark.slow
 def test_our_own_idle_connections_do_not_shut_us_out(flags):
     files = sharded_files([f"{number}.safetensors" for number in range(4)])
     slots = threading.Semaphore(1)

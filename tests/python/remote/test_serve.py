@@ -150,6 +150,7 @@ def test_it_serves_tls(model, certificate, monkeypatch):
         assert loaded_digests(url) == DIGESTS
 
 
+@pytest.mark.slow
 def test_connections_and_idle_time_are_bounded(huge_model):
     request = f"GET /{NAME} HTTP/1.1\r\nHost: here\r\n\r\n".encode()
     with serve(huge_model, "--max-connections=1", "--idle-seconds=2") as (url, _):
@@ -282,6 +283,7 @@ def start_streaming(url, server):
     return client
 
 
+@pytest.mark.slow
 def test_a_killed_server_is_an_error_within_seconds(huge_model):
     with serve(huge_model) as (url, server), start_streaming(url, server) as client:
         server.kill()

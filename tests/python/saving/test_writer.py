@@ -80,6 +80,7 @@ def save_view(path, view, cast=""):
 
 @settings(max_examples=500)
 @given(st.data())
+@pytest.mark.slow
 def test_strides_are_honoured(tmp_path_factory, data):
     shape = data.draw(arrays.array_shapes(min_dims=1, max_dims=4, min_side=1, max_side=6))
     dtype = data.draw(st.sampled_from(["u1", "f2", "f4", "i8"]))
