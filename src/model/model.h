@@ -46,6 +46,9 @@ static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_t
                               tl_header_strides(shard->header, info)};
 }
 
+/* Whether its shards are files, whose paths are absolute. */
+bool tl_model_is_local(const tl_model *model);
+
 /* For a reference that only looks at the headers. */
 tl_model *tl_model_retain(const tl_model *model);
 void tl_model_release(tl_model *model);

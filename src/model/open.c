@@ -64,6 +64,10 @@ static tl_model *create_model(const char *path) {
     return model;
 }
 
+bool tl_model_is_local(const tl_model *model) {
+    return model->kind == &tl_file_source_ops;
+}
+
 /* Each one ends with a NUL. */
 static void keep_warning(void *warnings, const char *message) {
     tl_build(warnings, (tl_text){message, strlen(message) + 1});

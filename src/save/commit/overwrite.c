@@ -48,7 +48,8 @@ tl_status tl_check_not_shard(const char *path, const tl_model *source, size_t co
         return status;
     const char *first = source->shards[0].path;
     tl_path folder = tl_path_folder(absolute.text);
-    if (source->shard_count == 1 && count == source->shards[0].header->tensor_count &&
+    if (tl_model_is_local(source) && source->shard_count == 1 &&
+        count == source->shards[0].header->tensor_count &&
         strcmp(tl_path_name(first), tl_path_name(absolute.text)) == 0 &&
         tl_is_same_file(tl_path_folder(first).text, folder.text))
         return TL_OK;
@@ -63,12 +64,14 @@ tl_status tl_check_not_shard(const char *path, const tl_model *source, size_t co
 }
 
 bool tl_replaces_source(const char *path, const tl_model *source) {
-    for (size_t i = 0; !source->endpoint && i < source->shard_count; i++) {
+    if (!tl_model_is_local(source))
+        return false;
+    for (size_t i = 0; i < source->shard_count; i++) {
         const char *shard = source->shards[i].path;
         tl_path real;
         if (tl_is_same_file(path, shard) || tl_is_same_file(path, tl_path_folder(shard).text) ||
             (realpath(shard, real.text) && tl_is_same_file(path, tl_path_folder(real.text).text)))
             return true;
     }
-    return !source->endpoint && tl_is_same_file(path, source->path);
+    return tl_is_same_file(path, source->path);
 }

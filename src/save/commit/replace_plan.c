@@ -82,7 +82,7 @@ static tl_status check_source(const tl_replace_plan *plan, const char *head, tl_
 }
 
 static bool lies_in(const char *folder, const tl_model *source) {
-    return source && !source->endpoint &&
+    return source && tl_model_is_local(source) &&
            (tl_is_same_file(source->path, folder) ||
             tl_is_same_file(tl_path_folder(source->shards[0].path).text, folder));
 }
