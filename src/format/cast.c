@@ -190,11 +190,11 @@ AVX2 static size_t narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, si
         _mm256_storeu_si256((void *)halves,
                             _mm256_set_m128i(eight_to_f16(from + 8), eight_to_f16(from)));
     }
-    uint32_t copy_streams[8];
-    _mm256_storeu_si256((void *)copy_streams, lost);
+    uint32_t lanes[8];
+    _mm256_storeu_si256((void *)lanes, lost);
     size_t total = narrow(halves, dtype, from, count);
-    for (size_t i = 0; i < TL_COUNT_OF(copy_streams); i++)
-        total += copy_streams[i];
+    for (size_t i = 0; i < TL_COUNT_OF(lanes); i++)
+        total += lanes[i];
     return total;
 }
 #endif

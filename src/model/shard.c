@@ -33,10 +33,10 @@ tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_file_head *he
     tl_container_file file = {{head->bytes, head->size}, head->source->size,
                               read_for_container,        &reader,
                               options.lenient,           options.metadata_only};
-    const tl_container *const *container = containers;
-    while ((*container)->recognises && !(*container)->recognises(file.head))
-        container++;
-    tl_status status = (*container)->read_header(&file, &shard->header, error);
+    size_t kind = 0;
+    while (kind + 1 < TL_COUNT_OF(containers) && !containers[kind]->recognises(file.head))
+        kind++;
+    tl_status status = containers[kind]->read_header(&file, &shard->header, error);
     tl_source_close(shard->source, options.hold_files);
     if (status != TL_OK && !reader.has_failed)
         tl_error_prefix_path(error, shard->path);

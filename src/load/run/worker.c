@@ -195,7 +195,7 @@ static void work(worker *worker) {
         if (read) {
             worker->reading--;
             end_read(worker, (job *)read);
-        } else if (!has_started) {
+        } else if (!has_started && worker->writing) {
             finish_oldest_writes(worker);
         }
     }

@@ -41,7 +41,7 @@ static int try_read(const tl_engine_ops *engine, tl_queue *queue, const tl_file 
                     .needed = 1,
                     .block = is_direct ? file->block : 1,
                     .is_view = engine == &tl_map_engine};
-    if (!engine->submit(&read))
+    if (!engine->submit(&read) && queue)
         engine->reap(queue->state, true);
     return read.code;
 }
