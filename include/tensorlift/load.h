@@ -3,6 +3,7 @@
 #define TENSORLIFT_LOAD_H
 
 #include <tensorlift/buffer.h>
+#include <tensorlift/context.h>
 #include <tensorlift/model.h>
 #include <tensorlift/progress.h>
 #include <tensorlift/store.h>
@@ -54,12 +55,16 @@ typedef struct tl_request {
     tl_text name;
     const tl_slice *slices; /* At most one for each dimension; the others are taken whole. */
     size_t slice_count;
-    /* Where to put it, or NULL for memory of its own. Overlapping ones are refused, and so are two
-     * GPUs in one load. No byte outside them is written; what they hold after a failure is
-     * unspecified. */
+    /* Where to put it, or NULL for memory of its own. Destinations that may overlap are refused. No
+     * byte outside them is written; what they hold after a failure is unspecified. */
     tl_buffer *buffer;
     size_t buffer_offset;
     tl_dtype dtype; /* Overrides that of the options, and applies to packed codes too. */
+    /* For a buffer: the bytes between neighbours along each dimension of the result, each a
+     * positive multiple of the element's size. NULL means row-major without gaps. */
+    const int64_t *strides;
+    /* For a buffer on a GPU: it replaces that of the options, for all tensors on that GPU. */
+    void *cuda_stream;
 } tl_request;
 
 /* Hears of a tensor that does not match its checksums, on the thread that called the library.
@@ -103,9 +108,9 @@ typedef struct tl_load_options {
     /* Neither use nor change stored tunings. That also holds for a load that names its engine,
      * threads, queue depth or request size, and wherever TENSORLIFT_TUNE is 0. */
     bool no_tune;
-    tl_store *store;  /* Of tunings. The default is the one in the default storage. */
-    tl_device device; /* Of the tensors that have no buffer. */
-    void *cuda_stream;
+    tl_store *store;   /* Of tunings. The default is the one in the default storage. */
+    tl_device device;  /* Of the tensors that have no buffer. */
+    void *cuda_stream; /* For that device; or if it is the host, for the first GPU of a request. */
     /* Gives those tensors memory of the caller's own on that device, unless they are empty. It runs
      * on the thread that called the library, and returns NULL to fail the load. `release` gets
      * `*owner` when the tensor is freed, on whichever thread does that; it may be NULL. */
@@ -117,6 +122,10 @@ typedef struct tl_load_options {
     /* With the map engine: hand out a view even of a tensor that the file does not align to its
      * element's size, as safetensors does. Otherwise that one is copied. */
     bool unaligned_views;
+    /* May be NULL. It runs before `allocate` is asked for several tensors in a row, and hears
+     * which. A caching allocator can then take memory for all of them at once. */
+    void (*reserve)(void *context, const tl_tensor_info *const *tensors, size_t count);
+    tl_context *context; /* It may be NULL. A reader then keeps one of its own. */
 } tl_load_options;
 
 typedef struct tl_report {

@@ -2,6 +2,7 @@
 #ifndef TENSORLIFT_SAVE_H
 #define TENSORLIFT_SAVE_H
 
+#include <tensorlift/context.h>
 #include <tensorlift/header.h>
 #include <tensorlift/load.h>
 #include <tensorlift/progress.h>
@@ -62,6 +63,7 @@ typedef struct tl_save_options {
     /* Hears what a cast loses, and of a name that other programs would not look for. */
     tl_warning_callback on_warning;
     void *warning_context;
+    tl_context *context; /* It may be NULL. */
 } tl_save_options;
 
 /* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless

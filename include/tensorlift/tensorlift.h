@@ -16,6 +16,7 @@
 
 #include <tensorlift/buffer.h>
 #include <tensorlift/channel.h>
+#include <tensorlift/context.h>
 #include <tensorlift/convert.h>
 #include <tensorlift/device.h>
 #include <tensorlift/diff.h>

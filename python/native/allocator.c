@@ -17,16 +17,33 @@ void raise_allocator_error(void) {
     }
 }
 
-/* The callable takes a name, a dtype and a shape, and returns an address and its owner. */
-void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner) {
+static PyObject *size_at(void *tensors, size_t index) {
+    return PyLong_FromUnsignedLongLong(((const tl_tensor_info **)tensors)[index]->size);
+}
+
+/* The method takes the sizes. It is a hint, so its failure is left for `allocate` to meet. */
+void reserve_with(void *allocator, const tl_tensor_info *const *tensors, size_t count) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred()) {
+        Py_XDECREF(PyObject_CallMethod(allocator, "reserve", "N",
+                                       make_list(count, size_at, (void *)tensors)));
+        if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
+            PyErr_Clear();
+    }
+    PyGILState_Release(state);
+}
+
+/* The method takes a name, a dtype and a shape, and returns an address and its owner. */
+void *allocate_with(void *allocator, const tl_tensor_info *tensor, void **owner) {
     PyGILState_STATE state = PyGILState_Ensure();
     void *address = NULL;
     PyObject *object = NULL;
-    PyObject *result = PyErr_Occurred()
-                           ? NULL
-                           : PyObject_CallFunction(callable, "NsN", make_text(tensor->name),
-                                                   tl_dtype_name(tensor->dtype),
-                                                   make_shape(tensor->rank, tensor->shape));
+    PyObject *result =
+        PyErr_Occurred()
+            ? NULL
+            : PyObject_CallMethod(allocator, "allocate", "NsN", make_text(tensor->name),
+                                  tl_dtype_name(tensor->dtype),
+                                  make_shape(tensor->rank, tensor->shape));
     if (result && PyArg_ParseTuple(result, "O&O", read_address, &address, &object) && address)
         *owner = Py_NewRef(object);
     Py_XDECREF(result);

@@ -23,8 +23,9 @@ static bool read_request(PyObject *tuple, void *item, arena **arena) {
     unsigned long size = 0;
     tl_device device = {.number = -1};
     request->struct_size = sizeof *request;
-    if (!PyArg_ParseTuple(tuple, "O&O|O&O&ki", read_text, &request->name, &slices, read_dtype,
-                          &request->dtype, read_address, &address, &size, &device.number))
+    if (!PyArg_ParseTuple(tuple, "O&O|O&O&kiO&", read_text, &request->name, &slices, read_dtype,
+                          &request->dtype, read_address, &address, &size, &device.number,
+                          read_address, &request->cuda_stream))
         return false;
     request->slices =
         read_array(slices, sizeof(tl_slice), read_slice, &request->slice_count, arena);
@@ -49,14 +50,15 @@ static bool read_cache(const char *cache, tl_load_options *options) {
 /* End the job after a failure too. */
 static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     /* Python stops looking names up once it has found all that were given, so safe_open's lead. */
-    static char *names[] = {"",         "engine", "cache",       "budget",   "unaligned_views",
-                            "requests", "only",   "dtype",       "verify",   "tune",
-                            "progress", "gpu",    "cuda_stream", "allocate", NULL};
+    static char *names[] = {"",         "engine", "cache",       "budget",    "unaligned_views",
+                            "requests", "only",   "dtype",       "verify",    "tune",
+                            "progress", "gpu",    "cuda_stream", "allocator", NULL};
     job->arena = NULL;
     job->options = (tl_load_options){.struct_size = sizeof job->options,
                                      .progress = on_progress,
                                      .progress_context = Py_None,
-                                     .on_warning = warn};
+                                     .on_warning = warn,
+                                     .context = process_context()};
     tl_load_options *options = &job->options;
     PyObject *model = NULL;
     PyObject *requests = Py_None;
@@ -80,6 +82,7 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     if (options->allocator_context) {
         options->device.kind = TL_DEVICE_CUDA;
         options->allocate = allocate_with;
+        options->reserve = reserve_with;
         options->release = release_owner;
     }
     if (only)

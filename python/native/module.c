@@ -139,7 +139,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorlift._native",
                                      .m_size = -1};
     PyObject *module = PyModule_Create(&definition);
-    if (module && !add_members(module))
+    if (module && !(add_members(module) && watch_process()))
         Py_CLEAR(module);
     return module;
 }

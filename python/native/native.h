@@ -144,11 +144,16 @@ static inline PyObject *unless_raised(PyObject *result) {
 /* As unless_raised(), for a call that may have failed, after which the result may be NULL. */
 PyObject *result_or_fail(tl_status status, const tl_error *error, PyObject *result);
 
-/* A load's allocator, whose context is a callable. */
-void *allocate_with(void *callable, const tl_tensor_info *tensor, void **owner);
+/* Call it with the GIL. It returns NULL, with no exception, if there is no memory for one. */
+tl_context *process_context(void);
+bool watch_process(void);
+
+/* A load's allocator, whose context is an object with the methods `allocate` and `reserve`. */
+void reserve_with(void *allocator, const tl_tensor_info *const *tensors, size_t count);
+void *allocate_with(void *allocator, const tl_tensor_info *tensor, void **owner);
 void release_owner(void *owner);
 
-/* For the last exception that the callable raised on this thread. */
+/* For the last exception that the allocator raised on this thread. */
 void raise_allocator_error(void);
 void clear_allocator_error(void);
 

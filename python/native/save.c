@@ -45,7 +45,8 @@ bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
     job->options = (tl_save_options){.struct_size = sizeof job->options,
                                      .progress = on_progress,
                                      .progress_context = Py_None,
-                                     .on_warning = warn};
+                                     .on_warning = warn,
+                                     .context = process_context()};
     tl_save_options *options = &job->options;
     PyObject *inputs = NULL;
     PyObject *metadata = Py_None;

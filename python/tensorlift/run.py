@@ -1,7 +1,8 @@
-"""usage: python -m tensorlift.run SCRIPT [ARGUMENT...]
-       python -m tensorlift.run -m MODULE [ARGUMENT...]
+"""usage: python -m tensorlift.run [--no-urls] SCRIPT [ARGUMENT...]
+       python -m tensorlift.run [--no-urls] -m MODULE [ARGUMENT...]
 
-Run a program as Python would, with safetensors rerouted to Tensorlift."""
+Run a program as Python would, with safetensors rerouted to Tensorlift. With --no-urls,
+safe_open leaves URLs to safetensors, and so fetches nothing."""
 
 import importlib.util
 import os
@@ -40,9 +41,11 @@ def _main() -> None:
     if words[:1] in (["-h"], ["--help"]):
         print(__doc__)
         return
+    has_urls = words[:1] != ["--no-urls"]
+    words = words if has_urls else words[1:]
     is_module = words[:1] == ["-m"]
     sys.argv = words[is_module:]
-    patch()
+    patch(urls=has_urls)
     program = (_find_module if is_module else _find_script)(sys.argv[0]) if sys.argv else None
     if not program or not program.__file__:
         print(

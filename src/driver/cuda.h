@@ -19,7 +19,28 @@ enum {
     TL_CU_MEMHOSTREGISTER_PORTABLE = 1,
     TL_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     TL_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
+    TL_CU_MEMORYTYPE_HOST = 1,
+    TL_CU_MEMORYTYPE_DEVICE = 2,
+    TL_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
 };
+
+/* One side of a copy of rows. */
+typedef struct tl_cuda_rows {
+    size_t x;
+    size_t y;
+    unsigned memory_type;
+    const void *host;
+    tl_cuda_address device;
+    void *array;
+    size_t pitch;
+} tl_cuda_rows;
+
+typedef struct tl_cuda_copy_2d {
+    tl_cuda_rows from;
+    tl_cuda_rows to;
+    size_t width;
+    size_t height;
+} tl_cuda_copy_2d;
 
 #define TL_CUDA_FUNCTIONS(X)                                                                       \
     X(tl_cuda_result, init, cuInit, unsigned)                                                      \
@@ -27,6 +48,8 @@ enum {
     X(tl_cuda_result, count_devices, cuDeviceGetCount, int *)                                      \
     X(tl_cuda_result, get_device, cuDeviceGet, int *, int)                                         \
     X(tl_cuda_result, name_device, cuDeviceGetName, char *, int, int)                              \
+    X(tl_cuda_result, locate_device, cuDeviceGetPCIBusId, char *, int, int)                        \
+    X(tl_cuda_result, swap_capture_mode, cuThreadExchangeStreamCaptureMode, unsigned *)            \
     X(tl_cuda_result, retain_context, cuDevicePrimaryCtxRetain, tl_cuda_context *, int)            \
     X(tl_cuda_result, push_context, cuCtxPushCurrent_v2, tl_cuda_context)                          \
     X(tl_cuda_result, pop_context, cuCtxPopCurrent_v2, tl_cuda_context *)                          \
@@ -40,6 +63,7 @@ enum {
       tl_cuda_stream)                                                                              \
     X(tl_cuda_result, upload, cuMemcpyHtoDAsync_v2, tl_cuda_address, const void *, size_t,         \
       tl_cuda_stream)                                                                              \
+    X(tl_cuda_result, copy_rows, cuMemcpy2DAsync_v2, const tl_cuda_copy_2d *, tl_cuda_stream)      \
     X(tl_cuda_result, download, cuMemcpyDtoHAsync_v2, void *, tl_cuda_address, size_t,             \
       tl_cuda_stream)                                                                              \
     X(tl_cuda_result, create_stream, cuStreamCreate, tl_cuda_stream *, unsigned)                   \

@@ -25,7 +25,14 @@ bool tl_header_arrange(tl_header *header);
 /* Returns one stride for each dimension, in elements; or NULL for a row-major tensor. */
 static inline const uint64_t *tl_header_strides(const tl_header *header,
                                                 const tl_tensor_info *tensor) {
-    return header->has_strides ? tensor->shape + tensor->rank : NULL;
+    if (!header->has_strides || tensor->size == 0)
+        return NULL;
+    const uint64_t *strides = tensor->shape + tensor->rank;
+    for (uint64_t i = tensor->rank, row_major = 1; i-- > 0; row_major *= tensor->shape[i]) {
+        if (tensor->shape[i] > 1 && strides[i] != row_major)
+            return strides;
+    }
+    return NULL;
 }
 
 /* Counts the bits of a dtype and a shape. Returns false on overflow. */

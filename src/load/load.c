@@ -5,6 +5,9 @@
 #include "load/report.h"
 #include "load/tensor.h"
 
+#define FIRST_STEP (32 * TL_MIB)
+#define LARGEST_STEP (2 * TL_GIB)
+
 typedef struct entry {
     const tl_tensor_info *stored;
     tl_tensor *tensor; /* NULL once it is taken. */
@@ -20,26 +23,40 @@ struct tl_tensors {
     entry entries[];
 };
 
-/* Where allocating takes time, reads start as soon as the first tensors have their memory. */
-static tl_status admit(tl_pipeline *pipeline, tl_error *error) {
+/* Where allocating takes time, reads start as soon as the first tensors have their memory. Each
+ * step is larger than the last, so that there are few. */
+static tl_status admit_in_steps(tl_pipeline *pipeline, tl_error *error) {
     const tl_plan *plan = pipeline->plan;
-    const tl_destination_ops *ops = plan->destination->ops;
     tl_status status = TL_OK;
-    /* An allocator may be holding memory that the device counts as used. */
-    if (!(ops->commits_memory && pipeline->options.allocate) &&
-        (status = ops->check_room(plan->destination, plan->owned_bytes, error)) != TL_OK)
-        tl_error_prefix_path(error, plan->model->path);
-    uint64_t step = 0;
-    for (size_t count = 1; status == TL_OK && ops->commits_memory && count < plan->count; count++) {
-        step += tl_max(plan->sequence[count - 1]->info->size, 128 * TL_KIB);
-        if (step >= 32 * TL_MIB) {
-            status = tl_pipeline_admit(pipeline, count, error);
-            if (status == TL_OK) /* For progress, and to hear of a failure. */
-                status = tl_pipeline_await(pipeline, 0, error);
-            step = 0;
-        }
+    uint64_t step = FIRST_STEP;
+    uint64_t bytes = 0;
+    for (size_t count = 1; status == TL_OK && count < plan->count; count++) {
+        bytes += tl_max(plan->sequence[count - 1]->info->size, 128 * TL_KIB);
+        if (bytes < step)
+            continue;
+        status = tl_pipeline_admit(pipeline, count, error);
+        if (status == TL_OK) /* For progress, and to hear of a failure. */
+            status = tl_pipeline_await(pipeline, 0, error);
+        step = tl_min(4 * step, LARGEST_STEP);
+        bytes = 0;
     }
     return status == TL_OK ? tl_pipeline_admit(pipeline, plan->count, error) : status;
+}
+
+static tl_status admit(tl_pipeline *pipeline, tl_error *error) {
+    const tl_plan *plan = pipeline->plan;
+    const tl_destination *destination = plan->destination;
+    tl_error shortage = {0};
+    /* An allocator may be holding memory that the device counts as used. */
+    if (!(destination->ops->commits_memory && pipeline->options.allocate) &&
+        destination->ops->check_room(destination, plan->owned_bytes, &shortage) != TL_OK)
+        tl_error_prefix_path(&shortage, plan->model->path);
+    if (!destination->ops->commits_memory)
+        return shortage.status == TL_OK ? tl_pipeline_admit(pipeline, plan->count, error)
+                                        : tl_fail_as(error, &shortage);
+    tl_status status = admit_in_steps(pipeline, error);
+    return status == TL_ERROR_MEMORY && shortage.status == status ? tl_fail_as(error, &shortage)
+                                                                  : status;
 }
 
 static tl_status run(tl_pipeline *pipeline, tl_error *error) {

@@ -1,10 +1,14 @@
-/* A plan takes memory for each of its pieces, so they are planned a part at a time. */
+/* A plan takes memory for each of its pieces, so they are planned a part at a time.
+ *
+ * A flat piece of a tensor with strides may lie all over that tensor's bytes. So such a tensor is
+ * read whole, and its pieces are copied from that. */
 #include "load/pieces.h"
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/header.h"
 #include "load/stream.h"
+#include "load/tensor.h"
 
 enum {
     PIECES_IN_A_PLAN = 16384
@@ -13,6 +17,7 @@ enum {
 typedef struct entry {
     const tl_tensor_info *tensor;
     uint64_t next; /* Its first piece that is in no plan yet. */
+    bool has_strides;
 } entry;
 
 struct tl_piece_stream {
@@ -20,9 +25,11 @@ struct tl_piece_stream {
     tl_load_options options;
     tl_load_mode mode;
     tl_stream *part;
-    size_t part_left; /* Pieces that it has not yet given. */
+    size_t part_left; /* Requests that it has not yet answered. */
+    tl_tensor *whole; /* One with strides, whose pieces are being given. */
+    uint64_t next_of_whole;
     uint64_t part_bytes;
-    uint64_t unplanned; /* Pieces. */
+    uint64_t unplanned; /* Requests. */
     entry *entry;       /* All before this one are planned whole. */
     entry entries[];
 };
@@ -35,16 +42,22 @@ static uint64_t bytes_before(const tl_tensor_info *tensor, uint64_t piece) {
     return tl_min(piece * (TL_PIECE_ELEMENTS / 8 * tl_dtype_bits(tensor->dtype)), tensor->size);
 }
 
+static tl_slice slice_for(uint64_t piece) {
+    return (tl_slice){TL_FLATTENED, (int64_t)(piece * TL_PIECE_ELEMENTS),
+                      (int64_t)((piece + 1) * TL_PIECE_ELEMENTS), 1};
+}
+
 static tl_request request_next(tl_piece_stream *stream, tl_slice *slice) {
     while (stream->entry->next == tl_count_pieces(stream->entry->tensor))
         stream->entry++;
     const tl_tensor_info *tensor = stream->entry->tensor;
-    uint64_t piece = stream->entry->next++;
-    stream->part_bytes += bytes_before(tensor, piece + 1) - bytes_before(tensor, piece);
-    *slice = (tl_slice){TL_FLATTENED, (int64_t)(piece * TL_PIECE_ELEMENTS),
-                        (int64_t)((piece + 1) * TL_PIECE_ELEMENTS), 1};
+    uint64_t piece = stream->entry->next;
+    uint64_t end = stream->entry->next =
+        stream->entry->has_strides ? tl_count_pieces(tensor) : piece + 1;
+    stream->part_bytes += bytes_before(tensor, end) - bytes_before(tensor, piece);
+    *slice = slice_for(piece);
     return (tl_request){sizeof(tl_request), tensor->name, .slices = slice,
-                        .slice_count = tl_count_pieces(tensor) > 1};
+                        .slice_count = end - piece < tl_count_pieces(tensor)};
 }
 
 static tl_status open_part(tl_piece_stream *stream, tl_error *error) {
@@ -83,8 +96,10 @@ tl_status tl_piece_stream_open(const tl_model *model, const tl_tensor_info *cons
     for (size_t i = 0; i < count; i++) {
         uint64_t first =
             skipped ? tl_round_up(skipped[i], TL_PIECE_ELEMENTS) / TL_PIECE_ELEMENTS : 0;
-        stream->entries[i] = (entry){tensors[i], first};
-        stream->unplanned += tl_count_pieces(tensors[i]) - first;
+        stream->entries[i] =
+            (entry){tensors[i], first, tl_model_locate(model, tensors[i]).strides && first == 0};
+        stream->unplanned +=
+            stream->entries[i].has_strides ? 1 : tl_count_pieces(tensors[i]) - first;
         stream->mode.bytes_after += tensors[i]->size - bytes_before(tensors[i], first);
     }
     tl_status status = open_part(stream, error);
@@ -95,16 +110,35 @@ tl_status tl_piece_stream_open(const tl_model *model, const tl_tensor_info *cons
     return status;
 }
 
-tl_status tl_piece_stream_next(tl_piece_stream *stream, tl_tensor **piece, tl_error *error) {
-    *piece = NULL;
+static tl_status take_next(tl_piece_stream *stream, tl_tensor **tensor, tl_error *error) {
     tl_status status =
         stream->part_left == 0 && stream->unplanned > 0 ? open_part(stream, error) : TL_OK;
     stream->part_left -= stream->part_left > 0;
-    return status == TL_OK ? tl_stream_next(stream->part, piece, error) : status;
+    return status == TL_OK ? tl_stream_next(stream->part, tensor, error) : status;
+}
+
+tl_status tl_piece_stream_next(tl_piece_stream *stream, tl_tensor **piece, tl_error *error) {
+    *piece = NULL;
+    if (!stream->whole) {
+        tl_status status = take_next(stream, piece, error);
+        if (!*piece || tl_count_pieces(tl_tensor_describe(*piece)) == 1)
+            return status;
+        stream->whole = *piece;
+        stream->next_of_whole = 0;
+    }
+    tl_slice slice = slice_for(stream->next_of_whole++);
+    tl_status status = tl_tensor_copy_flat(stream->whole, &slice, piece, error);
+    if (stream->next_of_whole == tl_count_pieces(stream->whole->stored)) {
+        tl_tensor_free(stream->whole);
+        stream->whole = NULL;
+    }
+    return status;
 }
 
 void tl_piece_stream_close(tl_piece_stream *stream) {
-    if (stream)
-        tl_stream_close(stream->part);
+    if (!stream)
+        return;
+    tl_tensor_free(stream->whole);
+    tl_stream_close(stream->part);
     free(stream);
 }

@@ -47,7 +47,8 @@ typedef struct window {
 
 struct tl_reader {
     tl_model *model;
-    tl_load_options options;
+    tl_load_options options; /* Its context is a reference. */
+    bool owns_context;
     tl_views *views; /* For the map engine: one for each shard. */
     size_t view_count;
     pid_t process;        /* A forked child has neither the lock's holder nor the threads. */
@@ -271,7 +272,11 @@ tl_status tl_reader_open(const tl_model *model, const tl_load_options *given, tl
                           .process = getpid(),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .predictor.model = model};
-    status = options.engine == TL_ENGINE_MAP ? map_shards(reader, error) : TL_OK;
+    reader->options.context = tl_context_retain(options.context);
+    reader->owns_context = !reader->options.context;
+    status = reader->owns_context ? tl_context_open(NULL, &reader->options.context, error) : TL_OK;
+    if (status == TL_OK && options.engine == TL_ENGINE_MAP)
+        status = map_shards(reader, error);
     if (status == TL_OK)
         *result = reader;
     else
@@ -292,5 +297,6 @@ void tl_reader_close(tl_reader *reader) {
     tl_access_predictor_free(&reader->predictor);
     pthread_mutex_destroy(&reader->lock);
     tl_model_close(reader->model);
+    (reader->owns_context ? tl_context_close : tl_context_unref)(reader->options.context);
     free(reader);
 }

@@ -63,7 +63,9 @@ const tl_report *tl_report_write(tl_pipeline *pipeline, tl_report_buffer *buffer
         .read_bytes = stats.read_bytes,
         .direct_bytes = stats.direct_bytes,
         .verified = pipeline->findings.verified,
-        .queue_depth = threads * (tl_engine_has_queue(engine) ? pipeline->strategy.depth : 1),
+        .queue_depth = pipeline->strategy.limits_reads
+                           ? pipeline->strategy.setting.depth
+                           : threads * (tl_engine_has_queue(engine) ? pipeline->strategy.depth : 1),
         .request_size = pipeline->strategy.setting.request_size,
         .cufile_bytes = stats.cufile_bytes,
         .rdma_bytes = stats.rdma_bytes,

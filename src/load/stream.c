@@ -10,12 +10,18 @@
 #include "load/tensor.h"
 #include "os/machine.h"
 
+/* Freed memory that a stream with no context keeps beyond its budget, since the pieces that are
+ * free seldom add up to just the next tensor. */
+#define MOST_SPARE_BYTES (32 * TL_MIB)
+
 struct tl_stream {
     tl_pipeline *pipeline;
-    pid_t process; /* A forked child has the stream, but not its threads. */
+    tl_context *own_context; /* If the caller has none. */
+    pid_t process;           /* A forked child has the stream, but not its threads. */
     uint64_t budget;
     uint64_t held;      /* The bytes of the tensors that count against it. */
     uint64_t last_size; /* Of the tensor that was handed over last. */
+    uint64_t lent_room; /* What the context may keep of freed tensors, for those still to come. */
     size_t admitted;
     size_t handed;
     tl_error failure;
@@ -40,18 +46,37 @@ static tl_status admit(tl_stream *stream, tl_error *error) {
                                      : TL_OK;
 }
 
+/* Freed tensors may fill the part of the budget that no tensor does, and `more` bytes. */
+static void lend_room(tl_stream *stream, uint64_t more) {
+    const tl_plan *plan = stream->pipeline->plan;
+    uint64_t room = stream->budget - tl_min(stream->budget, stream->held) + more;
+    tl_context_lend_room(plan->context, &stream->lent_room,
+                         stream->admitted < plan->count ? room : 0);
+}
+
+static tl_status open_pipeline(tl_stream *stream, const tl_model *model, tl_load_options options,
+                               tl_load_mode mode, tl_error *error) {
+    stream->budget = tl_stream_budget(&options);
+    if (!mode.is_alone && !tl_context_lasts(options.context)) {
+        options.context = stream->own_context =
+            tl_context_for_pages(tl_min(stream->budget / 8, MOST_SPARE_BYTES));
+        if (!options.context)
+            return tl_fail_memory(error);
+    }
+    return tl_pipeline_open(model, &options, mode, &stream->pipeline, error);
+}
+
 tl_status tl_stream_start(const tl_model *model, const tl_load_options *options, tl_load_mode mode,
                           tl_stream **result, tl_error *error) {
     tl_stream *stream = tl_allocate_zeroed(1, sizeof *stream);
     if (!stream)
         return tl_fail_memory(error);
     stream->process = getpid();
-    tl_status status = tl_pipeline_open(model, options, mode, &stream->pipeline, error);
+    tl_status status = open_pipeline(stream, model, *options, mode, error);
     if (status == TL_OK) {
         const tl_plan *plan = stream->pipeline->plan;
-        stream->budget = tl_stream_budget(options);
         /* Views are page cache, which the kernel takes back when it must. */
-        if (!plan->device.gpu && !mode.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
+        if (!plan->host.next && !mode.is_alone && plan->owned_bytes > TL_ALWAYS_FITS)
             stream->budget = tl_fit_memory(stream->budget);
         tl_plan_warn_of_casts(plan, false, TL_WARNER_OF(options));
         status = admit(stream, error);
@@ -81,9 +106,11 @@ static tl_status advance(tl_stream *stream, tl_planned_tensor **next, tl_error *
     const tl_plan *plan = stream->pipeline->plan;
     if (stream->handed == plan->count && plan->count > 0)
         return TL_OK;
+    uint64_t previous_size = stream->last_size; /* A loop may free that one only after this call. */
     stream->held -= stream->last_size;
     stream->last_size = 0;
     tl_status status = admit(stream, error);
+    lend_room(stream, 0);
     if (status == TL_OK)
         status =
             tl_pipeline_await(stream->pipeline, tl_min(stream->handed + 1, plan->count), error);
@@ -95,6 +122,7 @@ static tl_status advance(tl_stream *stream, tl_planned_tensor **next, tl_error *
         return status;
     *next = plan->sequence[stream->handed++];
     stream->last_size = (*next)->info->size;
+    lend_room(stream, tl_max(stream->last_size, previous_size));
     return TL_OK;
 }
 
@@ -139,6 +167,9 @@ void tl_stream_close(tl_stream *stream) {
     /* In a forked child the locks may be held for good, so the stream is left where it is. */
     if (!stream || stream->process != getpid())
         return;
+    if (stream->pipeline)
+        tl_context_lend_room(stream->pipeline->plan->context, &stream->lent_room, 0);
     tl_pipeline_close(stream->pipeline);
+    tl_context_close(stream->own_context);
     free(stream);
 }

@@ -1,5 +1,6 @@
 #include "load/tensor.h"
 
+#include "base/error.h"
 #include "base/heap.h"
 
 tl_tensor *tl_tensor_hand_over(tl_plan *plan, tl_planned_tensor *planned) {
@@ -15,6 +16,30 @@ tl_tensor *tl_tensor_hand_over(tl_plan *plan, tl_planned_tensor *planned) {
     planned->lease.buffer = NULL;
     plan->has_handed_over = true;
     return tensor;
+}
+
+tl_status tl_tensor_copy_flat(const tl_tensor *tensor, const tl_slice *slice, tl_tensor **result,
+                              tl_error *error) {
+    *result = NULL;
+    tl_tensor *copy = tl_allocate(1, sizeof *copy);
+    if (!copy)
+        return tl_fail_memory(error);
+    *copy = (tl_tensor){tl_model_retain(tensor->model), .stored = tensor->stored};
+    const tl_tensor_info *whole = &tensor->sliced->info;
+    tl_status status = tl_sliced_create(whole, (tl_strides){0}, slice, 1, &copy->sliced, error);
+    if (status == TL_OK)
+        status = tl_buffer_create(copy->sliced->info.size, 64, &copy->lease.buffer, error);
+    if (status != TL_OK) {
+        tl_tensor_free(copy);
+        return status;
+    }
+    const tl_tensor_info *part = &copy->sliced->info;
+    copy->data =
+        memcpy(copy->lease.buffer->data, tensor->data + (part->offset - whole->offset), part->size);
+    if (slice->start == 0)
+        copy->sliced->loss = tensor->sliced->loss;
+    *result = copy;
+    return TL_OK;
 }
 
 const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor) {

@@ -17,6 +17,11 @@ struct tl_tensor {
 /* Moves the memory of a planned tensor to a new one. Returns NULL when memory runs out. */
 tl_tensor *tl_tensor_hand_over(tl_plan *plan, tl_planned_tensor *planned);
 
+/* Copies a flat slice of a tensor on the host that has a `sliced`. The first such copy gets the
+ * counts of what its cast has lost. */
+tl_status tl_tensor_copy_flat(const tl_tensor *tensor, const tl_slice *slice, tl_tensor **copy,
+                              tl_error *error);
+
 /* As tl_tensor_free(), for one whose neighbours all go too: its pages wait for theirs. */
 void tl_tensor_free_with_neighbours(tl_tensor *tensor);
 

@@ -22,30 +22,33 @@ static tl_status describe(unsigned char *data, size_t size, bool is_ours, tl_buf
     return TL_OK;
 }
 
-/* A huge page needs an aligned address, so a large mapping is made too long and then trimmed. */
-static int map_anonymous(size_t size, unsigned char **data) {
-    size_t slack = size >= TL_HUGE_PAGE ? TL_HUGE_PAGE : 0;
-    unsigned char *mapping = NULL;
-    int result = tl_sys_mmap(size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
-                             0, &mapping);
-    *data = mapping;
-    if (result < 0 || slack == 0)
-        return result;
-    *data = tl_address_up(mapping, TL_HUGE_PAGE);
-    size_t before = (size_t)(*data - mapping);
-    if (before > 0)
-        tl_sys_munmap(mapping, before);
-    tl_sys_munmap(*data + size, slack - before);
-    tl_sys_madvise(*data, size, MADV_HUGEPAGE);
-    return 0;
+static tl_status fail_to_allocate(size_t size, tl_error *error) {
+    return TL_FAIL(error, TL_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", size);
 }
 
 tl_status tl_buffer_allocate_host(size_t size, tl_buffer **buffer, tl_error *error) {
     *buffer = NULL;
-    unsigned char *data = NULL;
-    if (size > PTRDIFF_MAX || map_anonymous(mapped_size(size), &data) < 0)
-        return TL_FAIL(error, TL_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", size);
-    return describe(data, size, true, buffer, error);
+    unsigned char *data = size <= PTRDIFF_MAX ? tl_map_pages(mapped_size(size)) : NULL;
+    return data ? describe(data, size, true, buffer, error) : fail_to_allocate(size, error);
+}
+
+tl_status tl_buffer_recycle(tl_context *context, size_t size, size_t alignment, tl_buffer **buffer,
+                            tl_error *error) {
+    context = size >= TL_WORTH_RECYCLING && size <= PTRDIFF_MAX ? tl_context_retain(context) : NULL;
+    if (!context)
+        return tl_buffer_create(size, alignment, buffer, error);
+    *buffer = NULL;
+    bool was_used = false;
+    unsigned char *data = tl_context_take_pages(context, mapped_size(size), &was_used);
+    tl_status status =
+        data ? describe(data, size, true, buffer, error) : fail_to_allocate(size, error);
+    if (*buffer) {
+        (*buffer)->context = context;
+        (*buffer)->is_resident = was_used;
+    } else {
+        tl_context_unref(context);
+    }
+    return status;
 }
 
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **result, tl_error *error) {
@@ -100,8 +103,11 @@ void tl_buffer_unref(tl_buffer *buffer) {
         buffer->detach(buffer);
     if (buffer->release)
         buffer->release(buffer->owner);
-    if (buffer->is_ours)
+    if (buffer->context)
+        tl_context_give_pages(buffer->context, (tl_pages){buffer->data, mapped_size(buffer->size)});
+    else if (buffer->is_ours)
         tl_sys_munmap(buffer->data, mapped_size(buffer->size));
+    tl_context_unref(buffer->context);
     free(buffer->edges);
     free(buffer);
 }

@@ -9,13 +9,17 @@
 #include <tensorlift/buffer.h>
 
 #include "memory/gpu.h"
+#include "os/context.h"
 #include "os/file.h"
 
 struct tl_buffer {
+    tl_resource resource; /* For one that is staging. It is first, so that it is its buffer. */
     atomic_size_t references;
     unsigned char *data;
     size_t size;
-    bool is_ours; /* Mapped by us, and unmapped with the last reference. */
+    bool is_ours;        /* Mapped by us, and unmapped with the last reference. */
+    tl_context *context; /* If set, it gets the pages instead. */
+    bool is_resident;    /* Its pages have been faulted in. */
     /* A mapping whose leases come and go in any order. They give back only their inner pages. */
     atomic_bool is_common;
     /* For each page on which a lease begins or ends, how many living leases do. */
@@ -43,6 +47,14 @@ tl_status tl_buffer_wrap_host(void *data, size_t size, tl_buffer **buffer, tl_er
  * whose pages are often there already. That one is neither zeroed nor more aligned than is asked,
  * and its leases give nothing back until the last. */
 tl_status tl_buffer_create(size_t size, size_t alignment, tl_buffer **buffer, tl_error *error);
+
+/* Below this size, the heap serves as well. */
+#define TL_WORTH_RECYCLING ((size_t)1 << 20)
+
+/* As tl_buffer_create(), but a large one takes its pages from the context and gives them back
+ * there. It must not be divided. The context may be NULL. */
+tl_status tl_buffer_recycle(tl_context *context, size_t size, size_t alignment, tl_buffer **buffer,
+                            tl_error *error);
 
 /* Maps part of a file, copy-on-write, without reading it. `offset` is a multiple of the page size.
  * `is_sparse` says that only parts of it will be populated, so that readahead would be wasted. */

@@ -12,10 +12,11 @@
 
 static tl_status allocate_on_host(const tl_destination *destination, size_t size, size_t alignment,
                                   bool is_brief, tl_buffer **buffer, tl_error *error) {
-    (void)destination;
-    return size < SMALL_BUFFER || is_brief
-               ? tl_buffer_create(size, tl_max(alignment, 64), buffer, error)
-               : tl_buffer_allocate_host(size, buffer, error);
+    alignment = tl_max(alignment, 64);
+    if (is_brief)
+        return tl_buffer_recycle(destination->context, size, alignment, buffer, error);
+    return size < SMALL_BUFFER ? tl_buffer_create(size, alignment, buffer, error)
+                               : tl_buffer_allocate_host(size, buffer, error);
 }
 
 /* The kernel would grant the address space, and kill the process when the bytes arrive. */
@@ -49,18 +50,18 @@ static tl_status check_room_on_gpu(const tl_destination *destination, uint64_t s
     return tl_gpu_check_room(destination->gpu, size, error);
 }
 
-static tl_status follow(tl_destination *destination, void *callers_stream, bool waits,
-                        tl_error *error) {
-    tl_copy_stream *stream = &destination->copy_stream;
-    tl_status status = tl_copy_stream_follow(stream, destination->gpu, callers_stream, error);
-    return status == TL_OK && waits ? tl_copy_stream_catch_up(stream, error) : status;
+static tl_status follow(tl_destination *destination, bool waits, tl_error *error) {
+    tl_status status = tl_copy_streams_follow(&destination->copy_streams, destination->context,
+                                              destination->gpu, destination->callers_stream, error);
+    return status == TL_OK && waits ? tl_copy_streams_catch_up(destination->copy_streams, error)
+                                    : status;
 }
 
-static void upload(tl_writes *writes, void *to, const void *from, size_t size) {
+static void upload(tl_writes *writes, const tl_rows *rows) {
     if (!writes->is_pending)
-        writes->batch = tl_batch_begin(&writes->destination->copy_stream);
+        writes->batch = tl_batch_begin(writes->destination->copy_streams);
     writes->is_pending = true;
-    tl_batch_upload(&writes->batch, to, from, size);
+    tl_batch_upload(&writes->batch, rows);
 }
 
 static void submit(tl_writes *writes) {
@@ -88,10 +89,18 @@ static const tl_destination_ops cuda = {
     .finish = finish,
 };
 
-tl_destination tl_destination_on(const tl_gpu *gpu) {
-    return (tl_destination){gpu ? &cuda : &host, .gpu = gpu};
+void tl_destination_init(tl_destination *destination, const tl_gpu *gpu, tl_context *context) {
+    *destination =
+        (tl_destination){gpu ? &cuda : &host, .context = context, gpu, gpu ? gpu->node : NULL};
+    tl_staging_init(&destination->staging, context, TL_STAGING_BYTES);
+}
+
+void tl_destination_fit_staging(tl_destination *destination, tl_staging_need need) {
+    need.gpu = destination->gpu;
+    tl_staging_fit(&destination->staging, need);
 }
 
 void tl_destination_close(tl_destination *destination) {
-    tl_copy_stream_close(&destination->copy_stream);
+    tl_copy_streams_close(destination->copy_streams, destination->context);
+    tl_staging_free(&destination->staging);
 }

@@ -24,6 +24,8 @@ tl_status tl_buffer_create_pinned(const tl_gpu *gpu, size_t size, tl_buffer **bu
     tl_status status = tl_buffer_allocate_host(size, buffer, error);
     if (status != TL_OK)
         return status;
+    if (gpu->node)
+        tl_sys_prefer_node((*buffer)->data, size, gpu->node->number);
     tl_prefault((*buffer)->data, size);
     if (tl_gpu_pin(gpu, (*buffer)->data, size))
         (*buffer)->pinned_by = gpu;
@@ -51,14 +53,14 @@ tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, 
 }
 
 static tl_status clear(const tl_buffer *buffer, tl_error *error) {
-    tl_copy_stream copy_stream = {0};
-    tl_status status = tl_copy_stream_follow(&copy_stream, buffer->gpu, NULL, error);
+    tl_copy_streams *streams = NULL;
+    tl_status status = tl_copy_streams_follow(&streams, NULL, buffer->gpu, NULL, error);
     if (status == TL_OK) {
-        tl_batch batch = tl_batch_begin(&copy_stream);
+        tl_batch batch = tl_batch_begin(streams);
         tl_batch_clear(&batch, buffer->data, buffer->size);
         status = tl_batch_end(&batch, error);
     }
-    tl_copy_stream_close(&copy_stream);
+    tl_copy_streams_close(streams, NULL);
     return status;
 }
 
@@ -124,13 +126,13 @@ tl_status tl_buffer_register_cufile(tl_buffer *buffer, tl_error *error) {
 
 tl_status tl_copy_to_host(const tl_gpu *gpu, void *to, const void *from, size_t size,
                           void *cuda_stream, tl_error *error) {
-    tl_copy_stream copy_stream = {0};
-    tl_status status = tl_copy_stream_follow(&copy_stream, gpu, cuda_stream, error);
+    tl_copy_streams *streams = NULL;
+    tl_status status = tl_copy_streams_follow(&streams, NULL, gpu, cuda_stream, error);
     if (status == TL_OK) {
-        tl_batch batch = tl_batch_begin(&copy_stream);
+        tl_batch batch = tl_batch_begin(streams);
         tl_batch_download(&batch, to, from, size);
         status = tl_batch_end(&batch, error);
     }
-    tl_copy_stream_close(&copy_stream);
+    tl_copy_streams_close(streams, NULL);
     return status;
 }

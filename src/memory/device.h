@@ -8,7 +8,7 @@
 tl_status tl_buffer_create_on(const tl_gpu *gpu, size_t size, size_t alignment, tl_buffer **buffer,
                               tl_error *error);
 
-/* On the host, and pinned if the driver agrees. */
+/* On the host, near the GPU, and pinned if the driver agrees. */
 tl_status tl_buffer_create_pinned(const tl_gpu *gpu, size_t size, tl_buffer **buffer,
                                   tl_error *error);
 

@@ -9,6 +9,7 @@
 
 /* Making a primary context takes a third of a second, so it is kept, as CUDA's runtime keeps it. */
 static tl_gpu gpus[TL_MOST_GPUS];
+static tl_node nodes[TL_MOST_GPUS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static tl_cuda_result open_gpu(tl_gpu *gpu, tl_gpu found) {
@@ -18,6 +19,10 @@ static tl_cuda_result open_gpu(tl_gpu *gpu, tl_gpu found) {
         result = found.cuda->name_device(found.name, sizeof found.name, device);
     if (result == 0)
         result = found.cuda->retain_context(&found.context, device);
+    char address[32];
+    if (result == 0 && found.cuda->locate_device(address, sizeof address, device) == 0 &&
+        tl_find_pci_node(address, &nodes[found.number]))
+        found.node = &nodes[found.number];
     if (result == 0)
         *gpu = found;
     return result;
@@ -53,6 +58,18 @@ void tl_gpu_leave(const tl_gpu *gpu, tl_cuda_result entered) {
     tl_cuda_context popped = NULL;
     if (gpu && entered == 0)
         gpu->cuda->pop_context(&popped);
+}
+
+tl_gpu_cleanup tl_gpu_begin_cleanup(const tl_gpu *gpu) {
+    tl_gpu_cleanup cleanup = {tl_gpu_enter(gpu), .capture_mode = TL_CU_STREAM_CAPTURE_MODE_RELAXED};
+    cleanup.relaxed = gpu->cuda->swap_capture_mode(&cleanup.capture_mode);
+    return cleanup;
+}
+
+void tl_gpu_end_cleanup(const tl_gpu *gpu, tl_gpu_cleanup cleanup) {
+    if (cleanup.relaxed == 0)
+        gpu->cuda->swap_capture_mode(&cleanup.capture_mode);
+    tl_gpu_leave(gpu, cleanup.entered);
 }
 
 tl_status tl_gpu_check_room(const tl_gpu *gpu, uint64_t size, tl_error *error) {
@@ -110,9 +127,9 @@ bool tl_gpu_pin(const tl_gpu *gpu, void *data, size_t size) {
 }
 
 void tl_gpu_unpin(const tl_gpu *gpu, void *data) {
-    tl_cuda_result entered = tl_gpu_enter(gpu);
+    tl_gpu_cleanup cleanup = tl_gpu_begin_cleanup(gpu);
     gpu->cuda->unpin(data);
-    tl_gpu_leave(gpu, entered);
+    tl_gpu_end_cleanup(gpu, cleanup);
 }
 
 int tl_gpu_export(const tl_gpu *gpu, void *data, size_t size) {

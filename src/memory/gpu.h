@@ -8,6 +8,7 @@
 #include <tensorlift/device.h>
 
 #include "driver/cuda.h"
+#include "os/topology.h"
 
 enum {
     TL_MOST_GPUS = 64,
@@ -21,6 +22,7 @@ typedef struct tl_gpu {
     int number;
     int count; /* Of all that the process sees. */
     char name[128];
+    const tl_node *node; /* NULL if the system names none. */
 } tl_gpu;
 
 /* `*gpu` is NULL for the host. */
@@ -35,7 +37,18 @@ static inline tl_device tl_device_of(const tl_gpu *gpu) {
 tl_cuda_result tl_gpu_enter(const tl_gpu *gpu);
 void tl_gpu_leave(const tl_gpu *gpu, tl_cuda_result entered);
 
-/* Fails unless so many bytes are free now. */
+/* As those two, for giving something back. A context's timer does that at any moment, and must not
+ * spoil a graph that another thread is capturing. */
+typedef struct tl_gpu_cleanup {
+    tl_cuda_result entered;
+    tl_cuda_result relaxed;
+    unsigned capture_mode;
+} tl_gpu_cleanup;
+tl_gpu_cleanup tl_gpu_begin_cleanup(const tl_gpu *gpu);
+void tl_gpu_end_cleanup(const tl_gpu *gpu, tl_gpu_cleanup cleanup);
+
+/* Fails unless the driver counts so many bytes as free. Where the GPU shares the host's memory, it
+ * counts the page cache as used. So this explains a failure, and is no reason not to try. */
 tl_status tl_gpu_check_room(const tl_gpu *gpu, uint64_t size, tl_error *error);
 
 /* Fails unless the range starts and ends in this GPU's memory. */

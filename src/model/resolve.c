@@ -54,8 +54,8 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
     const tl_source *index = resolver->model->index.source;
     size_t threads = index && index->connections ? index->connections
                                                  : tl_min(count / SHARDS_PER_THREAD, MOST_THREADS);
-    return tl_run_cancellable_tasks(read_shard, resolver, count, tl_min(threads, count),
-                                    resolver->canceller, error);
+    return tl_run_tasks(
+        &(tl_tasks){read_shard, resolver, count, threads, .canceller = resolver->canceller}, error);
 }
 
 /* Shards are replaced only after their index. So if that is still in place once the last of them is

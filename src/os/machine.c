@@ -111,7 +111,7 @@ static uint64_t cgroup_limit(const char *controller, limit_reader read_limit) {
 }
 
 size_t tl_usable_cpus(void) {
-    int allowed = tl_sys_affinity();
+    int allowed = tl_sys_affinity(&(tl_cpu_set){0});
     return allowed > 1 ? tl_min((size_t)allowed, cgroup_limit("cpu", read_cpu_limit)) : 1;
 }
 

@@ -1,7 +1,7 @@
 #include "os/system.h"
 
 #include <errno.h>
-#include <sched.h>
+#include <linux/mempolicy.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -185,9 +185,24 @@ int tl_sys_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
     return -code;
 }
 
-int tl_sys_affinity(void) {
-    cpu_set_t sets[8]; /* 8192 CPUs, the most that Linux can be built for. */
-    return sched_getaffinity(0, sizeof sets, sets) < 0 ? -errno : CPU_COUNT_S(sizeof sets, sets);
+int tl_sys_affinity(tl_cpu_set *cpus) {
+    return sched_getaffinity(0, sizeof *cpus, cpus->parts) < 0
+               ? -errno
+               : CPU_COUNT_S(sizeof *cpus, cpus->parts);
+}
+
+int tl_sys_set_affinity(const tl_cpu_set *cpus) {
+    return outcome(sched_setaffinity(0, sizeof *cpus, cpus->parts));
+}
+
+/* The kernel reads one bit fewer than it is told. */
+int tl_sys_prefer_node(void *address, size_t size, unsigned node) {
+    uint64_t nodes[16] = {0};
+    if (node >= 8 * sizeof nodes)
+        return -EINVAL;
+    nodes[node / 64] = (uint64_t)1 << node % 64;
+    return outcome(
+        (int)syscall(SYS_mbind, address, size, MPOL_PREFERRED, nodes, 8 * sizeof nodes + 1, 0));
 }
 
 uint64_t tl_sys_most_files(void) {

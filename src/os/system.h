@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -75,8 +76,16 @@ size_t tl_sys_page_size(void);
 /* The new thread blocks all signals, so that they reach the program's own threads. */
 int tl_sys_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
-/* Returns the number of CPUs in the calling thread's affinity mask. */
-int tl_sys_affinity(void);
+typedef struct tl_cpu_set {
+    cpu_set_t parts[8]; /* 8192 CPUs, the most that Linux can be built for. */
+} tl_cpu_set;
+
+/* These are for the calling thread. The first returns how many CPUs it may run on. */
+int tl_sys_affinity(tl_cpu_set *cpus);
+int tl_sys_set_affinity(const tl_cpu_set *cpus);
+
+/* Has the pages of a range come from this NUMA node when they are faulted in, if it has any. */
+int tl_sys_prefer_node(void *address, size_t size, unsigned node);
 
 /* The limit on the numbers of descriptors. */
 uint64_t tl_sys_most_files(void);

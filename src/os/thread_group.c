@@ -1,36 +1,102 @@
 #include "os/thread_group.h"
 
-#include <stdatomic.h>
+#include <semaphore.h>
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "os/system.h"
+
+typedef struct thread {
+    tl_resource resource; /* First, so that a resource is its thread. */
+    pthread_t id;
+    bool lasts;           /* It waits for another job after its first. */
+    void *(*run)(void *); /* NULL tells it to end. */
+    void *argument;
+    sem_t has_job;
+    sem_t is_done;
+} thread;
+
+static void await(sem_t *semaphore) {
+    while (sem_wait(semaphore) != 0)
+        continue;
+}
+
+static void *run_jobs(void *argument) {
+    thread *self = argument;
+    do {
+        await(&self->has_job);
+        if (!self->run)
+            break;
+        self->run(self->argument);
+        sem_post(&self->is_done);
+    } while (self->lasts);
+    return NULL;
+}
+
+static void destroy(tl_resource *resource) {
+    thread *self = (thread *)resource;
+    self->run = NULL;
+    sem_post(&self->has_job);
+    pthread_join(self->id, NULL);
+    free(self);
+}
+
+static const tl_resource_kind kind = {destroy};
+
+/* Returns 0 or a negative errno. */
+static int add_thread(tl_thread_group *group, void *(*run)(void *), void *argument) {
+    thread *added = (thread *)tl_context_take(group->context, &kind, NULL, 0);
+    bool is_new = !added;
+    if (is_new && !(added = tl_allocate(1, sizeof *added)))
+        return -ENOMEM;
+    if (is_new) {
+        *added = (thread){{.kind = &kind}, .lasts = tl_context_lasts(group->context)};
+        sem_init(&added->has_job, 0, 0);
+        sem_init(&added->is_done, 0, 0);
+    }
+    added->run = run;
+    added->argument = argument;
+    sem_post(&added->has_job);
+    int result = is_new ? tl_sys_start_thread(&added->id, run_jobs, added) : 0;
+    if (result < 0) {
+        free(added);
+        return result;
+    }
+    added->resource.next = group->threads;
+    group->threads = &added->resource;
+    group->count++;
+    return 0;
+}
 
 tl_status tl_thread_group_start(tl_thread_group *group, size_t wanted, void *(*run)(void *),
                                 void *argument, tl_error *error) {
-    *group = (tl_thread_group){.threads = tl_allocate(wanted, sizeof *group->threads)};
-    if (!group->threads)
-        return tl_fail_memory(error);
     int result = 0;
-    while (group->count < wanted &&
-           (result = tl_sys_start_thread(&group->threads[group->count], run, argument)) == 0)
-        group->count++;
-    if (group->count > 0)
-        return TL_OK;
-    tl_thread_group_join(group);
-    return tl_fail_system(error, -result, NULL, "start a thread");
+    while (result == 0 && group->count < wanted)
+        result = add_thread(group, run, argument);
+    return group->count > 0 ? TL_OK : tl_fail_system(error, -result, NULL, "start a thread");
+}
+
+/* `canceller` may be NULL. */
+static void join(tl_thread_group *group, tl_canceller *canceller) {
+    for (; group->threads; group->count--) {
+        thread *first = (thread *)group->threads;
+        group->threads = first->resource.next;
+        bool is_done = false;
+        while (!is_done && canceller && tl_should_continue(canceller)) {
+            struct timespec due = tl_sys_deadline(TL_PROGRESS_INTERVAL);
+            is_done = sem_timedwait(&first->is_done, &due) == 0;
+        }
+        if (!is_done)
+            await(&first->is_done);
+        tl_context_give(group->context, &first->resource, TL_MOST_THREADS);
+    }
 }
 
 void tl_thread_group_join(tl_thread_group *group) {
-    for (size_t i = 0; i < group->count; i++)
-        pthread_join(group->threads[i], NULL);
-    free(group->threads);
-    *group = (tl_thread_group){0};
+    join(group, NULL);
 }
 
 typedef struct task_list {
-    tl_task task;
-    void *context;
+    const tl_tasks *tasks;
     atomic_size_t next;
     atomic_size_t end; /* Lowered to the first index that failed. */
     pthread_mutex_t lock;
@@ -41,7 +107,7 @@ static void *run_tasks(void *argument) {
     task_list *list = argument;
     tl_error error;
     for (size_t index = list->next++; index < list->end; index = list->next++) {
-        if (list->task(list->context, index, &error) == TL_OK)
+        if (list->tasks->run(list->tasks->argument, index, &error) == TL_OK)
             continue;
         pthread_mutex_lock(&list->lock);
         if (index < list->end) {
@@ -53,32 +119,18 @@ static void *run_tasks(void *argument) {
     return NULL;
 }
 
-static void await_workers(tl_thread_group *workers, tl_canceller *canceller) {
-    while (canceller && workers->count > 0 && tl_should_continue(canceller)) {
-        struct timespec due = tl_sys_deadline(TL_PROGRESS_INTERVAL);
-        if (pthread_timedjoin_np(workers->threads[workers->count - 1], NULL, &due) == 0)
-            workers->count--;
-    }
-    tl_thread_group_join(workers);
-}
-
-tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
-                                   tl_canceller *canceller, tl_error *error) {
-    task_list list = {
-        .task = task, .context = context, .end = count, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_thread_group workers = {0};
-    if (tl_min(threads, count) > 1)
-        tl_thread_group_start(&workers, tl_min(threads, count) - 1, run_tasks, &list, NULL);
+tl_status tl_run_tasks(const tl_tasks *tasks, tl_error *error) {
+    task_list list = {tasks, .end = tasks->count, .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_thread_group workers = {.context = tasks->context};
+    size_t threads = tl_min(tasks->threads, tasks->count);
+    if (threads > 1)
+        tl_thread_group_start(&workers, threads - 1, run_tasks, &list, NULL);
     run_tasks(&list);
-    await_workers(&workers, canceller);
+    join(&workers, tasks->canceller);
     pthread_mutex_destroy(&list.lock);
-    if (list.end < count)
+    if (list.end < tasks->count)
         return tl_fail_as(error, &list.failure);
-    return canceller && canceller->is_cancelled
+    return tasks->canceller && tasks->canceller->is_cancelled
                ? TL_FAIL(error, TL_ERROR_CANCELLED, "reading was cancelled")
                : TL_OK;
-}
-
-tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error) {
-    return tl_run_cancellable_tasks(task, context, count, threads, NULL, error);
 }

@@ -1,34 +1,39 @@
-/* Threads that live for one job. Nothing is kept between jobs, so a fork finds none. */
+/* Threads that work on one job. They come from a context and go back to it, or else end with it. */
 #ifndef TL_OS_THREAD_GROUP_H
 #define TL_OS_THREAD_GROUP_H
 
-#include <pthread.h>
-#include <stddef.h>
-
-#include <tensorlift/error.h>
-
 #include "os/cancel.h"
+#include "os/context.h"
 
+enum {
+    TL_MOST_THREADS = 256 /* For one job, unless the caller asks for more. */
+};
+
+/* It starts zeroed, but for any context. */
 typedef struct tl_thread_group {
-    pthread_t *threads;
+    tl_context *context;
+    tl_resource *threads;
     size_t count;
 } tl_thread_group;
 
-/* Runs `run(argument)` on up to `wanted` new threads. It fails only if not even one starts. */
+/* Runs `run(argument)` on up to `wanted` threads. It fails only if not even one starts. */
 tl_status tl_thread_group_start(tl_thread_group *group, size_t wanted, void *(*run)(void *),
                                 void *argument, tl_error *error);
 
-/* Waits for them all. Does nothing to a thread group that is zeroed or was joined already. */
+/* Waits for them all. Does nothing to a thread group that has none. */
 void tl_thread_group_join(tl_thread_group *group);
 
-typedef tl_status (*tl_task)(void *context, size_t index, tl_error *error);
+typedef struct tl_tasks {
+    tl_status (*run)(void *argument, size_t index, tl_error *error);
+    void *argument;
+    size_t count;
+    size_t threads; /* At most so many, the caller's among them. */
+    /* These may be NULL. The caller goes on asking the canceller while it waits for the tasks. */
+    tl_context *context;
+    tl_canceller *canceller;
+} tl_tasks;
 
-/* Runs the task for each index below `count`, on up to `threads` threads, the caller's among
- * them. If any fails, the lowest index that does supplies the error. */
-tl_status tl_run_tasks(tl_task task, void *context, size_t count, size_t threads, tl_error *error);
-
-/* The same for tasks that ask a canceller. The caller goes on asking while it waits for them. */
-tl_status tl_run_cancellable_tasks(tl_task task, void *context, size_t count, size_t threads,
-                                   tl_canceller *canceller, tl_error *error);
+/* Runs a task for each index below the count. The lowest index that fails supplies the error. */
+tl_status tl_run_tasks(const tl_tasks *tasks, tl_error *error);
 
 #endif

@@ -45,7 +45,9 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
     tl_buffer_sink storage;
     tl_sink *sink = NULL;
     tl_writer writer;
-    tl_writer_init(&writer, &(tl_save_options){.threads = manifest->options.threads},
+    tl_writer_init(&writer,
+                   &(tl_save_options){.threads = manifest->options.threads,
+                                      .context = manifest->options.context},
                    manifest->bytes);
     tl_status status =
         tl_buffer_sink_init(&storage, memory, saving->snapshot->size, 1, &sink, error);

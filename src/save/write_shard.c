@@ -14,21 +14,36 @@ tl_piece tl_piece_of(const tl_item *item, uint64_t data_start) {
                       .sums = item->sums.blocks ? &item->sums : NULL};
 }
 
-tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
-                        uint64_t data_start, bool with_sums, tl_error *error) {
+/* The caller frees the pieces, which are NULL when memory runs out. */
+static tl_run run_of(tl_sink *sink, const tl_output_shard *shard, uint64_t data_start,
+                     bool with_sums) {
     tl_piece *pieces = tl_allocate(shard->count, sizeof *pieces);
-    if (!pieces)
-        return tl_fail_memory(error);
-    for (size_t i = 0; i < shard->count; i++) {
+    for (size_t i = 0; pieces && i < shard->count; i++) {
         pieces[i] = tl_piece_of(shard->items[i], data_start);
         if (!with_sums)
             pieces[i].sums = NULL;
         if (!sink) /* The pass that writes will count. */
             pieces[i].source.loss = NULL;
     }
-    tl_status status = tl_writer_send(writer, sink, pieces, shard->count, error);
-    free(pieces);
+    return (tl_run){sink, pieces, shard->count};
+}
+
+static tl_status send_and_free(tl_writer *writer, const tl_run *runs, size_t count,
+                               tl_error *error) {
+    bool are_whole = true;
+    for (size_t i = 0; i < count; i++)
+        are_whole &= runs[i].pieces != NULL;
+    tl_status status =
+        are_whole ? tl_writer_send_runs(writer, runs, count, error) : tl_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        free((void *)runs[i].pieces);
     return status;
+}
+
+tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard *shard,
+                        uint64_t data_start, bool with_sums, tl_error *error) {
+    tl_run run = run_of(sink, shard, data_start, with_sums);
+    return send_and_free(writer, &run, 1, error);
 }
 
 tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *shard,
@@ -59,18 +74,30 @@ static tl_status write_in_order(tl_writer *writer, tl_sink *sink, const tl_manif
     return status;
 }
 
-tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_manifest *manifest,
-                         const tl_output_shard *shard, const tl_feed *feed, uint64_t *start,
-                         tl_error *error) {
-    *start = sink->used;
-    if (!sink->ops->write_at)
-        return write_in_order(writer, sink, manifest, shard, start, error);
-    uint64_t data_start = *start + shard->header_size;
-    tl_status status = tl_sink_reserve(sink, data_start + shard->data_size, error);
-    if (status == TL_OK)
-        status = feed ? feed->send(feed->context, writer, sink, shard, data_start, error)
-                      : tl_send_items(writer, sink, shard, data_start, true, error);
-    return status == TL_OK ? tl_send_header(manifest, sink, shard, start, error) : status;
+tl_status tl_write_shards(tl_writer *writer, tl_sink *const *sinks, const tl_manifest *manifest,
+                          const tl_output_shard *shards, size_t count, const tl_feed *feed,
+                          tl_error *error) {
+    uint64_t starts[TL_MOST_RUNS];
+    tl_status status = TL_OK;
+    for (size_t i = 0; i < count; i++)
+        starts[i] = sinks[i]->used;
+    for (size_t i = 0; status == TL_OK && i < count; i++)
+        status = tl_sink_reserve(sinks[i], starts[i] + shards[i].header_size + shards[i].data_size,
+                                 error);
+    if (status == TL_OK && !feed && count > 0) {
+        tl_run runs[TL_MOST_RUNS];
+        for (size_t i = 0; i < count; i++)
+            runs[i] = run_of(sinks[i], &shards[i], starts[i] + shards[i].header_size, true);
+        status = send_and_free(writer, runs, count, error);
+    }
+    for (size_t i = 0; status == TL_OK && i < count; i++) {
+        if (feed)
+            status = feed->send(feed->context, writer, sinks[i], &shards[i],
+                                starts[i] + shards[i].header_size, error);
+        if (status == TL_OK)
+            status = tl_send_header(manifest, sinks[i], &shards[i], &starts[i], error);
+    }
+    return status;
 }
 
 static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint64_t *offset,
@@ -80,7 +107,9 @@ static tl_status write_manifest(const tl_manifest *manifest, tl_sink *sink, uint
     uint64_t start = sink->used;
     tl_status status = tl_writer_report(&writer, error);
     if (status == TL_OK)
-        status = tl_write_shard(&writer, sink, manifest, manifest->shards, NULL, &start, error);
+        status = sink->ops->write_at
+                     ? tl_write_shards(&writer, &sink, manifest, manifest->shards, 1, NULL, error)
+                     : write_in_order(&writer, sink, manifest, manifest->shards, &start, error);
     if (status == TL_OK)
         status = tl_writer_report(&writer, error);
     if (status == TL_OK)

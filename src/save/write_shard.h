@@ -1,4 +1,4 @@
-/* Writing one file of a manifest to a sink. */
+/* Writing the files of a manifest to sinks. */
 #ifndef TL_SAVE_WRITE_SHARD_H
 #define TL_SAVE_WRITE_SHARD_H
 
@@ -24,10 +24,10 @@ tl_status tl_send_items(tl_writer *writer, tl_sink *sink, const tl_output_shard 
 tl_status tl_send_header(const tl_manifest *manifest, tl_sink *sink, const tl_output_shard *shard,
                          uint64_t *start, tl_error *error);
 
-/* Writes the file after the bytes used, and says where it starts. `feed` may be NULL, and must be
- * for a sink that only appends. */
-tl_status tl_write_shard(tl_writer *writer, tl_sink *sink, const tl_manifest *manifest,
-                         const tl_output_shard *shard, const tl_feed *feed, uint64_t *start,
-                         tl_error *error);
+/* Writes up to TL_MOST_RUNS files, each to a sink that has `write_at`, after the bytes used.
+ * Without a feed they are written at once. */
+tl_status tl_write_shards(tl_writer *writer, tl_sink *const *sinks, const tl_manifest *manifest,
+                          const tl_output_shard *shards, size_t count, const tl_feed *feed,
+                          tl_error *error);
 
 #endif

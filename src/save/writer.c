@@ -11,9 +11,12 @@
 #define CHUNK (2 * TL_MIB)
 
 enum {
-    MOST_THREADS = 64
+    /* Where one file takes many writes at once, so many chunks of it go before those of the next,
+     * which spares a spinning disk most seeks. */
+    CHUNKS_IN_A_ROW = 16
 };
 
+/* A run that is not empty. */
 typedef struct extent {
     tl_writer *writer;
     tl_sink *sink;
@@ -21,11 +24,19 @@ typedef struct extent {
     size_t count;
     uint64_t begin;
     uint64_t end;
-    _Atomic uint64_t done;
-    pthread_t caller;
-    bool has_gpu;
+    size_t chunks;
+    const tl_gpu *gpu;       /* One of those that its pieces are on, or NULL. */
     size_t cast_buffer_size; /* In staging, for casts from a GPU. */
 } extent;
+
+/* The extents take turns, so that all their sinks are busy. */
+typedef struct sending {
+    extent *extents;
+    size_t count;
+    size_t chunks_in_a_row;
+    _Atomic uint64_t done;
+    pthread_t caller;
+} sending;
 
 /* A range of the sink, and the pieces that have bytes in it. */
 typedef struct chunk {
@@ -36,15 +47,15 @@ typedef struct chunk {
 } chunk;
 
 void tl_writer_init(tl_writer *writer, const tl_save_options *options, uint64_t total) {
-    *writer =
-        (tl_writer){options->threads, options->progress, options->progress_context, .total = total};
-    tl_staging_init(&writer->staging, CHUNK);
+    *writer = (tl_writer){options->threads, options->progress, options->progress_context, total,
+                          .context = options->context};
+    tl_staging_init(&writer->staging, writer->context, CHUNK);
 }
 
 void tl_writer_free(tl_writer *writer) {
     tl_staging_free(&writer->staging);
     for (size_t i = 0; writer->copy_streams && i < TL_MOST_GPUS; i++)
-        tl_copy_stream_close(&writer->copy_streams[i]);
+        tl_copy_streams_close(writer->copy_streams[i], writer->context);
     free(writer->copy_streams);
 }
 
@@ -130,8 +141,8 @@ static tl_status gather(const extent *extent, const chunk *chunk, unsigned char 
         uint64_t begin = 0;
         size_t size = overlap(chunk, piece, &begin);
         unsigned char *output = to + (begin - chunk->begin);
-        if (gpu && !batch.copy_stream)
-            batch = tl_batch_begin(&extent->writer->copy_streams[gpu->number]);
+        if (gpu && !batch.streams)
+            batch = tl_batch_begin(extent->writer->copy_streams[gpu->number]);
         if (gpu)
             download(&batch, &piece->source, piece->dtype, begin - piece->offset, size, output,
                      cast_buffer);
@@ -139,7 +150,7 @@ static tl_status gather(const extent *extent, const chunk *chunk, unsigned char 
             tl_gather(&piece->source, piece->dtype, begin - piece->offset, size, output);
         if (gpu && (piece + 1 == chunk->after || piece[1].source.gpu != gpu)) {
             status = tl_batch_end(&batch, error);
-            batch.copy_stream = NULL;
+            batch.streams = NULL;
         }
     }
     return status;
@@ -222,22 +233,28 @@ static bool send_from_gpu(const extent *extent, const chunk *chunk) {
     return is_sent;
 }
 
-static tl_status send_chunk(void *context, size_t index, tl_error *error) {
-    extent *extent = context;
-    chunk chunk = chunk_at(extent, index);
+static tl_status send_chunk(void *argument, size_t index, tl_error *error) {
+    sending *sending = argument;
+    size_t turn = index / sending->chunks_in_a_row;
+    extent *extent = &sending->extents[turn % sending->count];
+    size_t number =
+        turn / sending->count * sending->chunks_in_a_row + index % sending->chunks_in_a_row;
+    if (number >= extent->chunks)
+        return TL_OK;
+    chunk chunk = chunk_at(extent, number);
     tl_status status = TL_OK;
     bool is_memory = extent->sink && extent->sink->memory;
     if (is_memory)
         tl_prefault(extent->sink->memory + chunk.begin, chunk.end - chunk.begin);
-    if (is_memory && !extent->has_gpu)
+    if (is_memory && !extent->gpu)
         gather_into_sink(extent, &chunk);
     else if (!send_from_gpu(extent, &chunk))
         status = send_from_host(extent, &chunk, error);
     if (status != TL_OK || !extent->sink)
         return status;
-    extent->done += chunk.end - chunk.begin;
-    return pthread_equal(pthread_self(), extent->caller)
-               ? report(extent->writer, extent->done, error)
+    sending->done += chunk.end - chunk.begin;
+    return pthread_equal(pthread_self(), sending->caller)
+               ? report(extent->writer, sending->done, error)
                : TL_OK;
 }
 
@@ -251,19 +268,28 @@ static bool is_mostly_in_stored_form(const extent *extent) {
     return unchanged >= (extent->end - extent->begin) / 4 * 3;
 }
 
-static size_t count_threads(const extent *extent, size_t chunks) {
-    tl_writer *writer = extent->writer;
-    const tl_sink *sink = extent->sink;
-    size_t depth = sink ? sink->depth : 1;
-    if (depth == 0 || chunks <= 2)
+static size_t count_threads(tl_writer *writer, const sending *sending) {
+    size_t useful = 0;
+    size_t depth = 1;
+    uint64_t bytes = 0;
+    for (const extent *extent = sending->extents; extent < sending->extents + sending->count;
+         extent++) {
+        const tl_sink *sink = extent->sink;
+        if (sink && sink->depth == 0)
+            return 1;
+        bool only_waits =
+            sink && sink->serialises_writes && !extent->gpu && is_mostly_in_stored_form(extent);
+        useful += only_waits ? 1 : extent->chunks;
+        depth = tl_max(depth, sink ? sink->depth : 1);
+        bytes += extent->end - extent->begin;
+    }
+    if (bytes <= 2 * CHUNK)
         return 1;
-    if (writer->threads > 0)
-        return writer->threads;
-    if (sink && sink->serialises_writes && !extent->has_gpu && is_mostly_in_stored_form(extent))
-        return 1;
+    if (writer->threads > 0 || useful == 1)
+        return tl_max(writer->threads, 1);
     if (writer->cpus == 0)
-        writer->cpus = tl_usable_cpus();
-    return tl_clamp(writer->cpus, depth, MOST_THREADS);
+        writer->cpus = tl_context_cpus(writer->context);
+    return tl_min(tl_clamp(writer->cpus, depth, TL_MOST_THREADS), useful);
 }
 
 /* Orders our copies after the work on each of the tensors' streams. */
@@ -279,35 +305,58 @@ static tl_status prepare_copy_streams(extent *extent, tl_error *error) {
             (last && last->gpu == source->gpu && last->cuda_stream == source->cuda_stream))
             continue;
         if (!writer->copy_streams &&
-            !(writer->copy_streams = tl_allocate_zeroed(TL_MOST_GPUS, sizeof(tl_copy_stream))))
+            !(writer->copy_streams = tl_allocate_zeroed(TL_MOST_GPUS, sizeof(tl_copy_streams *))))
             return tl_fail_memory(error);
-        tl_copy_stream *copy_stream = &writer->copy_streams[source->gpu->number];
-        status = tl_copy_stream_follow(copy_stream, source->gpu, source->cuda_stream, error);
+        tl_copy_streams **streams = &writer->copy_streams[source->gpu->number];
+        status = tl_copy_streams_follow(streams, writer->context, source->gpu, source->cuda_stream,
+                                        error);
         if (status == TL_OK && extent->sink && extent->sink->write_from_gpu)
-            status = tl_copy_stream_catch_up(copy_stream, error);
+            status = tl_copy_streams_catch_up(*streams, error);
         last = source;
+        extent->gpu = source->gpu;
     }
-    extent->has_gpu = last;
-    if (last && writer->total >= TL_WORTH_PINNING)
-        writer->staging.gpu = last->gpu;
     return status;
 }
 
-tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces, size_t count,
-                         tl_error *error) {
-    uint64_t end = count > 0 ? pieces[count - 1].offset + pieces[count - 1].size : 0;
-    if (count == 0 || end == pieces[0].offset)
+static tl_status add_extent(sending *sending, tl_writer *writer, const tl_run *run,
+                            tl_error *error) {
+    const tl_piece *last = run->count > 0 ? &run->pieces[run->count - 1] : NULL;
+    if (!last || last->offset + last->size == run->pieces->offset)
         return TL_OK;
-    tl_status status = sink && sink->memory ? tl_sink_reserve(sink, end, error) : TL_OK;
-    if (status != TL_OK)
+    extent *extent = &sending->extents[sending->count++];
+    *extent = (struct extent){writer,     run->sink,           run->pieces,
+                              run->count, run->pieces->offset, .end = last->offset + last->size};
+    extent->chunks = (extent->end - 1) / CHUNK - extent->begin / CHUNK + 1;
+    if (run->sink && run->sink->depth > 1)
+        sending->chunks_in_a_row = CHUNKS_IN_A_ROW;
+    tl_status status =
+        run->sink && run->sink->memory ? tl_sink_reserve(run->sink, extent->end, error) : TL_OK;
+    return status == TL_OK ? prepare_copy_streams(extent, error) : status;
+}
+
+tl_status tl_writer_send_runs(tl_writer *writer, const tl_run *runs, size_t count,
+                              tl_error *error) {
+    extent extents[TL_MOST_RUNS];
+    sending sending = {extents, .chunks_in_a_row = 1, writer->done, pthread_self()};
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < count; i++)
+        status = add_extent(&sending, writer, &runs[i], error);
+    if (status != TL_OK || sending.count == 0)
         return status;
-    extent extent = {writer,           sink, pieces,       count,
-                     pieces[0].offset, end,  writer->done, .caller = pthread_self()};
-    size_t chunks = (end - 1) / CHUNK - extent.begin / CHUNK + 1;
-    status = prepare_copy_streams(&extent, error);
+    size_t threads = count_threads(writer, &sending);
+    tl_staging_need need = {CHUNK, TL_STAGING_BYTES, threads, writer->staging.gpu, writer->total};
+    size_t chunks = 0;
+    for (size_t i = 0; i < sending.count; i++) {
+        need.gpu = need.gpu ? need.gpu : extents[i].gpu;
+        chunks = tl_max(chunks, tl_round_up(extents[i].chunks, sending.chunks_in_a_row));
+    }
+    if (threads * CHUNK > need.bytes)
+        need.busy_threads = tl_fit_memory(threads * CHUNK) / CHUNK;
+    tl_staging_fit(&writer->staging, need);
+    status = tl_run_tasks(&(tl_tasks){send_chunk, &sending, chunks * sending.count, threads,
+                                      .context = writer->context},
+                          error);
     if (status == TL_OK)
-        status = tl_run_tasks(send_chunk, &extent, chunks, count_threads(&extent, chunks), error);
-    if (status == TL_OK)
-        writer->done = extent.done;
+        writer->done = sending.done;
     return status;
 }

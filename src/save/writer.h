@@ -26,20 +26,37 @@ typedef struct tl_writer {
     void *progress_context;
     uint64_t total;
     uint64_t done;
+    tl_context *context;
     size_t cpus;
     tl_staging staging;
-    tl_copy_stream *copy_streams; /* One for each GPU, from the first tensor on any. */
+    tl_copy_streams **copy_streams; /* For each GPU, from the first tensor on any. */
 } tl_writer;
 
-/* Of the options it takes `threads` and the progress callback, which counts up to `total`. */
+/* Of the options it takes `threads`, the context and the progress callback, which counts up to
+ * `total`. */
 void tl_writer_init(tl_writer *writer, const tl_save_options *options, uint64_t total);
 void tl_writer_free(tl_writer *writer);
 
 /* Tells the progress callback how far the writer is, and fails if that cancels. */
 tl_status tl_writer_report(const tl_writer *writer, tl_error *error);
 
-/* Sends pieces that follow each other without a gap. With no sink, it only sums them. */
-tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces, size_t count,
-                         tl_error *error);
+/* Pieces that follow each other without a gap. With no sink, they are only summed. */
+typedef struct tl_run {
+    tl_sink *sink;
+    const tl_piece *pieces;
+    size_t count;
+} tl_run;
+
+enum {
+    TL_MOST_RUNS = 64
+};
+
+/* Sends runs to different sinks at once. */
+tl_status tl_writer_send_runs(tl_writer *writer, const tl_run *runs, size_t count, tl_error *error);
+
+static inline tl_status tl_writer_send(tl_writer *writer, tl_sink *sink, const tl_piece *pieces,
+                                       size_t count, tl_error *error) {
+    return tl_writer_send_runs(writer, &(tl_run){sink, pieces, count}, 1, error);
+}
 
 #endif

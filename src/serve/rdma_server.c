@@ -26,7 +26,7 @@ typedef struct client_buffer {
 void tl_rdma_server_open(tl_rdma_server *server, const tl_file_table *table,
                          tl_canceller *canceller) {
     *server = (tl_rdma_server){.canceller = canceller, .lock = PTHREAD_MUTEX_INITIALIZER};
-    tl_staging_init(&server->staging, BOUNCE_SIZE);
+    tl_staging_init(&server->staging, NULL, BOUNCE_SIZE);
     server->refusal = tl_rdma_device_open(&server->device);
     server->status = server->refusal ? TL_RDMA_NO_DEVICE : TL_RDMA_READY;
     if (!server->device || !table->memory)

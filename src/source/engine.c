@@ -1,15 +1,46 @@
 #include "source/engine.h"
 
+#include "base/heap.h"
+
+/* Its owner is its engine. */
+typedef struct idle_queue {
+    tl_resource resource;
+    void *state;
+} idle_queue;
+
+static void destroy(tl_resource *resource) {
+    ((const tl_engine_ops *)resource->owner)->close(((idle_queue *)resource)->state);
+    free(resource);
+}
+
+static const tl_resource_kind kind = {destroy};
+
 int tl_queue_open(tl_queue *queue, const tl_engine_ops *engine, size_t depth) {
-    int result = queue->engine ? 0 : engine->open(depth, &queue->state);
+    if (queue->engine)
+        return 0;
+    idle_queue *idle = (idle_queue *)tl_context_take(queue->context, &kind, engine, depth);
+    queue->state = idle ? idle->state : NULL;
+    queue->depth = idle ? idle->resource.capacity : depth;
+    int result = idle ? 0 : engine->open(depth, &queue->state);
+    free(idle);
     queue->engine = result == 0 ? engine : NULL;
     queue->was_refused = result != 0;
     return result;
 }
 
 void tl_queue_close(tl_queue *queue) {
-    if (queue->engine)
-        queue->engine->close(queue->state);
+    const tl_engine_ops *engine = queue->engine;
+    if (!engine)
+        return;
+    bool is_kept =
+        tl_context_lasts(queue->context) && engine->may_keep && engine->may_keep(queue->state);
+    idle_queue *idle = is_kept ? tl_allocate(1, sizeof *idle) : NULL;
+    if (!idle) {
+        engine->close(queue->state);
+        return;
+    }
+    *idle = (idle_queue){{&kind, engine, .capacity = queue->depth}, queue->state};
+    tl_context_give(queue->context, &idle->resource, TL_MOST_THREADS);
 }
 
 void tl_stats_add(tl_stats *total, const tl_stats *part) {

@@ -17,12 +17,16 @@ typedef struct tl_engine_ops {
     int (*open)(size_t depth, void **state);  /* Returns 0 or a negative errno. */
     tl_read *(*reap)(void *state, bool wait); /* Never fails; NULL only without `wait`. */
     void (*close)(void *state);               /* With no read in flight. */
+    bool (*may_keep)(const void *state);      /* Optional. Whether it could serve another load. */
 } tl_engine_ops;
 
-/* One thread's reads in flight. It starts zeroed, and is opened for the first that needs it. */
+/* One thread's reads in flight. It starts zeroed but for any context, and is opened for the first
+ * read that needs it. */
 typedef struct tl_queue {
+    tl_context *context;
     const tl_engine_ops *engine;
     void *state;
+    size_t depth;
     bool was_refused;
 } tl_queue;
 
@@ -65,6 +69,7 @@ struct tl_read {
     size_t block;        /* What offsets and lengths must be multiples of. */
     size_t alignment;    /* What addresses must be multiples of. */
     bool reaches_device; /* The vectors may lie on the load's device. */
+    bool is_cached;      /* It copies from memory, and so is no load on the storage. */
     bool faults_in;      /* The engine faults pages in as their bytes arrive. */
     int descriptor;      /* These two are the source's own. */
     int route;

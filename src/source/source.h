@@ -14,6 +14,7 @@ typedef struct tl_source {
     const char *path;
     uint64_t size;
     uint64_t version; /* Another version of the file is likely to have another number. */
+    uint64_t drive;   /* Sources with different numbers can be read at once, each at full speed. */
     bool on_network;
     size_t connections; /* If each request takes one: how many to make at once. Otherwise 0. */
 } tl_source;
@@ -30,7 +31,8 @@ typedef struct tl_workload {
     const tl_load_options *options;
     tl_source *const *sources; /* Of all the model's shards. */
     size_t source_count;
-    tl_handle *first; /* Where reading starts. NULL if there is no tensor. */
+    size_t drive_count; /* So many are read at once. */
+    tl_handle *first;   /* Where reading starts. NULL if there is no tensor. */
     uint64_t stored_bytes;
     uint64_t bytes;       /* What those are after any cast. */
     uint64_t owned_bytes; /* The part of that which needs new memory. */

@@ -45,7 +45,14 @@ void tl_strategy_set(tl_strategy *strategy, tl_setting setting, size_t threads, 
     if (!engines[setting.engine].has_queue)
         threads = depth;
     strategy->setting = setting;
+    strategy->limits_reads = false;
     strategy->reaches_device = engines[setting.engine].reaches_device;
     strategy->threads = tl_min(threads ? threads : tl_min(strategy->cpus, TL_MOST_THREADS), depth);
     strategy->depth = tl_max(depth / tl_max(strategy->threads, 1), 1);
+}
+
+void tl_strategy_use_all_cpus(tl_strategy *strategy, uint64_t reads) {
+    size_t threads = tl_min(tl_min(strategy->cpus, TL_MOST_THREADS), reads);
+    strategy->limits_reads = threads > strategy->threads;
+    strategy->threads = tl_max(strategy->threads, threads);
 }

@@ -5,10 +5,10 @@
 #include <tensorlift/load.h>
 
 #include "memory/gpu.h"
+#include "os/thread_group.h"
 
 enum {
-    TL_MOST_THREADS = 64, /* Enough to saturate the memory of a two-socket machine. */
-    TL_NETWORK_DEPTH = 32,
+    TL_NETWORK_DEPTH = 32
 };
 
 #define TL_MOST_DEPTH 1024
@@ -29,13 +29,15 @@ static inline bool tl_setting_equal(tl_setting a, tl_setting b) {
 typedef struct tl_strategy {
     tl_setting setting;
     tl_cache cache;
-    const tl_gpu *gpu;    /* The one that any tensor goes to. */
-    bool is_sparse;       /* The load leaves so much out that readahead would mostly be wasted. */
-    bool is_named;        /* The caller chose the engine, so it may not give way to another. */
-    bool needs_direct;    /* A mount without O_DIRECT is an error, not a reason to read buffered. */
-    bool reaches_device;  /* Reads may land on a device, in no order with the work queued there. */
-    size_t threads;       /* Zero: so little to read that the calling thread does it. */
-    size_t depth;         /* Reads in flight on each thread. */
+    tl_context *context; /* It may be NULL. */
+    const tl_gpu *gpu;   /* The first that any tensor goes to. */
+    bool is_sparse;      /* The load leaves so much out that readahead would mostly be wasted. */
+    bool is_named;       /* The caller chose the engine, so it may not give way to another. */
+    bool needs_direct;   /* A mount without O_DIRECT is an error, not a reason to read buffered. */
+    bool reaches_device; /* Reads may land on a device, in no order with the work queued there. */
+    size_t threads;      /* Zero: so little to read that the calling thread does it. */
+    size_t depth;        /* Reads in flight on each thread. */
+    bool limits_reads; /* The threads together could pass the depth of the setting, and must not. */
     size_t staging_bytes; /* On the host. 0: the usual amount. */
     size_t cpus;
     char reason[256];
@@ -46,6 +48,10 @@ void tl_strategy_init(tl_strategy *strategy, tl_engine engine, size_t request_si
 
 /* Fits a setting to a load of so many reads. `threads` is 0 to follow the CPUs. */
 void tl_strategy_set(tl_strategy *strategy, tl_setting setting, size_t threads, uint64_t reads);
+
+/* Gives every CPU a thread, however shallow the setting. Only reads from the storage then wait for
+ * each other, and faulting pages in, copying cached ones and casting do not. */
+void tl_strategy_use_all_cpus(tl_strategy *strategy, uint64_t reads);
 
 /* Whether one thread can have many reads in flight on this engine. */
 bool tl_engine_has_queue(tl_engine engine);

@@ -7,10 +7,10 @@
 #include "base/heap.h"
 #include "net/http/session.h"
 #include "net/rdma/client.h"
-#include "os/machine.h"
 
 enum {
     MOST_RDMA_THREADS = 16,
+    MOST_HTTP_THREADS = TL_MOST_SESSIONS,
     CONNECTIONS = 16,
 };
 
@@ -90,12 +90,13 @@ static tl_status choose_strategy(tl_strategy *strategy, const tl_workload *workl
         offers_rdma |= source->object->rdma[0] != '\0';
         is_near |= source->object->is_near;
     }
-    strategy->cpus = tl_min(tl_usable_cpus(), offers_rdma ? MOST_RDMA_THREADS : TL_MOST_THREADS);
+    strategy->cpus = tl_min(tl_context_cpus(strategy->context),
+                            offers_rdma ? MOST_RDMA_THREADS : MOST_HTTP_THREADS);
     /* Many connections hide a long round trip, or a limit on each. A near peer has neither, and
      * there they only push each other's pages out of the CPU's cache. */
     is_near &= !offers_rdma;
     size_t depth = tl_max(is_near ? 0 : TL_NETWORK_DEPTH, 2 * strategy->cpus);
-    size_t threads = is_near ? tl_min(depth, TL_MOST_THREADS) : 0;
+    size_t threads = is_near ? tl_min(depth, MOST_HTTP_THREADS) : 0;
     depth = options->queue_depth ? options->queue_depth : depth;
     size_t size = options->request_size || strategy->gpu
                       ? strategy->setting.request_size
@@ -173,7 +174,7 @@ static void close_queue(void *state) {
 }
 
 static tl_status prepare(tl_read *read, uint64_t begin, uint64_t end) {
-    static const tl_engine_ops engine = {submit, open_queue, reap, close_queue};
+    static const tl_engine_ops engine = {submit, open_queue, reap, .close = close_queue};
     (void)begin, (void)end;
     read->engine = &engine;
     read->faults_in = true;

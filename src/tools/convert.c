@@ -152,7 +152,8 @@ static tl_status open_stream(converter *converter, const tl_manifest *manifest, 
     /* A hash is of the bytes as they will be stored, so then the stream casts, not the writer. */
     tl_load_options reading = {.budget = READ_AHEAD,
                                .dtype = converter->claims.count > 0 ? saving->dtype : 0,
-                               .verify = !converter->options.no_verify};
+                               .verify = !converter->options.no_verify,
+                               .context = saving->context};
     status = tl_piece_stream_open(converter->model, tensors, manifest->count, NULL, reading,
                                   &converter->stream, error);
     free(tensors);

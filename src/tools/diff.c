@@ -102,7 +102,9 @@ static void drop_batch(comparison *comparison) {
 /* The pieces are added up in their order, so the figures do not depend on the threads. */
 static void measure_batch(comparison *comparison) {
     bool is_tolerant = comparison->options.atol > 0 || comparison->options.rtol > 0;
-    tl_run_tasks(measure_pair, comparison, comparison->count, comparison->cpus, NULL);
+    tl_run_tasks(
+        &(tl_tasks){measure_pair, comparison, comparison->count, .threads = comparison->cpus},
+        NULL);
     for (size_t i = 0; i < comparison->count; i++) {
         tl_difference *entry = comparison->pairs[i].entry;
         tl_measures_add(&comparison->current, &comparison->pairs[i].measures);

@@ -81,7 +81,9 @@ static tl_status absorb_tensors(hasher *hasher, const tl_model *model,
             hasher->bytes += tl_tensor_describe(tensor)->size;
         }
         if (is_over || hasher->bytes >= batch_bytes || hasher->count == BATCH_PIECES) {
-            tl_run_tasks(absorb_batch, hasher, DIGEST_COUNT, hasher->bytes > TL_MIB ? 2 : 1, NULL);
+            tl_run_tasks(&(tl_tasks){absorb_batch, hasher, DIGEST_COUNT,
+                                     .threads = hasher->bytes > TL_MIB ? 2 : 1},
+                         NULL);
             drop_batch(hasher);
         }
     }

@@ -12,15 +12,16 @@
 #include "model/model.h"
 #include "os/listing.h"
 #include "os/system.h"
+#include "save/save.h"
 #include "save/sink/file.h"
-#include "save/writer.h"
 #include "source/url.h"
 
 #define PULL_FOLDER ".tensorlift-pull"
 #define SUM_BLOCK TL_PIECE_ELEMENTS
 
 enum {
-    NAME_DIGITS = 24 /* Of each of a name's two digests. */
+    NAME_DIGITS = 24, /* Of each of a name's two digests. */
+    BATCH_PIECES = 256,
 };
 
 struct tl_partial_name {
@@ -188,42 +189,74 @@ uint64_t tl_partials_resume(tl_partials *partials) {
     return total;
 }
 
-static tl_status receive_piece(tl_writer *writer, tl_piece_stream *stream, tl_sink *bytes,
-                               tl_sink *sums, tl_error *error) {
-    tl_tensor *tensor = NULL;
-    tl_status status = tl_piece_stream_next(stream, &tensor, error);
-    if (status != TL_OK)
-        return status;
-    uint64_t size = tl_tensor_describe(tensor)->size;
-    tl_block_sum sum = {0};
-    tl_piece piece = {{.data = tl_tensor_data(tensor), .dtype = TL_DTYPE_U8},
-                      TL_DTYPE_U8,
-                      bytes->used,
-                      size,
-                      .sums = &(tl_sums){&sum, 0, SUM_BLOCK, size}};
-    status = tl_writer_send(writer, bytes, &piece, 1, error);
-    tl_tensor_free(tensor);
-    uint32_t crc = sum.crc;
-    return status == TL_OK ? tl_sink_write(sums, &crc, sizeof crc, NULL, error) : status;
+/* Pieces of a file that the writer's threads sum and write at once. */
+typedef struct batch {
+    size_t count;
+    tl_tensor *tensors[BATCH_PIECES];
+    tl_piece pieces[BATCH_PIECES];
+    tl_sums sums[BATCH_PIECES];
+    tl_block_sum blocks[BATCH_PIECES];
+} batch;
+
+static tl_status fill_batch(batch *batch, tl_piece_stream *stream, uint64_t offset, uint64_t end,
+                            tl_error *error) {
+    for (size_t i = 0; offset < end; i = ++batch->count) {
+        tl_status status = tl_piece_stream_next(stream, &batch->tensors[i], error);
+        if (status != TL_OK)
+            return status;
+        uint64_t size = tl_tensor_describe(batch->tensors[i])->size;
+        batch->sums[i] = (tl_sums){&batch->blocks[i], 0, SUM_BLOCK, size};
+        batch->pieces[i] =
+            (tl_piece){{.data = tl_tensor_data(batch->tensors[i]), .dtype = TL_DTYPE_U8},
+                       TL_DTYPE_U8,
+                       offset,
+                       size,
+                       .sums = &batch->sums[i]};
+        offset += size;
+    }
+    return TL_OK;
+}
+
+/* Within the file's size, file systems let direct writes run side by side. */
+static tl_status receive_batch(tl_writer *writer, tl_piece_stream *stream, uint64_t end,
+                               tl_sink *bytes, tl_sink *sums, tl_error *error) {
+    batch batch = {0};
+    tl_status status = fill_batch(&batch, stream, bytes->used, end, error);
+    if (status == TL_OK)
+        status = tl_sink_reserve(bytes, end, error);
+    if (status == TL_OK)
+        status = tl_writer_send(writer, bytes, batch.pieces, batch.count, error);
+    uint32_t crcs[BATCH_PIECES];
+    for (size_t i = 0; i < batch.count; i++) {
+        crcs[i] = batch.blocks[i].crc;
+        tl_tensor_free(batch.tensors[i]);
+    }
+    return status == TL_OK ? tl_sink_write(sums, crcs, batch.count * sizeof *crcs, NULL, error)
+                           : status;
 }
 
 tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_piece_stream *stream,
-                             tl_error *error) {
+                             uint64_t batch_bytes, tl_error *error) {
+    uint64_t size = partials->model->shards[shard].info.size;
+    uint64_t step = tl_clamp(batch_bytes / SUM_BLOCK, 1, BATCH_PIECES) * SUM_BLOCK;
     tl_path path = tl_partial_path(partials, shard);
     tl_path beside = sums_path(&path);
     uint64_t kept = partials->kept[shard];
     tl_sink *bytes = NULL;
     tl_sink *sums = NULL;
     tl_status status =
-        tl_file_sink_create(&(tl_file_setup){path.text, .used = kept, .sync = true}, &bytes, error);
+        tl_file_sink_create(&(tl_file_setup){path.text, .used = kept,
+                                             .direct = size >= TL_SHORTEST_DIRECT, .sync = true},
+                            &bytes, error);
     uint64_t kept_sums = tl_count_blocks(kept, SUM_BLOCK) * sizeof(uint32_t);
     if (status == TL_OK)
         status =
             tl_file_sink_create(&(tl_file_setup){beside.text, .used = kept_sums}, &sums, error);
     tl_writer writer;
     tl_writer_init(&writer, &(tl_save_options){0}, 0);
-    while (status == TL_OK && bytes->used < partials->model->shards[shard].info.size)
-        status = receive_piece(&writer, stream, bytes, sums, error);
+    while (status == TL_OK && bytes->used < size)
+        status =
+            receive_batch(&writer, stream, tl_min(bytes->used + step, size), bytes, sums, error);
     tl_writer_free(&writer);
     tl_file_sink_abandon(sums);
     return tl_file_sink_finish(bytes, status, error);

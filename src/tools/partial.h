@@ -39,6 +39,6 @@ tl_path tl_partial_path(const tl_partials *partials, size_t shard);
 
 /* Completes a file with the stream's next pieces, and syncs it. */
 tl_status tl_partial_receive(const tl_partials *partials, size_t shard, tl_piece_stream *stream,
-                             tl_error *error);
+                             uint64_t batch_bytes, tl_error *error);
 
 #endif

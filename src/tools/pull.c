@@ -9,6 +9,7 @@
 #include "format/filename.h"
 #include "load/pieces.h"
 #include "model/model.h"
+#include "os/machine.h"
 #include "save/commit/commit.h"
 #include "save/commit/overwrite.h"
 #include "tools/partial.h"
@@ -105,10 +106,16 @@ static bool report(void *context, uint64_t done, uint64_t total) {
                                     puller->total);
 }
 
-/* An interruption loses what is in flight, so that is a small part of a small model too. */
+/* An interruption loses what is in flight, so that is a small part of a small model too. Half of
+ * the budget is written at once, which is a chunk for each CPU. */
+static uint64_t budget_of(const puller *puller) {
+    return tl_clamp(puller->total / 8, 4 * TL_MIB,
+                    4 * TL_MIB * tl_clamp(tl_usable_cpus(), 16, 128));
+}
+
 static tl_status open_stream(puller *puller, const tl_model *whole, tl_piece_stream **stream,
                              tl_error *error) {
-    tl_load_options options = {.budget = tl_clamp(puller->total / 8, 4 * TL_MIB, 64 * TL_MIB),
+    tl_load_options options = {.budget = budget_of(puller),
                                .progress = puller->options.progress ? report : NULL,
                                .progress_context = puller};
     return tl_piece_stream_open(whole, whole->tensors, whole->tensor_count, puller->partials.kept,
@@ -122,7 +129,8 @@ static tl_status receive(puller *puller, tl_error *error) {
     if (status == TL_OK)
         status = open_stream(puller, whole, &stream, error);
     for (size_t i = 0; status == TL_OK && i < puller->model->shard_count; i++)
-        status = tl_partial_receive(&puller->partials, i, stream, error);
+        status = tl_partial_receive(&puller->partials, i, stream,
+                                    tl_fit_memory(budget_of(puller) / 2), error);
     tl_piece_stream_close(stream);
     tl_model_close(whole);
     return status;

@@ -166,7 +166,8 @@ tl_status tl_training_metadata_visit(const char *const *paths, size_t count,
     if (status == TL_OK)
         status = drop_repeats(&catalog.paths, error);
     if (status == TL_OK)
-        status = tl_run_tasks(visit_file, &catalog, catalog.paths.count, threads, error);
+        status = tl_run_tasks(
+            &(tl_tasks){visit_file, &catalog, catalog.paths.count, .threads = threads}, error);
     tl_listing_free(&catalog.paths);
     return status;
 }

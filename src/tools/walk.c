@@ -60,7 +60,8 @@ static tl_status list_level(walk *walk, tl_listing *waiting, size_t threads, tl_
     for (size_t i = 0; folders && i < level.count; i++)
         folders[i].path = level.names[i];
     tl_status status =
-        folders ? tl_run_tasks(list, folders, level.count, threads, error) : tl_fail_memory(error);
+        folders ? tl_run_tasks(&(tl_tasks){list, folders, level.count, .threads = threads}, error)
+                : tl_fail_memory(error);
     for (size_t i = 0; folders && i < level.count; i++) {
         if (status == TL_OK && !enter(walk, &folders[i]))
             status = tl_fail_memory(error);

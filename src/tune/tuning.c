@@ -9,9 +9,8 @@
 #include "source/file/file.h"
 
 static bool is_on_one_device(const tl_workload *workload) {
-    const tl_file *first = &tl_as_file_source(workload->sources[0])->file;
     for (size_t i = 1; i < workload->source_count; i++) {
-        if (tl_as_file_source(workload->sources[i])->file.identity.device != first->identity.device)
+        if (workload->sources[i]->drive != workload->sources[0]->drive)
             return false;
     }
     return true;
@@ -20,8 +19,9 @@ static bool is_on_one_device(const tl_workload *workload) {
 tl_tune_input tl_tune_input_of(const tl_workload *workload, const tl_strategy *strategy) {
     const tl_file_handle *first = tl_as_file_handle(workload->first);
     bool is_in_memory = first->mount->kind == TL_MOUNT_MEMORY;
-    bool can_queue = strategy->setting.engine == TL_ENGINE_URING ||
-                     (!is_in_memory && !first->refuses_direct && tl_try_uring() == 0);
+    bool can_queue =
+        strategy->setting.engine == TL_ENGINE_URING ||
+        (!is_in_memory && !first->refuses_direct && tl_try_uring(strategy->context) == 0);
     const tl_gpu *gpu = strategy->gpu;
     bool has_cufile = gpu && !is_in_memory && !tl_cufile_check_gpu_count(gpu->count) &&
                       !tl_cufile_check_file(first->file.descriptor) && !tl_cufile_check_driver();
@@ -74,6 +74,9 @@ void tl_tuning_start(tl_tuner *tuner, tl_strategy *strategy, const tl_workload *
 
 void tl_tuning_follow(const tl_tuner *tuner, tl_strategy *strategy, const tl_workload *workload) {
     tl_setting setting = tuner->trial.setting;
-    if (!tl_setting_equal(setting, strategy->setting))
-        tl_strategy_set(strategy, setting, 0, tl_count_reads(workload, setting.request_size));
+    uint64_t reads = tl_count_reads(workload, setting.request_size);
+    if (tl_setting_equal(setting, strategy->setting))
+        return;
+    tl_strategy_set(strategy, setting, 0, reads);
+    tl_strategy_use_all_cpus(strategy, reads);
 }

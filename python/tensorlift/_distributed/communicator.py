@@ -155,6 +155,9 @@ class Communicator:
     def choose_device(self, prefers_gpu: bool) -> torch.device:
         """Return the device for buckets: the GPU if there is only NCCL, or all ranks prefer it."""
         on_gpu = self.all_reduce([prefers_gpu and self.has_nccl], dist.ReduceOp.MIN)[0]
+        if on_gpu and self.device == CPU:
+            # NCCL needs every rank in a group's first call, and a transfer may have only some.
+            self.group.allreduce([torch.zeros(1, device=self._gpu())]).wait()
         return self._gpu() if on_gpu else self.device
 
     def broadcast(self, tensor: torch.Tensor, source: int) -> Any:

@@ -10,6 +10,9 @@ from .._errors import error
 from .torch_dtypes import layout_of
 
 _Allocated = tuple[torch.Tensor, torch.cuda.Stream]
+# PyTorch rounds sizes up to the first, and keeps those up to the second in a pool of their own.
+_GRANULE, _LARGEST_SMALL = 512, 1 << 20
+_WORTH_RESERVING = 32 << 20
 
 
 def number_of(device: Any) -> int | None:
@@ -34,7 +37,16 @@ class Destination:
     @property
     def gpu_options(self) -> "_native.GpuOptions":
         stream = self.stream.cuda_stream
-        return {"gpu": self.device.index, "cuda_stream": stream, "allocate": self.allocate}
+        return {"gpu": self.device.index, "cuda_stream": stream, "allocator": self}
+
+    def reserve(self, sizes: list[int]) -> None:
+        """Have PyTorch take one block from the driver, from which it will cut all these tensors."""
+        large = [size + -size % _GRANULE for size in sizes if size > _LARGEST_SMALL]
+        if len(large) < 2 or sum(large) < _WORTH_RESERVING:
+            return
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        if cached < sum(large) and sum(large) <= torch.cuda.mem_get_info(self.device)[0]:
+            torch.empty(sum(large), dtype=torch.uint8, device=self.device)
 
     def allocate(self, name: str, code: str, shape: list[int]) -> tuple[int, _Allocated]:
         dtype, size = layout_of(name, code, shape)

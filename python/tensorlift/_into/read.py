@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+import torch
+
 from .. import _native
-from .._core.progress import offset_progress
-from .._frameworks.cuda import Destination
 from .._frameworks.pytorch import gpu_of, is_plain, receive
 from .._frameworks.torch_dtypes import CODES
 from .._frameworks.torch_memory import is_sendable
@@ -26,17 +26,17 @@ def _can_read_in_place(targets: Targets, name: str) -> bool:
     return has_dtype and is_sendable(tensor, tensor.dtype, tensor.device)
 
 
-def _direct_requests(
-    targets: Targets, names: Collection[str]
-) -> "dict[int, list[_native.Request]]":
-    """Return them by GPU, with -1 for the host. A tensor that overlaps another is left out."""
+def _direct_requests(targets: Targets, names: Collection[str]) -> "list[_native.Request]":
+    """A tensor that overlaps another is left out."""
     tensors = {name: targets.tensors[name] for name in names if _can_read_in_place(targets, name)}
-    requests: dict[int, list[_native.Request]] = {}
+    gpus = set(map(gpu_of, tensors.values())) - {-1}
+    streams = {gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in gpus}
+    requests: list[_native.Request] = []
     end = 0
     for name, tensor in sorted(tensors.items(), key=lambda item: item[1].data_ptr()):
         address, size, gpu = tensor.data_ptr(), tensor.nbytes, gpu_of(tensor)
         if address >= end:
-            requests.setdefault(gpu, []).append((*_request(targets, name), address, size, gpu))
+            requests.append((*_request(targets, name), address, size, gpu, streams.get(gpu, 0)))
             end = address + size
     return requests
 
@@ -44,18 +44,12 @@ def _direct_requests(
 def read_into(
     targets: Targets, names: Collection[str], on_progress: "_native.ProgressCallback"
 ) -> int:
-    """Return how many tensors had no checksums."""
+    """Return how many tensors had no checksums. All GPUs are filled at once."""
     opened, options = targets.job.opened, targets.job.read_options
-    by_gpu = _direct_requests(targets, names)
-    sizes = {name: targets.tensors[name].nbytes for each in by_gpu.values() for name, *_ in each}
-    verified, done, total = 0, 0, sum(sizes.values())
-    for gpu, requests in by_gpu.items():
-        gpu_options: _native.GpuOptions = Destination(gpu).gpu_options if gpu >= 0 else {}
-        progress = offset_progress(on_progress, done, total)
-        verified += _native.load(
-            opened, requests=tuple(requests), progress=progress, **options, **gpu_options
-        )[1]
-        done += sum(sizes[name] for name, *_ in requests)
+    direct = tuple(_direct_requests(targets, names))
+    sizes = {name: targets.tensors[name].nbytes for name, *_ in direct}
+    total = sum(sizes.values())
+    verified = _native.load(opened, requests=direct, progress=on_progress, **options)[1] if direct else 0
     others = tuple(_request(targets, name) for name in names if name not in sizes)
     progress = on_progress
     if sizes and on_progress:  # The others are left out of the total, but still call the callback.

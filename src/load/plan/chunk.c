@@ -151,6 +151,7 @@ tl_workload tl_workload_of(const tl_plan *plan, const tl_load_options *options) 
                             .bytes = plan->bytes,
                             .owned_bytes = plan->owned_bytes,
                             .budget = plan->mode.is_stream ? tl_stream_budget(options) : UINT64_MAX,
+                            .drive_count = 1,
                             .is_stream = plan->mode.is_stream};
     uint64_t plain_bytes = 0;
     const tl_planned_tensor *previous = NULL;
@@ -162,6 +163,8 @@ tl_workload tl_workload_of(const tl_plan *plan, const tl_load_options *options) 
         uint64_t own = layout->grid ? layout->extent_count / layout->grid->stretch : 1;
         workload.ranges += own - (previous && can_follow(previous, tensor));
         workload.range_bytes += own * (stretch_end(tensor, tensor->begin) - tensor->begin);
+        workload.drive_count +=
+            previous && !plan->mode.is_stream && tensor->source->drive > previous->source->drive;
         if (tl_is_verbatim(tensor) && tensor->info->size >= 256 * TL_KIB)
             plain_bytes += tensor->info->size;
         previous = tensor;

@@ -51,11 +51,11 @@ tl_cache tl_cache_policy(const tl_load_options *options) {
     return options->engine == TL_ENGINE_MAP ? TL_CACHE_KEEP : options->cache;
 }
 
-/* On the way to a GPU, each chunk also costs calls to the driver and a sleep. */
-size_t tl_request_size(const tl_load_options *options) {
+/* On the way to a GPU, each chunk also costs calls to the driver. */
+size_t tl_request_size(const tl_load_options *options, bool has_device) {
     if (options->request_size)
         return options->request_size;
-    return options->device.kind == TL_DEVICE_CPU ? TL_HUGE_PAGE : 2 * TL_HUGE_PAGE;
+    return has_device ? 2 * TL_HUGE_PAGE : TL_HUGE_PAGE;
 }
 
 uint64_t tl_stream_budget(const tl_load_options *options) {

@@ -10,7 +10,7 @@ tl_status tl_load_options_read(tl_load_options *options, const tl_load_options *
 
 /* What the options amount to, defaults included. */
 tl_cache tl_cache_policy(const tl_load_options *options);
-size_t tl_request_size(const tl_load_options *options);
+size_t tl_request_size(const tl_load_options *options, bool has_device);
 uint64_t tl_stream_budget(const tl_load_options *options);
 
 #endif

@@ -11,13 +11,11 @@
 #define PADDING_BUDGET (16 * TL_MIB)
 
 tl_placer tl_placer_for(tl_plan *plan, const tl_load_options *options) {
-    return (tl_placer){plan,
-                       plan->mode.is_stream ? 64 * TL_MIB : TL_GIB,
-                       PADDING_BUDGET,
-                       0,
-                       options->allocate,
-                       options->release,
-                       options->allocator_context};
+    return (tl_placer){plan, plan->mode.is_stream ? 64 * TL_MIB : TL_GIB, PADDING_BUDGET,
+                       .recycles = plan->mode.is_stream
+                                       ? plan->context != NULL
+                                       : tl_context_would_keep(plan->context, plan->owned_bytes),
+                       options};
 }
 
 static bool lacks(const tl_planned_tensor *tensor, tl_memory_kind memory_kind) {
@@ -46,6 +44,7 @@ typedef struct group {
     tl_memory_kind memory_kind;
     bool is_committed; /* As its destination says. */
     bool is_for_stream;
+    bool recycles;
     size_t members;
     uint64_t origin; /* For views, the file offset at which the buffer starts. */
     size_t size;
@@ -60,8 +59,9 @@ static bool fills_its_pages(uint64_t size) {
 
 static bool stands_alone(const group *group, const tl_planned_tensor *tensor) {
     uint64_t size = tensor->info->size;
-    return group->is_committed &&
-           (fills_its_pages(size) || (group->is_for_stream && size >= TL_HUGE_PAGE));
+    if (!group->is_committed)
+        return group->recycles && size >= TL_WORTH_RECYCLING;
+    return fills_its_pages(size) || (group->is_for_stream && size >= TL_HUGE_PAGE);
 }
 
 static bool joins(const group *group, const tl_planned_tensor *tensor) {
@@ -70,10 +70,9 @@ static bool joins(const group *group, const tl_planned_tensor *tensor) {
 }
 
 static bool is_complete(const tl_placer *placer, const group *group) {
-    if (!group->is_committed)
-        return group->size >= placer->buffer_size;
-    return fills_its_pages(group->size) ||
-           (group->members > 0 && stands_alone(group, *group->first));
+    if (group->members > 0 && stands_alone(group, *group->first))
+        return true;
+    return group->is_committed ? fills_its_pages(group->size) : group->size >= placer->buffer_size;
 }
 
 static group gather(const tl_placer *placer, size_t from, size_t to) {
@@ -83,6 +82,7 @@ static group gather(const tl_placer *placer, size_t from, size_t to) {
                    .memory_kind = first->memory_kind,
                    .is_committed = first->destination->ops->commits_memory,
                    .is_for_stream = placer->plan->mode.is_stream,
+                   .recycles = placer->recycles && first->memory_kind == TL_MEMORY_OWNED,
                    .origin = tl_round_down(first->begin, tl_sys_page_size())};
     size_t padding_left = placer->padding_left;
     size_t end = group.is_committed && group.is_for_stream ? to : placer->plan->count;
@@ -109,7 +109,8 @@ static tl_status make_buffer(const tl_plan *plan, const group *group, tl_buffer 
         return tl_source_map((*group->first)->source, group->origin, group->size,
                              tl_plan_is_sparse(plan), buffer, error);
     tl_status status = plan->destination->ops->allocate(
-        plan->destination, group->size, plan->alignment, plan->mode.is_alone, buffer, error);
+        plan->destination, group->size, plan->alignment,
+        plan->mode.is_alone || stands_alone(group, *group->first), buffer, error);
     if (status != TL_OK)
         tl_error_prefix_path(error, plan->model->path);
     return status;
@@ -147,9 +148,10 @@ static tl_status place_group(tl_placer *placer, size_t from, size_t to, tl_error
 
 static tl_status ask_allocator(const tl_placer *placer, tl_planned_tensor *tensor,
                                tl_error *error) {
+    const tl_load_options *options = placer->options;
     const tl_tensor_info *info = tensor->info;
     void *owner = NULL;
-    void *data = placer->allocate(placer->context, info, &owner);
+    void *data = options->allocate(options->allocator_context, info, &owner);
     tl_buffer *buffer = NULL;
     tl_status status = TL_ERROR_MEMORY;
     if (data)
@@ -159,19 +161,34 @@ static tl_status ask_allocator(const tl_placer *placer, tl_planned_tensor *tenso
         tl_error_set(error, status, "tensor \"%s\": the allocator has no memory for it",
                      tl_show(info->name).text);
     if (!buffer) {
-        if (data && placer->release)
-            placer->release(owner);
+        if (data && options->release)
+            options->release(owner);
         tl_error_prefix_path(error, placer->plan->model->path);
         return status;
     }
-    buffer->release = placer->release;
+    buffer->release = options->release;
     buffer->owner = owner;
     tensor->data = data;
     tensor->lease = (tl_lease){.buffer = buffer};
     return TL_OK;
 }
 
+/* It is only a hint, so it may be left out when memory is short. */
+static void announce(const tl_placer *placer, size_t count) {
+    const tl_tensor_info **wanted = tl_allocate(count - placer->placed, sizeof(tl_tensor_info *));
+    size_t length = 0;
+    for (size_t i = placer->placed; wanted && i < count; i++) {
+        if (lacks(placer->plan->sequence[i], TL_MEMORY_OWNED))
+            wanted[length++] = placer->plan->sequence[i]->info;
+    }
+    if (length > 1)
+        placer->options->reserve(placer->options->allocator_context, wanted, length);
+    free(wanted);
+}
+
 tl_status tl_place(tl_placer *placer, size_t count, tl_error *error) {
+    if (placer->options->allocate && placer->options->reserve && count > placer->placed + 1)
+        announce(placer, count);
     tl_views *views = placer->plan->mode.views;
     tl_status status = TL_OK;
     for (; placer->placed < count && status == TL_OK; placer->placed++) {
@@ -181,8 +198,8 @@ tl_status tl_place(tl_placer *placer, size_t count, tl_error *error) {
                                     &tensor->lease, error);
             tensor->data = status == TL_OK ? tensor->lease.buffer->data + tensor->begin : NULL;
         } else if (lacks(tensor, tensor->memory_kind)) {
-            status = placer->allocate ? ask_allocator(placer, tensor, error)
-                                      : place_group(placer, placer->placed, count, error);
+            status = placer->options->allocate ? ask_allocator(placer, tensor, error)
+                                               : place_group(placer, placer->placed, count, error);
         }
     }
     return status;

@@ -9,11 +9,11 @@ typedef struct tl_placer {
     size_t buffer_size; /* No more tensors join a buffer that has reached this size. */
     size_t padding_left;
     size_t placed; /* So many from the start of the sequence have their memory. */
-    void *(*allocate)(void *context, const tl_tensor_info *tensor, void **owner);
-    void (*release)(void *owner);
-    void *context;
+    bool recycles; /* Large tensors stand alone, in pages that come from the context. */
+    const tl_load_options *options; /* For the allocator. */
 } tl_placer;
 
+/* It borrows the options. */
 tl_placer tl_placer_for(tl_plan *plan, const tl_load_options *options);
 
 /* Places the first `count` tensors of the sequence, and perhaps later ones with them.

@@ -8,6 +8,7 @@
 #include "format/cast.h"
 #include "format/header.h"
 #include "load/plan/check.h"
+#include "load/plan/footprint.h"
 #include "load/plan/only.h"
 
 /* A copy of less than this takes no more memory than the bookkeeping of a view. */
@@ -25,23 +26,41 @@ size_t tl_plan_alignment(const tl_plan *plan, const tl_planned_tensor *tensor) {
     return tl_max(plan->alignment, (tl_dtype_bits(tensor->info->dtype) + 7) / 8);
 }
 
-static tl_status use_callers_buffer(tl_plan *plan, tl_planned_tensor *tensor,
+/* Returns NULL when memory runs out. */
+static tl_destination *destination_on(const planner *planner, const tl_gpu *gpu) {
+    tl_plan *plan = planner->plan;
+    tl_destination *found = &plan->host;
+    while (found->gpu != gpu && found->next)
+        found = found->next;
+    if (found->gpu == gpu)
+        return found;
+    tl_destination *added = found->next = tl_allocate(1, sizeof *added);
+    if (added) {
+        tl_destination_init(added, gpu, plan->context);
+        added->callers_stream = found == &plan->host ? planner->options->cuda_stream : NULL;
+    }
+    return added;
+}
+
+static tl_status use_callers_buffer(const planner *planner, tl_planned_tensor *tensor,
                                     const tl_request *request, tl_error *error) {
     tl_buffer *buffer = request->buffer;
-    if (request->buffer_offset > buffer->size ||
-        tensor->info->size > buffer->size - request->buffer_offset)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT,
-                       "tensor \"%s\": its %" PRIu64
-                       " bytes do not fit at offset %zu in a buffer of %zu",
-                       tl_show(tensor->info->name).text, tensor->info->size, request->buffer_offset,
-                       buffer->size);
-    if (buffer->gpu && plan->device.gpu && buffer->gpu != plan->device.gpu)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tensor \"%s\": a load goes to one GPU at most",
-                       tl_show(tensor->info->name).text);
-    if (buffer->gpu)
-        plan->device = tl_destination_on(buffer->gpu);
-    tensor->destination = buffer->gpu ? &plan->device : &plan->host;
+    uint64_t span = 0;
+    tl_status status = tl_measure_footprint(tensor->info, request->strides, &span, error);
+    if (status != TL_OK)
+        return status;
+    if (request->buffer_offset > buffer->size || span > buffer->size - request->buffer_offset)
+        return TL_FAIL(
+            error, TL_ERROR_ARGUMENT,
+            "tensor \"%s\": its %" PRIu64 " bytes do not fit at offset %zu in a buffer of %zu",
+            tl_show(tensor->info->name).text, span, request->buffer_offset, buffer->size);
+    tensor->destination = destination_on(planner, buffer->gpu);
+    if (!tensor->destination)
+        return tl_fail_memory(error);
+    if (request->cuda_stream)
+        tensor->destination->callers_stream = request->cuda_stream;
     tensor->memory_kind = TL_MEMORY_CALLER;
+    tensor->has_gaps = span > tensor->info->size;
     tensor->lease = tl_lease_take(buffer, request->buffer_offset, tensor->info->size);
     tensor->data = buffer->data ? buffer->data + request->buffer_offset : NULL;
     return TL_OK;
@@ -73,10 +92,11 @@ static tl_status slice_and_cast(const planner *planner, tl_planned_tensor *tenso
                                           tl_model_lookup(planner->plan->model));
     if (quantised.role == TL_QUANTISED_PACKED && !request->dtype)
         dtype = stored->dtype;
-    if (request->slice_count == 0 && dtype == stored->dtype && !strides)
+    if (request->slice_count == 0 && dtype == stored->dtype && !strides && !request->strides)
         return TL_OK;
-    tl_status status = tl_sliced_create(stored, strides, request->slices, request->slice_count,
-                                        &tensor->sliced, error);
+    tl_status status =
+        tl_sliced_create(stored, (tl_strides){strides, request->strides, dtype}, request->slices,
+                         request->slice_count, &tensor->sliced, error);
     if (status != TL_OK)
         return status;
     tensor->info = &tensor->sliced->info;
@@ -112,10 +132,11 @@ static tl_status add(planner *planner, const tl_tensor_info *info, const tl_requ
     if (!tl_add(plan->bytes, tensor->info->size, &plan->bytes))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "the requests add up to more than 2^64 bytes");
     if (request->buffer)
-        status = use_callers_buffer(plan, tensor, request, error);
+        status = use_callers_buffer(planner, tensor, request, error);
     else
         choose_memory(plan, tensor, planner->options);
-    plan->needs_packing |= tensor->destination == &plan->device && !tl_is_verbatim(tensor);
+    plan->converts |= !tl_is_verbatim(tensor);
+    plan->needs_packing |= tensor->destination != &plan->host && !tl_is_verbatim(tensor);
     return status;
 }
 
@@ -126,6 +147,8 @@ static tl_status add_request(planner *planner, const void *given, tl_error *erro
         return status;
     if ((!request.name.data && request.name.size > 0) || (!request.slices && request.slice_count))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request has a NULL name or NULL slices");
+    if (request.strides && !request.buffer)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request that has strides needs a buffer");
     if (request.dtype && !tl_is_cast_target(request.dtype))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request can cast only to " TL_CAST_TARGETS);
     const tl_tensor_info *stored = tl_model_find(planner->plan->model, request.name);
@@ -147,42 +170,47 @@ static tl_status add_tensors(planner *planner, size_t count, tl_error *error) {
     return status;
 }
 
-static int compare_offsets(const void *left, const void *right) {
+static int compare_places(const void *left, const void *right) {
     const tl_planned_tensor *a = *(const tl_planned_tensor *const *)left;
     const tl_planned_tensor *b = *(const tl_planned_tensor *const *)right;
+    if (a->destination != b->destination)
+        return tl_compare((uintptr_t)a->destination->gpu, (uintptr_t)b->destination->gpu);
+    if (a->source->drive != b->source->drive)
+        return tl_compare(a->source->drive, b->source->drive);
     return a->info->shard != b->info->shard ? tl_compare(a->info->shard, b->info->shard)
                                             : tl_compare(a->begin, b->begin);
 }
 
-static int compare_addresses(const void *left, const void *right) {
-    return tl_compare((uintptr_t)(*(const tl_planned_tensor *const *)left)->data,
-                      (uintptr_t)(*(const tl_planned_tensor *const *)right)->data);
-}
-
 /* It borrows the sequence, which is set afterwards. */
 static tl_status check_destinations(const tl_plan *plan, tl_error *error) {
-    tl_planned_tensor **lent = plan->sequence;
     size_t count = 0;
     for (size_t i = 0; i < plan->count; i++) {
         if (plan->tensors[i].memory_kind == TL_MEMORY_CALLER && plan->tensors[i].info->size > 0)
-            lent[count++] = &plan->tensors[i];
+            plan->sequence[count++] = &plan->tensors[i];
     }
-    qsort(lent, count, sizeof(tl_planned_tensor *), compare_addresses);
-    for (size_t i = 1; i < count; i++) {
-        if ((uintptr_t)lent[i]->data - (uintptr_t)lent[i - 1]->data < lent[i - 1]->info->size)
-            return TL_FAIL(
-                error, TL_ERROR_ARGUMENT, "the destinations of tensors \"%s\" and \"%s\" overlap",
-                tl_show(lent[i - 1]->info->name).text, tl_show(lent[i]->info->name).text);
-    }
-    return TL_OK;
+    return tl_check_footprints(plan->sequence, count, error);
 }
 
-static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *error) {
+/* A whole model is in the order of its files already. */
+static void set_sequence(tl_plan *plan, const tl_load_options *options) {
+    bool is_sorted = !options->requests;
+    for (size_t i = 0; i < plan->count; i++) {
+        plan->sequence[i] = &plan->tensors[i];
+        is_sorted &= tl_share_partition(plan->tensors, &plan->tensors[i]);
+    }
+    if (!is_sorted && !plan->mode.is_stream)
+        qsort(plan->sequence, plan->count, sizeof(tl_planned_tensor *), compare_places);
+}
+
+static tl_status fill(tl_plan *plan, const tl_load_options *options, const tl_gpu *gpu,
+                      tl_error *error) {
+    plan->destination = destination_on(&(planner){plan, options, NULL}, gpu);
     size_t count = options->requests ? options->request_count : plan->model->tensor_count;
     bool *is_wanted = NULL;
     plan->tensors = tl_allocate(count, sizeof *plan->tensors);
     plan->sequence = tl_allocate(count, sizeof(tl_planned_tensor *));
-    tl_status status = plan->tensors && plan->sequence ? TL_OK : tl_fail_memory(error);
+    tl_status status =
+        plan->destination && plan->tensors && plan->sequence ? TL_OK : tl_fail_memory(error);
     if (status == TL_OK && options->only_count > 0)
         status = tl_match_only(plan->model, options, &is_wanted, error);
     if (status == TL_OK)
@@ -190,8 +218,8 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, tl_error *e
     free(is_wanted);
     if (status == TL_OK && options->requests)
         status = check_destinations(plan, error);
-    for (size_t i = 0; status == TL_OK && i < plan->count; i++)
-        plan->sequence[i] = &plan->tensors[i];
+    if (status == TL_OK)
+        set_sequence(plan, options);
     return status;
 }
 
@@ -200,21 +228,18 @@ tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, 
     tl_plan *plan = tl_allocate(1, sizeof *plan);
     if (!plan)
         return tl_fail_memory(error);
-    *plan = (tl_plan){tl_model_use(model), .mode = mode, .alignment = options->alignment};
+    *plan = (tl_plan){tl_model_use(model), .mode = mode, .alignment = options->alignment,
+                      tl_context_retain(options->context)};
+    tl_destination_init(&plan->host, NULL, plan->context);
     const tl_gpu *gpu = NULL;
     tl_status status = tl_gpu_find(options->device, &gpu, error);
-    plan->host = tl_destination_on(NULL);
-    plan->device = tl_destination_on(gpu);
-    plan->destination = gpu ? &plan->device : &plan->host;
     if (status == TL_OK)
-        status = fill(plan, options, error);
+        status = fill(plan, options, gpu, error);
     if (status != TL_OK) {
         tl_error_prefix_path(error, model->path);
         tl_plan_free(plan);
         return status;
     }
-    if (options->requests && !mode.is_stream)
-        qsort(plan->sequence, plan->count, sizeof(tl_planned_tensor *), compare_offsets);
     *result = plan;
     return TL_OK;
 }
@@ -232,7 +257,13 @@ void tl_plan_free(tl_plan *plan) {
         free(tensor->sliced);
         free(tensor->check);
     }
-    tl_destination_close(&plan->device);
+    for (tl_destination *destination = &plan->host, *next = NULL; destination; destination = next) {
+        next = destination->next;
+        tl_destination_close(destination);
+        if (destination != &plan->host)
+            free(destination);
+    }
+    tl_context_unref(plan->context);
     tl_model_close(plan->model);
     free(plan->sequence);
     free(plan->tensors);

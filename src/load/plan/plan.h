@@ -23,11 +23,12 @@ typedef struct tl_plan {
     tl_planned_tensor **sequence; /* In the order of reading. */
     size_t count;
     tl_load_mode mode;
-    size_t alignment; /* As the caller gave it. */
-    tl_destination host;
-    tl_destination device;       /* The one that any other tensor goes to; or the host again. */
-    tl_destination *destination; /* One of those two: where tensors go that name no buffer. */
-    bool needs_packing;          /* Some tensor for the device is cast or strided. */
+    size_t alignment;            /* As the caller gave it. */
+    tl_context *context;         /* It may be NULL. */
+    tl_destination host;         /* The first of the list. */
+    tl_destination *destination; /* Where tensors go that name no buffer. */
+    bool converts;               /* Some tensor is cast or strided. */
+    bool needs_packing;          /* Some tensor for a device is cast or strided. */
     bool has_handed_over;        /* Some tensor may outlive it. */
     uint64_t bytes;
     uint64_t owned_bytes;
@@ -40,6 +41,12 @@ tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, 
 
 /* Frees the memory of the tensors that were not handed over, too. It accepts NULL. */
 void tl_plan_free(tl_plan *plan);
+
+/* Whether two tensors are read from one drive to one destination. Those that are not can be read at
+ * once, so the sequence has them in partitions, unless it is a stream's. */
+static inline bool tl_share_partition(const tl_planned_tensor *a, const tl_planned_tensor *b) {
+    return a->source->drive == b->source->drive && a->destination == b->destination;
+}
 
 /* Whether the plan leaves so much of the model out that readahead would mostly be wasted. */
 bool tl_plan_is_sparse(const tl_plan *plan);

@@ -36,6 +36,7 @@ typedef struct tl_planned_tensor {
     unsigned char *data; /* NULL until it is placed. */
     tl_lease lease;
     tl_memory_kind memory_kind;
+    bool has_gaps;    /* In its memory, as the request's strides have them. */
     bool ends_buffer; /* It is the last one to be read into the buffer that it shares. */
 } tl_planned_tensor;
 

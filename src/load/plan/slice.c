@@ -73,7 +73,7 @@ typedef struct dimension {
 } dimension;
 
 /* Lists them by their distance, and returns how many there are. */
-static size_t list_dimensions(const tl_tensor_info *tensor, const uint64_t *strides,
+static size_t list_dimensions(const tl_tensor_info *tensor, tl_strides strides,
                               const tl_slice *slices, size_t slice_count, dimension *list,
                               uint64_t *start) {
     size_t count = 0;
@@ -81,10 +81,13 @@ static size_t list_dimensions(const tl_tensor_info *tensor, const uint64_t *stri
     uint64_t target_stride = bits;
     for (uint64_t i = tensor->rank, row_major = bits; i-- > 0; row_major *= tensor->shape[i]) {
         range range = range_along(tensor, i, slices, slice_count);
-        uint64_t stride = strides ? strides[i] * bits : row_major;
+        uint64_t stride = strides.stored ? strides.stored[i] * bits : row_major;
         *start += range.first * stride;
         if (range.count == 1)
             continue;
+        if (strides.target)
+            target_stride =
+                (uint64_t)strides.target[i] * 8 / tl_dtype_bits(strides.target_dtype) * bits;
         size_t at = count++;
         for (; at > 0 && list[at - 1].distance > range.step * stride; at--)
             list[at] = list[at - 1];
@@ -141,9 +144,8 @@ static tl_status lay_out(tl_sliced *sliced, const tl_tensor_info *tensor, const 
     return TL_OK;
 }
 
-static tl_status create(const tl_tensor_info *tensor, const uint64_t *strides,
-                        const tl_slice *slices, size_t slice_count, tl_sliced **result,
-                        tl_error *error) {
+static tl_status create(const tl_tensor_info *tensor, tl_strides strides, const tl_slice *slices,
+                        size_t slice_count, tl_sliced **result, tl_error *error) {
     tl_status status = check_dimensions(tensor, slices, slice_count, error);
     if (status != TL_OK)
         return status;
@@ -173,12 +175,11 @@ static tl_status create(const tl_tensor_info *tensor, const uint64_t *strides,
     return status;
 }
 
-tl_status tl_sliced_create(const tl_tensor_info *tensor, const uint64_t *strides,
-                           const tl_slice *slices, size_t slice_count, tl_sliced **sliced,
-                           tl_error *error) {
+tl_status tl_sliced_create(const tl_tensor_info *tensor, tl_strides strides, const tl_slice *slices,
+                           size_t slice_count, tl_sliced **sliced, tl_error *error) {
     if (slice_count != 1 || slices->dimension != TL_FLATTENED)
         return create(tensor, strides, slices, slice_count, sliced, error);
-    if (strides)
+    if (strides.stored)
         return TL_FAIL(
             error, TL_ERROR_UNSUPPORTED,
             "tensor \"%s\": it is stored with strides, so it cannot be read in flat parts",
@@ -187,8 +188,8 @@ tl_status tl_sliced_create(const tl_tensor_info *tensor, const uint64_t *strides
     tl_tensor_info flat = *tensor;
     flat.rank = 1;
     flat.shape = &elements;
-    return create(&flat, NULL, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1, sliced,
-                  error);
+    return create(&flat, strides, &(tl_slice){0, slices->start, slices->stop, slices->step}, 1,
+                  sliced, error);
 }
 
 void tl_sliced_report_loss(const tl_sliced *sliced, const tl_tensor_info *stored, bool of_role,

@@ -14,10 +14,15 @@ typedef struct tl_sliced {
     uint64_t shape[];
 } tl_sliced;
 
-/* `strides` are as in tl_stored_tensor. The result is row-major whatever they are. */
-tl_status tl_sliced_create(const tl_tensor_info *tensor, const uint64_t *strides,
-                           const tl_slice *slices, size_t slice_count, tl_sliced **sliced,
-                           tl_error *error);
+/* The distances between neighbours along each dimension. NULL means row-major without gaps. */
+typedef struct tl_strides {
+    const uint64_t *stored; /* In elements. */
+    const int64_t *target;  /* In bytes of the dtype below. */
+    tl_dtype target_dtype;
+} tl_strides;
+
+tl_status tl_sliced_create(const tl_tensor_info *tensor, tl_strides strides, const tl_slice *slices,
+                           size_t slice_count, tl_sliced **sliced, tl_error *error);
 
 /* If it is a cast: adds what the name tells of its loss, what was counted, or both. It accepts
  * NULL. */

@@ -46,7 +46,8 @@ static void store(const tl_chunk *chunk, const tl_planned_tensor *tensor, tl_fin
     }
 }
 
-/* Each write costs microseconds, so spans that are neighbours on both sides go as one. */
+/* Each write costs microseconds, so spans that are neighbours on both sides go as one, and so do
+ * those of one size that are equally far apart. */
 typedef struct packer {
     tl_writes *writes;
     const tl_destination_ops *ops;
@@ -54,9 +55,7 @@ typedef struct packer {
     tl_error *error;
     /* The write that is being put together. */
     const tl_buffer *buffer;
-    unsigned char *to;
-    const unsigned char *from;
-    size_t size;
+    tl_rows rows;
     /* The room is filled from below, and from above for rows that are reversed. */
     struct iovec room;
     size_t low;
@@ -64,9 +63,9 @@ typedef struct packer {
 } packer;
 
 static void flush(packer *packer) {
-    if (packer->size > 0 && packer->status == TL_OK)
-        packer->ops->write(packer->writes, packer->to, packer->from, packer->size);
-    packer->size = 0;
+    if (packer->rows.count > 0 && packer->status == TL_OK)
+        packer->ops->write(packer->writes, &packer->rows);
+    packer->rows.count = 0;
 }
 
 static void submit(packer *packer) {
@@ -75,19 +74,32 @@ static void submit(packer *packer) {
         packer->ops->submit(packer->writes);
 }
 
+/* Returns false if one write cannot have both. */
+static inline bool extend(tl_rows *rows, unsigned char *to, const unsigned char *from,
+                          size_t size) {
+    bool follows = from == rows->from + rows->count * rows->size;
+    size_t distance = (uintptr_t)to - (uintptr_t)rows->to;
+    if (rows->count == 1 && follows && distance == rows->size) {
+        rows->size += size;
+    } else if (rows->count == 1 && to + size == rows->to && from + size == rows->from) {
+        *rows = (tl_rows){to, from, rows->size + size, .count = 1};
+    } else {
+        rows->pitch = rows->count == 1 ? distance : rows->pitch;
+        if (!follows || size != rows->size || rows->pitch > INT32_MAX ||
+            distance != rows->count * rows->pitch)
+            return false;
+        rows->count++;
+    }
+    return true;
+}
+
 static inline void add(packer *packer, const tl_buffer *buffer, unsigned char *to,
                        const unsigned char *from, size_t size) {
-    bool may_join = packer->size > 0 && buffer == packer->buffer;
-    if (may_join && to == packer->to + packer->size && from == packer->from + packer->size) {
-        packer->size += size;
+    if (packer->rows.count > 0 && buffer == packer->buffer && extend(&packer->rows, to, from, size))
         return;
-    }
-    if (!may_join || to + size != packer->to || from + size != packer->from)
-        flush(packer);
+    flush(packer);
     packer->buffer = buffer;
-    packer->to = to;
-    packer->from = from;
-    packer->size += size;
+    packer->rows = (tl_rows){to, from, size, .count = 1};
 }
 
 static inline unsigned char *take_room(packer *packer, size_t size, bool from_above) {

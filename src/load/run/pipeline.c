@@ -13,14 +13,16 @@ static tl_status choose_strategy(tl_pipeline *pipeline, tl_error *error) {
     tl_workload *workload = &pipeline->workload;
     tl_strategy *strategy = &pipeline->strategy;
     *workload = tl_workload_of(plan, &pipeline->options);
-    tl_strategy_init(strategy, pipeline->options.engine, tl_request_size(&pipeline->options));
+    tl_strategy_init(strategy, pipeline->options.engine,
+                     tl_request_size(&pipeline->options, plan->host.next != NULL));
     strategy->cache = tl_cache_policy(&pipeline->options);
-    strategy->gpu = plan->device.gpu;
+    strategy->context = plan->context;
+    strategy->gpu = plan->host.next ? plan->host.next->gpu : NULL;
     strategy->is_sparse = tl_plan_is_sparse(plan);
     tl_status status = TL_OK;
     if (plan->count > 0) {
         tl_fd_entry *entry =
-            tl_fd_cache_reserve(&pipeline->scheduler.fd_cache, plan->sequence[0]->source);
+            tl_fd_cache_reserve(&pipeline->scheduler.fd_cache, 0, plan->sequence[0]->source);
         status = tl_fd_entry_open(entry, strategy, error);
         workload->first = entry->handle;
         entry->users--;
@@ -34,17 +36,21 @@ static tl_status choose_strategy(tl_pipeline *pipeline, tl_error *error) {
 
 /* There are no workers. */
 static void prepare_trial(tl_pipeline *pipeline) {
-    const tl_plan *plan = pipeline->plan;
-    tl_staging *staging = &pipeline->staging;
-    size_t size = pipeline->strategy.setting.request_size;
-    staging->gpu = plan->stored_bytes >= TL_WORTH_PINNING ? plan->device.gpu : NULL;
-    staging->bytes =
-        pipeline->strategy.staging_bytes ? pipeline->strategy.staging_bytes : TL_STAGING_BYTES;
-    if (plan->owned_bytes > TL_ALWAYS_FITS && !plan->mode.is_alone)
-        staging->bytes = tl_fit_memory(staging->bytes);
-    tl_staging_fit(staging, size + tl_packing_room(plan, size));
-    pipeline->scheduler.cursor.request_size = size;
-    pipeline->scheduler.trial_left = pipeline->tuner.trial.bytes;
+    tl_plan *plan = pipeline->plan;
+    const tl_strategy *strategy = &pipeline->strategy;
+    size_t size = strategy->setting.request_size;
+    tl_staging_need need = {size + tl_packing_room(plan, size),
+                            strategy->staging_bytes ? strategy->staging_bytes : TL_STAGING_BYTES,
+                            plan->converts ? tl_min(strategy->threads, strategy->cpus) : 0,
+                            .total = plan->stored_bytes};
+    if (plan->owned_bytes > TL_ALWAYS_FITS && !plan->mode.is_alone) {
+        uint64_t fitted = tl_fit_memory(tl_max(need.bytes, need.busy_threads * need.buffer_size));
+        need.bytes = tl_min(need.bytes, fitted);
+        need.busy_threads = tl_min(need.busy_threads, fitted / need.buffer_size);
+    }
+    for (tl_destination *destination = &plan->host; destination; destination = destination->next)
+        tl_destination_fit_staging(destination, need);
+    tl_scheduler_start_trial(&pipeline->scheduler, strategy->setting, pipeline->tuner.trial.bytes);
     pipeline->before_trial = pipeline->scheduler.stats;
 }
 
@@ -95,11 +101,11 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
     *pipeline = (tl_pipeline){
         .plan = plan,
         .options = *options,
-        .placer = tl_placer_for(plan, options),
-        .worker_setup = {plan, &pipeline->strategy, &pipeline->scheduler, &pipeline->staging},
+        .placer = tl_placer_for(plan, &pipeline->options),
+        .workers.context = plan->context,
+        .worker_setup = {plan, &pipeline->strategy, &pipeline->scheduler},
         .findings = {.on_damage = options->on_damage, .context = options->damage_context},
     };
-    tl_staging_init(&pipeline->staging, tl_request_size(options));
     status = tl_scheduler_init(&pipeline->scheduler, plan, error);
     if (status == TL_OK)
         status = choose_strategy(pipeline, error);
@@ -128,11 +134,11 @@ static tl_status start_trial(tl_pipeline *pipeline, tl_error *error) {
 
 /* An allocator may hand out memory that queued work still uses, so this follows each placing. */
 static tl_status follow_caller(tl_pipeline *pipeline, tl_error *error) {
-    tl_destination *device = &pipeline->plan->device;
-    tl_status status = device->ops->follow
-                           ? device->ops->follow(device, pipeline->options.cuda_stream,
-                                                 pipeline->strategy.reaches_device, error)
-                           : TL_OK;
+    tl_status status = TL_OK;
+    for (tl_destination *to = &pipeline->plan->host; status == TL_OK && to; to = to->next) {
+        if (to->ops->follow)
+            status = to->ops->follow(to, pipeline->strategy.reaches_device, error);
+    }
     if (status != TL_OK)
         tl_error_prefix_path(error, pipeline->plan->model->path);
     return status;
@@ -167,7 +173,7 @@ static tl_status change_trials(tl_pipeline *pipeline, tl_error *error) {
 
 tl_status tl_pipeline_await(tl_pipeline *pipeline, size_t count, tl_error *error) {
     tl_scheduler *scheduler = &pipeline->scheduler;
-    if (pipeline->strategy.threads == 0 && scheduler->cursor.next < count)
+    if (pipeline->strategy.threads == 0 && scheduler->arrived < count)
         tl_worker_run(&pipeline->worker_setup);
     tl_status status = TL_OK;
     while (status == TL_OK) {
@@ -212,8 +218,9 @@ static tl_status confirm_sources(tl_pipeline *pipeline, tl_error *error) {
     for (size_t i = 0; i < plan->count; i++)
         confirmation.sources[plan->tensors[i].stored->shard] = plan->tensors[i].source;
     size_t threads = tl_min(pipeline->strategy.threads * pipeline->strategy.depth, 16);
-    tl_status status = tl_run_cancellable_tasks(confirm_source, &confirmation, count, threads,
-                                                &confirmation.canceller, error);
+    tl_status status = tl_run_tasks(&(tl_tasks){confirm_source, &confirmation, count, threads,
+                                                plan->context, &confirmation.canceller},
+                                    error);
     free(confirmation.sources);
     return status;
 }
@@ -230,7 +237,6 @@ void tl_pipeline_close(tl_pipeline *pipeline) {
         return;
     stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
     tl_scheduler_free(&pipeline->scheduler);
-    tl_staging_free(&pipeline->staging);
     tl_plan_free(pipeline->plan);
     free(pipeline);
 }

@@ -21,7 +21,6 @@ typedef struct tl_pipeline {
     tl_strategy strategy;
     tl_placer placer;
     tl_scheduler scheduler;
-    tl_staging staging;
     tl_worker_setup worker_setup;
     tl_thread_group workers;
     size_t threads; /* So many started for the latest trial. */

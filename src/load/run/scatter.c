@@ -102,8 +102,9 @@ void tl_prefault_chunk(const tl_chunk *chunk) {
         uint64_t from = 0;
         uint64_t to = 0;
         tl_chunk_share(chunk, tensor, &from, &to);
-        if (from == to || tensor->memory_kind == TL_MEMORY_VIEW ||
-            !tensor->destination->ops->is_addressable || (grid && grid->first_target > 0))
+        if (from == to || tensor->memory_kind == TL_MEMORY_VIEW || tensor->has_gaps ||
+            tensor->lease.buffer->is_resident || !tensor->destination->ops->is_addressable ||
+            (grid && grid->first_target > 0))
             continue;
         from = tl_cast_size(tensor, from);
         to = tl_cast_size(tensor, to);

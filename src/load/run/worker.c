@@ -10,6 +10,11 @@
 
 #define SMALL_STAGING_ALIGNMENT (4 * TL_KIB)
 
+enum {
+    /* Jobs beyond the depth, so that a worker reads on while its writes are in flight. */
+    WRITING_JOBS = 2
+};
+
 typedef struct job {
     tl_read read; /* First, so that a reaped read is its job. */
     struct job *next;
@@ -23,6 +28,7 @@ typedef struct job {
 
 typedef struct worker {
     tl_worker_setup setup;
+    const tl_node *node;
     tl_queue queue;
     job *idle;
     job *ready;     /* Claimed, and not yet submitted. */
@@ -46,15 +52,24 @@ static bool may_wait(const worker *worker) {
     return worker->reading == 0 && !worker->writing;
 }
 
-static void return_staging(worker *worker, job *job) {
+static tl_destination *destination_of(const job *job) {
+    return job->claim.chunk.tensors[0]->destination;
+}
+
+static void return_staging(job *job) {
     if (job->staging)
-        tl_staging_give_back(worker->setup.staging, job->staging);
+        tl_staging_give_back(&destination_of(job)->staging, job->staging);
     job->staging = NULL;
+}
+
+/* Whether the job's read counts against a limit on those from the storage. */
+static bool is_limited(const job *job) {
+    return job->read.strategy->limits_reads && !job->read.is_cached;
 }
 
 /* Unless the status is TL_OK, the worker's error describes it. */
 static void retire(worker *worker, job *job, tl_status status) {
-    return_staging(worker, job);
+    return_staging(job);
     tl_scheduler_retire(worker->setup.scheduler, &job->claim, &job->read.stats,
                         status == TL_OK ? NULL : &worker->error);
     push(&worker->idle, job);
@@ -75,7 +90,7 @@ static void deliver(worker *worker, job *job) {
     const tl_chunk *chunk = &job->claim.chunk;
     job->read.stats.read_bytes = job->read.needed;
     job->read.stats.bytes = tl_chunk_bytes(chunk);
-    job->writes = (tl_writes){.destination = chunk->tensors[0]->destination};
+    job->writes = (tl_writes){.destination = destination_of(job)};
     tl_status status = tl_deliver(chunk, &job->read, job->room, &job->writes, &worker->error);
     if (!job->writes.is_pending) {
         end_delivery(worker, job, status);
@@ -89,13 +104,15 @@ static void deliver(worker *worker, job *job) {
 
 static void end_read(worker *worker, job *job) {
     tl_read *read = &job->read;
+    if (is_limited(job))
+        tl_scheduler_end_read(worker->setup.scheduler);
     const tl_source_ops *source = read->handle->source->ops;
     tl_status status =
         read->status == TL_OK && source->complete ? source->complete(read) : read->status;
     if (status != TL_OK) {
         retire(worker, job, status);
     } else if (read->must_retry) {
-        return_staging(worker, job);
+        return_staging(job);
         push(&worker->ready, job);
     } else {
         deliver(worker, job);
@@ -106,7 +123,7 @@ static void end_read(worker *worker, job *job) {
 static tl_status scatter(worker *worker, job *job) {
     const tl_chunk *chunk = &job->claim.chunk;
     const tl_strategy *strategy = worker->setup.strategy;
-    bool is_addressable = chunk->tensors[0]->destination->ops->is_addressable;
+    bool is_addressable = destination_of(job)->ops->is_addressable;
     struct iovec staging = {tl_address_up(job->small_staging, SMALL_STAGING_ALIGNMENT),
                             TL_SMALL_STAGING};
     if (is_addressable && tl_scatter(chunk, staging, job->vectors, &job->read))
@@ -116,7 +133,7 @@ static tl_status scatter(worker *worker, job *job) {
         strategy->threads == 0 ? chunk->end - chunk->begin : strategy->setting.request_size;
     size_t room = is_addressable ? 0 : tl_packing_room(worker->setup.plan, size);
     size += 2 * tl_max(job->read.handle->block, TL_LARGEST_ELEMENT);
-    tl_status status = tl_staging_take(worker->setup.staging, room + size, may_wait(worker),
+    tl_status status = tl_staging_take(&destination_of(job)->staging, room + size, may_wait(worker),
                                        &job->staging, &worker->error);
     if (job->staging) {
         job->room = (struct iovec){job->staging->data, room};
@@ -131,6 +148,7 @@ static bool should_continue(void *scheduler) {
     return !((tl_scheduler *)scheduler)->has_failed;
 }
 
+/* The read has no vectors afterwards if it has to wait for its turn, or for staging. */
 static tl_status prepare(worker *worker, job *job) {
     const tl_claim *claim = &job->claim;
     tl_status status = tl_fd_entry_open(claim->entry, worker->setup.strategy, &worker->error);
@@ -145,13 +163,23 @@ static tl_status prepare(worker *worker, job *job) {
                           .alignment = 1,
                           .buffers = {claim->chunk.tensors[0]->lease.buffer}};
     status = claim->entry->source->ops->prepare(&job->read, claim->chunk.begin, claim->chunk.end);
-    return status == TL_OK ? scatter(worker, job) : status;
+    if (status != TL_OK)
+        return status;
+    if (!job->read.faults_in)
+        tl_prefault_chunk(&claim->chunk);
+    if (is_limited(job) && !tl_scheduler_begin_read(worker->setup.scheduler, may_wait(worker)))
+        return TL_OK;
+    status = scatter(worker, job);
+    if (is_limited(job) && !job->read.vectors)
+        tl_scheduler_end_read(worker->setup.scheduler);
+    return status;
 }
 
 static bool claim(worker *worker) {
     /* A worker on the calling thread would wait for itself to admit more. */
     bool waits = may_wait(worker) && worker->setup.strategy->threads > 0;
-    if (!worker->idle || !tl_scheduler_claim(worker->setup.scheduler, waits, &worker->idle->claim))
+    if (!worker->idle ||
+        !tl_scheduler_claim(worker->setup.scheduler, worker->node, waits, &worker->idle->claim))
         return false;
     worker->idle->staging = NULL;
     worker->idle->room = (struct iovec){0};
@@ -159,7 +187,7 @@ static bool claim(worker *worker) {
     return true;
 }
 
-/* Returns false if there is no job to start, or it has to wait for staging. */
+/* Returns false if there is no job to start, or it has to wait. */
 static bool start_job(worker *worker) {
     if (worker->reading == worker->setup.strategy->depth || (!worker->ready && !claim(worker)))
         return false;
@@ -171,8 +199,6 @@ static bool start_job(worker *worker) {
         retire(worker, job, status);
         return true;
     }
-    if (!job->read.faults_in)
-        tl_prefault_chunk(&job->claim.chunk);
     if (job->read.engine->submit(&job->read))
         end_read(worker, job);
     else
@@ -203,8 +229,9 @@ static void work(worker *worker) {
 
 void *tl_worker_run(void *setup) {
     worker worker = {.setup = *(const tl_worker_setup *)setup};
-    /* With one more job than reads, the next read overlaps the writes of the last. */
-    size_t count = worker.setup.strategy->depth + !worker.setup.plan->device.ops->is_addressable;
+    const tl_strategy *strategy = worker.setup.strategy;
+    worker.queue.context = strategy->context;
+    size_t count = strategy->depth + (worker.setup.plan->host.next ? WRITING_JOBS : 0);
     job *jobs = tl_allocate(count, sizeof *jobs);
     if (!jobs) {
         tl_fail_memory(&worker.error);
@@ -213,7 +240,12 @@ void *tl_worker_run(void *setup) {
     }
     for (size_t i = 0; i < count; i++)
         push(&worker.idle, &jobs[i]);
+    tl_cpu_set affinity;
+    worker.node = strategy->threads > 0 ? tl_scheduler_assign_node(worker.setup.scheduler) : NULL;
+    bool has_moved = worker.node && tl_run_on_node(worker.node, &affinity);
     work(&worker);
+    if (has_moved)
+        tl_sys_set_affinity(&affinity);
     tl_queue_close(&worker.queue);
     free(jobs);
     return NULL;

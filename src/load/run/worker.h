@@ -10,7 +10,6 @@ typedef struct tl_worker_setup {
     const tl_plan *plan;
     const tl_strategy *strategy;
     tl_scheduler *scheduler;
-    tl_staging *staging;
 } tl_worker_setup;
 
 /* Claims, reads and delivers chunks until none is left. It takes a tl_worker_setup, as a thread. */

@@ -146,6 +146,8 @@ tl_status tl_commit_prepare(tl_target *target, tl_replacement replacement, tl_er
         status = tl_target_keep_access_of(
             target, tl_path_join(commit.folder, find_old_file(&commit.plan)).text, &cause);
     tl_transaction_end(&commit.transaction, false);
+    if (status == TL_OK)
+        tl_replace_plan_warn_of_omitted(&commit.plan, target->warner);
     if (status == TL_OK && replacement.manifest->items) {
         tl_replace_plan_warn(&commit.plan, target->warner);
         target->warner = (tl_warner){0};

@@ -254,7 +254,54 @@ static void warn_of_loose_files(const tl_replace_plan *plan, tl_warner warner) {
     tl_listing_free(&others);
 }
 
+/* Readers that ask for a variant, for Mistral's name or for numbered shards still find these. */
+static void warn_of_older_copies(const tl_replace_plan *plan, const char *head, tl_warner warner) {
+    tl_filename own = tl_filename_parse(head);
+    tl_listing older = {0};
+    for (size_t i = 0; i < plan->files.count; i++) {
+        tl_filename name = tl_filename_parse(plan->files.names[i]);
+        bool is_replaced = strcmp(name.text, head) == 0;
+        for (size_t k = 0; !is_replaced && k < plan->replaced.count; k++)
+            is_replaced = strcmp(name.text, plan->replaced.names[k]) == 0;
+        bool is_copy = tl_is_copy_variant(name.variant) ||
+                       (name.variant.size == 0 && name.digits.size > 0 &&
+                        tl_text_equal(name.stem, own.stem)) ||
+                       tl_text_equal(name.stem, TL_LITERAL(TL_MISTRAL_STEM));
+        if (name.role == TL_FILE_SHARD && is_copy && !is_replaced)
+            tl_listing_adopt(&older, tl_concatenate(name.text, "", ""));
+    }
+    if (older.count > 0)
+        tl_warn_of_files(warner, plan->folder, head,
+                         " is saved, and other programs may still load the older weights in",
+                         &older);
+    tl_listing_free(&older);
+}
+
+void tl_replace_plan_warn_of_omitted(const tl_replace_plan *plan, tl_warner warner) {
+    tl_model *old = NULL;
+    if (!warner.callback || !plan->is_indexed ||
+        tl_model_open(tl_path_join(plan->folder, plan->index).text, NULL, &old, NULL) != TL_OK)
+        return;
+    size_t count = 0;
+    const tl_tensor_info *first = tl_model_find_omitted(old, &count);
+    if (first)
+        tl_warn(warner,
+                "%s: the shards that this replaces have %zu tensor%s that their index omits, and "
+                "that a load of the folder left out, such as \"%s\"",
+                tl_show_string(plan->folder).text, count, count == 1 ? "" : "s",
+                tl_show(first->name).text);
+    tl_model_close(old);
+}
+
+static bool has_only_adapter_config(const tl_replace_plan *plan) {
+    return plan->files.count == 0 &&
+           tl_identify(tl_path_join(plan->folder, "adapter_config.json").text, &(tl_identity){0}) ==
+               0;
+}
+
 void tl_replace_plan_warn(const tl_replace_plan *plan, tl_warner warner) {
+    if (!warner.callback)
+        return;
     const char *head = plan->single[0] ? plan->single : plan->index;
     const char *stem = tl_library_stem(tl_filename_parse(head).stem);
     const char *wanted = plan->source ? source_stem(plan->source) : NULL;
@@ -268,6 +315,12 @@ void tl_replace_plan_warn(const tl_replace_plan *plan, tl_warner warner) {
                 "%s: this replaces the folder's checkpoint %s, though the input's library looks "
                 "for %s" TL_SUFFIX,
                 tl_show_string(plan->folder).text, tl_show_string(head).text, wanted);
+    if (!stem && has_only_adapter_config(plan))
+        tl_warn(warner,
+                "%s: the checkpoint is saved as %s, but PEFT looks for " TL_PEFT_STEM TL_SUFFIX
+                " beside adapter_config.json; give that name for an adapter",
+                tl_show_string(plan->folder).text, tl_show_string(head).text);
+    warn_of_older_copies(plan, head, warner);
     if (stem && plan->single[0])
         warn_of_loose_files(plan, warner);
     for (size_t i = 0; !stem && i < plan->files.count; i++) {

@@ -48,7 +48,10 @@ tl_status tl_replace_plan_create(tl_replace_plan *plan, const char *folder,
                                  tl_replacement replacement, tl_error *error);
 void tl_replace_plan_free(tl_replace_plan *plan);
 
-/* Warns if diffusers or PEFT will not find the new checkpoint. */
+/* Before the commit: warns of tensors that will go though no load of the folder has shown them. */
+void tl_replace_plan_warn_of_omitted(const tl_replace_plan *plan, tl_warner warner);
+
+/* Warns if other programs will not find the new checkpoint, or may find an older one. */
 void tl_replace_plan_warn(const tl_replace_plan *plan, tl_warner warner);
 
 #endif

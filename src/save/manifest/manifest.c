@@ -6,6 +6,7 @@
 #include "format/cast.h"
 #include "format/header.h"
 #include "format/safetensors/frame.h"
+#include "os/context.h"
 #include "save/manifest/metadata.h"
 
 #define MOST_BYTES (INT64_MAX / 2)
@@ -24,9 +25,11 @@ tl_status tl_manifest_init(tl_manifest *manifest, const tl_save_options *given, 
     if (options.engine > TL_ENGINE_THREADS && options.engine != TL_ENGINE_CUFILE)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a save's engine is auto, threads or cufile");
     status = tl_metadata_copy(&options, error);
-    if (status == TL_OK)
-        manifest->options = options;
-    return status;
+    if (status != TL_OK)
+        return status;
+    manifest->options = options;
+    manifest->options.context = tl_context_retain(options.context);
+    return TL_OK;
 }
 
 void tl_manifest_free(tl_manifest *manifest) {
@@ -35,6 +38,7 @@ void tl_manifest_free(tl_manifest *manifest) {
     free(manifest->items);
     free(manifest->shards);
     free((void *)manifest->options.metadata);
+    tl_context_unref(manifest->options.context);
     tl_names_free(&manifest->names);
     *manifest = (tl_manifest){0};
 }

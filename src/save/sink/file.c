@@ -267,7 +267,7 @@ tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_err
                     .sync = setup->sync,
                     .sync_name = setup->sync_name,
                     .cache_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
-    tl_staging_init(&file->staging, BOUNCE_SIZE);
+    tl_staging_init(&file->staging, NULL, BOUNCE_SIZE);
     tl_status status = open_files(file, setup, error);
     if (status == TL_OK)
         *sink = &file->sink;

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "driver/cufile.h"
-#include "os/machine.h"
 #include "source/file/engines.h"
 #include "source/file/state.h"
 
@@ -39,7 +38,7 @@ static tl_engine choose_engine(tl_strategy *strategy, const tl_mount *mount, boo
         why = "is read through the page cache, to keep the file there";
     else if (refuses_direct)
         why = "is read through the page cache";
-    int refusal = why ? 0 : tl_try_uring();
+    int refusal = why ? 0 : tl_try_uring(strategy->context);
     if (refusal < 0)
         snprintf(strategy->reason, sizeof strategy->reason, "io_uring is refused: %s",
                  tl_uring_refusal(refusal));
@@ -51,14 +50,19 @@ static tl_engine choose_engine(tl_strategy *strategy, const tl_mount *mount, boo
 
 /* Faulting pages in and copying take CPU time, so every usable CPU gets a thread. A blocking
  * engine needs more threads than that when they are its only way to keep reads in flight. */
-static size_t choose_depth(const tl_strategy *strategy, const tl_load_options *options,
+static size_t choose_depth(const tl_strategy *strategy, const tl_workload *workload,
                            tl_mount_kind kind) {
+    const tl_load_options *options = workload->options;
     size_t threads = options->threads ? options->threads : tl_min(strategy->cpus, TL_MOST_THREADS);
+    size_t drives = workload->drive_count;
     if (strategy->setting.engine == TL_ENGINE_URING)
-        return options->queue_depth ? options->queue_depth : tl_max(DISK_DEPTH, 2 * threads);
+        return options->queue_depth
+                   ? options->queue_depth
+                   : tl_min(tl_max(drives * DISK_DEPTH, 2 * threads), TL_MOST_DEPTH);
     if (options->threads || kind == TL_MOUNT_MEMORY)
         return threads;
-    return tl_max(threads, kind == TL_MOUNT_LOCAL ? BLOCKING_DISK_DEPTH : TL_NETWORK_DEPTH);
+    size_t for_each = kind == TL_MOUNT_LOCAL ? BLOCKING_DISK_DEPTH : TL_NETWORK_DEPTH;
+    return tl_clamp(drives * for_each, threads, TL_MOST_THREADS);
 }
 
 bool tl_looks_cached(const tl_workload *workload) {
@@ -83,20 +87,21 @@ static void choose_threads(tl_strategy *strategy, const tl_workload *workload, u
     uint64_t worthwhile = is_only_mapping ? workload->bytes / MAPPED_PER_THREAD : TL_MOST_THREADS;
     if (worthwhile < 2)
         return;
-    strategy->cpus = options->threads ? options->threads : tl_usable_cpus();
-    setting.depth = choose_depth(strategy, options,
+    strategy->cpus = options->threads ? options->threads : tl_context_cpus(strategy->context);
+    setting.depth = choose_depth(strategy, workload,
                                  is_cached ? TL_MOUNT_MEMORY : slowest_mount(workload)->kind);
     tl_strategy_set(strategy, setting, options->threads, reads);
     if (is_only_mapping)
         strategy->threads = tl_min(strategy->threads, worthwhile);
 }
 
-static tl_status check_engine(const char *path, tl_engine engine, tl_error *error) {
+static tl_status check_engine(const char *path, const tl_load_options *options, tl_error *error) {
+    tl_engine engine = options->engine;
     if (engine == TL_ENGINE_HTTP)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                        "%s: the http engine does not read local files; use auto",
                        tl_show_string(path).text);
-    int refusal = engine == TL_ENGINE_URING ? tl_try_uring() : 0;
+    int refusal = engine == TL_ENGINE_URING ? tl_try_uring(options->context) : 0;
     if (refusal < 0)
         return tl_fail_uring(error, path, refusal);
     return engine == TL_ENGINE_CUFILE ? tl_cufile_require(path, error) : TL_OK;
@@ -105,7 +110,7 @@ static tl_status check_engine(const char *path, tl_engine engine, tl_error *erro
 tl_status tl_choose_file_strategy(tl_strategy *strategy, const tl_workload *workload,
                                   tl_error *error) {
     const tl_load_options *options = workload->options;
-    if (check_engine(workload->path, options->engine, error) != TL_OK)
+    if (check_engine(workload->path, options, error) != TL_OK)
         return TL_ERROR_UNSUPPORTED;
     strategy->needs_direct =
         options->engine == TL_ENGINE_URING ||

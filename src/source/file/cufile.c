@@ -31,7 +31,8 @@ static void transfer(tl_read *read) {
 
 /* Staging that is pinned will be used again and again, so it is worth registering too. */
 static bool submit(tl_read *read) {
-    const tl_gpu *gpu = read->strategy->gpu;
+    const tl_gpu *gpu =
+        read->buffers[0] && read->buffers[0]->gpu ? read->buffers[0]->gpu : read->strategy->gpu;
     tl_buffer *staging = read->buffers[1];
     tl_cuda_result entered = tl_gpu_enter(gpu);
     if (entered != 0) {

@@ -10,7 +10,7 @@ extern const tl_engine_ops tl_map_engine;
 extern const tl_engine_ops tl_cufile_engine;
 
 /* Returns 0 if io_uring works, or a negative errno. */
-int tl_try_uring(void);
+int tl_try_uring(tl_context *context);
 
 /* Say why the uring engine's `open` returned `result`: in a few words, or as an error. */
 const char *tl_uring_refusal(int result);

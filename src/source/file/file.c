@@ -7,6 +7,10 @@
 #include "source/file/choose.h"
 #include "source/file/route.h"
 
+enum {
+    MOST_IDLE_HANDLES = 16
+};
+
 const tl_file_source *tl_as_file_source(const tl_source *source) {
     return source->ops == &tl_file_source_ops ? (const tl_file_source *)source : NULL;
 }
@@ -25,6 +29,7 @@ static tl_status open_source(void *context, const char *path, struct iovec head,
     tl_status status = tl_file_open(file, source->base.path, 0, NULL, error);
     if (status == TL_OK) {
         /* Readahead would run on into the tensors. */
+        source->advice = POSIX_FADV_RANDOM;
         tl_sys_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM);
         status =
             tl_file_read(file, head.iov_base, tl_min(head.iov_len, file->identity.size), 0, error);
@@ -36,6 +41,7 @@ static tl_status open_source(void *context, const char *path, struct iovec head,
     source->mount = tl_mount_of(file->descriptor);
     source->base.size = file->identity.size;
     source->base.version = file->identity.modified;
+    source->base.drive = file->identity.device;
     source->base.on_network = source->mount->kind == TL_MOUNT_NETWORK;
     *result = &source->base;
     return TL_OK;
@@ -43,6 +49,9 @@ static tl_status open_source(void *context, const char *path, struct iovec head,
 
 static void close_source(tl_source *source, bool may_hold) {
     tl_file *file = &((tl_file_source *)source)->file;
+    tl_context *context = atomic_exchange(&((tl_file_source *)source)->context, NULL);
+    tl_context_drop(context, source);
+    tl_context_unref(context);
     if (!may_hold || (uint64_t)file->descriptor >= tl_sys_most_files() / 2)
         tl_file_close(file);
 }
@@ -84,8 +93,13 @@ static tl_status map(const tl_source *source, uint64_t offset, size_t size, bool
     return status;
 }
 
-static void close_handle(tl_handle *base) {
-    tl_file_handle *handle = (tl_file_handle *)base;
+static tl_file_handle *handle_of(tl_resource *resource) {
+    return (tl_file_handle *)((char *)resource - offsetof(tl_file_handle, resource));
+}
+
+/* Its source may be gone by now. */
+static void destroy_handle(tl_resource *resource) {
+    tl_file_handle *handle = handle_of(resource);
     tl_cufile_drop_file(handle->cufile);
     tl_file_close(&handle->file);
     tl_file_close(&handle->direct);
@@ -93,12 +107,33 @@ static void close_handle(tl_handle *base) {
     free(handle);
 }
 
-static tl_status open_handle(const tl_source *source, const tl_strategy *strategy,
-                             tl_handle **result, tl_error *error) {
+static const tl_resource_kind handle_kind = {destroy_handle};
+
+static void close_handle(tl_handle *base) {
+    tl_file_handle *handle = (tl_file_handle *)base;
+    tl_context_give(handle->context, &handle->resource, MOST_IDLE_HANDLES);
+}
+
+/* Returns the context if it may keep the source's handles, which the source drops when it closes.
+ * Each load must open a file again that is not held, to see what is at its path. */
+static tl_context *enlist(tl_file_source *source, tl_context *context) {
+    if (source->file.descriptor < 0 || !tl_context_lasts(context))
+        return NULL;
+    if (!source->context) {
+        tl_context *retained = tl_context_retain(context);
+        if (!atomic_compare_exchange_strong(&source->context, &(tl_context *){NULL}, retained))
+            tl_context_unref(retained);
+    }
+    return source->context == context ? context : NULL;
+}
+
+static tl_status create_handle(const tl_source *source, const tl_strategy *strategy,
+                               size_t policies, tl_file_handle **result, tl_error *error) {
     tl_file_handle *handle = tl_allocate(1, sizeof *handle);
     if (!handle)
         return tl_fail_memory(error);
-    *handle = (tl_file_handle){.direct.descriptor = -1,
+    *handle = (tl_file_handle){.resource = {&handle_kind, source, .capacity = policies},
+                               .direct.descriptor = -1,
                                .mount = ((const tl_file_source *)source)->mount,
                                .lock = PTHREAD_MUTEX_INITIALIZER};
     tl_status status = tl_file_source_open(source, &handle->file, error);
@@ -106,10 +141,28 @@ static tl_status open_handle(const tl_source *source, const tl_strategy *strateg
     if (status == TL_OK)
         status = tl_open_routes(handle, strategy, error);
     if (status == TL_OK)
-        *result = &handle->base;
+        *result = handle;
     else
-        close_handle(&handle->base);
+        destroy_handle(&handle->resource);
     return status;
+}
+
+static tl_status open_handle(const tl_source *source, const tl_strategy *strategy,
+                             tl_handle **result, tl_error *error) {
+    /* Each policy opens all that the one before it does. */
+    static const size_t policies[] = {
+        [TL_CACHE_KEEP] = 1, [TL_CACHE_AUTO] = 2, [TL_CACHE_BYPASS] = 3};
+    tl_context *context = enlist((tl_file_source *)source, strategy->context);
+    tl_resource *idle = tl_context_take(context, &handle_kind, source, policies[strategy->cache]);
+    tl_file_handle *handle = idle ? handle_of(idle) : NULL;
+    tl_status status =
+        idle ? TL_OK : create_handle(source, strategy, policies[strategy->cache], &handle, error);
+    if (status != TL_OK)
+        return status;
+    handle->context = context;
+    tl_advise_readahead(handle, strategy);
+    *result = &handle->base;
+    return TL_OK;
 }
 
 const tl_source_ops tl_file_source_ops = {

@@ -31,16 +31,24 @@ static tl_status open_direct(tl_file_handle *handle, tl_error *error) {
                                                                      : tl_fail_as(error, &cause);
 }
 
+static bool needs_routes(const tl_file_handle *handle, const tl_strategy *strategy) {
+    return handle->mount->kind != TL_MOUNT_MEMORY || strategy->cache == TL_CACHE_BYPASS;
+}
+
 tl_status tl_open_routes(tl_file_handle *handle, const tl_strategy *strategy, tl_error *error) {
     tl_prober_init(&handle->prober, handle->mount);
-    if (handle->mount->kind == TL_MOUNT_MEMORY && strategy->cache != TL_CACHE_BYPASS)
-        return TL_OK;
-    tl_status status = strategy->cache != TL_CACHE_KEEP ? open_direct(handle, error) : TL_OK;
-    if (strategy->is_sparse || handle->direct.descriptor >= 0)
-        tl_sys_fadvise(handle->file.descriptor, 0, 0, POSIX_FADV_RANDOM);
-    else if (handle->file.is_borrowed)
-        tl_sys_fadvise(handle->file.descriptor, 0, 0, POSIX_FADV_NORMAL);
-    return status;
+    return needs_routes(handle, strategy) && strategy->cache != TL_CACHE_KEEP
+               ? open_direct(handle, error)
+               : TL_OK;
+}
+
+void tl_advise_readahead(tl_file_handle *handle, const tl_strategy *strategy) {
+    bool reads_directly = strategy->cache != TL_CACHE_KEEP && handle->direct.descriptor >= 0;
+    int advice = strategy->is_sparse || reads_directly ? POSIX_FADV_RANDOM : POSIX_FADV_NORMAL;
+    atomic_int *last = &((tl_file_source *)handle->base.source)->advice;
+    if (needs_routes(handle, strategy) &&
+        advice != (handle->file.is_borrowed ? atomic_exchange(last, advice) : POSIX_FADV_NORMAL))
+        tl_sys_fadvise(handle->file.descriptor, 0, 0, advice);
 }
 
 bool tl_open_cufile_route(tl_file_handle *handle, const tl_gpu *gpu) {
@@ -101,6 +109,7 @@ tl_status tl_route_prepare(tl_read *read, uint64_t begin, uint64_t end) {
                        tl_show_string(handle->file.path).text);
     tl_status status = choose_engine(read, handle);
     read->reaches_device = read->engine == &tl_cufile_engine;
+    read->is_cached = read->route == COPY;
     read->descriptor = handle->file.descriptor;
     if (read->route == DIRECT) {
         read->descriptor = handle->direct.descriptor;

@@ -7,6 +7,9 @@
 /* Readies a handle whose file is open for the routes that the strategy may take. */
 tl_status tl_open_routes(tl_file_handle *handle, const tl_strategy *strategy, tl_error *error);
 
+/* Tells the kernel whether reading ahead would serve this load. */
+void tl_advise_readahead(tl_file_handle *handle, const tl_strategy *strategy);
+
 /* Registers the file with cuFile unless that was tried before, and says whether cuFile takes it. */
 bool tl_open_cufile_route(tl_file_handle *handle, const tl_gpu *gpu);
 

@@ -11,10 +11,15 @@ typedef struct tl_file_source {
     tl_source base;
     tl_file file; /* It has the identity even while it is closed. */
     const tl_mount *mount;
+    /* These two are for a file that is held. */
+    _Atomic(tl_context *) context; /* The one that may keep its handles. */
+    atomic_int advice;             /* What the kernel was told last of its descriptor. */
 } tl_file_source;
 
 typedef struct tl_file_handle {
     tl_handle base;
+    tl_resource resource; /* Its capacity is the number of cache policies that it serves. */
+    tl_context *context;  /* The one that may keep it, or NULL. */
     tl_file file;
     tl_file direct; /* The same file with O_DIRECT; closed if that is refused or not wanted. */
     atomic_bool refuses_direct;

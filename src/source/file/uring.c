@@ -114,7 +114,11 @@ static tl_read *reap(void *queue, bool wait) {
     return NULL;
 }
 
-const tl_engine_ops tl_uring_engine = {submit, open_queue, reap, close_queue};
+static bool may_keep(const void *queue) {
+    return !((const uring *)queue)->broken;
+}
+
+const tl_engine_ops tl_uring_engine = {submit, open_queue, reap, close_queue, may_keep};
 
 #else
 
@@ -141,8 +145,8 @@ const char *tl_uring_refusal(int result) {
     }
 }
 
-int tl_try_uring(void) {
-    tl_queue queue = {0};
+int tl_try_uring(tl_context *context) {
+    tl_queue queue = {.context = context};
     int result = tl_queue_open(&queue, &tl_uring_engine, 1);
     tl_queue_close(&queue);
     return result;

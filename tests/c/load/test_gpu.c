@@ -110,7 +110,7 @@ static void a_worker_reads_on_while_its_copies_are_in_flight(void **state) {
     write_many("m", "t", 20, 4 * TL_MIB, 8);
     compare_with_host("m", (tl_load_options){sizeof(tl_load_options), .engine = TL_ENGINE_THREADS,
                                              .threads = 1, .device = GPU});
-    assert_true(fake->overlapping_events >= 18);
+    assert_true(fake->overlapping_copies >= 18);
 }
 
 static void checksums_find_damage_and_streams_keep_their_budget(void **state) {
@@ -151,17 +151,18 @@ static void copies_follow_the_callers_stream_and_leave_its_context(void **state)
     tl_load_options options = gpu_options(state);
     write_cold("m", (spec[]){BYTES("a", 3 * TL_MIB), BYTES("b", 3 * TL_MIB), BYTES("c", 999), {0}});
     const tl_gpu *gpu = NULL;
-    tl_copy_stream caller = {0};
+    tl_copy_streams *caller = NULL;
     tl_buffer *buffers[2] = {NULL};
-    assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_copy_stream_follow(&caller, gpu, NULL, &error));
+    assert_ok(tl_gpu_find(GPU, &gpu, &error) ||
+              tl_copy_streams_follow(&caller, NULL, gpu, NULL, &error));
     for (size_t i = 0; i < 2; i++)
         assert_ok(tl_buffer_allocate(GPU, 3 * TL_MIB, &buffers[i], &error));
     tl_request requests[] = {{sizeof *requests, tl_text_of("a"), .buffer = buffers[0]},
                              {sizeof *requests, tl_text_of("b"), .buffer = buffers[1]},
                              {sizeof *requests, .name = tl_text_of("c")}};
     options = (tl_load_options){sizeof options, requests, 3, .engine = options.engine,
-                                .cuda_stream = caller.stream};
-    tl_batch batch = tl_batch_begin(&caller);
+                                .cuda_stream = caller->streams[0]};
+    tl_batch batch = tl_batch_begin(caller);
     for (int i = 0; i < (fake ? 1 : 5000); i++)
         tl_batch_clear(&batch, tl_buffer_data(buffers[0]), 3 * TL_MIB);
     tl_tensors *tensors = load("m", &options);
@@ -178,7 +179,7 @@ static void copies_follow_the_callers_stream_and_leave_its_context(void **state)
     assert_true(has_right_bytes(tl_tensors_get(tensors, 2)));
     tl_tensors_free(tensors);
     tl_tensors_free(on_host);
-    tl_copy_stream_close(&caller);
+    tl_copy_streams_close(caller, NULL);
 }
 
 static void memory_is_bounded_on_both_sides(void **state) {
@@ -281,11 +282,9 @@ static void wrong_devices_and_too_little_memory_are_explained(void **state) {
         fake->memory = 9 * TL_MIB;
         assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_MEMORY, "17 MB are needed");
         assert_int_equal(seam.reads, 0);
-        assert_ok(tl_buffer_allocate((tl_device){TL_DEVICE_CUDA, 1}, 4 * TL_MIB, &buffer, &error));
-        options.requests = &(tl_request){sizeof(tl_request), tl_text_of("t0"), .buffer = buffer};
-        options.request_count = 1;
-        assert_fails(tl_load(model, &options, NULL, &error), TL_ERROR_ARGUMENT, "one GPU at most");
-        tl_buffer_release(buffer);
+        fake->memory = 0;
+        fake->counts_none_as_free = true;
+        assert_ok(tl_load(model, &options, NULL, &error));
     }
     pid_t child = fork();
     if (child == 0)

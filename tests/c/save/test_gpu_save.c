@@ -109,17 +109,18 @@ static void a_save_sees_what_the_caller_has_queued(void **state) {
     tl_save_options options = {sizeof options, .engine = gpu_options(state).engine};
     source source = open_source();
     const tl_gpu *gpu = NULL;
-    tl_copy_stream caller = {0};
-    assert_ok(tl_gpu_find(GPU, &gpu, &error) || tl_copy_stream_follow(&caller, gpu, NULL, &error));
-    tl_batch batch = tl_batch_begin(&caller);
+    tl_copy_streams *caller = NULL;
+    assert_ok(tl_gpu_find(GPU, &gpu, &error) ||
+              tl_copy_streams_follow(&caller, NULL, gpu, NULL, &error));
+    tl_batch batch = tl_batch_begin(caller);
     tl_batch_clear(&batch, (void *)source.inputs[5].data, mixed[5].shape[0]);
     memset((void *)source.expected[5].data, 0, mixed[5].shape[0]);
-    source.inputs[5].cuda_stream = caller.stream;
+    source.inputs[5].cuda_stream = caller->streams[0];
     assert_ok(tl_save("saved", source.inputs, COUNT, &options, &error));
     assert_ok(tl_batch_end(&batch, &error) ||
               tl_save("expected", source.expected, COUNT, NULL, &error));
     assert_true(are_same_files("saved", "expected"));
-    tl_copy_stream_close(&caller);
+    tl_copy_streams_close(caller, NULL);
     close_source(&source);
 }
 

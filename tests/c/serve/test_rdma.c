@@ -281,7 +281,7 @@ static void a_killed_client_leaves_nothing_behind(void **state) {
     int status = 0;
     assert_true(write(ends[1], tl_server_url(server), strlen(tl_server_url(server))) > 0);
     assert_true(waitpid(client, &status, 0) == client && WIFSIGNALED(status));
-    assert_true(server->rdma_server.staging.idle_count + server->rdma_server.staging.lent > 0);
+    assert_true(server->rdma_server.staging.idle || server->rdma_server.staging.lent > 0);
     for (int i = 0; i < 200 && count_descriptors() > descriptors; i++)
         usleep(100000);
     assert_int_equal(count_descriptors(), descriptors);

@@ -8,13 +8,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "clock.h"
 #include "driver/cuda.h"
 
 #define ADDRESSES ((size_t)64 << 30)
 #define HUGE_PAGE ((size_t)2 << 20)
 
 enum {
-    GPUS = 2,
     INVALID_VALUE = 1,
     NO_CONTEXT = 201,
     UNKNOWN = 999,
@@ -49,13 +49,14 @@ struct CUstream_st {
     work *last;
     size_t queued;
     size_t done;
-    size_t recorded; /* What was queued at the latest event. */
+    uint64_t busy_until; /* On the clock. */
     int gpu;
 };
 
 struct CUevent_st {
     tl_cuda_stream stream;
     size_t count;
+    uint64_t time;
 };
 
 struct CUctx_st {
@@ -65,13 +66,16 @@ struct CUctx_st {
 
 standin_state standin;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct CUctx_st contexts[GPUS] = {{.default_stream.gpu = 0}, {.default_stream.gpu = 1}};
+static struct CUctx_st contexts[STANDIN_GPUS] = {{.default_stream.gpu = 0},
+                                                 {.default_stream.gpu = 1}};
 static range *ranges;
 static uintptr_t first_address;
 static uintptr_t next_address;
 static _Thread_local tl_cuda_context stack[8];
 static _Thread_local int depth;
 static _Thread_local bool push_failed;
+static _Thread_local unsigned capture_mode;
+static long copies_in_flight;
 
 void standin_violate(const char *violation) {
     const char *none = NULL;
@@ -100,6 +104,7 @@ static tl_cuda_result enter(void) {
     if (depth == 0 || standin_fails())
         return depth == 0 ? NO_CONTEXT : UNKNOWN;
     pthread_mutex_lock(&lock);
+    spend(CALL_COST);
     return 0;
 }
 
@@ -107,6 +112,8 @@ static tl_cuda_result enter(void) {
 static tl_cuda_result enter_to_release(void) {
     if (depth == 0 && !push_failed)
         standin_violate("there is no current context");
+    if (standin.is_capturing && capture_mode != TL_CU_STREAM_CAPTURE_MODE_RELAXED)
+        standin_violate("something is given back in a way that may spoil a capture");
     standin.held--;
     pthread_mutex_lock(&lock);
     return standin_fails() ? UNKNOWN : 0;
@@ -177,6 +184,7 @@ static void run(tl_cuda_stream stream, size_t count) {
             if (work->ranges[i])
                 work->ranges[i]->pending--;
         }
+        copies_in_flight -= work->from != NULL;
         free(work->promised);
         free(work);
     }
@@ -197,31 +205,52 @@ static void enqueue(tl_cuda_stream stream, work added) {
     *(stream->first ? &stream->last->next : &stream->first) = copy;
     stream->last = copy;
     stream->queued++;
+    copies_in_flight += added.from != NULL;
 }
 
+/* Rows that follow each other on the host. */
+typedef struct rows {
+    tl_cuda_address address;
+    const unsigned char *host;
+    size_t size;
+    size_t count;
+    size_t pitch;
+} rows;
+
 /* A copy with memory that is not pinned is over when its call returns. */
-static tl_cuda_result copy(tl_cuda_address address, const void *host, size_t size, bool uploads,
-                           tl_cuda_stream stream) {
+static tl_cuda_result copy(rows rows, bool uploads, tl_cuda_stream stream) {
     tl_cuda_result result = enter();
     if (result != 0)
         return result;
-    range *device = find_on_gpu(address, size);
-    range *pinned = *find((uintptr_t)host);
+    size_t size = rows.size * rows.count;
+    range *device = find_on_gpu(rows.address, (rows.count - 1) * rows.pitch + rows.size);
+    range *pinned = *find((uintptr_t)rows.host);
     if (!device ||
-        (pinned && (pinned->bytes || (uintptr_t)host + size > pinned->address + pinned->size)))
+        (pinned && (pinned->bytes || (uintptr_t)rows.host + size > pinned->address + pinned->size)))
         return leave(object("the host's range is not within one pinned range, or outside all"));
-    unsigned char *bytes = device->bytes + (address - device->address);
     stream = resolve(stream);
-    enqueue(stream, (work){.to = uploads ? bytes : (unsigned char *)host,
-                           .from = uploads ? host : bytes,
-                           .size = size,
-                           .promised = uploads && pinned ? memcpy(malloc(size), host, size) : NULL,
-                           .ranges = {device, pinned}});
     standin.copies++;
-    if (!pinned) {
-        standin.pageable_bytes += (long)size;
-        run(stream, stream->queued);
+    standin.overlapping_copies += copies_in_flight > 0;
+    standin.pageable_bytes += pinned ? 0 : (long)size;
+    if (is_timed()) {
+        uint64_t end = stream->busy_until = occupy_link(stream->gpu, stream->busy_until, size);
+        leave(0);
+        sleep_until(pinned ? 0 : end);
+        return 0;
     }
+    for (size_t row = 0; row < rows.count; row++) {
+        unsigned char *bytes = device->bytes + (rows.address - device->address) + row * rows.pitch;
+        const unsigned char *host = rows.host + row * rows.size;
+        enqueue(stream,
+                (work){.to = uploads ? bytes : (unsigned char *)host,
+                       .from = uploads ? host : bytes,
+                       .size = rows.size,
+                       .promised =
+                           uploads && pinned ? memcpy(malloc(rows.size), host, rows.size) : NULL,
+                       .ranges = {device, pinned}});
+    }
+    if (!pinned)
+        run(stream, stream->queued);
     return leave(0);
 }
 
@@ -236,6 +265,7 @@ unsigned char *standin_reach(const void *address, size_t size, bool *is_on_gpu) 
 tl_cuda_result cuInit(unsigned flags) {
     first_address = next_address = (uintptr_t)mmap(
         NULL, ADDRESSES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    start_clock();
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     return flags ? INVALID_VALUE : visible && visible[0] == '\0' ? 100 : 0;
 }
@@ -248,18 +278,30 @@ tl_cuda_result cuGetErrorString(tl_cuda_result result, const char **text) {
 }
 
 tl_cuda_result cuDeviceGetCount(int *gpus) {
-    *gpus = GPUS;
+    *gpus = STANDIN_GPUS;
     return 0;
 }
 
 tl_cuda_result cuDeviceGet(int *device, int number) {
     *device = number + 10;
-    return standin_fails() ? UNKNOWN : number < GPUS ? 0 : object("there is no such GPU");
+    return standin_fails() ? UNKNOWN : number < STANDIN_GPUS ? 0 : object("there is no such GPU");
 }
 
 tl_cuda_result cuDeviceGetName(char *name, int capacity, int device) {
     snprintf(name, (size_t)capacity, "Stand-in %d", device - 10);
     return standin_fails() ? UNKNOWN : 0;
+}
+
+tl_cuda_result cuDeviceGetPCIBusId(char *address, int capacity, int device) {
+    snprintf(address, (size_t)capacity, "0000:A%d:00.0", device - 10);
+    return 0;
+}
+
+tl_cuda_result cuThreadExchangeStreamCaptureMode(unsigned *mode) {
+    unsigned before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return 0;
 }
 
 tl_cuda_result cuDevicePrimaryCtxRetain(tl_cuda_context *context, int device) {
@@ -299,7 +341,7 @@ tl_cuda_result cuMemGetInfo_v2(size_t *available, size_t *total) {
     if (result != 0)
         return result;
     *total = capacity();
-    *available = *total - stack[depth - 1]->used;
+    *available = standin.counts_none_as_free ? 0 : *total - stack[depth - 1]->used;
     return leave(0);
 }
 
@@ -313,7 +355,9 @@ tl_cuda_result cuMemAlloc_v2(tl_cuda_address *address, size_t size) {
     next_address += (size + 255) / 256 * 256;
     stack[depth - 1]->used += in_huge_pages(size);
     count(&standin.gpu_bytes, &standin.most_gpu_bytes, (long)in_huge_pages(size));
-    add_range((range){NULL, *address, size, memset(malloc(size), 0xA5, size), current_gpu(), 0});
+    add_range((range){NULL, *address, size, memset(malloc(size), 0xA5, is_timed() ? 1 : size),
+                      current_gpu(), 0});
+    spend(ALLOCATION_COST);
     return leave(0);
 }
 
@@ -345,6 +389,8 @@ tl_cuda_result cuMemHostRegister_v2(void *data, size_t size, unsigned flags) {
     if (flags != TL_CU_MEMHOSTREGISTER_PORTABLE || *find((uintptr_t)data))
         return leave(object("memory is pinned twice, or for one context only"));
     count(&standin.pinned_bytes, &standin.most_pinned_bytes, (long)size);
+    standin.creations++;
+    spend(PINNING_COST * (1 + (size >> 20)));
     add_range((range){.address = (uintptr_t)data, .size = size, .gpu = current_gpu()});
     return leave(0);
 }
@@ -373,12 +419,22 @@ tl_cuda_result cuMemsetD8Async(tl_cuda_address address, unsigned char value, siz
 
 tl_cuda_result cuMemcpyHtoDAsync_v2(tl_cuda_address to, const void *from, size_t size,
                                     tl_cuda_stream stream) {
-    return copy(to, from, size, true, stream);
+    return copy((rows){to, from, size, 1, 0}, true, stream);
+}
+
+tl_cuda_result cuMemcpy2DAsync_v2(const tl_cuda_copy_2d *given, tl_cuda_stream stream) {
+    if (given->from.memory_type != TL_CU_MEMORYTYPE_HOST ||
+        given->to.memory_type != TL_CU_MEMORYTYPE_DEVICE || given->from.pitch != given->width ||
+        given->to.pitch < given->width || given->to.pitch > INT32_MAX)
+        return object("the rows are no upload, overlap, or are too far apart");
+    return copy(
+        (rows){given->to.device, given->from.host, given->width, given->height, given->to.pitch},
+        true, stream);
 }
 
 tl_cuda_result cuMemcpyDtoHAsync_v2(void *to, tl_cuda_address from, size_t size,
                                     tl_cuda_stream stream) {
-    return copy(from, to, size, false, stream);
+    return copy((rows){from, to, size, 1, 0}, false, stream);
 }
 
 tl_cuda_result cuStreamCreate(tl_cuda_stream *stream, unsigned flags) {
@@ -387,6 +443,7 @@ tl_cuda_result cuStreamCreate(tl_cuda_stream *stream, unsigned flags) {
         return result;
     *stream = calloc(1, sizeof **stream);
     (*stream)->gpu = current_gpu();
+    standin.creations++;
     standin.held++;
     return leave(0);
 }
@@ -407,15 +464,22 @@ tl_cuda_result cuStreamSynchronize(tl_cuda_stream stream) {
     tl_cuda_result result = enter();
     if (result != 0)
         return result;
-    run(resolve(stream), resolve(stream)->queued);
-    return leave(0);
+    stream = resolve(stream);
+    run(stream, stream->queued);
+    uint64_t end = stream->busy_until;
+    leave(0);
+    sleep_until(end);
+    return 0;
 }
 
 tl_cuda_result cuStreamWaitEvent(tl_cuda_stream stream, tl_cuda_event event, unsigned flags) {
     tl_cuda_result result = flags == 0 && event->stream ? enter() : object("nothing to wait for");
     if (result != 0)
         return result;
-    enqueue(resolve(stream), (work){.awaited = event->stream, .awaited_count = event->count});
+    stream = resolve(stream);
+    if (event->stream->done < event->count)
+        enqueue(stream, (work){.awaited = event->stream, .awaited_count = event->count});
+    stream->busy_until = stream->busy_until > event->time ? stream->busy_until : event->time;
     return leave(0);
 }
 
@@ -425,6 +489,7 @@ tl_cuda_result cuEventCreate(tl_cuda_event *event, unsigned flags) {
     if (result != 0)
         return result;
     *event = calloc(1, sizeof **event);
+    standin.creations++;
     standin.held++;
     return leave(0);
 }
@@ -439,9 +504,7 @@ tl_cuda_result cuEventRecord(tl_cuda_event event, tl_cuda_stream stream) {
     if (result != 0)
         return result;
     stream = resolve(stream);
-    standin.overlapping_events += stream->done < stream->recorded;
-    stream->recorded = stream->queued;
-    *event = (struct CUevent_st){stream, stream->queued};
+    *event = (struct CUevent_st){stream, stream->queued, stream->busy_until};
     return leave(0);
 }
 
@@ -452,7 +515,9 @@ tl_cuda_result cuEventSynchronize(tl_cuda_event event) {
         return UNKNOWN;
     pthread_mutex_lock(&lock);
     run(event->stream, event->count);
-    return leave(0);
+    leave(0);
+    sleep_until(event->time);
+    return 0;
 }
 
 /* An event knows its context. Asking runs nothing, so copies stay in flight while others start. */
@@ -460,5 +525,6 @@ tl_cuda_result cuEventQuery(tl_cuda_event event) {
     if (!event->stream)
         return object("nothing to ask about");
     pthread_mutex_lock(&lock);
-    return leave(event->stream->done < event->count ? TL_CUDA_ERROR_NOT_READY : 0);
+    return leave(event->stream->done < event->count || now() < event->time ? TL_CUDA_ERROR_NOT_READY
+                                                                           : 0);
 }

@@ -8,12 +8,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum {
+    STANDIN_GPUS = 2 /* At the PCI addresses 0000:A0:00.0 and 0000:A1:00.0. */
+};
+
 typedef struct standin_state {
     /* Fail the call with this number, counting from 1. */
     atomic_long failing_call;
     atomic_long calls;
     size_t memory; /* Of each GPU; 0 means 4 GiB. */
     bool refuses_pinning;
+    bool counts_none_as_free; /* As a GPU may whose memory is full of page cache. */
+    atomic_bool is_capturing; /* Some thread captures a graph, in the global mode. */
 
     /* cuFile's refusals are its codes. */
     int file_refusal;
@@ -33,8 +39,8 @@ typedef struct standin_state {
     atomic_long pinned_bytes;
     atomic_long most_pinned_bytes;
     atomic_long copies;
-    atomic_long
-        overlapping_events; /* Recorded while an earlier one of the stream was not reached. */
+    atomic_long overlapping_copies; /* Queued while an earlier one was in flight. */
+    atomic_long creations;          /* Of streams, events and pinned ranges. */
     atomic_long pageable_bytes;
     atomic_long transfers;
     atomic_long registered_transfers;

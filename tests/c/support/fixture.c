@@ -72,7 +72,7 @@ static void skip_unless(bool condition, const char *lack) {
 }
 
 void need_uring(void) {
-    skip_unless(tl_try_uring() == 0, "io_uring is not available");
+    skip_unless(tl_try_uring(NULL) == 0, "io_uring is not available");
 }
 
 void need_disk(void) {

@@ -90,6 +90,7 @@ WRAP(int, tl_sys_open, const char *path, int flags) {
         path = moved;
     }
     int descriptor = __real_tl_sys_open(path, flags);
+    seam.opens++;
     long open_files = descriptor >= 0 ? ++seam.open_files : 0;
     if (open_files > seam.most_open_files)
         seam.most_open_files = open_files;
@@ -255,6 +256,8 @@ WRAP(void, tl_sys_munmap, void *address, size_t size) {
 WRAP(int, tl_sys_madvise, void *address, size_t size, int advice) {
     if (seam.populate && (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE))
         return -seam.populate;
+    if (seam.before_populate && advice == MADV_POPULATE_WRITE)
+        seam.before_populate();
     return fails() ? -ENOMEM : __real_tl_sys_madvise(address, size, advice);
 }
 
@@ -265,11 +268,29 @@ WRAP(int, tl_sys_mincore, void *address, size_t size, unsigned char *pages) {
 WRAP(int, tl_sys_start_thread, pthread_t *thread, void *(*run)(void *), void *argument) {
     if (seam.thread_start)
         return -seam.thread_start;
+    seam.threads_started++;
     return fails() ? -EAGAIN : __real_tl_sys_start_thread(thread, run, argument);
 }
 
-WRAP(int, tl_sys_affinity, void) {
-    return fails() ? -EINVAL : seam.cpus ? seam.cpus : __real_tl_sys_affinity();
+WRAP(int, tl_sys_affinity, tl_cpu_set *cpus) {
+    if (fails())
+        return -EINVAL;
+    *cpus = (tl_cpu_set){0};
+    for (size_t i = 0; i < (size_t)seam.cpus; i++)
+        CPU_SET_S(i, sizeof *cpus, cpus->parts);
+    return seam.cpus ? seam.cpus : __real_tl_sys_affinity(cpus);
+}
+
+_Thread_local tl_cpu_set pretended_affinity;
+
+WRAP(int, tl_sys_set_affinity, const tl_cpu_set *cpus) {
+    pretended_affinity = *cpus;
+    return seam.cpus ? 0 : __real_tl_sys_set_affinity(cpus);
+}
+
+WRAP(int, tl_sys_prefer_node, void *address, size_t size, unsigned node) {
+    seam.preferred_nodes |= 1UL << node;
+    return fails() ? -EPERM : __real_tl_sys_prefer_node(address, size, node);
 }
 
 WRAP(uint64_t, tl_sys_now, void) {
@@ -289,6 +310,8 @@ WRAP(int, tl_read_remainder, tl_read *read, const struct iovec **vectors) {
     long number = ++seam.reads;
     if (seam.before_read)
         seam.before_read(number);
+    if (seam.before_read_of)
+        seam.before_read_of(read);
     int count = __real_tl_read_remainder(read, vectors);
     if (!seam.longest_read)
         return count;
@@ -321,6 +344,7 @@ WRAP(int, io_uring_queue_init, unsigned entries, struct io_uring *ring, unsigned
         return -seam.uring_setup;
     int result = fails() ? -ENOMEM : __real_io_uring_queue_init(entries, ring, flags);
     (void)atomic_load(&rings_closed);
+    seam.rings_opened++;
     return result;
 }
 

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "source/source.h"
+
 typedef struct seam_state {
     /* Fail the call with this number, counting from 1; and with `keep_failing` all later ones. */
     atomic_long failing_call;
@@ -38,6 +40,8 @@ typedef struct seam_state {
 
     size_t longest_read; /* Engines' reads are cut to this, and every other one is interrupted. */
     void (*before_read)(long number); /* Runs before each attempt by an engine, counting from 1. */
+    void (*before_read_of)(const tl_read *read);
+    void (*before_populate)(void); /* Runs before fresh pages are faulted in. */
 
     size_t longest_write; /* As `longest_read`. */
     uint64_t full_at;     /* No write reaches past this offset, as if the disk were full. */
@@ -51,11 +55,18 @@ typedef struct seam_state {
     atomic_long reads;
     atomic_long bytes_read; /* With preadv2, headers included. */
     atomic_long file_mappings;
+    atomic_long threads_started;
+    atomic_long rings_opened;
+    atomic_ulong preferred_nodes; /* A bit for each. */
+    atomic_long opens;
     atomic_long open_files;
     atomic_long most_open_files;
     atomic_long mapped_bytes;
 } seam_state;
 
 extern seam_state seam;
+
+/* What this thread was given last. With pretended CPUs, its real one stays. */
+extern _Thread_local tl_cpu_set pretended_affinity;
 
 #endif

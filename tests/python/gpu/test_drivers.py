@@ -30,7 +30,13 @@ def test_our_declarations_are_the_real_ones(tmp_path):
     fields = {"code": "err", "cuda_result": "cu_err"}, {"type": "type", "operations": "fs_ops"}
     fields[1]["handle.descriptor"] = "handle.fd"
     versions = {name: f"nvfs.{name}" for name in ("major_version", "minor_version")}
+    sides = {"x": "XInBytes", "y": "Y", "memory_type": "MemoryType"}
+    sides |= {name: name.title() for name in ("host", "device", "array", "pitch")}
+    rows = {"width": "WidthInBytes", "height": "Height"}
+    for side, prefix in ("from", "src"), ("to", "dst"):
+        rows |= {f"{side}.{mine}": prefix + real for mine, real in sides.items()}
     structs = {
+        ("tl_cuda_copy_2d", "CUDA_MEMCPY2D", "=="): rows,
         ("tl_cufile_result", "CUfileError_t", "=="): fields[0],
         ("tl_cufile_description", "CUfileDescr_t", "=="): fields[1],
         ("tl_cufile_properties", "CUfileDrvProps_t", ">="): versions,
@@ -47,6 +53,7 @@ def test_our_declarations_are_the_real_ones(tmp_path):
         #include "driver/cuda.h"
         #include "driver/cufile.h"
         {asserts}
+        #define tl_cuda_copy_2d CUDA_MEMCPY2D
         #define tl_cufile_result CUfileError_t
         #define tl_cufile_description CUfileDescr_t
         #define tl_cufile_properties CUfileDrvProps_t
@@ -192,7 +199,9 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     script = f"""
         import ctypes, math, weakref, pytest
+        from types import SimpleNamespace
         from tensorlift import _native
+        reserved = []
         cuda, living = ctypes.CDLL("libcuda.so.1"), weakref.WeakSet()
 
         class Owner(ctypes.c_ulonglong):
@@ -209,7 +218,8 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
             return owner.value, owner
 
         def load(allocate):
-            return _native.load(_native.open_model({str(model)!r}), gpu=1, allocate=allocate)[0]
+            allocator = SimpleNamespace(allocate=allocate, reserve=reserved.append)
+            return _native.load(_native.open_model({str(model)!r}), gpu=1, allocator=allocator)[0]
 
         def describe(tensor):
             return tensor.name, tensor.dtype, tuple(tensor.shape), tensor.owner.value, None, 1, 0
@@ -217,6 +227,7 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
         inputs = map(describe, load(allocate))
         _native.save("copy", tuple(inputs))
         del inputs
+        assert len(reserved) == 1 and len(reserved[0]) > 1
         assert not living
         with pytest.raises(ZeroDivisionError):
             load(lambda name, *rest: allocate(name, *rest) if name == "a" else 1 / 0)
@@ -225,7 +236,8 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
         def scarce(*tensor):
             return allocate(*tensor) if len(living) < 3 else 1 / 0
 
-        reader = _native.open_reader(_native.open_model("many"), gpu=1, allocate=scarce)
+        allocator = SimpleNamespace(allocate=scarce, reserve=lambda sizes: 1 / 0)
+        reader = _native.open_reader(_native.open_model("many"), gpu=1, allocator=allocator)
         assert [reader.get(str(i), ()).name for i in range(20)] == [str(i) for i in range(20)]
     """
     save_file({str(i): np.ones(9000) for i in range(20)}, model.with_name("many"))

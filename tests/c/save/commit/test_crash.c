@@ -176,6 +176,8 @@ static const char *removed_name(void) {
     return path.text;
 }
 
+static int syncs; /* Of new files. */
+
 static int note_change(const char *call, const char *path, const char *to) {
     const char *name = strrchr(path, '/') + 1;
     bool is_sync = strcmp(call, "sync") == 0;
@@ -191,9 +193,13 @@ static int note_change(const char *call, const char *path, const char *to) {
         letter = is_sync ? 'J' : 'j';
     else
         letter = (char)(!is_sync ? 'w' : strstr(name, ".part") ? 's' : 'F');
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     size_t used = strlen(trace);
     if (letter && (used == 0 || trace[used - 1] != letter))
         trace[used] = letter;
+    syncs += letter == 's';
+    pthread_mutex_unlock(&lock);
     return 0;
 }
 
@@ -201,6 +207,7 @@ static const char *trace_save(const change *change, bool no_durable) {
     seam.before_change = NULL;
     set_scene(change);
     memset(trace, 0, sizeof trace);
+    syncs = 0;
     seam.before_change = note_change;
     assert_ok(save_checkpoint(path_of(change), NEW, SIZE,
                               SAVING(.max_shard_size = change->to, .no_durable = no_durable)));
@@ -210,9 +217,10 @@ static const char *trace_save(const change *change, bool no_durable) {
 static void all_is_synced_before_the_commit_and_the_commit_before_any_removal(void **state) {
     (void)state;
     assert_string_equal(trace_save(&(change){A_FILE, A_FILE, false}, false), "wsRF");
-    assert_string_equal(trace_save(&(change){SHARDS, SHARDS, false}, false), "wswswsjJrFRFu");
+    assert_string_equal(trace_save(&(change){SHARDS, SHARDS, false}, false), "wswsjJrFRFu");
+    assert_int_equal(syncs, 3); /* Two shards, and the index. */
     assert_string_equal(trace_save(&(change){SHARDS, SINGLE, false}, false), "wsjJRFu");
-    assert_string_equal(trace_save(&(change){SINGLE, SHARDS, false}, false), "wswswsjJrRFRF");
+    assert_string_equal(trace_save(&(change){SINGLE, SHARDS, false}, false), "wswsjJrRFRF");
     assert_string_equal(trace_save(&(change){SHARDS, SHARDS, false}, true), "wjrRu");
 
     memset(trace, 0, sizeof trace);
