@@ -22,7 +22,7 @@ static PyObject *size_at(void *tensors, size_t index) {
 }
 
 /* The method takes the sizes. It is a hint, so its failure is left for `allocate` to meet. */
-void reserve_with(void *allocator, const tl_tensor_info *const *tensors, size_t count) {
+static void reserve_with(void *allocator, const tl_tensor_info *const *tensors, size_t count) {
     PyGILState_STATE state = PyGILState_Ensure();
     if (!PyErr_Occurred()) {
         Py_XDECREF(PyObject_CallMethod(allocator, "reserve", "N",
@@ -34,7 +34,7 @@ void reserve_with(void *allocator, const tl_tensor_info *const *tensors, size_t 
 }
 
 /* The method takes a name, a dtype and a shape, and returns an address and its owner. */
-void *allocate_with(void *allocator, const tl_tensor_info *tensor, void **owner) {
+static void *allocate_with(void *allocator, const tl_tensor_info *tensor, void **owner) {
     PyGILState_STATE state = PyGILState_Ensure();
     void *address = NULL;
     PyObject *object = NULL;
@@ -55,8 +55,17 @@ void *allocate_with(void *allocator, const tl_tensor_info *tensor, void **owner)
     return object ? address : NULL;
 }
 
-void release_owner(void *owner) {
+static void release_owner(void *owner) {
     PyGILState_STATE state = PyGILState_Ensure();
     Py_DECREF((PyObject *)owner);
     PyGILState_Release(state);
+}
+
+void use_allocator(tl_load_options *options) {
+    if (!options->allocator_context)
+        return;
+    options->device.kind = TL_DEVICE_CUDA;
+    options->allocate = allocate_with;
+    options->reserve = reserve_with;
+    options->release = release_owner;
 }

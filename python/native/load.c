@@ -1,4 +1,4 @@
-/* Loading: at once, as a stream, or on demand. */
+/* Loading: at once, or as a stream. */
 #include "native.h"
 
 #include <string.h>
@@ -47,18 +47,19 @@ static bool read_cache(const char *cache, tl_load_options *options) {
            PyErr_Format(PyExc_ValueError, "cache is auto, keep or bypass, not '%s'", cache);
 }
 
+tl_load_options usual_load_options(void) {
+    return (tl_load_options){sizeof(tl_load_options), .progress = on_progress,
+                             .progress_context = Py_None, .on_warning = warn,
+                             .context = process_context()};
+}
+
 /* End the job after a failure too. */
 static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
-    /* Python stops looking names up once it has found all that were given, so safe_open's lead. */
-    static char *names[] = {"",         "engine", "cache",       "budget",    "unaligned_views",
-                            "requests", "only",   "dtype",       "verify",    "tune",
-                            "progress", "gpu",    "cuda_stream", "allocator", NULL};
+    static char *names[] = {"",     "engine",      "cache",     "budget", "requests",
+                            "only", "dtype",       "verify",    "tune",   "progress",
+                            "gpu",  "cuda_stream", "allocator", NULL};
     job->arena = NULL;
-    job->options = (tl_load_options){.struct_size = sizeof job->options,
-                                     .progress = on_progress,
-                                     .progress_context = Py_None,
-                                     .on_warning = warn,
-                                     .context = process_context()};
+    job->options = usual_load_options();
     tl_load_options *options = &job->options;
     PyObject *model = NULL;
     PyObject *requests = Py_None;
@@ -66,25 +67,17 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     const char *cache = "auto";
     int verify = 0;
     int tune = 1;
-    int unaligned_views = 0;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!|$O&sKpOOO&ppOiO&O", names, types[MODEL_TYPE], &model,
-            read_engine, &options->engine, &cache, &options->budget, &unaligned_views, &requests,
-            &only, read_dtype, &options->dtype, &verify, &tune, &options->progress_context,
-            &options->device.number, read_address, &options->cuda_stream,
-            &options->allocator_context) ||
+            arguments, keywords, "O!|$O&sKOOO&ppOiO&O", names, types[MODEL_TYPE], &model,
+            read_engine, &options->engine, &cache, &options->budget, &requests, &only, read_dtype,
+            &options->dtype, &verify, &tune, &options->progress_context, &options->device.number,
+            read_address, &options->cuda_stream, &options->allocator_context) ||
         !read_cache(cache, options))
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
     options->no_tune = !tune;
-    options->unaligned_views = unaligned_views;
-    if (options->allocator_context) {
-        options->device.kind = TL_DEVICE_CUDA;
-        options->allocate = allocate_with;
-        options->reserve = reserve_with;
-        options->release = release_owner;
-    }
+    use_allocator(options);
     if (only)
         options->only =
             read_array(only, sizeof(char *), read_pattern, &options->only_count, &job->arena);
@@ -102,22 +95,16 @@ static PyObject *end(job *job, tl_status status, PyObject *result) {
     return result_or_fail(status, &job->error, result);
 }
 
-static bool is_logging(void) {
+bool is_logging(void) {
     const char *setting = getenv("TENSORLIFT_LOG");
     return setting && setting[0] != '\0' && strcmp(setting, "0") != 0;
 }
 
-static PyObject *ask_logging(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    return PyBool_FromLong(is_logging());
-}
-
-/* `arguments` is a tuple that starts with the model. */
-static void log_report(PyObject *arguments, const tl_report *report) {
+void log_report(const tl_model *model, const tl_report *report) {
     if (report->bytes == 0 || !is_logging())
         return;
     char path[1024];
-    tl_text_escape(tl_text_of(tl_model_path(pointer_of(PyTuple_GetItem(arguments, 0)))), path,
-                   sizeof path);
+    tl_text_escape(tl_text_of(tl_model_path(model)), path, sizeof path);
     PySys_FormatStderr("tensorlift: loaded %llu bytes of %s: engine %s (%s)\n",
                        (unsigned long long)report->bytes, path, tl_engine_name(report->engine),
                        report->reason);
@@ -135,7 +122,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     if (begin(&job, arguments, keywords))
         WITHOUT_GIL(status = tl_load(job.model, &job.options, &tensors, &job.error));
     if (status == TL_OK && !PyErr_Occurred()) {
-        log_report(arguments, tl_tensors_report(tensors));
+        log_report(job.model, tl_tensors_report(tensors));
         result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
                                tl_tensors_report(tensors)->verified);
     }
@@ -165,7 +152,8 @@ static PyObject *next_in_stream(PyObject *self) {
     tl_status status = TL_OK;
     WITHOUT_GIL(status = tl_stream_next(pointer_of(self), &tensor, &error));
     if (status == TL_OK && !tensor)
-        log_report(((handle *)self)->kept, tl_stream_report(pointer_of(self)));
+        log_report(pointer_of(PyTuple_GetItem(((handle *)self)->kept, 0)),
+                   tl_stream_report(pointer_of(self)));
     if (status == TL_OK && !PyErr_Occurred())
         return tensor ? adopt_tensor(tensor) : NULL;
     tl_tensor_free(tensor);
@@ -181,39 +169,4 @@ const type_spec stream_spec = {
     "tensorlift._native.Stream", free_stream, .methods = stream_methods,
     .more = {SLOT(Py_tp_iter, PyObject_SelfIter), SLOT(Py_tp_iternext, next_in_stream)}};
 
-static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    job job;
-    handle *self = begin(&job, arguments, keywords) ? create_handle(READER_TYPE, keywords) : NULL;
-    tl_status status = TL_ERROR_ARGUMENT;
-    if (self)
-        status = tl_reader_open(job.model, &job.options, &self->reader, &job.error);
-    return end(&job, status, (PyObject *)self);
-}
-
-RELEASERS(close_reader, free_reader, tl_reader_close)
-
-static PyObject *get(PyObject *self, PyObject *arguments) {
-    tl_request request = {0};
-    arena *arena = NULL;
-    tl_tensor *tensor = NULL;
-    tl_error error;
-    if (read_request(arguments, &request, &arena))
-        WITHOUT_GIL(tl_reader_get(pointer_of(self), &request, &tensor, &error));
-    tl_buffer_release(request.buffer);
-    free_arena(arena);
-    if (tensor)
-        clear_allocator_error();
-    if (tensor && !PyErr_Occurred()) /* Ctrl-C may have met a tensor further on. */
-        return adopt_tensor(tensor);
-    tl_tensor_free(tensor);
-    return fail(&error);
-}
-
-static PyMethodDef reader_methods[] = {ROW(get, METH_VARARGS), {0}};
-const type_spec reader_spec = {"tensorlift._native.Reader", free_reader, .methods = reader_methods};
-
-PyMethodDef load_functions[] = {WITH_KEYWORDS(load),
-                                WITH_KEYWORDS(open_stream),
-                                WITH_KEYWORDS(open_reader),
-                                {"is_logging", ask_logging, METH_NOARGS, NULL},
-                                {0}};
+PyMethodDef load_functions[] = {WITH_KEYWORDS(load), WITH_KEYWORDS(open_stream), {0}};

@@ -107,10 +107,6 @@ static PyObject *storage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("KO", size, on_network ? Py_True : Py_False);
 }
 
-static PyObject *available_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    return PyLong_FromUnsignedLongLong(tl_available_memory());
-}
-
 static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(names),
                                 NO_ARGUMENTS(shards),      ONE_ARGUMENT(map_shard),
                                 ONE_ARGUMENT(find),        ONE_ARGUMENT(holds_codes),
@@ -118,4 +114,4 @@ static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(names),
                                 NO_ARGUMENTS(storage),     {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
-PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), NO_ARGUMENTS(available_memory), {0}};
+PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};

@@ -18,7 +18,7 @@ handle *create_handle(type type, PyObject *kept) {
 void free_handle(PyObject *self) {
     PyObject *type = (PyObject *)Py_TYPE(self);
     Py_XDECREF(((handle *)self)->kept);
-    PyObject_Free(self);
+    (__extension__(freefunc) PyType_GetSlot(Py_TYPE(self), Py_tp_free))(self);
     Py_DECREF(type);
 }
 
@@ -99,33 +99,33 @@ bool on_progress(void *callable, uint64_t done, uint64_t total) {
 }
 
 static PyTypeObject *create_type(const type_spec *spec) {
-    PyType_Slot slots[5] = {SLOT(Py_tp_dealloc, spec->free),
+    PyType_Slot slots[6] = {SLOT(Py_tp_dealloc, spec->free),
                             {Py_tp_methods, spec->methods},
                             spec->more[0],
-                            spec->more[1]};
-    unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+                            spec->more[1],
+                            spec->more[2]};
+    unsigned flags = Py_TPFLAGS_DEFAULT |
+                     (spec->is_base ? Py_TPFLAGS_BASETYPE : Py_TPFLAGS_DISALLOW_INSTANTIATION);
     return (PyTypeObject *)PyType_FromSpec(
         &(PyType_Spec){spec->name, sizeof(handle), 0, flags, slots});
 }
 
 static bool add_members(PyObject *module) {
-    const type_spec *specs[TYPE_COUNT] = {[TENSOR_TYPE] = &tensor_spec,
-                                          [MODEL_TYPE] = &model_spec,
-                                          [STREAM_TYPE] = &stream_spec,
-                                          [READER_TYPE] = &reader_spec,
-                                          [SAVING_TYPE] = &saving_spec,
-                                          [RECORDER_TYPE] = &recorder_spec,
-                                          [SERVER_TYPE] = &server_spec,
-                                          [DRAFT_TYPE] = &draft_spec,
-                                          [SHARD_WRITER_TYPE] = &shard_writer_spec};
+    const type_spec *specs[TYPE_COUNT] = {
+        [TENSOR_TYPE] = &tensor_spec,     [MODEL_TYPE] = &model_spec,
+        [STREAM_TYPE] = &stream_spec,     [FILE_TYPE] = &file_spec,
+        [SLICE_TYPE] = &slice_spec,       [SAVING_TYPE] = &saving_spec,
+        [RECORDER_TYPE] = &recorder_spec, [SERVER_TYPE] = &server_spec,
+        [DRAFT_TYPE] = &draft_spec,       [SHARD_WRITER_TYPE] = &shard_writer_spec};
     for (size_t i = 0; i < TYPE_COUNT; i++) {
         types[i] = create_type(specs[i]);
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {
-        model_functions, unpack_functions,   value_functions,  load_functions,  save_functions,
-        diff_functions,  training_functions, remote_functions, draft_functions, index_functions};
+    PyMethodDef *tables[] = {model_functions,    unpack_functions, value_functions,
+                             load_functions,     save_functions,   diff_functions,
+                             training_functions, remote_functions, draft_functions,
+                             file_functions,     index_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return false;

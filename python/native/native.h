@@ -32,7 +32,8 @@ typedef enum type {
     TENSOR_TYPE,
     MODEL_TYPE,
     STREAM_TYPE,
-    READER_TYPE,
+    FILE_TYPE,
+    SLICE_TYPE,
     SAVING_TYPE,
     RECORDER_TYPE,
     SERVER_TYPE,
@@ -45,15 +46,16 @@ typedef struct type_spec {
     const char *name;
     destructor free;
     PyMethodDef *methods;
-    PyType_Slot more[2];
+    PyType_Slot more[3];
+    bool is_base; /* Python makes its instances, and may derive classes from it. */
 } type_spec;
 
 extern PyTypeObject *types[TYPE_COUNT];
-extern const type_spec tensor_spec, model_spec, stream_spec, reader_spec, saving_spec,
+extern const type_spec tensor_spec, model_spec, stream_spec, file_spec, slice_spec, saving_spec,
     recorder_spec, server_spec, draft_spec, shard_writer_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
-    index_functions[];
+    file_functions[], index_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -62,7 +64,6 @@ typedef struct handle {
         void *pointer;
         tl_model *model;
         tl_stream *stream;
-        tl_reader *reader;
         tl_saving *saving;
         tl_recorder *recorder;
         tl_server *server;
@@ -148,10 +149,9 @@ PyObject *result_or_fail(tl_status status, const tl_error *error, PyObject *resu
 tl_context *process_context(void);
 bool watch_process(void);
 
-/* A load's allocator, whose context is an object with the methods `allocate` and `reserve`. */
-void reserve_with(void *allocator, const tl_tensor_info *const *tensors, size_t count);
-void *allocate_with(void *allocator, const tl_tensor_info *tensor, void **owner);
-void release_owner(void *owner);
+/* Completes options whose `allocator_context` may be set: to an object with the methods `allocate`
+ * and `reserve`. */
+void use_allocator(tl_load_options *options);
 
 /* For the last exception that the allocator raised on this thread. */
 void raise_allocator_error(void);
@@ -186,6 +186,25 @@ void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *co
 
 /* An item_reader for an int64_t. */
 bool read_number(PyObject *number, void *item, arena **arena);
+
+/* What an index expression takes of a tensor. */
+typedef struct slicing {
+    tl_slice *slices; /* Of the dimensions that are not taken whole, in order. */
+    size_t slice_count;
+    uint64_t *shape; /* Of the result. */
+    size_t rank;
+    bool reshapes; /* It drops or adds a dimension. */
+} slicing;
+
+/* Free `slices`, after a failure too. They are NULL unless the index is made of integers and
+ * slices. */
+bool resolve_index(const tl_tensor_info *tensor, PyObject *index, slicing *slicing);
+
+/* What every load from Python starts with. */
+tl_load_options usual_load_options(void);
+
+bool is_logging(void);
+void log_report(const tl_model *model, const tl_report *report);
 
 /* A path, the tensors and the options, as the calls that save take them. */
 typedef struct save_job {

@@ -188,21 +188,18 @@ const type_spec tensor_spec = {
     .more = {SLOT(Py_bf_getbuffer, get_buffer), {Py_tp_getset, properties}}};
 
 PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes) {
-    bool is_large = info->size >= WORTH_HUGE_PAGES;
-    block *block = create_block(info, is_large ? 0 : ALIGNMENT + info->size);
+    block *block = create_block(info, ALIGNMENT + info->size);
     if (!block)
         return NULL;
-    if (is_large) {
-        if (tl_buffer_allocate((tl_device){0}, info->size, &block->buffer, NULL) != TL_OK) {
-            release(&block->exported);
-            return PyErr_NoMemory();
-        }
-        block->exported.data = tl_buffer_data(block->buffer);
-        WITHOUT_GIL(memcpy(block->exported.data, bytes, info->size));
+    char *spare = (char *)(block->shape + info->rank);
+    char *data = block->exported.data = spare + -(uintptr_t)spare % ALIGNMENT;
+    if (info->size < WORTH_HUGE_PAGES) {
+        memcpy(data, bytes, info->size);
     } else {
-        char *spare = (char *)(block->shape + info->rank);
-        block->exported.data = spare + -(uintptr_t)spare % ALIGNMENT;
-        memcpy(block->exported.data, bytes, info->size);
+        /* The heap may have the pages already. If not, huge ones are quicker to fault in. */
+        size_t lead = (uintptr_t)data % (size_t)getpagesize();
+        madvise(data - lead, lead + info->size, MADV_HUGEPAGE);
+        WITHOUT_GIL(memcpy(data, bytes, info->size));
     }
     return adopt_block(block, info->name);
 }

@@ -1,7 +1,7 @@
 # The type aliases and TypedDicts exist only here, so annotations that use them are quoted.
 
 from collections.abc import Callable
-from typing import Any, Final, Self, TypeAlias, TypedDict, Unpack, final
+from typing import Any, Final, Protocol, Self, TypeAlias, TypedDict, Unpack, final
 
 from _typeshed import ReadableBuffer, StrOrBytesPath
 
@@ -9,11 +9,11 @@ from _typeshed import ReadableBuffer, StrOrBytesPath
 Entry: TypeAlias = tuple[str, str, list[int], int, int, int]
 # dimension, start, stop, step
 Slices: TypeAlias = tuple[tuple[int, int, int, int], ...]
-# name, slices, and perhaps a dtype to cast to and a destination: address, size, and GPU or -1
+# name, slices, and perhaps a dtype to cast to and a destination: address, size, GPU or -1, stream
 Request: TypeAlias = (
     tuple[str, Slices]
     | tuple[str, Slices, str | None]
-    | tuple[str, Slices, str | None, int, int, int]
+    | tuple[str, Slices, str | None, int, int, int, int]
 )
 # name, dtype, shape, address, and either strides in bytes or None, a GPU or -1, its stream, and
 # perhaps whether to leave it uncast
@@ -33,11 +33,15 @@ class ReadOptions(TypedDict, total=False):
     verify: bool
     tune: bool  # True unless it is given
 
+class _Allocator(Protocol):
+    # It returns an address and its owner.
+    def allocate(self, name: str, code: str, shape: list[int]) -> tuple[int, object]: ...
+    def reserve(self, sizes: list[int]) -> None: ...
+
 class GpuOptions(TypedDict, total=False):
     gpu: int
     cuda_stream: int
-    # from a name, a dtype and a shape to an address and its owner
-    allocate: Callable[[str, str, list[int]], tuple[int, object]]
+    allocator: _Allocator
 
 class _LoadOptions(ReadOptions, GpuOptions, total=False):
     requests: tuple[Request, ...] | None
@@ -45,7 +49,6 @@ class _LoadOptions(ReadOptions, GpuOptions, total=False):
     dtype: str | None
     budget: int
     progress: ProgressCallback
-    unaligned_views: bool
 
 class SaveOptions(TypedDict, total=False):
     metadata: tuple[tuple[str, str], ...] | None
@@ -89,8 +92,17 @@ class Stream:
     def verified(self) -> int: ...
 
 @final
-class Reader:
-    def get(self, name: str, slices: Slices, /) -> Tensor: ...
+class File:
+    def model(self) -> Model: ...
+    def get_tensor(self, name: str, /) -> Any: ...
+    def get_tensors(self) -> dict[str, Any]: ...
+
+class Slice:
+    _name: Final[str]
+    def __new__(cls, file: File, name: str, /) -> Self: ...
+    def get_shape(self) -> list[int]: ...
+    def get_dtype(self) -> str: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 @final
 class Saving:
@@ -117,16 +129,14 @@ class ShardWriter:
     def put(self, piece: Input, first: int, /) -> None: ...
     def close(self) -> None: ...
 
-def is_logging() -> bool: ...
-def available_memory() -> int: ...
 def dtype_bits(dtype: str, /) -> int: ...
 def dtype_cast(dtype: str, target: str | None, /) -> str | None: ...
 def to_size(text: str, /) -> int: ...  # 0 if it is none
 
 # None if there is more to the index than integers, slices, None and an ellipsis.
 def resolve_index(
-    name: str, index: object, shape: list[int], /
-) -> tuple[Slices, list[int]] | None: ...
+    name: str, index: object, shape: tuple[int, ...], /
+) -> tuple[list[tuple[int, int, int, int]], list[int]] | None: ...
 def open_model(
     path: StrOrBytesPath, /, *, lenient: bool = False, hold_files: bool = False
 ) -> Model: ...
@@ -134,7 +144,9 @@ def open_model(
 # The tensors, and how many of them were verified.
 def load(model: Model, /, **options: Unpack[_LoadOptions]) -> tuple[list[Tensor], int]: ...
 def open_stream(model: Model, /, **options: Unpack[_LoadOptions]) -> Stream: ...
-def open_reader(model: Model, /, **options: Unpack[_LoadOptions]) -> Reader: ...
+def open_file(
+    model: Model, receive: Callable[..., Any], wants_views: bool, may_map: bool,
+    gpu: int = 0, cuda_stream: int = 0, allocator: _Allocator = ..., /) -> File: ...
 def unpack(content: ReadableBuffer, /) -> list[Tensor]: ...
 def deserialize(content: ReadableBuffer, /) -> list[tuple[str, dict[str, Any]]]: ...
 def save(

@@ -1,9 +1,9 @@
 #include "driver/cuda.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include "base/error.h"
+#include "os/system.h"
 
 static struct {
     tl_cuda functions;
@@ -21,7 +21,7 @@ static void start(void) {
     static const char *const files[] = {"libcuda.so.1", NULL};
     static const char *const symbols[] = {TL_CUDA_FUNCTIONS(TL_NAME_SYMBOL) NULL};
     static const char *const newer[] = {TL_CUDA_NEWER_FUNCTIONS(TL_NAME_SYMBOL) NULL};
-    driver.process = getpid();
+    driver.process = tl_sys_process();
     if (tl_library_bind(files, symbols, &driver.functions,
                         "a GPU needs NVIDIA's driver, and a container needs --gpus",
                         &driver.failure) != TL_OK)
@@ -40,7 +40,7 @@ tl_status tl_cuda_start(const tl_cuda **cuda, int *count, tl_error *error) {
     pthread_once(&once, start);
     if (driver.failure.status != TL_OK)
         return tl_fail_as(error, &driver.failure);
-    if (driver.process != getpid())
+    if (driver.process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                        "CUDA does not work after a fork; spawn the process instead");
     *cuda = &driver.functions;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "driver/cufile_checks.h"
 #include "os/path.h"
+#include "os/system.h"
 
 enum {
     MOST_INTERRUPTIONS = 100
@@ -61,7 +62,7 @@ static void bind(void) {
 }
 
 static const char *check_fork(void) {
-    bool has_forked = driver.process != 0 && driver.process != getpid();
+    bool has_forked = driver.process != 0 && driver.process != tl_sys_process();
     return has_forked ? "cuFile does not work after a fork" : NULL;
 }
 
@@ -105,7 +106,7 @@ static void open_driver(void) {
                      code);
     else if (cufile.describe(&properties).code == 0)
         driver.has_module = properties.major_version > 0 || properties.minor_version > 0;
-    driver.process = getpid();
+    driver.process = tl_sys_process();
 }
 
 tl_status tl_cufile_start(tl_error *error) {
@@ -138,7 +139,7 @@ const char *tl_cufile_add_file(int descriptor, void **handle) {
 }
 
 void tl_cufile_drop_file(void *handle) {
-    if (handle && driver.process == getpid())
+    if (handle && driver.process == tl_sys_process())
         cufile.drop_file(handle);
 }
 
@@ -147,7 +148,7 @@ int tl_cufile_add_buffer(const void *base, size_t size) {
 }
 
 void tl_cufile_drop_buffer(const void *base) {
-    if (driver.process == getpid())
+    if (driver.process == tl_sys_process())
         cufile.drop_buffer(base);
 }
 

@@ -52,7 +52,7 @@ const char *tl_cufile_check_driver(void) {
 const char *tl_cufile_check_file(int descriptor) {
     struct statfs mount;
     struct statx file;
-    if (tl_sys_statfs(descriptor, &mount) == 0 && mount.f_type == OVERLAY_MAGIC)
+    if (tl_sys_statfs(descriptor, NULL, &mount) == 0 && mount.f_type == OVERLAY_MAGIC)
         return "cuFile takes no file on overlayfs; put the model on a volume";
     if (tl_sys_stat(descriptor, "", AT_EMPTY_PATH, &file) == 0 && file.stx_dev_major != 0 &&
         !can_open("/run/udev", O_PATH))

@@ -3,7 +3,6 @@
 #include <tensorlift/reader.h>
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
@@ -12,6 +11,7 @@
 #include "load/plan/options.h"
 #include "load/stream.h"
 #include "load/tensor.h"
+#include "os/system.h"
 
 #define DEFAULT_BUDGET (256 * TL_MIB)
 
@@ -223,7 +223,7 @@ tl_status tl_reader_get(tl_reader *reader, const tl_request *given, tl_tensor **
     if (status != TL_OK)
         return status;
     size_t position = find_whole(reader, &request);
-    if (position != TL_NO_POSITION && reader->process == getpid()) {
+    if (position != TL_NO_POSITION && reader->process == tl_sys_process()) {
         tl_error cause;
         pthread_mutex_lock(&reader->lock);
         if (reader->entries[position].state != SERVED)
@@ -269,7 +269,7 @@ tl_status tl_reader_open(const tl_model *model, const tl_load_options *given, tl
         return tl_fail_memory(error);
     *reader = (tl_reader){.model = tl_model_use(model),
                           .options = options,
-                          .process = getpid(),
+                          .process = tl_sys_process(),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .predictor.model = model};
     reader->options.context = tl_context_retain(options.context);
@@ -286,7 +286,7 @@ tl_status tl_reader_open(const tl_model *model, const tl_load_options *given, tl
 
 void tl_reader_close(tl_reader *reader) {
     /* In a forked child, another thread may have been in the middle of changing it. */
-    if (!reader || reader->process != getpid())
+    if (!reader || reader->process != tl_sys_process())
         return;
     close_window(reader);
     drop_parked(reader);

@@ -1,14 +1,13 @@
 /* Loading under a budget: tensors are admitted as the caller takes earlier ones away. */
 #include "load/stream.h"
 
-#include <unistd.h>
-
 #include "base/error.h"
 #include "base/heap.h"
 #include "load/plan/options.h"
 #include "load/report.h"
 #include "load/tensor.h"
 #include "os/machine.h"
+#include "os/system.h"
 
 /* Freed memory that a stream with no context keeps beyond its budget, since the pieces that are
  * free seldom add up to just the next tensor. */
@@ -71,7 +70,7 @@ tl_status tl_stream_start(const tl_model *model, const tl_load_options *options,
     tl_stream *stream = tl_allocate_zeroed(1, sizeof *stream);
     if (!stream)
         return tl_fail_memory(error);
-    stream->process = getpid();
+    stream->process = tl_sys_process();
     tl_status status = open_pipeline(stream, model, *options, mode, error);
     if (status == TL_OK) {
         const tl_plan *plan = stream->pipeline->plan;
@@ -131,7 +130,7 @@ tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error)
         *tensor = NULL;
     if (!stream || !tensor)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_stream_next needs a stream and an output");
-    if (stream->process != getpid())
+    if (stream->process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a stream cannot cross a fork; open a new one in the child");
     tl_pipeline *pipeline = stream->pipeline;
@@ -165,7 +164,7 @@ const tl_report *tl_stream_report(tl_stream *stream) {
 
 void tl_stream_close(tl_stream *stream) {
     /* In a forked child the locks may be held for good, so the stream is left where it is. */
-    if (!stream || stream->process != getpid())
+    if (!stream || stream->process != tl_sys_process())
         return;
     if (stream->pipeline)
         tl_context_lend_room(stream->pipeline->plan->context, &stream->lent_room, 0);

@@ -3,7 +3,6 @@
 #include "os/context.h"
 
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
@@ -42,7 +41,7 @@ struct tl_context {
 };
 
 static bool is_usable(const tl_context *context) {
-    return context && !context->is_closed && context->process == getpid();
+    return context && !context->is_closed && context->process == tl_sys_process();
 }
 
 bool tl_context_lasts(const tl_context *context) {
@@ -238,7 +237,7 @@ tl_context *tl_context_for_pages(uint64_t pool_size) {
     tl_context *context = tl_allocate(1, sizeof *context);
     if (context)
         *context = (tl_context){.references = 1,
-                                .process = getpid(),
+                                .process = tl_sys_process(),
                                 .pool_size = pool_size,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .wakes_timer = PTHREAD_COND_INITIALIZER};
@@ -267,7 +266,7 @@ tl_status tl_context_open(const tl_context_options *given, tl_context **result, 
 }
 
 void tl_context_trim(tl_context *context) {
-    if (!context || context->process != getpid())
+    if (!context || context->process != tl_sys_process())
         return;
     pthread_mutex_lock(&context->lock);
     bool has_timer = context->timer_state != NO_TIMER;

@@ -28,10 +28,10 @@ static const struct {
     {0x65735546, {"FUSE", TL_MOUNT_NETWORK, .is_emulated = true}},
 };
 
-const tl_mount *tl_mount_of(int descriptor) {
+static const tl_mount *look_up(int descriptor, const char *path) {
     static const tl_mount other = {"an unknown file system", .kind = TL_MOUNT_LOCAL};
     struct statfs status;
-    if (tl_sys_statfs(descriptor, &status) < 0)
+    if (tl_sys_statfs(descriptor, path, &status) < 0)
         return &other;
     for (size_t i = 0; i < TL_COUNT_OF(known); i++) {
         if (known[i].magic == (uint32_t)status.f_type)
@@ -40,10 +40,10 @@ const tl_mount *tl_mount_of(int descriptor) {
     return &other;
 }
 
+const tl_mount *tl_mount_of(int descriptor) {
+    return look_up(descriptor, NULL);
+}
+
 const tl_mount *tl_mount_at(const char *path) {
-    int descriptor = tl_sys_open(path, O_PATH);
-    const tl_mount *mount = tl_mount_of(descriptor);
-    if (descriptor >= 0)
-        tl_sys_close(descriptor);
-    return mount;
+    return look_up(-1, path);
 }

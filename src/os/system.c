@@ -48,8 +48,8 @@ int tl_sys_stat(int folder, const char *path, int flags, struct statx *status) {
     return outcome(RETRYING(statx(folder, path, flags, wanted, status)));
 }
 
-int tl_sys_statfs(int descriptor, struct statfs *status) {
-    return outcome(RETRYING(fstatfs(descriptor, status)));
+int tl_sys_statfs(int descriptor, const char *path, struct statfs *status) {
+    return outcome(RETRYING(path ? statfs(path, status) : fstatfs(descriptor, status)));
 }
 
 int tl_sys_access(const char *path, int mode) {
@@ -173,6 +173,23 @@ int tl_sys_mincore(void *address, size_t size, unsigned char *pages) {
 
 size_t tl_sys_page_size(void) {
     return (size_t)getpagesize();
+}
+
+static _Atomic pid_t process;
+
+static void learn_process(void) {
+    process = getpid();
+}
+
+static void watch_forks(void) {
+    if (pthread_atfork(NULL, NULL, learn_process) == 0)
+        learn_process();
+}
+
+pid_t tl_sys_process(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return process ? process : getpid();
 }
 
 int tl_sys_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {

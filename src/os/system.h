@@ -28,7 +28,8 @@ int tl_sys_open(const char *path, int flags);
 int tl_sys_close(int descriptor);
 int tl_sys_set_flags(int descriptor, int flags);
 int tl_sys_stat(int folder, const char *path, int flags, struct statx *status);
-int tl_sys_statfs(int descriptor, struct statfs *status);
+/* For the path, or for the descriptor if that is NULL. */
+int tl_sys_statfs(int descriptor, const char *path, struct statfs *status);
 int tl_sys_access(const char *path, int mode);
 int tl_sys_working_folder(char *path, size_t capacity);
 
@@ -72,6 +73,9 @@ void tl_sys_munmap(void *address, size_t size);
 int tl_sys_madvise(void *address, size_t size, int advice);
 int tl_sys_mincore(void *address, size_t size, unsigned char *pages);
 size_t tl_sys_page_size(void);
+
+/* As getpid(), which is a system call each time. */
+pid_t tl_sys_process(void);
 
 /* The new thread blocks all signals, so that they reach the program's own threads. */
 int tl_sys_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -1,11 +1,11 @@
 /* A save in the background. The snapshot is the files' data, made by the writer in a buffer sink,
  * and laid out so that it goes to the storage from there with no further copy. */
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "os/machine.h"
+#include "os/system.h"
 #include "os/thread_group.h"
 #include "save/manifest/casting.h"
 #include "save/save.h"
@@ -104,7 +104,7 @@ tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
     tl_saving *saving = tl_allocate_zeroed(1, sizeof *saving);
     if (!saving)
         return tl_fail_memory(error);
-    saving->process = getpid();
+    saving->process = tl_sys_process();
     saving->job = TL_NO_SAVE_JOB;
     saving->job.is_async = true;
     tl_status status = tl_save_job_open(&saving->job, path, tensors, count, options, error);
@@ -120,11 +120,11 @@ tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
 }
 
 bool tl_saving_is_done(const tl_saving *saving) {
-    return saving->is_done || saving->process != getpid();
+    return saving->is_done || saving->process != tl_sys_process();
 }
 
 tl_status tl_saving_wait(tl_saving *saving, tl_error *error) {
-    if (!saving || saving->process != getpid())
+    if (!saving || saving->process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "tl_saving_wait needs a save that this process started");
     tl_thread_group_join(&saving->thread_group);

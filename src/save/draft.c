@@ -1,12 +1,11 @@
 /* A save whose files others write: its scratch folder, and its commit. */
 #include <tensorlift/draft.h>
 
-#include <unistd.h>
-
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
 #include "model/model.h"
+#include "os/system.h"
 #include "save/commit/commit.h"
 
 #define MOST_SHARDS 99999 /* Their names have five digits. */
@@ -49,7 +48,7 @@ tl_status tl_draft_open(const char *path, size_t count, const tl_save_options *g
     tl_draft *draft = tl_allocate_zeroed(sizeof *draft + count * sizeof(char *), 1);
     if (!draft)
         return tl_fail_memory(error);
-    draft->process = getpid();
+    draft->process = tl_sys_process();
     status = prepare(draft, path, &options, count, error);
     if (status == TL_OK)
         *result = draft;
@@ -75,7 +74,7 @@ static tl_status open_shards(const tl_draft *draft, tl_model **model, tl_error *
 }
 
 tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
-    if (!draft || draft->process != getpid())
+    if (!draft || draft->process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a draft that this process opened");
     const tl_target *target = &draft->target;
     tl_model *model = NULL;
@@ -94,7 +93,7 @@ tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
 }
 
 void tl_draft_discard(tl_draft *draft) {
-    if (!draft || draft->process != getpid())
+    if (!draft || draft->process != tl_sys_process())
         return;
     tl_target_close(&draft->target);
     for (size_t i = 0; i < draft->count; i++)

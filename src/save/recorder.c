@@ -1,9 +1,9 @@
 /* A file whose tensors are written as they come, after room for a header that is written last. */
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/safetensors/frame.h"
+#include "os/system.h"
 #include "save/manifest/casting.h"
 #include "save/manifest/print.h"
 #include "save/save.h"
@@ -72,8 +72,8 @@ static tl_status open_recorder(const char *path, tl_sink *sink, const tl_save_op
     tl_recorder *recorder = tl_allocate(1, sizeof *recorder);
     if (!recorder)
         return tl_fail_memory(error);
-    *recorder =
-        (tl_recorder){.job = TL_NO_SAVE_JOB, .sink = sink, .has_path = !sink, .process = getpid()};
+    *recorder = (tl_recorder){
+        .job = TL_NO_SAVE_JOB, .sink = sink, .has_path = !sink, .process = tl_sys_process()};
     tl_status status = set_up(recorder, options, error);
     if (status == TL_OK)
         status = open_sink(recorder, path, error);
@@ -95,7 +95,7 @@ tl_status tl_recorder_open_sink(tl_sink *sink, const tl_save_options *options,
 }
 
 static tl_status check_usable(const tl_recorder *recorder, tl_error *error) {
-    if (!recorder || recorder->process != getpid())
+    if (!recorder || recorder->process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a recorder that this process opened");
     return recorder->failure.status == TL_OK ? TL_OK : tl_fail_as(error, &recorder->failure);
 }
@@ -214,7 +214,7 @@ tl_status tl_recorder_close(tl_recorder *recorder, tl_error *error) {
 
 void tl_recorder_discard(tl_recorder *recorder) {
     /* A forked child must not remove the file that its parent is still writing. */
-    if (!recorder || recorder->process != getpid())
+    if (!recorder || recorder->process != tl_sys_process())
         return;
     if (recorder->has_path)
         tl_file_sink_abandon(recorder->sink);

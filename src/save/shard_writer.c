@@ -2,12 +2,12 @@
 #include <tensorlift/draft.h>
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
 #include "base/ranges.h"
+#include "os/system.h"
 #include "save/manifest/casting.h"
 #include "save/manifest/divide.h"
 #include "save/save.h"
@@ -82,7 +82,7 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
     tl_shard_writer *writer = tl_allocate_zeroed(1, sizeof *writer);
     if (!writer)
         return tl_fail_memory(error);
-    writer->process = getpid();
+    writer->process = tl_sys_process();
     tl_save_options options;
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_save_options", error);
     if (status == TL_OK)
@@ -100,7 +100,7 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
 }
 
 static tl_status check_usable(const tl_shard_writer *writer, tl_error *error) {
-    if (writer && writer->sink && writer->process == getpid())
+    if (writer && writer->sink && writer->process == tl_sys_process())
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_ARGUMENT,
                    "this needs a shard writer of this process that has not failed");
@@ -193,7 +193,7 @@ tl_status tl_shard_writer_close(tl_shard_writer *writer, tl_error *error) {
 }
 
 void tl_shard_writer_discard(tl_shard_writer *writer) {
-    if (!writer || writer->process != getpid())
+    if (!writer || writer->process != tl_sys_process())
         return;
     abandon(writer);
     tl_writer_free(&writer->writer);

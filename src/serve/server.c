@@ -170,7 +170,7 @@ tl_status tl_serve(const tl_model *model, const tl_serve_options *given, tl_serv
     tl_server *server = tl_allocate(1, sizeof *server);
     if (!server)
         return tl_fail_memory(error);
-    *server = (tl_server){.process = getpid(),
+    *server = (tl_server){.process = tl_sys_process(),
                           .listener.descriptor = -1,
                           .connection_limit = {.listener = -1,
                                                .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -193,7 +193,7 @@ const char *tl_server_fallback(const tl_server *server) {
 
 void tl_server_close(tl_server *server) {
     /* A forked child has none of the threads, and would shut its parent's sockets down. */
-    if (!server || server->process != getpid())
+    if (!server || server->process != tl_sys_process())
         return;
     server->canceller.is_cancelled = true;
     tl_connection_limit_close(&server->connection_limit);

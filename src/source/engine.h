@@ -66,12 +66,13 @@ struct tl_read {
 
     /* From the source. */
     const tl_engine_ops *engine;
-    size_t block;        /* What offsets and lengths must be multiples of. */
-    size_t alignment;    /* What addresses must be multiples of. */
-    bool reaches_device; /* The vectors may lie on the load's device. */
-    bool is_cached;      /* It copies from memory, and so is no load on the storage. */
-    bool faults_in;      /* The engine faults pages in as their bytes arrive. */
-    int descriptor;      /* These two are the source's own. */
+    size_t block;                   /* What offsets and lengths must be multiples of. */
+    size_t alignment;               /* What addresses must be multiples of. */
+    bool reaches_device;            /* The vectors may lie on the load's device. */
+    bool is_cached;                 /* It copies from memory, and so is no load on the storage. */
+    bool faults_in;                 /* The engine faults pages in as their bytes arrive. */
+    const unsigned char *in_memory; /* The range, if it lies there. Then nothing is to be read. */
+    int descriptor;                 /* These two are the source's own. */
     int route;
 
     /* From the scattering. */

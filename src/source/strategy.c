@@ -1,6 +1,6 @@
 #include "source/strategy.h"
 
-#include <stdio.h>
+#include <string.h>
 
 #include "base/arithmetic.h"
 
@@ -36,8 +36,8 @@ void tl_strategy_init(tl_strategy *strategy, tl_engine engine, size_t request_si
                               .is_named = is_named,
                               .reaches_device = engines[engine].reaches_device,
                               .depth = 1};
-    snprintf(strategy->reason, sizeof strategy->reason, "%s",
-             is_named ? "asked for by name" : "there is too little to read to need a queue");
+    stpcpy(strategy->reason,
+           is_named ? "asked for by name" : "there is too little to read to need a queue");
 }
 
 void tl_strategy_set(tl_strategy *strategy, tl_setting setting, size_t threads, uint64_t reads) {

@@ -33,6 +33,7 @@ typedef struct tl_strategy {
     const tl_gpu *gpu;   /* The first that any tensor goes to. */
     bool is_sparse;      /* The load leaves so much out that readahead would mostly be wasted. */
     bool is_named;       /* The caller chose the engine, so it may not give way to another. */
+    bool copies_from_mapping;
     bool needs_direct;   /* A mount without O_DIRECT is an error, not a reason to read buffered. */
     bool reaches_device; /* Reads may land on a device, in no order with the work queued there. */
     size_t threads;      /* Zero: so little to read that the calling thread does it. */

@@ -117,7 +117,7 @@ tl_status tl_database_check_writable(const tl_database *database, tl_error *erro
     int descriptor = result == 0 ? tl_sys_open(folder.text, O_PATH) : -1;
     if (descriptor >= 0) {
         struct statfs disk;
-        if (tl_sys_statfs(descriptor, &disk) == 0 && disk.f_blocks > 0 &&
+        if (tl_sys_statfs(descriptor, NULL, &disk) == 0 && disk.f_blocks > 0 &&
             (geteuid() ? disk.f_bavail : disk.f_bfree) * (uint64_t)disk.f_bsize < LEAST_ROOM)
             result = -ENOSPC;
         tl_sys_close(descriptor);

@@ -1,8 +1,6 @@
 /* A channel is a source that is always open and may change. A read is a load of one range of it. */
 #include "tools/channel.h"
 
-#include <unistd.h>
-
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
@@ -38,7 +36,7 @@ static const tl_source_ops source_ops = {
 
 tl_status tl_channel_check(const tl_channel *channel, uint64_t file_offset, const tl_buffer *buffer,
                            size_t buffer_offset, size_t size, tl_error *error) {
-    if (!channel || !buffer || channel->process != getpid())
+    if (!channel || !buffer || channel->process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "a transfer needs a buffer, and a channel that this process opened");
     if (buffer_offset > buffer->size || size > buffer->size - buffer_offset ||
@@ -131,7 +129,7 @@ tl_status tl_channel_open(const char *path, const tl_channel_options *given, tl_
                              .may_change = true,
                              .lock = PTHREAD_MUTEX_INITIALIZER},
                             options.writes,
-                            getpid()};
+                            tl_sys_process()};
     memcpy(channel->path, path, strlen(path) + 1);
     status = open_files(channel, options.engine, error);
     if (status == TL_OK)

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include <tensorlift/buffer.h>
 
@@ -27,7 +26,7 @@ static int create_nameless(const char *folder) {
     if (descriptor != -EOPNOTSUPP && descriptor != -EISDIR)
         return descriptor;
     char name[64];
-    snprintf(name, sizeof name, ".tensorlift-%d-%" PRIx64 ".tune", getpid(), tl_sys_now());
+    snprintf(name, sizeof name, ".tensorlift-%d-%" PRIx64 ".tune", tl_sys_process(), tl_sys_now());
     descriptor = tl_sys_open(tl_path_join(folder, name).text, O_CREAT | O_EXCL | O_RDWR);
     if (descriptor >= 0)
         tl_sys_unlink(tl_path_join(folder, name).text);
@@ -57,7 +56,7 @@ static int write_noise(int descriptor, uint64_t most, double seconds, uint64_t *
 
 static int write_model(int descriptor, double seconds) {
     struct statfs disk;
-    int result = tl_sys_statfs(descriptor, &disk);
+    int result = tl_sys_statfs(descriptor, NULL, &disk);
     uint64_t most = tl_min(TL_GIB, tl_max(tl_available_memory() / 4, 4 * BLOCK));
     if (result == 0 && disk.f_blocks > 0)
         most = tl_clamp(disk.f_bavail * (uint64_t)disk.f_bsize / 2, 4 * BLOCK, most);

@@ -87,7 +87,7 @@ static void find_mount(int descriptor, name *type, name *source) {
 static void add_size(int descriptor, name *device) {
     struct statfs disk;
     size_t used = strlen(device->text);
-    if (tl_sys_statfs(descriptor, &disk) == 0)
+    if (tl_sys_statfs(descriptor, NULL, &disk) == 0)
         snprintf(device->text + used, sizeof device->text - used, " of %.0f GB",
                  (double)disk.f_blocks * (double)disk.f_bsize / 1e9);
 }

@@ -42,9 +42,9 @@ class ReadJob:
     def _resolve(self, name: str, index: object) -> Selection:
         if (entry := self.opened.find(name)) is None:
             raise error(f"slices names the tensor {name!r}, which the model does not have")
-        if (resolved := _native.resolve_index(name, index, entry[2])) is None:
+        if (resolved := _native.resolve_index(name, index, tuple(entry[2]))) is None:
             raise TypeError(f"tensor {name!r}: {index!r} is not made of integers and slices")
-        return Selection(name, entry[1], *resolved)
+        return Selection(name, entry[1], tuple(resolved[0]), resolved[1])
 
     @functools.cached_property
     def entries(self) -> "dict[str, _native.Entry]":

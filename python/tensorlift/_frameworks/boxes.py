@@ -45,9 +45,9 @@ def as_slices(box: Box, shape: Sequence[int], code: str = "") -> "_native.Slices
     """With the code F4, the box must have no step in its last dimension."""
     if code == "F4" and box:
         box = (*box[:-1], range(2 * box[-1].start, 2 * box[-1].stop))
-    resolved = _native.resolve_index("", as_index(box), list(header_shape(code, shape)))
+    resolved = _native.resolve_index("", as_index(box), header_shape(code, shape))
     assert resolved
-    return resolved[0]
+    return tuple(resolved[0])
 
 
 def is_distributed(tensor: object) -> bool:

@@ -1,10 +1,10 @@
 #include "load/plan/views.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "os/system.h"
 
 /* Linux allows a process 65,530 mappings, and 128 TiB of addresses. */
 #define MOST_MAPPED_BYTES (TL_GIB * 16 * 1024)
@@ -33,7 +33,7 @@ static tl_status map(const tl_source *source, tl_buffer **mapping, tl_error *err
 }
 
 tl_status tl_views_init(tl_views *views, const tl_source *source, tl_error *error) {
-    *views = (tl_views){source, getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    *views = (tl_views){source, tl_sys_process(), .lock = PTHREAD_MUTEX_INITIALIZER};
     return map(source, &views->mapping, error);
 }
 
@@ -77,8 +77,8 @@ static tl_status reserve(tl_views *views, uint64_t begin, uint64_t end, tl_error
 tl_status tl_views_lease(tl_views *views, uint64_t offset, size_t size, tl_lease *lease,
                          tl_error *error) {
     /* In a forked child, the lock's holder may be a thread that is not there. */
-    if ((views->process == getpid() ? pthread_mutex_lock : pthread_mutex_trylock)(&views->lock) !=
-        0) {
+    if ((views->process == tl_sys_process() ? pthread_mutex_lock
+                                            : pthread_mutex_trylock)(&views->lock) != 0) {
         tl_buffer *own = NULL;
         tl_status status = map(views->source, &own, error);
         *lease = (tl_lease){.buffer = own};

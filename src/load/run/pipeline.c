@@ -18,6 +18,7 @@ static tl_status choose_strategy(tl_pipeline *pipeline, tl_error *error) {
     strategy->cache = tl_cache_policy(&pipeline->options);
     strategy->context = plan->context;
     strategy->gpu = plan->host.next ? plan->host.next->gpu : NULL;
+    strategy->copies_from_mapping = pipeline->options.copy_from_mapping && !strategy->gpu;
     strategy->is_sparse = tl_plan_is_sparse(plan);
     tl_status status = TL_OK;
     if (plan->count > 0) {
@@ -227,7 +228,7 @@ static tl_status confirm_sources(tl_pipeline *pipeline, tl_error *error) {
 
 tl_status tl_pipeline_finish(tl_pipeline *pipeline, tl_error *error) {
     /* The workers go first, and so leave their connections for confirming. */
-    stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
+    stop(pipeline, NULL, NULL);
     tl_tuner_finish(&pipeline->tuner, trial_rate(pipeline));
     return pipeline->plan->model->kind->confirm ? confirm_sources(pipeline, error) : TL_OK;
 }
@@ -235,7 +236,7 @@ tl_status tl_pipeline_finish(tl_pipeline *pipeline, tl_error *error) {
 void tl_pipeline_close(tl_pipeline *pipeline) {
     if (!pipeline)
         return;
-    stop(pipeline, &(tl_error){.status = TL_ERROR_CANCELLED}, NULL);
+    stop(pipeline, NULL, NULL);
     tl_scheduler_free(&pipeline->scheduler);
     tl_plan_free(pipeline->plan);
     free(pipeline);

@@ -79,6 +79,8 @@ bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vecto
     if (first->memory_kind == TL_MEMORY_VIEW) {
         vectors[builder.count++] =
             (struct iovec){first->data + (offset - first->begin), chunk->end - offset};
+    } else if (read->in_memory) {
+        vectors[builder.count++] = (struct iovec){(void *)read->in_memory, chunk->end - offset};
     } else {
         land_spans(&builder, chunk);
         stage_up_to(&builder, tl_round_up(chunk->end, read->block));

@@ -204,7 +204,7 @@ bool tl_scheduler_claim(tl_scheduler *scheduler, const tl_node *node, bool waits
 
 void tl_scheduler_fail(tl_scheduler *scheduler, const tl_error *failure) {
     pthread_mutex_lock(&scheduler->lock);
-    if (!scheduler->has_failed)
+    if (!scheduler->has_failed && failure)
         scheduler->failure = *failure;
     scheduler->has_failed = true;
     pthread_cond_broadcast(&scheduler->wakes_worker);

@@ -88,7 +88,7 @@ void tl_scheduler_end_read(tl_scheduler *scheduler);
 void tl_scheduler_retire(tl_scheduler *scheduler, const tl_claim *claim, const tl_stats *stats,
                          const tl_error *failure);
 
-/* Refuses all further claims. */
+/* Refuses all further claims. `failure` is NULL if the load is just over. */
 void tl_scheduler_fail(tl_scheduler *scheduler, const tl_error *failure);
 
 #endif

@@ -1,7 +1,5 @@
 #include "net/http/session.h"
 
-#include <unistd.h>
-
 #include "base/error.h"
 #include "base/heap.h"
 #include "net/http/transfer.h"
@@ -29,7 +27,7 @@ struct tl_session {
 
 static void destroy(tl_session *session) {
     /* A forked child must not say goodbye on its parent's connections. */
-    if (!session || session->process != getpid())
+    if (!session || session->process != tl_sys_process())
         return;
     const tl_curl *curl = session->endpoint->curl;
     tl_rdma_client_close(&session->rdma_client);
@@ -54,13 +52,13 @@ void tl_endpoint_close_connections(tl_endpoint *endpoint) {
 static tl_session *acquire(tl_endpoint *endpoint) {
     for (size_t i = 0; i < TL_MOST_SESSIONS; i++) {
         tl_session *idle = endpoint->idle[i] ? atomic_exchange(&endpoint->idle[i], NULL) : NULL;
-        if (idle && idle->process == getpid())
+        if (idle && idle->process == tl_sys_process())
             return idle;
     }
     tl_session *session = tl_allocate(1, sizeof *session);
     if (!session)
         return NULL;
-    *session = (tl_session){endpoint, getpid(), endpoint->curl->create_multi(),
+    *session = (tl_session){endpoint, tl_sys_process(), endpoint->curl->create_multi(),
                             .window = MOST_CONNECTIONS};
     /* Where the multi handle owns the threads that look names up, a cancel would wait for them. */
     if (session->multi)

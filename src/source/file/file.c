@@ -100,6 +100,7 @@ static tl_file_handle *handle_of(tl_resource *resource) {
 /* Its source may be gone by now. */
 static void destroy_handle(tl_resource *resource) {
     tl_file_handle *handle = handle_of(resource);
+    tl_buffer_release(handle->mapping);
     tl_cufile_drop_file(handle->cufile);
     tl_file_close(&handle->file);
     tl_file_close(&handle->direct);

@@ -1,10 +1,14 @@
 #include "source/file/route.h"
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "driver/cufile.h"
 #include "os/system.h"
 #include "source/file/engines.h"
+
+/* Less than this is read sooner than its pages are mapped. */
+#define WORTH_MAPPING (32 * TL_KIB)
 
 typedef enum route {
     COPY,     /* From the page cache, which has the range. */
@@ -100,8 +104,38 @@ static tl_status choose_engine(tl_read *read, tl_file_handle *handle) {
                : TL_OK;
 }
 
+/* Returns the range in a mapping if it is to be copied from there, and otherwise NULL. */
+static const unsigned char *find_in_mapping(tl_file_handle *handle, const tl_strategy *strategy,
+                                            uint64_t begin, uint64_t end) {
+    if (!strategy->copies_from_mapping || strategy->is_named ||
+        strategy->cache == TL_CACHE_BYPASS || end - begin < WORTH_MAPPING ||
+        handle->mount->kind == TL_MOUNT_NETWORK ||
+        tl_prober_ask(&handle->prober, &handle->file, begin, end) != TL_CACHED)
+        return NULL;
+    pthread_mutex_lock(&handle->lock);
+    if (!handle->mapping && !handle->refuses_mapping)
+        handle->refuses_mapping = tl_buffer_map(&handle->file, 0, handle->file.identity.size, true,
+                                                &handle->mapping, NULL) != TL_OK;
+    pthread_mutex_unlock(&handle->lock);
+    return handle->mapping ? handle->mapping->data + begin : NULL;
+}
+
+/* Completing the read then finds a file that was cut short, before the mapping is touched. */
+static bool read_nothing(tl_read *read) {
+    (void)read;
+    return true;
+}
+
 tl_status tl_route_prepare(tl_read *read, uint64_t begin, uint64_t end) {
+    static const tl_engine_ops no_engine = {.submit = read_nothing};
     tl_file_handle *handle = (tl_file_handle *)read->handle;
+    read->in_memory = find_in_mapping(handle, read->strategy, begin, end);
+    if (read->in_memory) {
+        read->route = COPY;
+        read->is_cached = true;
+        read->engine = &no_engine;
+        return TL_OK;
+    }
     read->route = (int)choose_route(handle, read->strategy->cache, begin, end);
     if (read->route == REFUSED && read->strategy->needs_direct)
         return TL_FAIL(read->failure, TL_ERROR_UNSUPPORTED,

@@ -26,7 +26,9 @@ typedef struct tl_file_handle {
     bool may_change; /* That is no error, as it is for a model. */
     const tl_mount *mount;
     tl_prober prober;
-    pthread_mutex_t lock; /* For registering it with cuFile. */
+    pthread_mutex_t lock; /* For mapping it, and for registering it with cuFile. */
+    tl_buffer *mapping;   /* Of the whole file, to copy from. */
+    bool refuses_mapping;
     void *cufile;
     _Atomic(const char *) cufile_refusal; /* Why cuFile does not serve it. */
 } tl_file_handle;

@@ -116,8 +116,8 @@ WRAP(int, tl_sys_stat, int folder, const char *path, int flags, struct statx *st
     return result;
 }
 
-WRAP(int, tl_sys_statfs, int descriptor, struct statfs *status) {
-    int result = fails() ? -EIO : __real_tl_sys_statfs(descriptor, status);
+WRAP(int, tl_sys_statfs, int descriptor, const char *path, struct statfs *status) {
+    int result = fails() ? -EIO : __real_tl_sys_statfs(descriptor, path, status);
     if (seam.file_system)
         status->f_type = seam.file_system;
     return result;

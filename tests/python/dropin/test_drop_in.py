@@ -7,7 +7,7 @@ import json
 import mmap
 import os
 import random
-import types
+import subprocess
 from pathlib import Path
 
 import make_cases
@@ -23,7 +23,6 @@ from support import python, safetensors_tensors
 
 import tensorlift.numpy
 import tensorlift.torch
-from tensorlift import _errors, _native
 from tensorlift._frameworks.torch_dtypes import DTYPES
 
 shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
@@ -181,39 +180,60 @@ def test_only_pytorch_with_the_default_backend_gets_views(layers):
 
 
 @pytest.mark.parametrize(
-    ("framework", "path", "available", "expected"),
+    ("framework", "size", "expected"),
     [
-        ("pt", "/m", 0, ("map", "keep")),
-        ("pt", "s3://bucket/m", 2 << 30, ("auto", "keep")),
-        ("np", "/m", 2 << 30, ("auto", "keep")),
-        ("np", "/m", (2 << 30) - 1, ("auto", "auto")),
+        ("pt", 1 << 40, "engine map, cache keep"),
+        ("np", 100 << 20, "engine auto, cache keep"),
+        ("np", 1 << 42, "engine auto, cache auto"),
     ],
 )
-def test_the_place_and_the_free_memory_decide_how_a_gib_is_read(
-    layers, monkeypatch, framework, path, available, expected
+def test_the_framework_and_the_free_memory_decide_how_a_file_is_read(
+    tmp_path, monkeypatch, capsys, framework, size, expected
 ):
-    file = tensorlift.safe_open(layers[0], framework)._file
-    file.model = types.SimpleNamespace(storage=lambda: (1 << 30, True), path=lambda: path)
-    monkeypatch.setattr(_native, "available_memory", lambda: available)
-    options = file.options()
-    assert (options["engine"], options["cache"]) == expected
+    path = tmp_path / "sparse"
+    path.write_bytes(make_cases.from_json({"w": make_cases.entry("U8", [size], [0, size])}, b""))
+    os.truncate(path, path.stat().st_size + size)
+    monkeypatch.setenv("TENSORLIFT_LOG", "1")
+    assert tensorlift.safe_open(path, framework).get_slice("w")[-3:].tolist() == [0, 0, 0]
+    assert expected in capsys.readouterr().err
 
 
-def test_a_mount_that_refuses_mmap_is_read_instead(layers, monkeypatch):
-    def refusing(call):
-        def checked(model, **options):
-            if options["engine"] == "map":
-                raise _errors.from_library("unsupported", 0, "the mount refuses mmap")
-            return call(model, **options)
+def test_a_mount_that_refuses_mmap_is_read_instead(layers, tmp_path, monkeypatch):
+    (tmp_path / "refuse.c").write_text("""
+        #include <errno.h>
+        #include <sys/mman.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        void *mmap(void *at, size_t size, int protection, int flags, int file, off_t offset) {
+            if (file >= 0 && flags & MAP_NORESERVE)
+                return errno = ENODEV, MAP_FAILED;
+            return (void *)syscall(SYS_mmap, at, size, protection, flags, file, offset);
+        }
+    """)
+    subprocess.run(["cc", "-shared", "-fPIC", "refuse.c", "-o", "refuse.so"], cwd=tmp_path, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "refuse.so"))
+    script = f"""
+        import torch, safetensors.torch, tensorlift, tensorlift.torch
+        path, name = {str(layers[0])!r}, "layers.3.w"
+        expected = safetensors.torch.load(open(path, "rb").read())[name]
+        assert torch.equal(tensorlift.torch.load_file(path)[name], expected)
+        assert torch.equal(tensorlift.safe_open(path, "pt").get_slice(name)[:, :5], expected[:, :5])
+        assert (tensorlift.safe_open(path, "np").get_tensor(name) == expected.numpy()).all()
+    """
+    assert python(script, log=True).stderr.count("engine auto, cache keep") == 3
 
-        return checked
 
-    path, tensors = layers
-    for name in ("load", "open_reader"):
-        monkeypatch.setattr(_native, name, refusing(getattr(_native, name)))
-    assert summaries(tensorlift.torch.load_file(path)) == summaries(tensors)
-    part = tensorlift.safe_open(path, "pt").get_slice("layers.3.w")
-    assert torch.equal(part[:, :5], tensors["layers.3.w"][:, :5])
+def test_a_file_that_was_cut_short_is_an_error_where_numpy_copies_from_a_mapping(tmp_path):
+    path, array = tmp_path / "m", np.arange(1 << 20).reshape(1024, -1)
+    tensorlift.numpy.save_file({"w": array}, path)
+    part = tensorlift.safe_open(path, "np").get_slice("w")
+    np.testing.assert_array_equal(part[:, 5:300], array[:, 5:300])
+    assert str(path) in Path("/proc/self/maps").read_text()
+    os.truncate(path, 3 << 20)
+    with pytest.raises(tensorlift.SafetensorError, match="cut short"):
+        part[:, :5]
+    del part
+    assert str(path) not in Path("/proc/self/maps").read_text()
 
 
 def test_tensors_that_are_kept_hold_no_descriptor(layers):

@@ -223,7 +223,8 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
         import glob, tensorlift
         {order}
         import torch, transformers.modeling_utils
-        from tensorlift._dropin import safe_open, serialize
+        from tensorlift._dropin import serialize
+        from tensorlift._frameworks import pytorch
 
         def logits(path):
             model = transformers.{kind}.from_pretrained(path)
@@ -231,14 +232,13 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
                 return model, model(torch.arange(100, 132)[None]).logits
 
         bytes_read, files_saved = [], []
-        read, to_file = safe_open._File.read, serialize.to_file
+        receive, to_file = pytorch.receive, serialize.to_file
 
-        def count_read(*arguments):
-            loaded = read(*arguments)
+        def count_read(loaded, *shape):
             bytes_read.append(memoryview(loaded).nbytes)
-            return loaded
+            return receive(loaded, *shape)
 
-        safe_open._File.read = count_read
+        pytorch.receive = count_read
         serialize.to_file = lambda *arguments: files_saved.append(to_file(*arguments))
 
         with tensorlift.patch():

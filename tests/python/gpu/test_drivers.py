@@ -237,8 +237,9 @@ def test_the_extension_loads_through_an_allocator_and_saves_from_the_stand_in(mo
             return allocate(*tensor) if len(living) < 3 else 1 / 0
 
         allocator = SimpleNamespace(allocate=scarce, reserve=lambda sizes: 1 / 0)
-        reader = _native.open_reader(_native.open_model("many"), gpu=1, allocator=allocator)
-        assert [reader.get(str(i), ()).name for i in range(20)] == [str(i) for i in range(20)]
+        many = _native.open_model("many")
+        file = _native.open_file(many, lambda loaded: loaded.name, False, True, 1, 0, allocator)
+        assert [file.get_tensor(str(i)) for i in range(20)] == [str(i) for i in range(20)]
     """
     save_file({str(i): np.ones(9000) for i in range(20)}, model.with_name("many"))
     python(script, cwd=model.parent)
