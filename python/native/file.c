@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #define SURELY_FITS ((uint64_t)64 << 20)
 
@@ -14,13 +15,24 @@ typedef struct file {
     tl_reader *reader; /* NULL until the first read. */
 } file;
 
+/* Finding it out takes longer than opening a file, so an answer serves for up to a second. */
+static uint64_t available_memory(void) {
+    static uint64_t available;
+    static time_t asked_at;
+    if (time(NULL) != asked_at) {
+        asked_at = time(NULL);
+        available = tl_available_memory();
+    }
+    return available;
+}
+
 /* Asks for views where safetensors has them, and keeps the file cached for the next run. */
 static void choose_engine(file *file, bool wants_views) {
     uint64_t size = 0;
     for (size_t i = 0; i < tl_model_shard_count(file->model); i++)
         size += tl_model_shard(file->model, i)->size;
     bool has_views = wants_views && tl_model_path(file->model)[0] == '/';
-    bool fits = has_views || size <= SURELY_FITS || size <= tl_available_memory() / 2;
+    bool fits = has_views || size <= SURELY_FITS || size <= available_memory() / 2;
     file->options.engine = has_views ? TL_ENGINE_MAP : TL_ENGINE_AUTO;
     file->options.cache = fits ? TL_CACHE_KEEP : TL_CACHE_AUTO;
     if (!is_logging())

@@ -117,5 +117,18 @@ static PyObject *to_size(PyObject *Py_UNUSED(module), PyObject *string) {
     return PyLong_FromUnsignedLongLong(size);
 }
 
-PyMethodDef value_functions[] = {
-    ONE_ARGUMENT(dtype_bits), ROW(dtype_cast, METH_VARARGS), ONE_ARGUMENT(to_size), {0}};
+/* It asks for no format, which NumPy has none of for BF16 and FP8. */
+static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) < 0)
+        return NULL;
+    void *address = view.buf;
+    PyBuffer_Release(&view);
+    return PyLong_FromVoidPtr(address);
+}
+
+PyMethodDef value_functions[] = {ONE_ARGUMENT(dtype_bits),
+                                 ROW(dtype_cast, METH_VARARGS),
+                                 ONE_ARGUMENT(to_size),
+                                 ONE_ARGUMENT(address_of),
+                                 {0}};

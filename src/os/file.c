@@ -108,6 +108,8 @@ static tl_status examine(tl_file *file, int flags, const tl_identity *expected, 
         return tl_fail_system(error, -result, file->path, "open");
     file->identity = identity_of(&status);
     file->owner = status.stx_uid;
+    file->group = status.stx_gid;
+    file->mode = status.stx_mode;
     learn_alignment(file, &status);
     return expected ? compare(file, expected, &file->identity, error) : TL_OK;
 }

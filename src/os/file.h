@@ -25,6 +25,8 @@ typedef struct tl_file {
     int descriptor;   /* Negative when closed. */
     tl_identity identity;
     uint32_t owner;
+    uint32_t group;
+    uint16_t mode;
     bool is_borrowed; /* So closing it leaves the descriptor open. */
     /* What a direct read must be aligned to, in the file and in memory. */
     size_t block;

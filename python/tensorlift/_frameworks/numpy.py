@@ -55,4 +55,4 @@ def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     kept.append(array)
-    return name, _code_for(array.dtype), array.shape, array.ctypes.data, array.strides
+    return name, _code_for(array.dtype), array.shape, _native.address_of(array), array.strides

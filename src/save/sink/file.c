@@ -165,8 +165,12 @@ static tl_status read_at(tl_sink *sink, uint64_t offset, void *bytes, size_t siz
 static tl_status reserve(tl_sink *sink, uint64_t end, tl_error *error) {
     file_sink *file = (file_sink *)sink;
     uint64_t start = tl_max(file->reserved, sink->used);
-    if (end <= start || file->allocates_late)
+    if (end <= start || (file->allocates_late && end - start < SHORTEST_DIRECT))
         return TL_OK;
+    if (file->allocates_late) { /* Writes that do not change the size are quicker. */
+        file->reserved = tl_sys_truncate(file->file.descriptor, end) == 0 ? end : file->reserved;
+        return TL_OK;
+    }
     int result =
         end > INT64_MAX ? -EFBIG : tl_sys_fallocate(file->file.descriptor, 0, start, end - start);
     file->reserved = end;
@@ -227,6 +231,9 @@ tl_status tl_file_sink_finish(tl_sink *sink, tl_status status, tl_error *error) 
 }
 
 static tl_status keep_access(const file_sink *file, const struct statx *old_file, tl_error *error) {
+    if (file->file.owner == old_file->stx_uid && file->file.group == old_file->stx_gid &&
+        file->file.mode == old_file->stx_mode)
+        return TL_OK;
     int result = tl_set_access(file->file.descriptor, old_file->stx_uid, old_file->stx_gid,
                                old_file->stx_mode & 0777);
     return check_result(file, result, "keep the file's mode", error);

@@ -17,7 +17,7 @@ typedef struct tl_file_setup {
     bool direct;
     bool uses_cufile;    /* For the direct writes, unless it refuses. */
     bool truncates;      /* A file that exists. */
-    bool allocates_late; /* Reserving does nothing. */
+    bool allocates_late; /* Reserving only sets the size. */
     bool sync;
     bool sync_name;
     const struct statx *old_file; /* A file whose mode and owner it should have, or NULL. */
