@@ -122,14 +122,14 @@ typedef struct tl_load_options {
     /* With the map engine: hand out a view even of a tensor that the file does not align to its
      * element's size, as safetensors does. Otherwise that one is copied. */
     bool unaligned_views;
-    /* Copy what the page cache has of a local file from a mapping, as safetensors does for NumPy.
-     * That spares a slice the bytes between its rows, but raises SIGBUS if the file is cut short
-     * during the copy itself. */
-    bool copy_from_mapping;
     /* May be NULL. It runs before `allocate` is asked for several tensors in a row, and hears
      * which. A caching allocator can then take memory for all of them at once. */
     void (*reserve)(void *context, const tl_tensor_info *const *tensors, size_t count);
     tl_context *context; /* It may be NULL. A reader then keeps one of its own. */
+    /* Copy what the page cache has of a local file from a mapping, as safetensors does for NumPy.
+     * That spares a slice the bytes between its rows, but raises SIGBUS if the file is cut short
+     * during the copy itself. */
+    bool copy_from_mapping;
 } tl_load_options;
 
 typedef struct tl_report {

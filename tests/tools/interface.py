@@ -9,6 +9,7 @@ import inspect
 import re
 import subprocess
 import sys
+import types
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -155,13 +156,15 @@ def python_facts(name: str, thing: Any) -> Iterator[str]:
         yield f"python {name}: a class"
         bases = (base for base in thing.__mro__ if base.__module__ == "builtins")
         yield from (f"python {name}: is a {each.__name__}" for each in bases if each is not object)
-        members = {**dict.fromkeys(inspect.get_annotations(thing)), **vars(thing)}
+        native = (base for base in thing.__mro__[1:] if base.__module__ == "tensorlift._native")
+        members = {name: value for base in native for name, value in vars(base).items()}
+        members |= {**dict.fromkeys(inspect.get_annotations(thing)), **vars(thing)}
         for member, value in members.items():
             if member in PROTOCOLS:
                 yield f"python {name}.{member}"
             elif not member.startswith("_") or (member == "__init__" and name not in NOT_MADE):
                 yield from python_facts(f"{name}.{member}", value)
-    elif inspect.isfunction(thing):
+    elif inspect.isfunction(thing) or isinstance(thing, types.MethodDescriptorType):
         parameters = inspect.signature(thing).parameters.values()
         needed = [each.name for each in parameters if each.default is each.empty]
         yield f"python {name}: needs ({', '.join(needed)})"
@@ -169,6 +172,7 @@ def python_facts(name: str, thing: Any) -> Iterator[str]:
             default = f" = {each.default!r}" * (each.default is not each.empty)
             place = "" if each.kind is each.KEYWORD_ONLY else f" {position}"
             kind = each.kind.description.replace("positional or keyword", "argument")
+            kind = "argument" if each.name == "self" else kind
             yield f"python {name}: {kind}{place}, {each.name}{default}"
     else:
         yield f"python {name}"

@@ -49,7 +49,9 @@ def read_into(
     direct = tuple(_direct_requests(targets, names))
     sizes = {name: targets.tensors[name].nbytes for name, *_ in direct}
     total = sum(sizes.values())
-    verified = _native.load(opened, requests=direct, progress=on_progress, **options)[1] if direct else 0
+    verified = (
+        _native.load(opened, requests=direct, progress=on_progress, **options)[1] if direct else 0
+    )
     others = tuple(_request(targets, name) for name in names if name not in sizes)
     progress = on_progress
     if sizes and on_progress:  # The others are left out of the total, but still call the callback.

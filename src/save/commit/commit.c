@@ -148,7 +148,8 @@ tl_status tl_commit_prepare(tl_target *target, tl_replacement replacement, tl_er
     tl_transaction_end(&commit.transaction, false);
     if (status == TL_OK)
         tl_replace_plan_warn_of_omitted(&commit.plan, target->warner);
-    if (status == TL_OK && replacement.manifest->items) {
+    /* Another save's half-placed shards would pass for older weights, so then our commit warns. */
+    if (status == TL_OK && !is_busy && replacement.manifest->items) {
         tl_replace_plan_warn(&commit.plan, target->warner);
         target->warner = (tl_warner){0};
     }

@@ -142,7 +142,8 @@ static int take_slot(tl_scratch *scratch, const char *parent) {
     result = tl_lock_take(&scratch->lock, tl_path_join(slot, LOCK_NAME).text, TL_LOCK_NEW);
     if (result < 0)
         tl_sys_remove_folder(slot);
-    return result == -EEXIST || result == -ENOENT ? -EWOULDBLOCK : result;
+    /* By now the name may even be a third save's bare file. */
+    return result == -EEXIST || result == -ENOENT || result == -ENOTDIR ? -EWOULDBLOCK : result;
 }
 
 /* Only a lock that every other save sees can tell that a bare slot is in use. */

@@ -7,6 +7,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, python
 
+from tensorlift._distributed.communicator import Communicator
 from tensorlift._frameworks import boxes
 from tensorlift._frameworks.bucketing import fill_buckets
 from tensorlift._frameworks.torch_memory import copy_bits
@@ -54,6 +56,21 @@ def test_on_gloo(size, scenario):
 @pytest.mark.parametrize("scenario", SCENARIOS[:-1])
 def test_on_nccl(scenario):
     check(scenario, min(torch.cuda.device_count(), 4), "nccl")
+
+
+def test_every_rank_is_in_the_first_call_on_the_gpu(monkeypatch):
+    """NCCL would hang if that were a transfer between two of the ranks."""
+    devices = []
+
+    def allreduce(tensors, options=None):
+        devices.append(tensors[0].device.type)
+        return SimpleNamespace(wait=lambda: None)
+
+    monkeypatch.setattr(Communicator, "_gpu", staticmethod(lambda: torch.device("meta")))
+    group = SimpleNamespace(rank=lambda: 2, size=lambda: 3, allreduce=allreduce)
+    ranks = Communicator(group, "cpu:gloo,cuda:nccl")
+    assert (ranks.choose_device(False).type, set(devices)) == ("cpu", {"cpu"})
+    assert (ranks.choose_device(True).type, devices[-1]) == ("meta", "meta")
 
 
 @pytest.mark.slow

@@ -210,7 +210,9 @@ def test_a_mount_that_refuses_mmap_is_read_instead(layers, tmp_path, monkeypatch
             return (void *)syscall(SYS_mmap, at, size, protection, flags, file, offset);
         }
     """)
-    subprocess.run(["cc", "-shared", "-fPIC", "refuse.c", "-o", "refuse.so"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "refuse.c", "-o", "refuse.so"], cwd=tmp_path, check=True
+    )
     monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "refuse.so"))
     script = f"""
         import torch, safetensors.torch, tensorlift, tensorlift.torch

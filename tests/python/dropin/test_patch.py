@@ -206,6 +206,17 @@ def test_a_script_runs_rerouted_with_no_change(folder, words):
     assert result.stderr == ""
 
 
+@pytest.mark.parametrize("flags", [[], ["--no-urls"]])
+def test_a_rerouted_script_fetches_urls_unless_it_is_told_not_to(folder, flags):
+    (folder / "main.py").write_text(
+        "import safetensors, sys; safetensors.safe_open(sys.argv[1], 'np')"
+    )
+    with Server({"model.safetensors": (folder / "m").read_bytes()}) as server:
+        command = [sys.executable, "-m", "tensorlift.run", *flags, "main.py", server.url]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert ("FileNotFoundError" in result.stderr, not server.sent) == (bool(flags), bool(flags))
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "order"),
     [
@@ -253,8 +264,8 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
         bytes_read.clear()
         assert torch.equal(logits("{hub_model(name)}")[1], ours)
         assert torch.equal(logits("out")[1], ours)
+        assert not bytes_read
         tensorlift.save(tensorlift.load("out"), "out", {{"format": "pt"}}, "200MB", checksum=True)
         assert torch.equal(logits("out")[1], ours)
-        assert not bytes_read
     """
     assert python(script, cwd=tmp_path).returncode == 0

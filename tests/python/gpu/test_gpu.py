@@ -93,6 +93,24 @@ def test_pytorch_keeps_the_books(model, state):
     assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == before
 
 
+def test_pytorch_asks_the_driver_for_memory_in_a_few_calls(model):
+    gc.collect()
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_stats().get("segment.large_pool.allocated", 0)
+    loaded = tensorlift.load(model, device="cuda")
+    assert torch.cuda.memory_stats()["segment.large_pool.allocated"] - before <= 2 < len(loaded)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is no second GPU")
+def test_one_load_fills_two_gpus(model, state):
+    targets = {
+        name: torch.empty_like(tensor, device=f"cuda:{number % 2}")
+        for number, (name, tensor) in enumerate(state.items())
+    }
+    tensorlift.load_into(targets, model)
+    assert_same(targets, state)
+
+
 def test_too_little_memory_is_pytorchs_error_and_leaks_nothing(model):
     gc.collect()
     torch.cuda.empty_cache()

@@ -74,6 +74,55 @@ def test_memory_falls_when_half_of_the_tensors_are_dropped(tmp_path, framework):
     assert float(python(script, cwd=tmp_path).stdout) > 95
 
 
+KEPT = f"""{RESIDENT}
+        import os, time
+
+        def count(what):
+            return len(os.listdir(f"/proc/self/{{what}}"))
+
+        def is_right(state):
+            return all((tensor == int(name)).all() for name, tensor in state.items())
+
+        threads, files, memory = count("task"), count("fd"), resident()
+"""
+
+
+@pytest.fixture
+def numbered(tmp_path):
+    tensorlift.save({str(i): np.full(500_000, i) for i in range(12)}, tmp_path / "m", durable=False)
+    return tmp_path
+
+
+def test_an_idle_process_gets_its_threads_descriptors_and_memory_back(numbered):
+    script = f"""{KEPT}
+        assert is_right(tensorlift.load("m", "numpy"))
+        assert count("task") > threads and resident() > memory + 30
+        deadline = time.monotonic() + 60
+        while count("task") > threads and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert (count("task"), count("fd")) == (threads, files) and resident() < memory + 15
+        assert is_right(tensorlift.load("m", "numpy"))
+    """
+    assert python(script, cwd=numbered).returncode == 0
+
+
+def test_a_forked_child_and_its_parent_go_on_with_what_was_open(numbered):
+    script = f"""{KEPT}
+        loaded = tensorlift.load("m", "numpy")
+        file = tensorlift.safe_open("m", "numpy")
+        file.get_tensor("7")
+        for _ in range(10):
+            child = os.fork()
+            again = tensorlift.load("m", "numpy")
+            is_fine = is_right(again) and is_right({{name: file.get_tensor(name) for name in again}})
+            del again
+            if child == 0:
+                os._exit(0 if is_fine and is_right(loaded) else 1)
+            assert is_fine and os.waitpid(child, 0)[1] == 0 and is_right(loaded)
+    """
+    assert python(script, cwd=numbered).stderr == ""
+
+
 @pytest.fixture
 def huge(tmp_path):
     """A sparse file of 1 TB, which nothing could get through within a test's time."""

@@ -45,6 +45,14 @@ def load(model):
     return names, "\n".join(messages)
 
 
+def save(folder, shard_size):
+    """Save two tensors, and return the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tensorlift.save(dict.fromkeys("cd", np.ones(2, "f4")), folder, max_shard_size=shard_size)
+    return "\n".join(str(each.message) for each in caught)
+
+
 def two(pattern, names="ab"):
     return {pattern.format(f"0000{i + 1}-of-00002"): [name] for i, name in enumerate(names)}
 
@@ -177,11 +185,32 @@ def test_convert_says_what_the_index_omits(tmp_path):
 )
 def test_a_save_replaces_the_checkpoint_that_a_load_would_read(tmp_path, files, size):
     fill(tmp_path, files)
-    tensorlift.save({"c": np.ones(2, "f4"), "d": np.ones(2, "f4")}, tmp_path, max_shard_size=size)
+    said = save(tmp_path, size)
     assert load(tmp_path)[0] == "cd"
     kept = {name for path in tmp_path.glob("*.safetensors") for name in load_file(path)}
     assert kept - {"x", "y"} == {"c", "d"}
-    assert ("x" in kept) == ("consolidated.safetensors" in files)
+    assert ("x" in kept) == bool(said) == ("consolidated.safetensors" in files)
+
+
+@pytest.mark.parametrize("size", [8, 100])
+@pytest.mark.parametrize(
+    "older",
+    ["model.fp16.safetensors", "consolidated.safetensors", "model-00003-of-00007.safetensors"],
+)
+def test_a_save_names_the_older_copies_that_it_leaves(tmp_path, older, size):
+    fill(tmp_path, indexed(SET) | {older: ["x"]})
+    assert save(tmp_path, size).endswith(f"may still load the older weights in {older}")
+    assert (tmp_path / older).exists()
+
+
+def test_a_save_says_that_it_replaces_tensors_that_no_load_gave(tmp_path):
+    fill(tmp_path, indexed(SET) | {next(iter(SET)): ["a", "mtp.head"]})
+    assert "have 1 tensor that their index omits" in save(tmp_path, 8)
+
+
+def test_a_save_beside_an_adapters_config_says_what_peft_looks_for(tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    assert "PEFT looks for adapter_model.safetensors" in save(tmp_path, 100)
 
 
 @pytest.mark.parametrize("stem", [UNET, "adapter_model"])

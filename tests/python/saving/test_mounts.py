@@ -67,6 +67,7 @@ def cancel(done, total):
 
 @pytest.mark.parametrize("traits", ["slow-rename", "slow-rename,no-flock,no-link,rename-time"])
 @pytest.mark.parametrize("progress", [False, cancel])
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.slow
 def test_two_hosts_save_to_one_folder(mount, traits, progress):
     store, a, b = mount(traits)

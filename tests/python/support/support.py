@@ -9,7 +9,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 import safetensors
 
@@ -50,6 +49,7 @@ def examples(page, language):
 
 
 def hub_model(name):
+    huggingface_hub = pytest.importorskip("huggingface_hub")
     try:
         files = ["model.safetensors", "config.json"]
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))

@@ -232,6 +232,25 @@ static void rival_saves_of_one_file_never_share_their_scratch(void **state) {
     assert_in_range(version_at("m"), 1, 4);
 }
 
+/* As if one save swept the new slot away, and another made its bare file under that name. */
+static void replace_the_slot_with_a_file(const char *path, const char *to) {
+    (void)to;
+    if (strstr(path, ".tensorlift-0/lock") && rmdir(".tensorlift-0") == 0)
+        write_text(".tensorlift-0", "another save's");
+}
+
+static void a_save_that_loses_its_slot_to_a_file_takes_the_next(void **state) {
+    (void)state;
+    checkpoint *source = make_checkpoint(1, 100);
+    tl_error error = {0};
+    seam.before_path = replace_the_slot_with_a_file;
+    tl_save("m", source->inputs, CHECKPOINT_TENSORS, NULL, &error);
+    free(source);
+    assert_string_equal(error.message, "");
+    assert_int_equal(access(".tensorlift-0", F_OK), 0);
+    assert_int_equal(version_at("m"), 1);
+}
+
 static void a_mount_with_no_locks_or_links_can_be_saved_to(void **state) {
     (void)state;
     seam.flock = ENOLCK;
@@ -270,6 +289,7 @@ int main(void) {
         TEST(a_checkpoint_keeps_the_name_of_its_index),
         TEST(rival_saves_take_turns),
         TEST(rival_saves_of_one_file_never_share_their_scratch),
+        TEST(a_save_that_loses_its_slot_to_a_file_takes_the_next),
         TEST(a_mount_with_no_locks_or_links_can_be_saved_to),
         TEST(on_a_network_mount_another_machines_save_is_left_to_run),
     };
