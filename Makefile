@@ -137,7 +137,8 @@ bench:
 	@$(MAKE) $(BUILD)/venv-bench/ready
 	@$(call install_package,venv-bench)
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
-		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" --rounds $(or $(ROUNDS),7) $(CASES)
+		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(ROUNDS:%=--rounds %) \
+		$(PATIENCE:%=--seconds %) $(CASES)
 
 # It takes PyTorch, pytest, scikit-build-core and any peers from the python3 that is there, so it
 # needs no network. The C tests run on tmpfs too, where cuFile works even without /run/udev.

@@ -1,16 +1,14 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
 add_executable(prepare fixtures/prepare.c)
+add_executable(small_pages fixtures/small_pages.c)
 
-foreach(program open_model save_model use_store)
+foreach(program cast_rate gpu_load open_model save_model use_store)
   add_executable(${program} programs/${program}.c)
+  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${program} PRIVATE tensorlift_static)
 endforeach()
-
-add_executable(cast_rate programs/cast_rate.c)
-target_include_directories(cast_rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cast_rate PRIVATE -O3)
-target_link_libraries(cast_rate PRIVATE tensorlift_static)
 
 foreach(program bare_read bare_send)
   add_executable(${program} programs/${program}.c)

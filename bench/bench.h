@@ -2,12 +2,15 @@
 #ifndef BENCH_H
 #define BENCH_H
 
+#include <spawn.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
@@ -22,6 +25,14 @@ static inline double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static inline void run_command(char **words) {
+    pid_t child = 0;
+    int status = 0;
+    require(posix_spawn(&child, words[0], NULL, NULL, words, environ) == 0 &&
+                waitpid(child, &status, 0) == child && status == 0,
+            words[0]);
 }
 
 static inline char *map_huge_pages(size_t size) {

@@ -1,6 +1,7 @@
 """Measure Tensorlift beside its peers, and compare the ratios with the targets."""
 
 import argparse
+import math
 import os
 import sys
 import tempfile
@@ -8,39 +9,56 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cases import gpu, group, local, python, remote, training, tuning
-from runner.jobs import Runner
+from runner import ratios
+from runner.jobs import Jobs
 from runner.results import Bench
+from runner.timing import OutOfTimeError, Timer
 
 CASES: dict[str, Callable[[Bench], None]] = {
     case.__name__: case
     for module in (local, tuning, training, python, remote, group, gpu)
     for case in module.CASES
 }
+SETS = {
+    "headline": ["cold", "owned", "header", "stream", "mounts", "second", "served", "standin"],
+    "all": [name for name in CASES if not name.startswith("gpu")],
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = ", ".join([*SETS, *CASES])
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="CASE", default=["headline"], help=f"any of {names}")
+    add("--build", type=Path, required=True, help="the CMake build folder")
+    add("--models", type=Path, required=True, help="a folder on the disk to test")
+    add("--rounds", type=int, default=ratios.LEAST_PAIRS, help="the fewest pairs in a comparison")
+    add("--seconds", type=float, default=30, help="for which one goes on while it is wide")
+    add("--deadline", type=float, default=math.inf, help="the Unix time at which to stop")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - {*SETS, *CASES}:
+        parser.error(f"there is no case {unknown.pop()!r}; the cases are {names}")
+    return arguments
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
-    parser.add_argument("--build", type=Path, required=True, help="the CMake build folder")
-    parser.add_argument("--models", type=Path, required=True, help="a folder on the disk to test")
-    parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    if set(arguments.cases) - set(CASES) or arguments.rounds < 5:
-        parser.error(f"the cases are {', '.join(CASES)}, and they take five rounds or more")
-
-    bench = Bench(Runner(arguments.build, arguments.models, arguments.rounds), arguments.models)
+    arguments = parse_arguments()
+    jobs = Jobs(arguments.build, arguments.models)
+    least_pairs = max(arguments.rounds, ratios.LEAST_PAIRS)
+    timer = Timer(jobs, least_pairs, arguments.seconds, arguments.deadline)
+    bench = Bench(jobs, timer, arguments.models)
+    waiting = [name for given in arguments.cases for name in SETS.get(given, [given])]
     with tempfile.TemporaryDirectory(dir=arguments.build) as cache:
         os.environ["TENSORLIFT_CACHE"] = cache
-        for name in arguments.cases or [name for name in CASES if not name.startswith("gpu")]:
-            CASES[name](bench)
-        if bench.loads:
-            bench.runner.check_loads(bench.loads)
-        if bench.saves:
-            bench.runner.check_saves(bench.saves)
-    print()
-    for case, value, goal, met in bench.results:
-        print(f"{case:68} {value:>10}  {goal:10} {'met' if met else 'MISSED'}")
-    return 0 if all(met for *_, met in bench.results) else 1
+        try:
+            while waiting:
+                CASES[waiting[0]](bench)
+                bench.check_bytes()
+                del waiting[0]
+        except OutOfTimeError:
+            print(f"\nThe time ran out before the end of: {', '.join(waiting)}")
+    print("", *bench.results, sep="\n")
+    return 0 if all(result.is_met for result in bench.results) else 1
 
 
 if __name__ == "__main__":

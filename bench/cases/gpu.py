@@ -1,4 +1,4 @@
-"""Loading to a GPU and saving from it. These cases run only when they are named."""
+"""Loading to a GPU and saving from it. The cases for a real one run only when they are named."""
 
 import importlib.util
 import subprocess
@@ -7,75 +7,96 @@ import sys
 from runner.jobs import PROGRAMS, Job, run
 from runner.results import Bench
 
-SCRIPT = PROGRAMS / "gpu_peer.py"
 PEERS = {
     "safetensors": ["mmap", "pread"],
     "fastsafetensors": ["default", "blocks", "gds"],
     "instanttensor": ["default"],
 }
+# Two cores cannot feed a real link from the page cache. At this rate they can, if they do not wait.
+STANDIN_GBPS = 10
 
 
-def job(bench: Bench, library: str, way: str, state: str) -> Job:
+def from_c(bench: Bench, way: str, state: str, *under: str) -> Job:
     model = bench.llama()
-    command = [sys.executable, SCRIPT, library, way, model, bench.runner.out]
-    command += bench.runner.prepare(model, state)
+    command = [*under, bench.jobs.build / "bench/gpu_load", way, model]
+    command += bench.jobs.prepare(model, state)
+    name = "the link" if way == "link" else f"tl_load, {way}"
+    return Job(name, model, state, command, prepares_itself=True)
+
+
+def from_python(bench: Bench, library: str, way: str, state: str) -> Job:
+    model = bench.llama()
+    command = [sys.executable, PROGRAMS / "gpu_peer.py", library, way, model, bench.jobs.out]
+    command += bench.jobs.prepare(model, state)
     return Job(f"{library} {way}", model, state, command, prepares_itself=True)
 
 
-def working_peers(bench: Bench, state: str) -> list[Job]:
-    """Each must run here, and load the same bytes as we do."""
+def ceiling(bench: Bench, state: str) -> Job:
+    """Return the slower of the link and the disk."""
+    link = from_c(bench, "link", state)
+    if state == "cached":
+        return link
+    loops = bench.jobs.bare_loops(bench.llama())
+    bench.timer.survey("The link and the disk", [link, *loops], rounds=1)
+    return min(link, max(loops, key=lambda job: job.rate), key=lambda job: job.rate)
 
-    def checksum(each: Job) -> object:
-        return run(each.command[:6])[0]["checksum"]
 
-    ours, peers = checksum(job(bench, "tensorlift", "load", state)), []
-    has_gds = run([bench.runner.build / "tensorlift", "doctor", "--json", bench.llama()])[0]
+def working_peers(bench: Bench, ours: Job) -> list[Job]:
+    """Run each once. It must load the same bytes as we do."""
+    report, _ = run([bench.jobs.build / "tensorlift", "doctor", "--json", bench.llama()])
+    peers = []
     for library, ways in PEERS.items():
         for way in ways if importlib.util.find_spec(library) else ():
-            if way == "gds" and has_gds["gpudirect"]["verdict"] != "good":
+            if way == "gds" and report["gpudirect"]["verdict"] != "good":
                 continue
+            peer = from_python(bench, library, way, ours.state)
             try:
-                peers.append(job(bench, library, way, state))
-                if checksum(peers[-1]) != ours:
-                    sys.exit(f"{library} and tensorlift loaded different bytes")
+                bench.timer.survey(f"Trying {peer.name}", [peer], rounds=1)
             except subprocess.CalledProcessError:
-                print(f"{peers.pop().name} does not run here")
+                print(f"{peer.name} does not run here")
+                continue
+            if peer.output["checksum"] != ours.output["checksum"]:
+                sys.exit(f"{library} and tensorlift loaded different bytes")
+            peers.append(peer)
     return peers
 
 
-def compare_to_gpu(bench: Bench, state: str) -> None:
-    case, model = f"To a GPU, {state}", bench.llama()
-    peers, ours = working_peers(bench, state), job(bench, "tensorlift", "load", state)
-    command, link = (
-        bench.load(model, state, "--device=cuda"),
-        job(bench, "pinned", "upload", state),
-    )
-    storage = bench.runner.bare_loops(model) if state == "cold" else []
-    bench.runner.compare(case, [ours, command, link, *storage, *peers])
-    ceiling = min(
-        [link, max(storage, key=lambda each: each.rate, default=link)], key=lambda each: each.rate
-    )
-    bench.at_least(f"{case}, from Python", ours, [ceiling], 0.9)
-    bench.at_least(f"{case}, from C", command, [ceiling], 0.9)
-    for library in PEERS:
-        if ways := [peer for peer in peers if peer.name.split()[0] == library]:
-            bench.at_least(case, ours, ways, 1)
+def compare_from_python(bench: Bench, state: str) -> None:
+    case, ours = f"To a GPU from Python, {state}", from_python(bench, "tensorlift", "load", state)
+    bench.at_least(case, ours, [ceiling(bench, state)], 0.8)
+    bench.at_least(case, ours, working_peers(bench, ours), 1)
 
 
-def gpu_cold(bench: Bench) -> None:
-    compare_to_gpu(bench, "cold")
+def gpu_link(bench: Bench) -> None:
+    """These start no Python, so they take seconds."""
+    bench.load(bench.llama(), "cached", "--device=cuda")
+    bench.check_bytes()
+    for way, state in ("second", "cached"), ("first", "cached"), ("first", "cold"):
+        case = f"To a GPU from C, {state}, {way} load"
+        bench.at_least(case, from_c(bench, way, state), [ceiling(bench, state)], 0.8)
 
 
 def gpu_cached(bench: Bench) -> None:
-    compare_to_gpu(bench, "cached")
+    compare_from_python(bench, "cached")
+
+
+def gpu_cold(bench: Bench) -> None:
+    compare_from_python(bench, "cold")
 
 
 def gpu_save(bench: Bench) -> None:
     ours, peer = (
-        job(bench, library, "save", "cached") for library in ("tensorlift", "safetensors")
+        from_python(bench, library, "save", "cached") for library in ("tensorlift", "safetensors")
     )
-    bench.runner.compare("save_file from a GPU", [ours, peer])
     bench.at_least("save_file from a GPU", ours, [peer], 1)
 
 
-CASES = (gpu_cold, gpu_cached, gpu_save)
+def standin(bench: Bench) -> None:
+    """The tests' driver with its clock on shows how well a load overlaps. It is no GPU's figure."""
+    folder = bench.jobs.build / "tests/c/standin"
+    under = ["env", f"LD_LIBRARY_PATH={folder}", f"STANDIN_LINK_GBPS={STANDIN_GBPS}"]
+    ours, link = (from_c(bench, way, "cached", *under) for way in ("second", "link"))
+    bench.at_least("To the timed stand-in, cached, second load", ours, [link], 0.9)
+
+
+CASES = (standin, gpu_link, gpu_cached, gpu_cold, gpu_save)

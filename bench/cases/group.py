@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fixtures import capped, launch, models
-from runner.jobs import PROGRAMS, Job, run, show
+from runner.jobs import PROGRAMS, Job, run
+from runner.ratios import Ratio
 from runner.results import Bench
+from runner.timing import show
 
 RANKS = 4
 ALLOWANCE = 512  # MiB beyond a rank's result
@@ -18,7 +20,7 @@ def compare(
 ) -> list[Job]:
     """Each way has its URL or folder. A first round checks the bytes, and its time is dropped."""
     plan = {"model": str(model), "layout": layout, "ways": ways, "rounds": rounds}
-    plan["prepare"] = str(bench.runner.build / "bench/prepare")
+    plan["prepare"] = str(bench.jobs.build / "bench/prepare")
     script = PROGRAMS / "rank.py"
     with tempfile.TemporaryDirectory() as stores:
         runs, _ = run(launch.torchrun(RANKS, Path(stores), script, f"{stores}/s", json.dumps(plan)))
@@ -29,14 +31,21 @@ def compare(
     return results
 
 
+def at_least(bench: Bench, case: str, ours: Job, rivals: list[Job], goal: float) -> None:
+    """The runs of one round make a pair."""
+    rival = min(rivals, key=lambda job: job.seconds)
+    ratio = Ratio.of(theirs / own for own, theirs in zip(ours.times, rival.times, strict=True))
+    bench.ratio_at_least(f"{case} / {rival.name}", ratio, goal)
+
+
 def one_read(bench: Bench) -> None:
     model = models.write(bench.folder / "llama-8.safetensors", models.llama(8), models.ORDINARY)
     with capped.serving(model, 200e6) as server:
         print("\nFour ranks, from a server of 200 MB/s", flush=True)
         ways = dict.fromkeys(["load", "load alone"], server.url)
-        ours, alone = compare(bench, model, "", ways, bench.runner.rounds)
+        ours, alone = compare(bench, model, "", ways, bench.timer.least_pairs)
         show([ours, alone])
-        bench.at_least("Four ranks from a capped server", ours, [alone], 3)
+        at_least(bench, "Four ranks from a capped server", ours, [alone], 3)
         bench.memory("a rank's load", ours, 0, ALLOWANCE)
         for layout in ("whole", "rows", "columns"):
             server.sent = 0
@@ -51,10 +60,10 @@ def checkpoints(bench: Bench) -> None:
             ways = dict.fromkeys(["save", "load_into"], f"{folder}/ours")
             others = ["dcp.save, threads: 1", "dcp.save, threads: 4", "dcp.load"]
             ways |= dict.fromkeys(others, f"{folder}/theirs")
-            results = compare(bench, bench.llama(), layout, ways, bench.runner.rounds)
+            results = compare(bench, bench.llama(), layout, ways, bench.timer.least_pairs)
         show(results)
         for ours, theirs in ((results[0], results[2:4]), (results[1], results[4:])):
-            bench.at_least(f"Four ranks, {ours.name}, {layout}", ours, theirs, 1)
+            at_least(bench, f"Four ranks, {ours.name}, {layout}", ours, theirs, 1)
             bench.memory(f"a rank's {ours.name}, {layout}", ours, 0, ALLOWANCE)
 
 

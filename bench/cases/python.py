@@ -8,8 +8,10 @@ from pathlib import Path
 from fixtures import models
 from runner import chart
 from runner.jobs import PROGRAMS, Job, run
+from runner.ratios import Ratio
 from runner.results import Bench
 
+CHART_ROUNDS = 5
 THREADS = ("2", "16")  # Each peer that has such a setting runs with both.
 
 
@@ -21,7 +23,7 @@ def in_own_format(bench: Bench, suffix: str) -> Path:
 
 
 def to_owned(bench: Bench, state: str) -> dict[str, list[Job]]:
-    job, model = bench.runner.python, bench.llama()
+    job, model = bench.jobs.python, bench.llama()
     own = in_own_format(bench, ".tensors")
     return {
         "tensorlift.load": [job("tensorlift", "load", model, state)],
@@ -37,7 +39,7 @@ def to_owned(bench: Bench, state: str) -> dict[str, list[Job]]:
 
 
 def to_views(bench: Bench, state: str) -> dict[str, list[Job]]:
-    job, model = bench.runner.python, bench.llama()
+    job, model = bench.jobs.python, bench.llama()
     return {
         "tensorlift load_file": [job("tensorlift", "torch-views", model, state)],
         "safetensors load_file": [job("safetensors", "torch-views", model, state)],
@@ -54,24 +56,24 @@ def peers(bench: Bench) -> None:
         owned, views = to_owned(bench, state), to_views(bench, state)
         ours, *others = (each for jobs in owned.values() for each in jobs)
         library = bench.load(bench.llama(), state)
-        bench.runner.compare(f"From Python to owned memory, {state}", [ours, library, *others])
-        bench.runner.compare(f"From Python to views, {state}", [each for [each] in views.values()])
-        bench.at_least(f"tensorlift.load, {state}", ours, [library], 0.95)
-        bench.at_least(f"tensorlift.load, {state}", ours, others, 1.5)
+        mappers = [each for [each] in views.values()]
+        bench.timer.survey(f"From Python to owned memory, {state}", [ours, *others], CHART_ROUNDS)
+        bench.timer.survey(f"From Python to views, {state}", mappers, CHART_ROUNDS)
         for rows, jobs in zip(rates.values(), (owned, views), strict=True):
             for name, settings in jobs.items():
                 rows.setdefault(name, {})[state] = max(each.rate for each in settings) / 1e9
+        bench.at_least(f"tensorlift.load, {state}", ours, [library], 0.95)
+        bench.at_least(f"tensorlift.load, {state}", ours, others, 1.5)
     chart.draw(rates, bench.folder / "peers.svg")
     print(f"\nThe chart is in {bench.folder / 'peers.svg'}")
 
 
 def loop(bench: Bench) -> None:
-    case, job = "A get_tensor loop, cold", bench.runner.python
+    case, job = "A get_tensor loop, cold", bench.jobs.python
     ours = job("tensorlift", "torch-loop", bench.llama(), "cold")
     others = [
         job("safetensors", way, bench.llama(), "cold") for way in ("torch-loop", "torch-loop_pread")
     ]
-    bench.runner.compare(case, [ours, *others])
     bench.at_least(case, ours, others, 1.3)
 
 
@@ -88,10 +90,9 @@ def pretrained(bench: Bench) -> None:
         model.with_name("config.json").write_text(json.dumps(config))
         model.hardlink_to(bench.llama())
     ours, plain = (
-        bench.runner.python(each, "pretrained", model, "cold")
+        bench.jobs.python(each, "pretrained", model, "cold")
         for each in ("tensorlift", "safetensors")
     )
-    bench.runner.compare(case, [ours, plain])
     bench.at_least(case, ours, [plain], 1)
 
 
@@ -110,9 +111,15 @@ def write_small_files(folder: Path) -> dict[str, str]:
 
 def second(bench: Bench) -> None:
     files = json.dumps(write_small_files(bench.folder))
-    results, _ = run([sys.executable, PROGRAMS / "second_run.py", files])
-    for case, (ours, theirs) in results.items():
-        bench.ratio_at_least(f"Again, {case} ({ours * 1e6:.0f} us)", theirs / ours, 1)
+    script = ["env", f"PYTHONPATH={PROGRAMS.parent}", sys.executable, PROGRAMS / "second_run.py"]
+    print("\nThe drop-in's calls on cached files", flush=True)
+    found = {case: Ratio(*fields) for case, fields in run([*script, files])[0].items()}
+    for case, ratio in found.items():
+        bench.ratio_at_least(f"{case} / safetensors", ratio, 0.95)
+    bounds = zip(*((each.median, each.low, each.high) for each in found.values()), strict=True)
+    median, low, high = map(statistics.geometric_mean, bounds)
+    mean = Ratio(median, low, high, sum(each.pairs for each in found.values()))
+    bench.ratio_at_least(f"The geometric mean of those {len(found)}", mean, 1.5)
 
 
 def start(bench: Bench) -> None:

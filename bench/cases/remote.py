@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from fixtures import servers
+from runner.checks import check_loads
 from runner.jobs import Job
 from runner.results import MIB, Bench
 
@@ -12,41 +13,41 @@ ALLOWANCE = 128  # MiB beyond the loaded bytes
 
 
 def load(bench: Bench, name: str, url: str, *flags: str, under: tuple[str, ...] = ()) -> Job:
-    command = [*under, bench.runner.build / "tensorlift", "load", url, "--json", *flags]
+    command = [*under, bench.jobs.build / "tensorlift", "load", url, "--json", *flags]
     return Job(name, bench.llama(), "cached", command)
 
 
 def peer(bench: Bench, library: str, way: str, url: str) -> Job:
-    local = bench.runner.python(library, way, bench.llama(), "cached")
+    local = bench.jobs.python(library, way, bench.llama(), "cached")
     command = [*local.command[:4], url, *local.command[5:]]
     return dataclasses.replace(local, command=command)
 
 
 def served(bench: Bench) -> None:
-    runner, model = bench.runner, bench.llama()
+    jobs, model = bench.jobs, bench.llama()
     cpus = min(len(os.sched_getaffinity(0)), 32)
-    program = runner.build / "bench/bare_send"
+    program = jobs.build / "bench/bare_send"
     bare = [
         Job(f"bare, {count} connections{note}", model, "cached", [program, model, count, unsent])
         for count in (cpus, 2 * cpus, 4 * cpus)
         for unsent, note in ((0, ""), (MIB, ", lowat"))
     ]
     with (
-        servers.tensorlift(runner.build, model) as (url, _),
-        servers.tensorlift(runner.build, model, "--resident") as (resident_url, _),
+        servers.tensorlift(jobs.build, model) as (url, _),
+        servers.tensorlift(jobs.build, model, "--resident") as (resident_url, _),
     ):
         ours = load(bench, "tensorlift from serve", url)
         resident = load(bench, "tensorlift from serve --resident", resident_url)
         cast = load(bench, "tensorlift from serve, to F32", url, "--dtype=F32")
-        runner.compare("From tensorlift serve", [ours, resident, cast, *bare])
-        runner.check_loads([ours, resident, cast])
-    bench.at_least("From serve", ours, bare, 0.8)
+        bench.at_least("From serve", ours, bare, 0.85)
+        bench.timer.survey("Other ways from serve", [resident, cast])
+        check_loads(jobs, [ours, resident, cast])
     bench.memory("from serve", ours, ours.size, ALLOWANCE)
     bench.memory("from serve, with a cast", cast, 2 * ours.size, ALLOWANCE)
 
 
 def nginx(bench: Bench) -> None:
-    runner, model = bench.runner, bench.llama().resolve()
+    jobs, model = bench.jobs, bench.llama().resolve()
     (port,) = servers.free_ports(1)
     site = f"""server {{
         listen 127.0.0.1:{port};
@@ -54,20 +55,19 @@ def nginx(bench: Bench) -> None:
         location ~ ^/late(/.*) {{ echo_sleep 0.02; echo_exec $1; }}
     }}"""
     url = f"http://127.0.0.1:{port}/{model.name}"
-    with servers.nginx(runner.build, site, port):
+    with servers.nginx(jobs.build, site, port):
         ours = load(bench, "tensorlift", url)
         late = load(bench, "tensorlift, 20 ms later", f"http://127.0.0.1:{port}/late/{model.name}")
         others = [peer(bench, "curl", way, url) for way in ("views", "pread")]
-        runner.compare("From nginx", [ours, late, *others])
-        runner.check_loads([ours, late])
-    bench.at_least("From nginx", ours, others, 2)
-    bench.ratio_at_least("With 20 ms added to each request / without", late.rate / ours.rate, 0.7)
+        bench.at_least("From nginx", ours, others, 2)
+        bench.at_least("With 20 ms added to each request", late, [ours], 0.7)
+        check_loads(jobs, [ours, late])
 
 
 def s3(bench: Bench) -> None:
-    runner, model = bench.runner, bench.llama()
+    jobs, model = bench.jobs, bench.llama()
     url = f"s3://models/{model.name}"
-    with servers.seaweedfs(runner.build, Path(bench.folder)) as server:
+    with servers.seaweedfs(jobs.build, Path(bench.folder)) as server:
         if not server.put(model.name, model):
             raise RuntimeError("the S3 server does not take the model")
         os.sync()
@@ -76,9 +76,8 @@ def s3(bench: Bench) -> None:
         others = [peer(bench, "runai", threads, url) for threads in ("2", "8", "16")]
         for other in others:
             other.command = [*under, *other.command]
-        runner.compare("From S3", [ours, *others])
-        runner.check_loads([ours])
-    bench.at_least("From S3", ours, others, 1)
+        bench.at_least("From S3", ours, others, 1)
+        check_loads(jobs, [ours])
 
 
 CASES = (served, nginx, s3)

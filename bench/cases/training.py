@@ -61,9 +61,9 @@ def write_loras(folder: Path) -> Path:
 
 def metadata(bench: Bench) -> None:
     case, folder = "Decoding 2,000 LoRAs", write_loras(bench.folder / "loras")
-    out = bench.runner.out
+    out = bench.jobs.out
     commands: dict[str, list[object]] = {
-        "tensorlift metadata": [bench.runner.build / "tensorlift", "metadata", "--json", folder],
+        "tensorlift metadata": [bench.jobs.build / "tensorlift", "metadata", "--json", folder],
         "safe_open and json": [sys.executable, SCRIPT, folder],
     }
     into_a_file = ["sh", "-c", '"$@" >"$0" && echo {}', out]
@@ -71,7 +71,6 @@ def metadata(bench: Bench) -> None:
         Job(name, folder, "cached", [*into_a_file, *command], None, prepares_itself=True)
         for name, command in commands.items()
     )
-    bench.runner.compare(case, [ours, peer])
     bench.at_least(case, ours, [peer], 5)
     if run(commands[ours.name])[0] != run(commands[peer.name])[0]:
         sys.exit("tensorlift metadata differs from the script")
@@ -81,11 +80,10 @@ def hashes(bench: Bench) -> None:
     model = bench.llama()
     script = """printf '{"sha256": "%.64s"}' "$(openssl dgst -sha256 -r "$0")" """
     openssl: list[object] = ["sh", "-c", script, model]
-    command = [bench.runner.build / "tensorlift", "hash", model, "--json"]
+    command = [bench.jobs.build / "tensorlift", "hash", model, "--json"]
     for state in ("cold", "cached"):
         ours = Job("tensorlift hash", model, state, command, None)
         peer = Job("openssl dgst", model, state, openssl, None)
-        bench.runner.compare(f"Hashing, {state}", [ours, peer])
         bench.at_least(f"Hashing, {state}", ours, [peer], 0.91)
     if run(command)[0]["sha256"] != run(openssl)[0]["sha256"]:
         sys.exit("tensorlift hash differs from openssl")

@@ -5,26 +5,17 @@ The context exists before the clock starts, and the clock stops when the GPU is 
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 import time
-import zlib
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 
 Work = Callable[[], Any]
-DEVICE = "cuda:0"
-
-
-def upload(path: str) -> Work:
-    """The most that the link can do: as many bytes, from pinned memory."""
-    size = Path(path).stat().st_size
-    host = torch.ones(size, dtype=torch.uint8).pin_memory()
-    device = host.to(DEVICE)
-    return lambda: device.copy_(host, non_blocking=True)
+DEVICE = os.environ.get("BENCH_DEVICE", "cuda:0")  # "cpu" tries this program out without a GPU.
 
 
 def fastsafetensors(way: str, path: str) -> Work:
@@ -64,8 +55,6 @@ def choose(library: str, way: str, path: str, out: str) -> Work:
         importlib.import_module("tensorlift._frameworks.cuda")
         load = importlib.import_module(library).load
         return lambda: load(path, device=DEVICE)
-    if library == "pinned":
-        return upload(path)
     if library == "instanttensor":
         return instanttensor(path)
     return (
@@ -76,25 +65,32 @@ def choose(library: str, way: str, path: str, out: str) -> Work:
 
 
 def checksum(tensors: Mapping[str, torch.Tensor]) -> int:
+    """It is summed on the device, since a download would take longer than the load."""
     total = 0
     for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].view(torch.uint8).cpu().numpy().data, total)
+        words = tensors[name].reshape(-1).view(torch.int16)
+        weights = torch.arange(len(words), device=DEVICE)
+        total = hash((total, int((words * weights).sum())))
     return total
+
+
+def wait_for_the_gpu() -> None:
+    if DEVICE != "cpu":
+        torch.cuda.synchronize()
 
 
 def main() -> None:
     library, way, path, out, *prepare = sys.argv[1:]
     torch.ones(1, device=DEVICE).cpu()
     work = choose(library, way, path, out)
-    torch.cuda.synchronize()
-    if prepare:
-        subprocess.run(prepare, check=True)
+    wait_for_the_gpu()
+    subprocess.run(prepare, check=True)
     start = time.perf_counter()
     result = work()
-    torch.cuda.synchronize()
+    wait_for_the_gpu()
     seconds = time.perf_counter() - start
     tensors = result[0] if isinstance(result, tuple) else result
-    print(json.dumps({"seconds": seconds, "checksum": None if prepare else checksum(tensors)}))
+    print(json.dumps({"seconds": seconds, "checksum": checksum(tensors or {})}))
 
 
 if __name__ == "__main__":

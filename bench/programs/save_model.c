@@ -2,10 +2,7 @@
  *
  * Brings the model into memory and runs the PREPARE command. Then it saves to OUT, and prints the
  * seconds for which that held it up. */
-#include <spawn.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <tensorlift/tensorlift.h>
 
@@ -36,11 +33,7 @@ static tl_input *read_inputs(const tl_model *model) {
 
 /* The peak so far is forgotten, so that the one read later is that of the save. */
 static void prepare(char **command) {
-    pid_t child = 0;
-    int status = 0;
-    require(posix_spawn(&child, command[0], NULL, NULL, command, environ) == 0 &&
-                waitpid(child, &status, 0) == child && status == 0,
-            command[0]);
+    run_command(command);
     FILE *file = fopen("/proc/self/clear_refs", "w");
     require(file && fputs("5", file) >= 0 && fclose(file) == 0, "reset the peak memory");
 }

@@ -1,13 +1,13 @@
 """second_run.py FILES: time drop-in calls on cached files, beside safetensors in one process.
 
-FILES is a JSON object from titles to paths. It prints each call's median seconds for the two.
+FILES is a JSON object from titles to paths. It prints each call's ratio.
 Every page of every result is touched.
 """
 
+import dataclasses
 import importlib
 import json
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from runner import ratios
 
 LIBRARIES = ("tensorlift", "safetensors")
 Call = Callable[[], Iterable[Any]]
@@ -68,17 +69,18 @@ def calls(library: str, framework: str, path: Path) -> Iterator[tuple[str, Call]
     yield "save_file, anew", save_anew
 
 
-def compare(pair: list[Call]) -> list[float]:
-    times: list[list[float]] = [[], []]
-    deadline = time.monotonic() + 0.5
-    while len(times[0]) < 8 or time.monotonic() < deadline:
-        for which in (0, 1) if len(times[0]) % 2 else (1, 0):
-            start = time.perf_counter()
-            result = pair[which]()
-            touch(result)
-            times[which].append(time.perf_counter() - start)
-            del result
-    return [statistics.median(each[1:]) for each in times]
+def time_call(call: Call) -> float:
+    start = time.perf_counter()
+    result = call()
+    touch(result)
+    return time.perf_counter() - start
+
+
+def compare(ours: Call, theirs: Call) -> ratios.Ratio:
+    """Quick calls get more pairs, so that a moment's disturbance cannot decide their ratio."""
+    seconds = sum(time_call(each) for each in (ours, theirs))
+    least_pairs = min(max(int(0.3 / seconds), 12), ratios.MOST_PAIRS)
+    return ratios.measure(lambda: time_call(ours), lambda: time_call(theirs), least_pairs, 4)
 
 
 def main() -> None:
@@ -87,7 +89,7 @@ def main() -> None:
         for framework in ("torch", "numpy"):
             per_library = [calls(library, framework, Path(path)) for library in LIBRARIES]
             for (name, ours), (_, theirs) in zip(*per_library, strict=True):
-                results[f"{framework} {name}; {title}"] = compare([ours, theirs])
+                results[f"{framework} {name}; {title}"] = dataclasses.astuple(compare(ours, theirs))
             os.sync()
     print(json.dumps(results))
 

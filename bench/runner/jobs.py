@@ -1,19 +1,14 @@
-"""A job is one command to time. The runner makes jobs, and times them in turn."""
+"""A job is one command to time. These are the ones that several cases share."""
 
-import functools
-import hashlib
 import json
 import os
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import safetensors
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 
@@ -29,6 +24,7 @@ class Job:
     prepares_itself: bool = False
     times: list[float] = field(default_factory=list)
     peak_memory: int = 0
+    output: Any = None  # Of its last run.
 
     @property
     def size(self) -> int:
@@ -59,23 +55,12 @@ def run(command: Sequence[object]) -> tuple[Any, int]:
     return json.loads(output or b"null"), usage.ru_maxrss * 1024
 
 
-def show(jobs: Sequence[Job]) -> None:
-    for each in jobs:
-        print(
-            f"  {each.name:34} {each.model.stem:15} {each.seconds * 1000:8.1f} ms"
-            f" ({min(each.times) * 1000:.1f} to {max(each.times) * 1000:.1f})"
-            f"  {each.rate / 1e9:.2f} GB/s",
-            flush=True,
-        )
+class Jobs:
+    """Makes jobs from the programs in a build folder."""
 
-
-class Runner:
-    """Makes jobs, and times them beside each other."""
-
-    def __init__(self, build: Path, folder: Path, rounds: int) -> None:
+    def __init__(self, build: Path, folder: Path) -> None:
         self.build = build
         self.out = folder.resolve() / "out.safetensors"  # What a job writes, if it does.
-        self.rounds = rounds
         report, _ = run([build / "tensorlift", "doctor", "--json", build])
         self.has_uring = report["uring"]["verdict"] == "good"
 
@@ -153,62 +138,3 @@ class Runner:
         settings = [("psync", 8, 1, 4), ("libaio", 2, 16, 1)]
         settings += [("io_uring", 1, 32, 2)] if self.has_uring else []
         return [self.fio(model, *each, "write") for each in settings]
-
-    def remove_output(self) -> None:
-        """Leave the disk idle, with nothing to write back or to discard."""
-        if self.out.exists():
-            self.out.unlink()
-            os.sync()
-
-    def compare(self, title: str, jobs: Sequence[Job]) -> None:
-        """Run each once a round. The order rotates, and a first round is thrown away."""
-        print(f"\n{title}", flush=True)
-        for number in range(self.rounds + 1):
-            first = number % len(jobs)
-            for job in [*jobs[first:], *jobs[:first]]:
-                if not job.prepares_itself:
-                    run(self.prepare(job.model, job.state))
-                start = time.perf_counter()
-                output, memory = run(job.command)
-                seconds = time.perf_counter() - start
-                self.remove_output()
-                memory = output.get("peak_memory", memory)
-                job.peak_memory = max(job.peak_memory, memory)
-                if number > 0:
-                    read = job.read_seconds
-                    job.times.append(read(output) if read else seconds)
-        show(jobs)
-
-    def check_loads(self, jobs: Sequence[Job]) -> None:
-        """Load once more in each of our ways, and compare every tensor with safetensors'."""
-        for job in jobs:
-            run(self.prepare(job.model, job.state))
-            output, _ = run([*job.command, "--sha256"])
-            as_float = "--dtype=F32" in job.command
-            if output["sha256"] != safetensors_digests(job.model, as_float):
-                sys.exit(f"{job.name} loaded wrong bytes from {job.model}")
-        print(f"\nAll {len(jobs)} of our loads gave the same bytes as safetensors.")
-
-    def check_saves(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            digests = set()
-            for saver in (job, self.safetensors(job.model, "cold", "torch-save")):
-                run(saver.command)
-                with self.out.open("rb") as file:
-                    digests.add(hashlib.file_digest(file, "sha256").digest())
-                self.remove_output()
-            if len(digests) > 1:
-                sys.exit(f"{job.name} saved other bytes than safetensors")
-        print(f"All {len(jobs)} of our saves gave the same file as safetensors.")
-
-
-@functools.cache
-def safetensors_digests(model: Path, as_float: bool) -> dict[str, str]:
-    digests = {}
-    for path in files_of(model):
-        with safetensors.safe_open(path, "torch" if as_float else "numpy") as file:
-            for name in file.offset_keys():
-                tensor = file.get_tensor(name)
-                array = tensor.float().numpy() if as_float else tensor
-                digests[name] = hashlib.sha256(array).hexdigest()
-    return digests

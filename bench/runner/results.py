@@ -6,37 +6,70 @@ from pathlib import Path
 
 from fixtures import models
 
-from runner.jobs import Job, Runner, run
+from runner import checks
+from runner.jobs import Job, Jobs, run
+from runner.ratios import Ratio
+from runner.timing import Timer
 
 MIB = 1 << 20
 
 
+@dataclass(frozen=True)
+class Result:
+    case: str
+    value: str
+    target: str
+    is_met: bool
+    is_certain: bool = True  # The target lies outside the value's interval.
+
+    def __str__(self) -> str:
+        verdict = ("met" if self.is_met else "MISSED") + ("" if self.is_certain else ", or noise")
+        return f"{self.case:72} {self.value:38} {self.target:10} {verdict}"
+
+
 @dataclass
 class Bench:
-    runner: Runner
+    jobs: Jobs
+    timer: Timer
     folder: Path
-    results: list[tuple[str, str, str, bool]] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
     loads: list[Job] = field(default_factory=list)
     saves: list[Job] = field(default_factory=list)
 
     def load(self, model: Path, state: str, *flags: str) -> Job:
-        """Return one of our loads, whose bytes are checked at the end."""
-        self.loads.append(self.runner.tensorlift(model, state, *flags))
+        """Return one of our loads, whose bytes are checked at the end of the case."""
+        self.loads.append(self.jobs.tensorlift(model, state, *flags))
         return self.loads[-1]
 
     def save(self, way: str) -> Job:
-        self.saves.append(self.runner.tensorlift_save(self.llama(), way))
+        self.saves.append(self.jobs.tensorlift_save(self.llama(), way))
         return self.saves[-1]
 
-    def at_least(self, case: str, ours: Job, others: Sequence[Job], goal: float) -> None:
-        best = max(others, key=lambda other: other.rate)
-        self.ratio_at_least(f"{case} / {best.name}", ours.rate / best.rate, goal)
+    def check_bytes(self) -> None:
+        checks.check_loads(self.jobs, self.loads)
+        checks.check_saves(self.jobs, self.saves)
+        self.loads, self.saves = [], []
 
-    def ratio_at_least(self, case: str, ratio: float, goal: float) -> None:
-        self.results.append((case, f"{ratio:.2f}x", f">= {goal}x", ratio >= goal))
+    def record(self, result: Result) -> None:
+        self.results.append(result)
+        print(f"  {result}", flush=True)
+
+    def at_least(self, case: str, ours: Job, rivals: Sequence[Job], goal: float) -> None:
+        """Compare our rate with that of the fastest rival."""
+        rival = self.timer.fastest(case, rivals)
+        ratio = self.timer.compare(case, ours, rival, ours.size / rival.size)
+        self.ratio_at_least(f"{case} / {rival.name}", ratio, goal)
+
+    def ratio_at_least(self, case: str, ratio: Ratio, goal: float) -> None:
+        is_certain = not ratio.low < goal <= ratio.high
+        self.record(Result(case, str(ratio), f">= {goal}x", ratio.median >= goal, is_certain))
+
+    def ratio_at_most(self, case: str, ratio: Ratio, limit: float) -> None:
+        is_certain = not ratio.low <= limit < ratio.high
+        self.record(Result(case, str(ratio), f"<= {limit}x", ratio.median <= limit, is_certain))
 
     def at_most(self, case: str, value: float, limit: float, unit: str) -> None:
-        self.results.append((case, f"{value:.1f}{unit}", f"<= {limit}{unit}", value <= limit))
+        self.record(Result(case, f"{value:.1f}{unit}", f"<= {limit}{unit}", value <= limit))
 
     def memory(self, case: str, ours: Job, allowed: int, limit: int = 96) -> None:
         self.at_most(f"Extra memory, {case}", (ours.peak_memory - allowed) / MIB, limit, " MiB")
@@ -47,7 +80,7 @@ class Bench:
     def converted(self, name: str, flag: str) -> Path:
         path = self.folder / f"llama-{name}.safetensors"
         if not path.exists():
-            run([self.runner.build / "tensorlift", "convert", self.llama(), path, flag, "--json"])
+            run([self.jobs.build / "tensorlift", "convert", self.llama(), path, flag, "--json"])
         return path
 
     def small_tensors(self, count: int = 100_000) -> Path:

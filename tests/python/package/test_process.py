@@ -114,7 +114,7 @@ def test_a_forked_child_and_its_parent_go_on_with_what_was_open(numbered):
         for _ in range(10):
             child = os.fork()
             again = tensorlift.load("m", "numpy")
-            is_fine = is_right(again) and is_right({{name: file.get_tensor(name) for name in again}})
+            is_fine = is_right(again) and is_right({{key: file.get_tensor(key) for key in again}})
             del again
             if child == 0:
                 os._exit(0 if is_fine and is_right(loaded) else 1)
