@@ -336,6 +336,8 @@ bool tl_json_skip(tl_json *json) {
 }
 
 bool tl_json_finish(tl_json *json) {
+    while (accept_word(json, TL_LITERAL("        "))) /* A header may be padded to a whole page. */
+        continue;
     skip_space(json);
     if (json->next != json->end)
         return tl_json_fail(json, "more text after the end of the JSON");

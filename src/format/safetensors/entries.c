@@ -151,6 +151,58 @@ static bool read_fields_by_name(parser *parser, tl_tensor_info *tensor) {
     return !json->problem;
 }
 
+/* Nearly every writer spells an entry as safetensors does, with no white space and with the fields
+ * in this order. Matching that spelling takes half as long as reading it token by token. Whatever
+ * differs, errors included, is left to the reader above. */
+
+static inline bool match_text(char **at, tl_text text) {
+    bool matches = memcmp(*at, text.data, text.size) == 0;
+    *at += matches ? text.size : 0;
+    return matches;
+}
+
+static inline bool match_number(char **at, uint64_t *number) {
+    char *first = *at;
+    char *end = first;
+    uint64_t value = 0;
+    for (; *end >= '0' && *end <= '9'; end++)
+        value = value * 10 + (uint64_t)(*end - '0');
+    *at = end;
+    *number = value;
+    return end == first + 1 || (end > first && end < first + 20 && *first != '0');
+}
+
+static inline bool match_dtype(char **at, tl_dtype *dtype) {
+    tl_text name = {*at, 0};
+    for (; **at != '"' && **at != '\0'; ++*at)
+        name.size++;
+    return tl_dtype_find(name, dtype);
+}
+
+static bool match_usual_entry(parser *parser, tl_tensor_info *tensor) {
+    char *at = parser->json.next;
+    size_t count = parser->dimension_count;
+    uint64_t end = 0;
+    if (!match_text(&at, TL_LITERAL("{\"dtype\":\"")) || !match_dtype(&at, &tensor->dtype) ||
+        !match_text(&at, TL_LITERAL("\",\"shape\":[")))
+        return false;
+    do {
+        if (count == parser->dimension_capacity ||
+            !match_number(&at, &parser->header->dimensions[count++]))
+            return false;
+    } while (match_text(&at, TL_LITERAL(",")));
+    if (!match_text(&at, TL_LITERAL("],")) || !match_text(&at, TL_LITERAL("\"data_offsets\":")) ||
+        !match_text(&at, TL_LITERAL("[")) || !match_number(&at, &tensor->offset) ||
+        !match_text(&at, TL_LITERAL(",")) || !match_number(&at, &end) ||
+        !match_text(&at, TL_LITERAL("]}")))
+        return false;
+    tensor->size = end - tensor->offset;
+    tensor->rank = count - parser->dimension_count;
+    parser->dimension_count = count;
+    parser->json.next = at;
+    return true;
+}
+
 static bool read_tensor(parser *parser, tl_text name) {
     tl_header *header = parser->header;
     parser->subject_kind = "tensor";
@@ -161,6 +213,8 @@ static bool read_tensor(parser *parser, tl_text name) {
         return false;
     tl_tensor_info *tensor = &header->tensors[header->tensor_count++];
     *tensor = (tl_tensor_info){.name = name};
+    if (match_usual_entry(parser, tensor))
+        return true;
     return tl_json_peek(&parser->json) == TL_JSON_ARRAY ? read_fields_in_order(parser, tensor)
                                                         : read_fields_by_name(parser, tensor);
 }
