@@ -21,7 +21,7 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
 .PHONY: all run install test-build check test oldest-torch-check sanitize-build sanitize rdma-check \
-	aarch64-check fuzz lint interface format bench gpu-check clean
+	aarch64-check fuzz lint interface format bench gpu-kit gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -32,7 +32,10 @@ all:
 run: export MODEL_PATH = $(or $(value MODEL),$(SAMPLE))
 run: all $(if $(value MODEL),,$(SAMPLE))
 	@case $$MODEL_PATH in '~/'*) MODEL_PATH=$$HOME/$${MODEL_PATH#??};; esac; \
-	$(BUILD)/release/tensorlift load -- "$$MODEL_PATH"
+	echo "A first load:" && $(BUILD)/release/tensorlift load -- "$$MODEL_PATH" && \
+	echo && echo "The same load again:" && $(BUILD)/release/tensorlift load -- "$$MODEL_PATH"
+	@echo && echo "On a virtual machine, a first load can be several times slower, with any loader. The"
+	@echo "host backs memory that the guest has not touched lately at about 0.5 GB/s a core."
 
 $(SAMPLE):
 	@echo "Writing a sample model to $@; give MODEL=path to load your own"
@@ -140,23 +143,13 @@ bench:
 		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(ROUNDS:%=--rounds %) \
 		$(PATIENCE:%=--seconds %) $(CASES)
 
-# It takes PyTorch, pytest, scikit-build-core and any peers from the python3 that is there, so it
-# needs no network. The C tests run on tmpfs too, where cuFile works even without /run/udev.
-gpu-check: export PYTHONPATH := $(abspath $(BUILD)/gpu-site)$(PYTHONPATH:%=:%)
-gpu-check: export TENSORLIFT_REAL_GPU = 1
+gpu-kit:
+	@scripts/pack-gpu-kit $(BUILD)/gpu-kit.tar.xz
+
+# It needs no network. `make gpu-kit` packs what it takes beyond a compiler, CMake and PyTorch.
 gpu-check:
-	@scripts/install-packages build gpu
-	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
-	@python3 -m pip install -q --no-index --no-build-isolation --no-deps --upgrade \
-		--target $(BUILD)/gpu-site --config-settings build-dir=$(BUILD)/gpu-wheel .
-	@python3 -c 'import torch; print(torch.cuda.get_device_name())'
-	@for folder in $${TMPDIR:-/var/tmp} /dev/shm; do for suite in gpu gpu_save; do \
-		TMPDIR=$$folder $(BUILD)/release/tests/c/test_$$suite || exit; done; done
-	@TENSORLIFT_BUILD=$(BUILD)/release python3 -m pytest tests/python/gpu/test_gpu.py \
-		tests/python/distributed/test_group.py::test_on_nccl \
-		tests/python/project/test_manual.py::test_python_on_a_gpu
-	@python3 bench/run.py --build $(BUILD)/release --models "$(or $(BENCH_FOLDER),$(BUILD)/models)" \
-		--rounds $(or $(ROUNDS),5) $(or $(CASES),gpu_cold gpu_cached gpu_save)
+	@test -f $(BUILD)/gpu-kit.tar.xz || $(MAKE) gpu-kit
+	@scripts/check-gpu $(BUILD) "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(CASES)
 
 clean:
 	rm -rf $(BUILD)

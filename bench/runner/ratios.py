@@ -51,13 +51,13 @@ def measure(
 ) -> Ratio:
     """Divide their times by ours, until the interval is narrow or the seconds are spent.
 
-    Each of the two goes first in every other pair.
+    The two take strict turns, so each always finds the machine as the other left it.
     """
     ratios: list[float] = []
     deadline = time.monotonic() + seconds
     while True:
-        a, b, c, d = ours(), theirs(), theirs(), ours()
-        ratios += [b / a, c / d]
+        own = ours()
+        ratios.append(theirs() / own)
         ratio = Ratio.of(ratios)
         is_spent = time.monotonic() > deadline or ratio.pairs >= MOST_PAIRS
         if ratio.pairs >= least_pairs and (ratio.is_narrow or is_spent):

@@ -189,8 +189,10 @@ static PyObject *create_slice(PyTypeObject *type, PyObject *arguments,
                               PyObject *Py_UNUSED(keywords)) {
     PyObject *file = NULL;
     PyObject *name = NULL;
-    if (!PyArg_ParseTuple(arguments, "O!O", types[FILE_TYPE], &file, &name))
+    if (!PyArg_UnpackTuple(arguments, "Slice", 2, 2, &file, &name))
         return NULL;
+    if (!Py_IS_TYPE(file, (PyTypeObject *)types[FILE_TYPE]))
+        return raise_as("", 0, PyUnicode_FromString("File is closed"));
     const tl_tensor_info *info = find(pointer_of(file), name);
     handle *self = info ? (handle *)PyType_GenericAlloc(type, 0) : NULL;
     if (self) {
@@ -206,7 +208,7 @@ static PyObject *get_shape(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyObject *get_dtype(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return PyUnicode_FromString(tl_dtype_name(((const tl_tensor_info *)pointer_of(self))->dtype));
+    return make_dtype(((const tl_tensor_info *)pointer_of(self))->dtype);
 }
 
 static PyObject *get_name(PyObject *self, void *Py_UNUSED(nothing)) {

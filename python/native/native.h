@@ -164,6 +164,7 @@ int read_address(PyObject *number, void *pointer);
 int read_engine(PyObject *name, void *engine);
 
 PyObject *make_text(tl_text text);
+PyObject *make_dtype(tl_dtype dtype);
 PyObject *make_shape(size_t rank, const uint64_t *shape);
 
 /* Returns (name, dtype, shape, shard, first byte, end), or None for NULL. */

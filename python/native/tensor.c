@@ -164,7 +164,7 @@ static PyObject *get_name(PyObject *self, void *Py_UNUSED(nothing)) {
 }
 
 static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(nothing)) {
-    return PyUnicode_FromString(tl_dtype_name(((const block *)pointer_of(self))->dtype));
+    return make_dtype(((const block *)pointer_of(self))->dtype);
 }
 
 static PyObject *get_shape(PyObject *self, void *Py_UNUSED(nothing)) {

@@ -49,6 +49,15 @@ PyObject *make_shape(size_t rank, const uint64_t *shape) {
     return make_list(rank, make_dimension, (void *)shape);
 }
 
+/* Each tensor's is looked up in a dict, so one that knows its hash already saves time. */
+PyObject *make_dtype(tl_dtype dtype) {
+    static PyObject *names[64];
+    PyObject **name = (size_t)dtype < Py_ARRAY_LENGTH(names) ? &names[dtype] : NULL;
+    if (name && !*name)
+        *name = PyUnicode_InternFromString(tl_dtype_name(dtype));
+    return name ? Py_XNewRef(*name) : PyUnicode_FromString(tl_dtype_name(dtype));
+}
+
 PyObject *make_entry(const tl_tensor_info *tensor) {
     if (!tensor)
         Py_RETURN_NONE;

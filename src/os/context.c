@@ -35,6 +35,7 @@ struct tl_context {
     tl_page_pool pages;
     uint64_t pages_used_at;
     uint64_t lent_room;
+    uint64_t kept_at; /* The timer outlasts this, or a quick series of calls would restart it. */
     timer_state timer_state;
     pthread_t timer;
     pthread_cond_t wakes_timer;
@@ -86,9 +87,10 @@ static void *run_timer(void *argument) {
     pthread_mutex_lock(&context->lock);
     while (is_timer(context)) {
         uint64_t now = tl_sys_now();
-        uint64_t due = expire(context, now - tl_min(now, context->idle_time)) + context->idle_time;
+        uint64_t oldest = expire(context, now - tl_min(now, context->idle_time));
+        uint64_t due = tl_min(oldest, context->kept_at) + context->idle_time;
         struct timespec time = {(time_t)(due / TL_SECOND), (long)(due % TL_SECOND)};
-        if (is_timer(context) && !context->idle && !has_pages(context))
+        if (is_timer(context) && !context->idle && !has_pages(context) && due <= now)
             context->timer_state = TIMER_ENDED;
         if (is_timer(context))
             pthread_cond_clockwait(&context->wakes_timer, &context->lock, CLOCK_MONOTONIC, &time);
@@ -101,6 +103,7 @@ static void *run_timer(void *argument) {
 static bool may_keep(tl_context *context) {
     if (context->is_closed || context->idle_time == 0)
         return !context->is_closed;
+    context->kept_at = tl_sys_now();
     if (context->timer_state == TIMER_ENDED)
         pthread_join(context->timer, NULL);
     if (context->timer_state != TIMER_RUNS)
@@ -127,7 +130,7 @@ tl_resource *tl_context_take(tl_context *context, const tl_resource_kind *kind, 
 
 /* Returns the oldest of the kind if that has to make way. The lock is held. */
 static tl_resource *add_idle(tl_context *context, tl_resource *resource, size_t most) {
-    resource->idle_since = tl_sys_now();
+    resource->idle_since = context->kept_at;
     resource->next = context->idle;
     context->idle = resource;
     size_t count = 0;
@@ -182,9 +185,9 @@ size_t tl_context_cpus(tl_context *context) {
 
 /* It lets go of the lock. */
 static void bound_pages(tl_context *context) {
-    context->pages_used_at = tl_sys_now();
     tl_page_pool_shrink(&context->pages,
                         may_keep(context) ? context->pool_size + context->lent_room : 0);
+    context->pages_used_at = context->kept_at;
     pthread_mutex_unlock(&context->lock);
 }
 

@@ -150,7 +150,7 @@ class PatchedHandle(safe_open):
         """`__new__` opens the file, since only it can return a handle of safetensors instead."""
 
     def _theirs(self) -> Any:
-        self._open_file()
+        self._file.model()  # It raises once the handle is closed.
         return self._original.handle()
 
     def __getattr__(self, name: str) -> Any:
@@ -164,7 +164,7 @@ class PatchedHandle(safe_open):
 
     @_with_fallback
     def get_slice(self, name: str) -> PySafeSlice:
-        made = PatchedSlice(self._open_file(), name)
+        made = PatchedSlice(self._file, name)
         made._original = self._original
         return made
 

@@ -74,11 +74,6 @@ class safe_open:
         self._file = _native.open_file(model, *options)
         self._passes_through_host = len(options) == 3 and device != "cpu" and not _is_host(device)
 
-    def _open_file(self) -> _native.File:
-        if self._file is _CLOSED:
-            raise error("File is closed")
-        return self._file
-
     def keys(self) -> list[str]:
         return sorted(self._file.model().names())
 
@@ -98,7 +93,7 @@ class safe_open:
         return file.get_tensors()
 
     def get_slice(self, name: str) -> PySafeSlice:
-        return PySafeSlice(self._open_file(), name)
+        return PySafeSlice(self._file, name)
 
     def __enter__(self) -> Self:
         return self

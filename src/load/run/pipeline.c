@@ -79,7 +79,7 @@ static tl_status report_progress(tl_pipeline *pipeline, bool is_last, tl_error *
     if (!is_last)
         pipeline->progress_due =
             (tl_wait){0, now.done - plan->mode.bytes_before + now.total / 100 + 1,
-                      tl_sys_now() + TL_PROGRESS_INTERVAL};
+                      now.asked_at + TL_PROGRESS_INTERVAL};
     if (now.progress(now.context, now.done, now.total))
         return TL_OK;
     tl_error failure;
