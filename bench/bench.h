@@ -30,7 +30,7 @@ static inline double seconds_now(void) {
 static inline void run_command(char **words) {
     pid_t child = 0;
     int status = 0;
-    require(posix_spawn(&child, words[0], NULL, NULL, words, environ) == 0 &&
+    require(posix_spawnp(&child, words[0], NULL, NULL, words, environ) == 0 &&
                 waitpid(child, &status, 0) == child && status == 0,
             words[0]);
 }

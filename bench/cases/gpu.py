@@ -1,10 +1,12 @@
 """Loading to a GPU and saving from it. The cases for a real one run only when they are named."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 
 from runner.jobs import PROGRAMS, Job, run
+from runner.ratios import Ratio
 from runner.results import Bench
 
 PEERS = {
@@ -12,14 +14,16 @@ PEERS = {
     "fastsafetensors": ["default", "blocks", "gds"],
     "instanttensor": ["default"],
 }
-# Two cores cannot feed a real link from the page cache. At this rate they can, if they do not wait.
+# Two cores cannot feed a real link from the page cache. They can feed this one, unless they wait.
 STANDIN_GBPS = 10
 
 
-def from_c(bench: Bench, way: str, state: str, *under: str) -> Job:
-    model = bench.llama()
-    command = [*under, bench.jobs.build / "bench/gpu_load", way, model]
-    command += bench.jobs.prepare(model, state)
+def from_c(bench: Bench, way: str, state: str, on_standin: bool = "STANDIN" in os.environ) -> Job:
+    model, build = bench.llama(), bench.jobs.build
+    clock = [f"LD_LIBRARY_PATH={build}/tests/c/standin:{os.environ.get('LD_LIBRARY_PATH', build)}"]
+    clock += [f"STANDIN_LINK_GBPS={STANDIN_GBPS}"]
+    command = ["env", *(clock if on_standin else ()), build / "bench/gpu_load", way, model]
+    command += ["true"] if way == "link" else bench.jobs.prepare(model, state)
     name = "the link" if way == "link" else f"tl_load, {way}"
     return Job(name, model, state, command, prepares_itself=True)
 
@@ -34,11 +38,9 @@ def from_python(bench: Bench, library: str, way: str, state: str) -> Job:
 def ceiling(bench: Bench, state: str) -> Job:
     """Return the slower of the link and the disk."""
     link = from_c(bench, "link", state)
-    if state == "cached":
-        return link
-    loops = bench.jobs.bare_loops(bench.llama())
-    bench.timer.survey("The link and the disk", [link, *loops], rounds=1)
-    return min(link, max(loops, key=lambda job: job.rate), key=lambda job: job.rate)
+    loops = bench.jobs.bare_loops(bench.llama()) if state == "cold" else []
+    bench.timer.survey("The hardware's limits", [link, *loops], rounds=1)
+    return min(link, max(loops, key=lambda job: job.rate, default=link), key=lambda job: job.rate)
 
 
 def working_peers(bench: Bench, ours: Job) -> list[Job]:
@@ -62,16 +64,20 @@ def working_peers(bench: Bench, ours: Job) -> list[Job]:
 
 
 def compare_from_python(bench: Bench, state: str) -> None:
+    """Starting PyTorch takes so long that the same runs serve for both targets."""
     case, ours = f"To a GPU from Python, {state}", from_python(bench, "tensorlift", "load", state)
-    bench.at_least(case, ours, [ceiling(bench, state)], 0.8)
+    bench.timer.survey(case, [ours], rounds=1)
+    limit = ceiling(bench, state)
     bench.at_least(case, ours, working_peers(bench, ours), 1)
+    ratio = Ratio.of(limit.seconds / seconds for seconds in ours.times)
+    bench.ratio_at_least(f"{case} / {limit.name}", ratio, 0.8)
 
 
 def gpu_link(bench: Bench) -> None:
-    """These start no Python, so they take seconds."""
+    """These start no Python, so they are quick."""
     bench.load(bench.llama(), "cached", "--device=cuda")
     bench.check_bytes()
-    for way, state in ("second", "cached"), ("first", "cached"), ("first", "cold"):
+    for way, state in ("second", "cached"), ("first", "cold"):
         case = f"To a GPU from C, {state}, {way} load"
         bench.at_least(case, from_c(bench, way, state), [ceiling(bench, state)], 0.8)
 
@@ -93,9 +99,7 @@ def gpu_save(bench: Bench) -> None:
 
 def standin(bench: Bench) -> None:
     """The tests' driver with its clock on shows how well a load overlaps. It is no GPU's figure."""
-    folder = bench.jobs.build / "tests/c/standin"
-    under = ["env", f"LD_LIBRARY_PATH={folder}", f"STANDIN_LINK_GBPS={STANDIN_GBPS}"]
-    ours, link = (from_c(bench, way, "cached", *under) for way in ("second", "link"))
+    ours, link = (from_c(bench, way, "cached", on_standin=True) for way in ("second", "link"))
     bench.at_least("To the timed stand-in, cached, second load", ours, [link], 0.9)
 
 

@@ -390,7 +390,8 @@ static void any_call_of_the_drivers_may_fail(void **state) {
             tl_tensors_free(tensors);
             assert_true(fake->held == 0 && !fake->violation);
         }
-        assert_true(failures > 3);
+        assert_true(failures >
+                    (is_large ? 0 : 3)); /* A failure in cuFile only causes a fallback. */
         tl_tensors_free(on_host);
         tl_model_close(model);
     }
