@@ -9,16 +9,18 @@ from runner.jobs import PROGRAMS, Job, run
 from runner.ratios import Ratio
 from runner.results import Bench
 
+# The check is only being tried out. Python then loads to the host, where a mapping is no load.
+ON_STANDIN = bool(os.environ.get("STANDIN"))
 PEERS = {
-    "safetensors": ["mmap", "pread"],
+    "safetensors": ["pread"] if ON_STANDIN else ["mmap", "pread"],
     "fastsafetensors": ["default", "blocks", "gds"],
-    "instanttensor": ["default"],
+    "instanttensor": [] if ON_STANDIN else ["default"],
 }
 # Two cores cannot feed a real link from the page cache. They can feed this one, unless they wait.
 STANDIN_GBPS = 10
 
 
-def from_c(bench: Bench, way: str, state: str, on_standin: bool = "STANDIN" in os.environ) -> Job:
+def from_c(bench: Bench, way: str, state: str, on_standin: bool = ON_STANDIN) -> Job:
     model, build = bench.llama(), bench.jobs.build
     clock = [f"LD_LIBRARY_PATH={build}/tests/c/standin:{os.environ.get('LD_LIBRARY_PATH', build)}"]
     clock += [f"STANDIN_LINK_GBPS={STANDIN_GBPS}"]

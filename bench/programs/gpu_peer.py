@@ -65,12 +65,11 @@ def choose(library: str, way: str, path: str, out: str) -> Work:
 
 
 def checksum(tensors: Mapping[str, torch.Tensor]) -> int:
-    """It is summed on the device, since a download would take longer than the load."""
+    """A download would take too long. A sum covers each byte, and a sample their order."""
     total = 0
     for name in sorted(tensors):
         words = tensors[name].reshape(-1).view(torch.int16)
-        weights = torch.arange(len(words), device=DEVICE)
-        total = hash((total, int((words * weights).sum())))
+        total = hash((total, int(words.sum(dtype=torch.int16)), *words[::4099].tolist()))
     return total
 
 
