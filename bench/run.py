@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, required=True, help="the CMake build folder")
     add("--models", type=Path, required=True, help="a folder on the disk to test")
     add("--rounds", type=int, default=ratios.LEAST_PAIRS, help="the fewest pairs in a comparison")
-    add("--seconds", type=float, default=30, help="for which one goes on while it is wide")
+    add("--seconds", type=float, default=60, help="for which one goes on while it is wide")
     add("--deadline", type=float, default=math.inf, help="the Unix time at which to stop")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - {*SETS, *CASES}:

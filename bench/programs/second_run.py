@@ -77,10 +77,13 @@ def time_call(call: Call) -> float:
 
 
 def compare(ours: Call, theirs: Call) -> ratios.Ratio:
-    """Quick calls get more pairs, so that a moment's disturbance cannot decide their ratio."""
+    """They take strict turns, so that each finds the heap and the caches as the other left them.
+
+    Quick calls get more pairs, so that a moment's disturbance cannot decide their ratio.
+    """
     seconds = sum(time_call(each) for each in (ours, theirs))
     least_pairs = min(max(int(0.3 / seconds), 12), ratios.MOST_PAIRS)
-    return ratios.measure(lambda: time_call(ours), lambda: time_call(theirs), least_pairs, 4)
+    return ratios.measure(lambda: time_call(theirs) / time_call(ours), least_pairs, 4)
 
 
 def main() -> None:

@@ -46,18 +46,12 @@ class Ratio:
         return f"{self.median:.2f}x ({self.low:.2f} to {self.high:.2f}, {self.pairs} pairs{note})"
 
 
-def measure(
-    ours: Callable[[], float], theirs: Callable[[], float], least_pairs: int, seconds: float
-) -> Ratio:
-    """Divide their times by ours, until the interval is narrow or the seconds are spent.
-
-    The two take strict turns, so each always finds the machine as the other left it.
-    """
+def measure(measure_pair: Callable[[], float], least_pairs: int, seconds: float) -> Ratio:
+    """Collect the ratios of pairs until their interval is narrow or the seconds are spent."""
     ratios: list[float] = []
     deadline = time.monotonic() + seconds
     while True:
-        own = ours()
-        ratios.append(theirs() / own)
+        ratios.append(measure_pair())
         ratio = Ratio.of(ratios)
         is_spent = time.monotonic() > deadline or ratio.pairs >= MOST_PAIRS
         if ratio.pairs >= least_pairs and (ratio.is_narrow or is_spent):

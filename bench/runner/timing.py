@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,11 +74,13 @@ class Timer:
             if not job.times:
                 self.time(job)
             job.times.clear()
-        ratio = ratios.measure(
-            lambda: self.time(ours),
-            lambda: scale * self.time(rival),
-            self.least_pairs,
-            self.seconds,
-        )
+
+        def measure_pair() -> float:
+            """In a fixed order, a disturbance with a rhythm of its own can hit just one side."""
+            for job in random.sample([ours, rival], 2):
+                self.time(job)
+            return scale * rival.times[-1] / ours.times[-1]
+
+        ratio = ratios.measure(measure_pair, self.least_pairs, self.seconds)
         show([ours, rival])
         return ratio
