@@ -6,22 +6,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import safetensors
-
-from runner.jobs import Job, Jobs, files_of, run
+from runner.jobs import PROGRAMS, Job, Jobs, files_of, run
 from runner.timing import remove_output
 
 
 @functools.cache
-def safetensors_digests(model: Path, as_float: bool) -> dict[str, str]:
-    digests = {}
-    for path in files_of(model):
-        with safetensors.safe_open(path, "torch" if as_float else "numpy") as file:
-            for name in file.offset_keys():
-                tensor = file.get_tensor(name)
-                array = tensor.float().numpy() if as_float else tensor
-                digests[name] = hashlib.sha256(array).hexdigest()
-    return digests
+def safetensors_digests(model: Path, as_float: bool) -> object:
+    """This has a process of its own, since every later job would inherit our peak of memory."""
+    way = "float" if as_float else "stored"
+    return run([sys.executable, PROGRAMS / "digests.py", way, *files_of(model)])[0]
 
 
 def check_loads(jobs: Jobs, loads: Sequence[Job]) -> None:

@@ -2,7 +2,8 @@
  * the first step rounds to odd, so that the result is as if it were rounded once.
  *
  * The loops have no branches, so the compiler makes vector code of them: once for the baseline,
- * which is SSE2 or NEON, and once for AVX2. Only F16 has instructions that it would not find. */
+ * which is SSE2 or NEON, and once for AVX2. Only F16, and narrowing to BF16, have instructions
+ * that it would not find. */
 #include "format/cast.h"
 
 #include <math.h>
@@ -181,6 +182,29 @@ AVX2 static inline __m128i eight_to_f16(const any_u32 *from) {
     return _mm256_cvtps_ph(_mm256_loadu_ps((const void *)from), _MM_FROUND_TO_NEAREST_INT);
 }
 
+/* As to_bf16(), for sixteen values. With their upper and lower halves apart, each instruction
+ * serves twice as many as in the compiler's code. `*lost` has eight counts. */
+AVX2 static inline __m256i sixteen_to_bf16(const any_u32 *from, __m256i *lost) {
+    __m256i lowers_first = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    __m256i first = _mm256_shuffle_epi8(_mm256_loadu_si256((const void *)from), lowers_first);
+    __m256i next = _mm256_shuffle_epi8(_mm256_loadu_si256((const void *)(from + 8)), lowers_first);
+    __m256i lower = _mm256_unpacklo_epi64(first, next);
+    __m256i upper = _mm256_unpackhi_epi64(first, next);
+    __m256i one = _mm256_set1_epi16(1);
+    /* An average adds 1, and keeps the bit that the sum carries out. */
+    __m256i bias = (upper & one) | _mm256_set1_epi16(0x7FFE);
+    __m256i carry = _mm256_srli_epi16(_mm256_avg_epu16(lower, bias), 15);
+    __m256i magnitude = upper & _mm256_set1_epi16(0x7FFF);
+    __m256i is_largest = _mm256_cmpeq_epi16(magnitude, _mm256_set1_epi16(BF16_OVERFLOW >> 16));
+    *lost = _mm256_add_epi32(*lost, _mm256_madd_epi16(is_largest & carry, one));
+    __m256i is_nan = _mm256_cmpgt_epi16(magnitude | _mm256_min_epu16(lower, one),
+                                        _mm256_set1_epi16(F32_INFINITY >> 16));
+    __m256i codes = _mm256_blendv_epi8(_mm256_add_epi16(upper, carry),
+                                       _mm256_set1_epi16(F32_NAN >> 16), is_nan);
+    return _mm256_permute4x64_epi64(codes, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
 AVX2 static size_t narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, size_t count) {
     any_u16 *halves = to;
     __m256i lost = _mm256_setzero_si256();
@@ -190,6 +214,8 @@ AVX2 static size_t narrow_avx2(void *to, tl_dtype dtype, const any_u32 *from, si
         _mm256_storeu_si256((void *)halves,
                             _mm256_set_m128i(eight_to_f16(from + 8), eight_to_f16(from)));
     }
+    for (; dtype == TL_DTYPE_BF16 && count >= 16; halves += 16, from += 16, count -= 16)
+        _mm256_storeu_si256((void *)halves, sixteen_to_bf16(from, &lost));
     uint32_t lanes[8];
     _mm256_storeu_si256((void *)lanes, lost);
     size_t total = narrow(halves, dtype, from, count);
