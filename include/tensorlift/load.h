@@ -170,7 +170,8 @@ tl_status tl_stream_open(const tl_model *model, const tl_load_options *options, 
  * and the stream goes on with the next.
  *
  * A tensor counts against the budget until the next call, so a caller who frees each one before
- * asking again stays within the budget. One that is larger than the budget is read alone. */
+ * asking again stays within the budget. One that is larger than the budget is read alone. Freed
+ * pages that wait to be used again may add an eighth of the budget, or the pool of a context. */
 tl_status tl_stream_next(tl_stream *stream, tl_tensor **tensor, tl_error *error);
 
 /* Describes the work so far. Lives until the next call on the stream. */

@@ -13,6 +13,7 @@ typedef struct file {
     PyObject *receive; /* From a Tensor, and perhaps a shape, to the framework's tensor. */
     tl_load_options options;
     tl_reader *reader; /* NULL until the first read. */
+    const tl_context *reader_context;
 } file;
 
 /* Finding it out takes longer than opening a file, so an answer serves for up to a second. */
@@ -91,9 +92,14 @@ static tl_load_options options_of(const file *file) {
 }
 
 static bool open_reader(file *file) {
+    if (file->reader_context && file->reader_context != process_context()) {
+        tl_reader_close(file->reader); /* It is a parent's, which would keep nothing here. */
+        file->reader = NULL;
+    }
     tl_error error;
     while (!file->reader) {
         tl_load_options options = options_of(file);
+        file->reader_context = options.context;
         tl_status status = tl_reader_open(file->model, &options, &file->reader, &error);
         if (status != TL_OK && !gives_up_views(file, &options, status))
             return fail(&error);
@@ -280,6 +286,14 @@ static PyObject *get_item(PyObject *self, PyObject *given) {
     return result;
 }
 
+/* This makes it iterable. */
+static PyObject *get_row(PyObject *self, Py_ssize_t number) {
+    PyObject *index = PyLong_FromSsize_t(number);
+    PyObject *row = index ? PyObject_GetItem(self, index) : NULL;
+    Py_XDECREF(index);
+    return row;
+}
+
 static PyMethodDef slice_methods[] = {
     {"get_shape", get_shape, METH_NOARGS, "get_shape($self)\n--\n\n"},
     {"get_dtype", get_dtype, METH_NOARGS, "get_dtype($self)\n--\n\n"},
@@ -291,5 +305,6 @@ const type_spec slice_spec = {"tensorlift._native.Slice",
                               slice_methods,
                               {SLOT(Py_tp_new, create_slice),
                                SLOT(Py_mp_subscript, get_item),
+                               SLOT(Py_sq_item, get_row),
                                {Py_tp_getset, slice_properties}},
                               .is_base = true};

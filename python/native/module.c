@@ -99,11 +99,12 @@ bool on_progress(void *callable, uint64_t done, uint64_t total) {
 }
 
 static PyTypeObject *create_type(const type_spec *spec) {
-    PyType_Slot slots[6] = {SLOT(Py_tp_dealloc, spec->free),
+    PyType_Slot slots[7] = {SLOT(Py_tp_dealloc, spec->free),
                             {Py_tp_methods, spec->methods},
                             spec->more[0],
                             spec->more[1],
-                            spec->more[2]};
+                            spec->more[2],
+                            spec->more[3]};
     unsigned flags = Py_TPFLAGS_DEFAULT |
                      (spec->is_base ? Py_TPFLAGS_BASETYPE : Py_TPFLAGS_DISALLOW_INSTANTIATION);
     return (PyTypeObject *)PyType_FromSpec(

@@ -46,7 +46,7 @@ typedef struct type_spec {
     const char *name;
     destructor free;
     PyMethodDef *methods;
-    PyType_Slot more[3];
+    PyType_Slot more[4];
     bool is_base; /* Python makes its instances, and may derive classes from it. */
 } type_spec;
 

@@ -41,8 +41,12 @@ struct tl_context {
     pthread_cond_t wakes_timer;
 };
 
+bool tl_context_is_inherited(const tl_context *context) {
+    return context->process != tl_sys_process();
+}
+
 static bool is_usable(const tl_context *context) {
-    return context && !context->is_closed && context->process == tl_sys_process();
+    return context && !context->is_closed && !tl_context_is_inherited(context);
 }
 
 bool tl_context_lasts(const tl_context *context) {
@@ -200,8 +204,14 @@ unsigned char *tl_context_take_pages(tl_context *context, size_t size, bool *was
     return data;
 }
 
+/* Their last owner may have made them read-only, or kept them from its children. */
+static bool reset_pages(tl_pages pages) {
+    return tl_sys_make_writable(pages.data, pages.size) == 0 &&
+           tl_sys_madvise(pages.data, pages.size, MADV_DOFORK) == 0;
+}
+
 void tl_context_give_pages(tl_context *context, tl_pages pages) {
-    if (!is_usable(context)) {
+    if (!is_usable(context) || !reset_pages(pages)) {
         tl_sys_munmap(pages.data, pages.size);
         return;
     }
@@ -269,7 +279,7 @@ tl_status tl_context_open(const tl_context_options *given, tl_context **result, 
 }
 
 void tl_context_trim(tl_context *context) {
-    if (!context || context->process != tl_sys_process())
+    if (!context || tl_context_is_inherited(context))
         return;
     pthread_mutex_lock(&context->lock);
     bool has_timer = context->timer_state != NO_TIMER;

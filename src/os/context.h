@@ -36,6 +36,9 @@ void tl_context_drop(tl_context *context, const void *owner);
 /* Whether it keeps resources for later calls. */
 bool tl_context_lasts(const tl_context *context);
 
+/* Whether it was made before a fork, by the parent. This one does not accept NULL. */
+bool tl_context_is_inherited(const tl_context *context);
+
 /* As tl_usable_cpus(), whose many system calls it makes once a second at most. */
 size_t tl_context_cpus(tl_context *context);
 

@@ -167,6 +167,10 @@ int tl_sys_madvise(void *address, size_t size, int advice) {
     return outcome(RETRYING(madvise(address, size, advice)));
 }
 
+int tl_sys_make_writable(void *address, size_t size) {
+    return outcome(mprotect(address, size, PROT_READ | PROT_WRITE));
+}
+
 int tl_sys_mincore(void *address, size_t size, unsigned char *pages) {
     return outcome(mincore(address, size, pages));
 }

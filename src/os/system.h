@@ -71,6 +71,7 @@ int tl_sys_mmap(size_t size, int protection, int flags, int descriptor, uint64_t
                 unsigned char **address);
 void tl_sys_munmap(void *address, size_t size);
 int tl_sys_madvise(void *address, size_t size, int advice);
+int tl_sys_make_writable(void *address, size_t size);
 int tl_sys_mincore(void *address, size_t size, unsigned char *pages);
 size_t tl_sys_page_size(void);
 

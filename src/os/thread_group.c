@@ -1,9 +1,11 @@
 #include "os/thread_group.h"
 
 #include <semaphore.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "os/system.h"
 
 typedef struct thread {
     tl_resource resource; /* First, so that a resource is its thread. */
@@ -11,6 +13,8 @@ typedef struct thread {
     bool lasts;           /* It waits for another job after its first. */
     void *(*run)(void *); /* NULL tells it to end. */
     void *argument;
+    tl_cpu_set cpus; /* Those of the thread that gave it its job, as a new thread would have. */
+    bool must_move;
     sem_t has_job;
     sem_t is_done;
 } thread;
@@ -26,6 +30,8 @@ static void *run_jobs(void *argument) {
         await(&self->has_job);
         if (!self->run)
             break;
+        if (self->must_move)
+            tl_sys_set_affinity(&self->cpus);
         self->run(self->argument);
         sem_post(&self->is_done);
     } while (self->lasts);
@@ -42,8 +48,9 @@ static void destroy(tl_resource *resource) {
 
 static const tl_resource_kind kind = {destroy};
 
-/* Returns 0 or a negative errno. */
-static int add_thread(tl_thread_group *group, void *(*run)(void *), void *argument) {
+/* Returns 0 or a negative errno. `cpus` may be NULL. */
+static int add_thread(tl_thread_group *group, void *(*run)(void *), void *argument,
+                      const tl_cpu_set *cpus) {
     thread *added = (thread *)tl_context_take(group->context, &kind, NULL, 0);
     bool is_new = !added;
     if (is_new && !(added = tl_allocate(1, sizeof *added)))
@@ -53,6 +60,9 @@ static int add_thread(tl_thread_group *group, void *(*run)(void *), void *argume
         sem_init(&added->has_job, 0, 0);
         sem_init(&added->is_done, 0, 0);
     }
+    added->must_move = cpus && !is_new && memcmp(cpus, &added->cpus, sizeof *cpus) != 0;
+    if (cpus)
+        added->cpus = *cpus;
     added->run = run;
     added->argument = argument;
     sem_post(&added->has_job);
@@ -69,9 +79,11 @@ static int add_thread(tl_thread_group *group, void *(*run)(void *), void *argume
 
 tl_status tl_thread_group_start(tl_thread_group *group, size_t wanted, void *(*run)(void *),
                                 void *argument, tl_error *error) {
+    tl_cpu_set cpus = {0};
+    bool knows_cpus = tl_context_lasts(group->context) && tl_sys_affinity(&cpus) > 0;
     int result = 0;
     while (result == 0 && group->count < wanted)
-        result = add_thread(group, run, argument);
+        result = add_thread(group, run, argument, knows_cpus ? &cpus : NULL);
     return group->count > 0 ? TL_OK : tl_fail_system(error, -result, NULL, "start a thread");
 }
 

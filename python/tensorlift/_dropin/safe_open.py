@@ -40,6 +40,8 @@ def _is_host(device: object) -> bool:
 
 class _ClosedFile:
     def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # `copy` and `pickle` look for such methods.
+            raise AttributeError(name)
         raise error("File is closed")
 
 
@@ -50,6 +52,9 @@ class PySafeSlice(_native.Slice):
     """One tensor, of which indexing reads just what it takes. It outlives its handle."""
 
     __slots__ = ()
+
+    def __copy__(self) -> Self:
+        return self
 
 
 class safe_open:

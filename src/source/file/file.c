@@ -120,9 +120,11 @@ static void close_handle(tl_handle *base) {
 static tl_context *enlist(tl_file_source *source, tl_context *context) {
     if (source->file.descriptor < 0 || !tl_context_lasts(context))
         return NULL;
-    if (!source->context) {
+    /* A parent's context keeps its reference, since another thread may be looking at it. */
+    tl_context *enlisted = source->context;
+    if (!enlisted || tl_context_is_inherited(enlisted)) {
         tl_context *retained = tl_context_retain(context);
-        if (!atomic_compare_exchange_strong(&source->context, &(tl_context *){NULL}, retained))
+        if (!atomic_compare_exchange_strong(&source->context, &enlisted, retained))
             tl_context_unref(retained);
     }
     return source->context == context ? context : NULL;

@@ -1,6 +1,7 @@
 """The drop-in beside safetensors, and beside NumPy where that is wrong."""
 
 import concurrent.futures
+import copy
 import importlib
 import inspect
 import json
@@ -340,9 +341,9 @@ def test_an_unaligned_file_gives_views_and_the_other_calls_aligned_memory(tmp_pa
     assert all(view.data_ptr() % 4 == 3 and view[-1, -1] == len(values) - 1 for view in views)
     assert private_megabytes() - before < 20
     copies = tensorlift.torch.load_file(path, backend="pread"), tensorlift.load(path, engine="map")
-    for copy in copies:
-        assert copy["w"].data_ptr() % 4 == 0
-        assert torch.equal(copy["w"], views[0])
+    for each in copies:
+        assert each["w"].data_ptr() % 4 == 0
+        assert torch.equal(each["w"], views[0])
 
 
 @pytest.mark.parametrize(("columns", "rows"), [(16384, 1000), (1024, 1000), (16384, 1)])
@@ -357,3 +358,14 @@ def test_more_slices_can_be_kept_than_a_process_may_have_mappings(tmp_path, colu
     assert all(kept[i][-1] == i % rows for i in range(0, 70000, 97))
     kept[0] += 1
     assert (kept[0][0], kept[rows][0]) == (1, 0)
+
+
+@pytest.mark.parametrize("framework", ["pt", "numpy"])
+def test_a_slice_can_be_iterated_and_copied_and_so_can_a_closed_handle(tmp_path, framework):
+    tensorlift.save({"m": np.arange(6).reshape(3, 2), "v": np.arange(4)}, tmp_path / "m")
+    with tensorlift.safe_open(tmp_path / "m", framework) as file:
+        matrix, vector = file.get_slice("m"), file.get_slice("v")
+    assert [row.tolist() for row in copy.copy(matrix)] == [[0, 1], [2, 3], [4, 5]]
+    assert (3 in vector, 4 in vector) == (True, False)
+    with pytest.raises(tensorlift.SafetensorError, match="File is closed"):
+        copy.deepcopy(file).get_slice("m")

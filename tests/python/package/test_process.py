@@ -123,6 +123,50 @@ def test_a_forked_child_and_its_parent_go_on_with_what_was_open(numbered):
     assert python(script, cwd=numbered).stderr == ""
 
 
+def test_a_handle_that_a_child_inherits_keeps_its_threads_between_reads(tmp_path):
+    tensorlift.save({"w": np.ones((64, 1 << 15))}, tmp_path / "m", durable=False)
+    script = f"""{KEPT}
+        rows = tensorlift.safe_open("m", "numpy").get_slice("w")
+        rows[:32]
+        keeps_threads = count("task") > threads + 1
+        if os.fork() == 0:
+            is_right = (rows[:32] == 1).all()
+            os._exit(0 if is_right and (count("task") > 2) == keeps_threads else 1)
+        print(os.wait()[1])
+    """
+    assert python(script, cwd=tmp_path).stdout == "0\n"
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is only one CPU")
+def test_kept_threads_follow_the_callers_cpus(numbered):
+    script = f"""{KEPT}
+        others = set(os.listdir("/proc/self/task"))
+        for cpu in sorted(os.sched_getaffinity(0))[:2]:
+            os.sched_setaffinity(0, [cpu])
+            assert is_right(tensorlift.load("m", "numpy"))
+            ours = set(os.listdir("/proc/self/task")) - others
+            elsewhere = [each for each in ours if os.sched_getaffinity(int(each)) != {{cpu}}]
+            assert len(ours) > 1 >= len(elsewhere)  # The timer does no work.
+    """
+    assert python(script, cwd=numbered).returncode == 0
+
+
+def test_what_an_owner_did_to_its_pages_does_not_reach_the_next_tensor(numbered):
+    script = f"""{KEPT}
+        import ctypes, mmap
+        libc, state = ctypes.CDLL(None), tensorlift.load("m", "numpy")
+        for address in (ctypes.c_void_p(each.ctypes.data & -4096) for each in state.values()):
+            assert libc.mprotect(address, 1 << 21, mmap.PROT_READ) == 0
+            assert libc.madvise(address, 1 << 21, mmap.MADV_DONTFORK) == 0
+        del state
+        state = tensorlift.load("m", "numpy")
+        if os.fork() == 0:
+            os._exit(0 if is_right(state) else 1)
+        print(os.wait()[1])
+    """
+    assert python(script, cwd=numbered).stdout == "0\n"
+
+
 @pytest.fixture
 def huge(tmp_path):
     """A sparse file of 1 TB, which nothing could get through within a test's time."""
