@@ -130,8 +130,8 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     tl_model *model = NULL;
     tl_error refusal;
     tl_status status = tl_model_open(path, NULL, &model, &refusal);
-    const tl_shard *shard = model && tl_model_is_local(model) ? model->shards : NULL;
-    examine_mount(&findings, shard ? tl_as_file_source(shard->source)->mount : mount);
+    const tl_source *shard = model && tl_model_is_local(model) ? model->shards->source : NULL;
+    examine_mount(&findings, shard ? tl_as_file_source(shard)->mount : mount);
     if (model)
         examine_model(&findings, model);
     else

@@ -153,8 +153,8 @@ static void copies_follow_the_callers_stream_and_leave_its_context(void **state)
     const tl_gpu *gpu = NULL;
     tl_copy_streams *caller = NULL;
     tl_buffer *buffers[2] = {NULL};
-    assert_ok(tl_gpu_find(GPU, &gpu, &error) ||
-              tl_copy_streams_follow(&caller, NULL, gpu, NULL, &error));
+    assert_ok(tl_gpu_find(GPU, &gpu, &error));
+    assert_ok(tl_copy_streams_follow(&caller, NULL, gpu, NULL, &error));
     for (size_t i = 0; i < 2; i++)
         assert_ok(tl_buffer_allocate(GPU, 3 * TL_MIB, &buffers[i], &error));
     tl_request requests[] = {{sizeof *requests, tl_text_of("a"), .buffer = buffers[0]},

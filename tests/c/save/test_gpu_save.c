@@ -110,8 +110,8 @@ static void a_save_sees_what_the_caller_has_queued(void **state) {
     source source = open_source();
     const tl_gpu *gpu = NULL;
     tl_copy_streams *caller = NULL;
-    assert_ok(tl_gpu_find(GPU, &gpu, &error) ||
-              tl_copy_streams_follow(&caller, NULL, gpu, NULL, &error));
+    assert_ok(tl_gpu_find(GPU, &gpu, &error));
+    assert_ok(tl_copy_streams_follow(&caller, NULL, gpu, NULL, &error));
     tl_batch batch = tl_batch_begin(caller);
     tl_batch_clear(&batch, (void *)source.inputs[5].data, mixed[5].shape[0]);
     memset((void *)source.expected[5].data, 0, mixed[5].shape[0]);
