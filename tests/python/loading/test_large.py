@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 
 import make_cases
 import pytest
@@ -22,11 +23,13 @@ def test_gpt2_on_every_engine(gpt2, engine_flags):
     assert loaded_digests(folder, engine_flags) == expected
 
 
-def test_gpt2_takes_the_fast_path_when_cold(gpt2):
-    folder, expected = gpt2
+def test_gpt2_takes_the_fast_path_when_cold(gpt2, tmp_path):
+    """It reads a copy, since the tests in other processes keep the Hub's file cached."""
+    original, expected = gpt2
+    folder = shutil.copytree(original, tmp_path / "gpt2")
     findings = as_json("doctor", folder)
     if findings["uring"]["verdict"] != "good" or "local disk" not in findings["mount"]["detail"]:
-        pytest.skip("the Hub's cache is not on a local disk with io_uring and O_DIRECT")
+        pytest.skip("the temporary folder is not on a local disk with io_uring and O_DIRECT")
     with (folder / "model.safetensors").open("rb") as file:
         os.fdatasync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
