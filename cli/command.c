@@ -30,20 +30,39 @@ int report_failure(const tl_error *error) {
     return error->status == TL_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
 }
 
-tl_model *open_model(const char *path, bool lenient) {
-    return open_model_holding(path, lenient, true);
-}
-
-tl_model *open_model_holding(const char *path, bool lenient, bool hold_files) {
-    tl_model_options options = {.struct_size = sizeof options,
-                                .lenient = lenient,
-                                .hold_files = hold_files,
-                                .on_warning = print_warning};
+static tl_model *open_with(const char *path, tl_model_options options) {
+    options.struct_size = sizeof options;
+    options.on_warning = print_warning;
+    options.on_wait = print_wait;
     tl_model *model = NULL;
     tl_error error;
     if (tl_model_open(path, &options, &model, &error) != TL_OK)
         report_failure(&error);
     return model;
+}
+
+tl_model *open_model(const char *path, bool lenient) {
+    return open_with(path, (tl_model_options){.lenient = lenient, .hold_files = true});
+}
+
+tl_model *open_with_components(const arguments *arguments, int lenient_flag, int variant_flag,
+                               bool hold_files) {
+    return open_with(arguments->operands[0],
+                     (tl_model_options){.lenient = has_flag(arguments, lenient_flag),
+                                        .hold_files = hold_files,
+                                        .variant = flag_value(arguments, variant_flag),
+                                        .components = true});
+}
+
+bool is_pipeline(const tl_model *model) {
+    return tl_model_shard_count(model) == 0;
+}
+
+size_t count_shards(const tl_model *model) {
+    size_t count = tl_model_shard_count(model);
+    for (size_t i = 0; i < tl_model_component_count(model); i++)
+        count += tl_model_shard_count(tl_model_component(model, i));
+    return count;
 }
 
 static int show_help(const command *command) {

@@ -56,6 +56,7 @@ extern const command hash_command;
 extern const command tune_command;
 extern const command serve_command;
 extern const command pull_command;
+extern const command cache_command;
 extern const command doctor_command;
 
 #define DTYPE_FLAG                                                                                 \
@@ -64,6 +65,10 @@ extern const command doctor_command;
     { "device", "NAME", "load to cpu (the default) or cuda:N" }
 #define LENIENT_FLAG                                                                               \
     { "lenient", NULL, "accept NUL padding and trailing bytes" }
+#define VARIANT_FLAG                                                                               \
+    { "variant", "NAME", "in a folder, take the weights of this variant, such as fp16" }
+#define WEIGHTS_ONLY_FLAG                                                                          \
+    { "weights-only", NULL, "leave out the config, the tokenizer and the like" }
 #define JSON_FLAG                                                                                  \
     { "json", NULL, "print one JSON document" }
 
@@ -84,7 +89,16 @@ int report_failure(const tl_error *error);
 /* Opens the model that an operand names, or reports the failure and returns NULL. It holds its
  * files, so that a save does not take them away meanwhile. */
 tl_model *open_model(const char *path, bool lenient);
-tl_model *open_model_holding(const char *path, bool lenient, bool hold_files);
+
+/* The same for the first operand of a command that covers a pipeline's components. */
+tl_model *open_with_components(const arguments *arguments, int lenient_flag, int variant_flag,
+                               bool hold_files);
+
+/* Whether the model has nothing but its components. */
+bool is_pipeline(const tl_model *model);
+
+/* With those of its components. */
+size_t count_shards(const tl_model *model);
 
 /* Returns the operand as it was typed, or for a URL that without its secrets. */
 const char *shown_path(const tl_model *model, const char *operand);

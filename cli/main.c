@@ -6,10 +6,19 @@
 
 #include "command.h"
 
-static const command *const commands[] = {&load_command,   &inspect_command, &convert_command,
-                                          &verify_command, &diff_command,    &metadata_command,
-                                          &hash_command,   &tune_command,    &serve_command,
-                                          &pull_command,   &doctor_command,  NULL};
+static const command *const commands[] = {&load_command,
+                                          &inspect_command,
+                                          &convert_command,
+                                          &verify_command,
+                                          &diff_command,
+                                          &metadata_command,
+                                          &hash_command,
+                                          &tune_command,
+                                          &serve_command,
+                                          &pull_command,
+                                          &cache_command,
+                                          &doctor_command,
+                                          NULL};
 
 static void show_help(FILE *output) {
     fputs("usage: tensorlift COMMAND [arguments]\n\n"
@@ -19,7 +28,7 @@ static void show_help(FILE *output) {
         fprintf(output, "  %-10s%s\n            tensorlift %s %s\n", (*command)->name,
                 (*command)->summary, (*command)->name, (*command)->example);
     fputs("\nA MODEL is a safetensors file, an index, or a folder that has either; or the\n"
-          "http://, https://, s3:// or hf:// URL of one.\n"
+          "http://, https://, s3://, gs://, az:// or hf:// URL of one.\n"
           "'tensorlift COMMAND --help' lists a command's options; --version shows the version.\n",
           output);
 }
@@ -29,13 +38,18 @@ static int dispatch(int count, char **words) {
         show_help(stderr);
         return EXIT_USAGE;
     }
-    if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0) {
+    if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0 ||
+        (count == 1 && strcmp(words[0], "help") == 0)) {
         show_help(stdout);
         return EXIT_FINE;
     }
     if (strcmp(words[0], "--version") == 0) {
         printf("tensorlift %s\n", tl_version());
         return EXIT_FINE;
+    }
+    if (strcmp(words[0], "help") == 0) {
+        words[0] = words[1];
+        words[1] = "--help";
     }
     for (const command *const *command = commands; *command; command++) {
         if (strcmp(words[0], (*command)->name) == 0)

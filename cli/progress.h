@@ -6,7 +6,10 @@
 
 typedef struct progress_bar {
     double started;
-    double drawn; /* When it was drawn last, or else when it started. */
+    double drawn;   /* When it was drawn last, or else when it started. */
+    bool has_first; /* The first report that had a total, and its time. */
+    uint64_t first_done;
+    double first_at;
 } progress_bar;
 
 double seconds_now(void);

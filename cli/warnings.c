@@ -1,6 +1,7 @@
 #include "warnings.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "output.h"
 #include "progress.h"
@@ -20,6 +21,11 @@ void print_warning(void *bar, const char *message) {
     *last = allocate(sizeof(warning) + strlen(message) + 1, 1);
     memcpy((*last)->message, message, strlen(message) + 1);
     last = &(*last)->next;
+}
+
+void print_wait(void *nothing, const char *message) {
+    (void)nothing;
+    fprintf(stderr, "%stensorlift: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", message);
 }
 
 void print_json_warnings(void) {

@@ -8,4 +8,7 @@ void print_warning(void *bar, const char *message);
 /* Prints `, "warnings": [...]` on standard output. */
 void print_json_warnings(void);
 
+/* For a model's `on_wait`. Any thread may call it. */
+void print_wait(void *nothing, const char *message);
+
 #endif

@@ -22,6 +22,8 @@ enum {
     NO_DURABLE,
     NO_VERIFY,
     FORCE,
+    WEIGHTS_ONLY,
+    VARIANT,
     LENIENT,
     JSON,
 };
@@ -133,8 +135,7 @@ static int convert(const arguments *arguments, const tl_convert_options *options
     saving.on_warning = print_warning;
     saving.warning_context = &watcher.bar;
     /* A network mount could not remove an input that is held. */
-    tl_model *model =
-        open_model_holding(arguments->operands[0], has_flag(arguments, LENIENT), false);
+    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, false);
     if (!model)
         return EXIT_FAILED;
     catch_signals();
@@ -170,7 +171,8 @@ static int run(const arguments *arguments) {
                                   .unset_count = keys->count,
                                   .no_verify = has_flag(arguments, NO_VERIFY),
                                   .on_hash = warn,
-                                  .force = has_flag(arguments, FORCE)};
+                                  .force = has_flag(arguments, FORCE),
+                                  .weights_only = has_flag(arguments, WEIGHTS_ONLY)};
     tl_metadata *metadata = allocate(arguments->flags[SET].count, sizeof *metadata);
     tl_save_options saving = {.struct_size = sizeof saving,
                               .metadata = metadata,
@@ -206,6 +208,8 @@ const command convert_command = {
             [NO_DURABLE] = {"no-durable", NULL, "do not wait for the storage"},
             [NO_VERIFY] = {"no-verify", NULL, "copy tensors that do not match their checksums too"},
             [FORCE] = {"force", NULL, "replace MODEL itself even with a cast that is warned of"},
+            [WEIGHTS_ONLY] = WEIGHTS_ONLY_FLAG,
+            [VARIANT] = VARIANT_FLAG,
             [LENIENT] = {"lenient", NULL, "repair NUL padding and trailing bytes"},
             [JSON] = JSON_FLAG,
         },

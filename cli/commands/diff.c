@@ -156,6 +156,23 @@ static void print_summary(const size_t *counts) {
     putchar('\n');
 }
 
+static void print_total(const tl_differences *differences) {
+    uint64_t elements = 0;
+    uint64_t mismatches = 0;
+    double largest = 0;
+    for (size_t i = 0; i < tl_differences_count(differences); i++) {
+        const tl_difference *entry = tl_differences_get(differences, i);
+        if (!entry->was_compared)
+            continue;
+        elements += entry->a->size * 8 / tl_dtype_bits(entry->a->dtype);
+        mismatches += entry->mismatches;
+        largest = fmax(largest, entry->max_abs);
+    }
+    printf("total: %s of %s compared element%s differ (%.3g%%); the largest error is %.3g\n",
+           format_count(mismatches).text, format_count(elements).text, plural(elements),
+           elements ? 100.0 * (double)mismatches / (double)elements : 0, largest);
+}
+
 static int print_outcome(const arguments *arguments, const tl_differences *differences) {
     size_t total = tl_differences_count(differences);
     size_t counts[KINDS] = {0};
@@ -166,6 +183,7 @@ static int print_outcome(const arguments *arguments, const tl_differences *diffe
     } else {
         print_entries(differences, has_flag(arguments, ALL) ? total : total - counts[ALIKE]);
         print_summary(counts);
+        print_total(differences);
     }
     return counts[ALIKE] == total ? EXIT_FINE : EXIT_FAILED;
 }

@@ -8,6 +8,7 @@
 
 enum {
     ALL,
+    VARIANT,
     LENIENT,
     JSON,
 };
@@ -49,7 +50,7 @@ static void print_json(const tl_model *model) {
         }
         putchar('}');
     }
-    puts("\n}");
+    fputs("\n}", stdout);
 }
 
 typedef struct totals {
@@ -147,16 +148,46 @@ static void print_table(const tl_model *model, bool separately) {
     folding_free(&folding);
 }
 
+static void print_pipeline_json(const tl_model *model) {
+    for (size_t i = 0; i < tl_model_component_count(model); i++) {
+        fputs(i ? ",\n" : "{\n", stdout);
+        print_json_string(tl_model_component_name(model, i));
+        fputs(": ", stdout);
+        print_json(tl_model_component(model, i));
+    }
+    fputs("\n}", stdout);
+}
+
+static void print_model(const arguments *arguments, const tl_model *model, const char *name) {
+    print_totals(model, name);
+    print_metadata(model, has_flag(arguments, ALL));
+    print_table(model, has_flag(arguments, ALL));
+}
+
+static void print_all(const arguments *arguments, const tl_model *model) {
+    const char *path = shown_path(model, arguments->operands[0]);
+    size_t count = tl_model_component_count(model);
+    if (is_pipeline(model)) {
+        print_text(stdout, tl_text_of(path));
+        printf(": a pipeline with weights in %zu component%s\n", count, plural(count));
+    } else {
+        print_model(arguments, model, path);
+    }
+    for (size_t i = 0; i < count; i++) {
+        putchar('\n');
+        print_model(arguments, tl_model_component(model, i), tl_model_component_name(model, i));
+    }
+}
+
 static int run(const arguments *arguments) {
-    tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
+    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, true);
     if (!model)
         return EXIT_FAILED;
     if (has_flag(arguments, JSON)) {
-        print_json(model);
+        (is_pipeline(model) ? print_pipeline_json : print_json)(model);
+        putchar('\n');
     } else {
-        print_totals(model, shown_path(model, arguments->operands[0]));
-        print_metadata(model, has_flag(arguments, ALL));
-        print_table(model, has_flag(arguments, ALL));
+        print_all(arguments, model);
     }
     tl_model_close(model);
     return EXIT_FINE;
@@ -172,6 +203,7 @@ const command inspect_command = {
     .flags =
         {
             [ALL] = {"all", NULL, "list every tensor, and the metadata in full"},
+            [VARIANT] = VARIANT_FLAG,
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,
         },

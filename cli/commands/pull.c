@@ -7,6 +7,8 @@
 #include "warnings.h"
 
 enum {
+    WEIGHTS_ONLY,
+    VARIANT,
     LENIENT,
     JSON,
 };
@@ -23,26 +25,32 @@ static bool note_progress(void *context, uint64_t done, uint64_t total) {
     outcome *outcome = context;
     if (!outcome->has_started)
         outcome->resumed = done;
-    outcome->has_started = true;
+    outcome->has_started = total > 0;
     outcome->bytes = total;
     return !outcome->draw || outcome->draw(&outcome->bar, done, total);
 }
 
-static void print_outcome(const arguments *arguments, const outcome *outcome, size_t shards) {
+/* Without a folder, the path is all that goes to standard output, for scripts. */
+static void print_outcome(const arguments *arguments, const outcome *outcome, size_t shards,
+                          const char *path) {
     double seconds = seconds_now() - outcome->bar.started;
     if (has_flag(arguments, JSON)) {
-        printf("{\"shards\": %zu, \"bytes\": %" PRIu64 ", \"resumed_bytes\": %" PRIu64
+        fputs("{\"path\": ", stdout);
+        print_json_string(path);
+        printf(", \"shards\": %zu, \"bytes\": %" PRIu64 ", \"resumed_bytes\": %" PRIu64
                ", \"seconds\": %.6f",
                shards, outcome->bytes, outcome->resumed, seconds);
         print_json_warnings();
         puts("}");
         return;
     }
-    printf("Pulled %s file%s, %s, into ", format_count(shards).text, plural(shards),
-           format_bytes(outcome->bytes).text);
-    print_text(stdout, tl_text_of(arguments->operands[1]));
-    printf(" in %.1f s", seconds);
-    if (outcome->resumed > 0)
+    if (arguments->operand_count > 1)
+        printf("Pulled %s shard%s, %s, into ", format_count(shards).text, plural(shards),
+               format_bytes(outcome->bytes).text);
+    print_text(stdout, tl_text_of(path));
+    if (arguments->operand_count > 1)
+        printf(" in %.1f s", seconds);
+    if (arguments->operand_count > 1 && outcome->resumed > 0)
         printf("; %s were there from an earlier pull", format_bytes(outcome->resumed).text);
     putchar('\n');
 }
@@ -50,27 +58,38 @@ static void print_outcome(const arguments *arguments, const outcome *outcome, si
 static int run(const arguments *arguments) {
     outcome outcome = {0};
     outcome.draw = progress_bar_start(&outcome.bar);
-    tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
+    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, true);
     if (!model)
         return EXIT_FAILED;
-    tl_pull_options options = {sizeof options, note_progress, &outcome, print_warning,
-                               &outcome.bar};
+    bool weights_only = has_flag(arguments, WEIGHTS_ONLY);
+    tl_pull_options pulling = {sizeof pulling, note_progress, &outcome,
+                               print_warning,  &outcome.bar,  weights_only};
+    tl_fetch_options fetching = {sizeof fetching, note_progress, &outcome,
+                                 print_warning,   &outcome.bar,  .weights_only = weights_only};
+    const char *folder = arguments->operand_count > 1 ? arguments->operands[1] : NULL;
+    tl_local_copy *copy = NULL;
     tl_error error;
-    tl_status status = tl_pull(model, arguments->operands[1], &options, &error);
+    tl_status status = folder ? tl_pull(model, folder, &pulling, &error)
+                              : tl_fetch(model, &fetching, &copy, &error);
     progress_bar_clear(&outcome.bar);
     if (status == TL_OK)
-        print_outcome(arguments, &outcome, tl_model_shard_count(model));
+        print_outcome(arguments, &outcome, count_shards(model),
+                      folder ? folder : tl_local_copy_path(copy));
+    tl_local_copy_close(copy);
     tl_model_close(model);
     return status == TL_OK ? EXIT_FINE : report_failure(&error);
 }
 
 const command pull_command = {
     .name = "pull",
-    .operands = "URL FOLDER",
-    .least_operands = 2,
+    .operands = "URL [FOLDER]",
+    .least_operands = 1,
     .most_operands = 2,
-    .summary = "Store a remote model in a folder; run it again to resume",
+    .summary = "Store a remote model in a folder, or else in the cache; run it again to resume",
     .example = "hf://openai-community/gpt2 gpt2/",
-    .flags = {[LENIENT] = LENIENT_FLAG, [JSON] = JSON_FLAG},
+    .flags = {[WEIGHTS_ONLY] = WEIGHTS_ONLY_FLAG,
+              [VARIANT] = VARIANT_FLAG,
+              [LENIENT] = LENIENT_FLAG,
+              [JSON] = JSON_FLAG},
     .run = run,
 };

@@ -9,6 +9,8 @@
 
 enum {
     LISTEN,
+    COMPANIONS,
+    VARIANT,
     RESIDENT,
     RDMA,
     ALLOW_ANONYMOUS,
@@ -50,22 +52,20 @@ static int run(const arguments *arguments) {
                                 .tls_certificate = flag_value(arguments, TLS_CERTIFICATE),
                                 .tls_key = flag_value(arguments, TLS_KEY),
                                 .progress = progress_bar_start(&bar),
-                                .progress_context = &bar};
+                                .progress_context = &bar,
+                                .companions = has_flag(arguments, COMPANIONS),
+                                .on_warning = print_warning,
+                                .warning_context = &bar};
     if (!count_flag(arguments, MAX_CONNECTIONS, &options.max_connections) ||
         !count_flag(arguments, IDLE_SECONDS, &options.idle_seconds))
         return EXIT_USAGE;
     allow_more_files();
     /* Held files go on being served when a save replaces them. */
-    tl_model_options opening = {sizeof opening, .lenient = has_flag(arguments, LENIENT),
-                                .hold_files = !options.resident};
-    tl_model *model = NULL;
+    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, !options.resident);
+    if (!model)
+        return EXIT_FAILED;
     tl_server *server = NULL;
     tl_error error;
-    opening.on_warning = print_warning;
-    if (tl_model_open(arguments->operands[0], &opening, &model, &error) != TL_OK) {
-        report_failure(&error);
-        return EXIT_FAILED;
-    }
     tl_status status = tl_serve(model, &options, &server, &error);
     tl_model_close(model);
     progress_bar_clear(&bar);
@@ -86,6 +86,9 @@ const command serve_command = {
     .flags =
         {
             [LISTEN] = {"listen", "HOST:PORT", "the default is 127.0.0.1:0, a free port"},
+            [COMPANIONS] = {"companions", NULL,
+                            "serve the config, the tokenizer and the like too, with a listing"},
+            [VARIANT] = VARIANT_FLAG,
             [RESIDENT] = {"resident", NULL, "hold the files in memory"},
             [RDMA] = {"rdma", NULL, "write to clients that have a verbs device by RDMA"},
             [ALLOW_ANONYMOUS] = {"allow-anonymous", NULL,

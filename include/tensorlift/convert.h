@@ -23,9 +23,12 @@ typedef struct tl_convert_options {
     /* Replace the model itself even with a cast that changes a quantised weight or its scale, makes
      * finite values infinite or makes scales zero. Otherwise that is TL_ERROR_FORMAT. */
     bool force;
+    /* Leave the companions behind. It lies past the padding, which older callers need not zero. */
+    bool weights_only __attribute__((aligned(8)));
 } tl_convert_options;
 
-/* Streams a model into tl_save(), in bounded memory. `path` may be the model's own.
+/* Streams a model into tl_save(), in bounded memory. `path` may be the model's own. A folder gets
+ * the companions too, with the new dtype in the config, and a subfolder for each component.
  *
  * The result has the model's metadata, with that of `save_options` on top. If the model has
  * checksums, the result gets new ones, unless TL_CHECKSUM_KEY is unset. An

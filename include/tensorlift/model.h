@@ -3,6 +3,7 @@
 #define TENSORLIFT_MODEL_H
 
 #include <tensorlift/buffer.h>
+#include <tensorlift/credentials.h>
 #include <tensorlift/header.h>
 #include <tensorlift/progress.h>
 
@@ -26,6 +27,16 @@ typedef struct tl_model_options {
     void *progress_context;
     tl_warning_callback on_warning; /* Hears of files in a folder that are passed over or merged. */
     void *warning_context;
+    const char *variant; /* In a folder, read the files of this variant, such as "fp16". */
+    /* Open the models in a folder's subfolders too, if its model_index.json or modules.json names
+     * them. A diffusers pipeline then has components, and no shards of its own. */
+    bool components;
+    /* These two are for URLs. They may run on any thread, until the model is closed and no stream
+     * or server uses it. The second hears why requests are about to wait for a long time. */
+    tl_credentials_callback credentials;
+    void *credentials_context;
+    tl_warning_callback on_wait;
+    void *wait_context;
 } tl_model_options;
 
 typedef struct tl_shard_info {
@@ -37,7 +48,7 @@ typedef struct tl_shard_info {
 } tl_shard_info;
 
 /* Reads and checks every header, and no tensor. `path` is a file, an index or a folder, or
- * the http, https, s3 or hf URL of one. A URL takes its credentials from the environment.
+ * the http, https, s3, gs, az or hf URL of one. A URL takes its credentials from the environment.
  * If a save replaces the model meanwhile, this starts again. */
 tl_status tl_model_open(const char *path, const tl_model_options *options, tl_model **model,
                         tl_error *error);
@@ -64,6 +75,13 @@ bool tl_model_holds_scale(const tl_model *model, const tl_tensor_info *tensor);
 /* Shards are numbered in the order of their names. */
 size_t tl_model_shard_count(const tl_model *model);
 const tl_shard_info *tl_model_shard(const tl_model *model, size_t index);
+
+/* Components are numbered in the order of their names, which are those of their folders. Each is a
+ * model that lives until this one is closed. The last two are NULL if there is no such component.
+ * tl_pull(), tl_fetch(), tl_convert() and tl_serve() cover them; other calls take one at a time. */
+size_t tl_model_component_count(const tl_model *model);
+const tl_model *tl_model_component(const tl_model *model, size_t index);
+const char *tl_model_component_name(const tl_model *model, size_t index);
 
 /* Maps a local shard's whole file copy-on-write, and reads none of it. It is the file that was
  * opened, or else this fails. The caller releases the buffer, which may outlive the model. */

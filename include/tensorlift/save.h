@@ -3,6 +3,7 @@
 #define TENSORLIFT_SAVE_H
 
 #include <tensorlift/context.h>
+#include <tensorlift/credentials.h>
 #include <tensorlift/header.h>
 #include <tensorlift/load.h>
 #include <tensorlift/progress.h>
@@ -63,7 +64,9 @@ typedef struct tl_save_options {
     /* Hears what a cast loses, and of a name that other programs would not look for. */
     tl_warning_callback on_warning;
     void *warning_context;
-    tl_context *context; /* It may be NULL. */
+    tl_context *context;                 /* It may be NULL. */
+    tl_credentials_callback credentials; /* For a path that is a URL. */
+    void *credentials_context;
 } tl_save_options;
 
 /* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless
@@ -83,7 +86,8 @@ tl_status tl_save_preview(const tl_input *tensors, size_t count, const tl_save_o
                           tl_tensor_info *stored, tl_error *error);
 
 /* Replaces the checkpoint at `path` atomically: after a failure or a crash, a reader finds the
- * whole old one or the whole new one. The tensors may be views of the old one. */
+ * whole old one or the whole new one. The tensors may be views of the old one. The path may be
+ * an s3:// or gs:// URL. */
 tl_status tl_save(const char *path, const tl_input *tensors, size_t count,
                   const tl_save_options *options, tl_error *error);
 
@@ -106,7 +110,7 @@ tl_status tl_saving_wait(tl_saving *saving, tl_error *error);
  * memory. One thread at a time may use it, in the process that opened it. */
 typedef struct tl_recorder tl_recorder;
 
-/* The file replaces `path` when the recorder is closed, as with tl_save(). */
+/* The file replaces `path`, which is local, when the recorder is closed, as with tl_save(). */
 tl_status tl_recorder_open(const char *path, const tl_save_options *options, tl_recorder **recorder,
                            tl_error *error);
 

@@ -28,6 +28,9 @@ typedef struct tl_serve_options {
     size_t idle_seconds;           /* After which a connection is closed. The default is 30. */
     tl_progress_callback progress; /* Of reading the files into memory. */
     void *progress_context;
+    bool companions; /* Serve the config, the tokenizer and the like too, and list the folders. */
+    tl_warning_callback on_warning; /* Hears of companions that are left out. */
+    void *warning_context;
 } tl_serve_options;
 
 /* Returns once it listens. The model may be closed afterwards. */

@@ -18,12 +18,14 @@
 #include <tensorlift/channel.h>
 #include <tensorlift/context.h>
 #include <tensorlift/convert.h>
+#include <tensorlift/credentials.h>
 #include <tensorlift/device.h>
 #include <tensorlift/diff.h>
 #include <tensorlift/doctor.h>
 #include <tensorlift/draft.h>
 #include <tensorlift/dtype.h>
 #include <tensorlift/error.h>
+#include <tensorlift/fetch.h>
 #include <tensorlift/hash.h>
 #include <tensorlift/header.h>
 #include <tensorlift/load.h>

@@ -2,19 +2,25 @@
 #include "native.h"
 
 static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"", "hold_files", "lenient", NULL};
+    static char *names[] = {"", "hold_files", "lenient", "components", "variant", NULL};
     PyObject *path = NULL;
     int lenient = 0;
     int hold_files = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pp", names, PyUnicode_FSConverter,
-                                     &path, &hold_files, &lenient))
+    int components = 0;
+    const char *variant = NULL;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppz", names, PyUnicode_FSConverter,
+                                     &path, &hold_files, &lenient, &components, &variant))
         return NULL;
     tl_model_options options = {.struct_size = sizeof options,
                                 .lenient = lenient,
                                 .hold_files = hold_files,
                                 .progress = on_progress,
                                 .progress_context = Py_None,
-                                .on_warning = warn};
+                                .on_warning = warn,
+                                .variant = variant,
+                                .components = components,
+                                .credentials = wanted_credentials(),
+                                .on_wait = warn_of_wait};
     const char *text = PyBytes_AsString(path);
     handle *self = create_handle(MODEL_TYPE, NULL);
     tl_status status = TL_ERROR_MEMORY;
@@ -25,8 +31,10 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
     return result_or_fail(status, &error, (PyObject *)self);
 }
 
+/* A component keeps the model that owns it. */
 static void free_model(PyObject *self) {
-    tl_model_close(pointer_of(self));
+    if (!((handle *)self)->kept)
+        tl_model_close(pointer_of(self));
     free_handle(self);
 }
 
@@ -48,6 +56,19 @@ static PyObject *shard_at(void *model, size_t index) {
 
 static PyObject *shards(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return make_list(tl_model_shard_count(pointer_of(self)), shard_at, pointer_of(self));
+}
+
+static PyObject *component_at(void *self, size_t index) {
+    handle *component = create_handle(MODEL_TYPE, self);
+    if (component)
+        component->model = (tl_model *)tl_model_component(pointer_of(self), index);
+    return Py_BuildValue(
+        "NN", PyUnicode_DecodeFSDefault(tl_model_component_name(pointer_of(self), index)),
+        component);
+}
+
+static PyObject *components(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return make_list(tl_model_component_count(pointer_of(self)), component_at, self);
 }
 
 static PyObject *map_shard(PyObject *self, PyObject *number) {
@@ -107,11 +128,17 @@ static PyObject *storage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("KO", size, on_network ? Py_True : Py_False);
 }
 
-static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(names),
-                                NO_ARGUMENTS(shards),      ONE_ARGUMENT(map_shard),
-                                ONE_ARGUMENT(find),        ONE_ARGUMENT(holds_codes),
-                                ONE_ARGUMENT(holds_scale), NO_ARGUMENTS(metadata),
-                                NO_ARGUMENTS(storage),     {0}};
+static PyMethodDef methods[] = {NO_ARGUMENTS(path),
+                                NO_ARGUMENTS(names),
+                                NO_ARGUMENTS(shards),
+                                ONE_ARGUMENT(map_shard),
+                                ONE_ARGUMENT(find),
+                                ONE_ARGUMENT(holds_codes),
+                                ONE_ARGUMENT(holds_scale),
+                                NO_ARGUMENTS(metadata),
+                                NO_ARGUMENTS(storage),
+                                NO_ARGUMENTS(components),
+                                {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
 PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};

@@ -112,12 +112,17 @@ static PyTypeObject *create_type(const type_spec *spec) {
 }
 
 static bool add_members(PyObject *module) {
-    const type_spec *specs[TYPE_COUNT] = {
-        [TENSOR_TYPE] = &tensor_spec,     [MODEL_TYPE] = &model_spec,
-        [STREAM_TYPE] = &stream_spec,     [FILE_TYPE] = &file_spec,
-        [SLICE_TYPE] = &slice_spec,       [SAVING_TYPE] = &saving_spec,
-        [RECORDER_TYPE] = &recorder_spec, [SERVER_TYPE] = &server_spec,
-        [DRAFT_TYPE] = &draft_spec,       [SHARD_WRITER_TYPE] = &shard_writer_spec};
+    const type_spec *specs[TYPE_COUNT] = {[TENSOR_TYPE] = &tensor_spec,
+                                          [MODEL_TYPE] = &model_spec,
+                                          [STREAM_TYPE] = &stream_spec,
+                                          [FILE_TYPE] = &file_spec,
+                                          [SLICE_TYPE] = &slice_spec,
+                                          [SAVING_TYPE] = &saving_spec,
+                                          [RECORDER_TYPE] = &recorder_spec,
+                                          [SERVER_TYPE] = &server_spec,
+                                          [LOCAL_COPY_TYPE] = &local_copy_spec,
+                                          [DRAFT_TYPE] = &draft_spec,
+                                          [SHARD_WRITER_TYPE] = &shard_writer_spec};
     for (size_t i = 0; i < TYPE_COUNT; i++) {
         types[i] = create_type(specs[i]);
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
@@ -140,7 +145,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorlift._native",
                                      .m_size = -1};
     PyObject *module = PyModule_Create(&definition);
-    if (module && !(add_members(module) && watch_process()))
+    if (module && !(add_members(module) && watch_process() && watch_exit()))
         Py_CLEAR(module);
     return module;
 }

@@ -37,6 +37,7 @@ typedef enum type {
     SAVING_TYPE,
     RECORDER_TYPE,
     SERVER_TYPE,
+    LOCAL_COPY_TYPE,
     DRAFT_TYPE,
     SHARD_WRITER_TYPE,
     TYPE_COUNT,
@@ -52,7 +53,7 @@ typedef struct type_spec {
 
 extern PyTypeObject *types[TYPE_COUNT];
 extern const type_spec tensor_spec, model_spec, stream_spec, file_spec, slice_spec, saving_spec,
-    recorder_spec, server_spec, draft_spec, shard_writer_spec;
+    recorder_spec, server_spec, local_copy_spec, draft_spec, shard_writer_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
     file_functions[], index_functions[];
@@ -67,6 +68,7 @@ typedef struct handle {
         tl_saving *saving;
         tl_recorder *recorder;
         tl_server *server;
+        tl_local_copy *copy;
         tl_draft *draft;
         tl_shard_writer *writer;
     };
@@ -134,6 +136,13 @@ bool on_progress(void *callable, uint64_t done, uint64_t total);
 /* A tl_warning_callback. If a filter turns the warning into an exception, that waits for fail(),
  * and cancels at the next on_progress(). */
 void warn(void *nothing, const char *message);
+
+/* For a model's `on_wait`. */
+void warn_of_wait(void *nothing, const char *message);
+
+/* Returns the callback that asks the clouds' SDKs if the environment says to, or else NULL. */
+tl_credentials_callback wanted_credentials(void);
+bool watch_exit(void);
 
 /* Returns the result of a call that succeeded, which it takes over, unless a warning was raised. */
 static inline PyObject *unless_raised(PyObject *result) {

@@ -46,7 +46,8 @@ bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
                                      .progress = on_progress,
                                      .progress_context = Py_None,
                                      .on_warning = warn,
-                                     .context = process_context()};
+                                     .context = process_context(),
+                                     .credentials = wanted_credentials()};
     tl_save_options *options = &job->options;
     PyObject *inputs = NULL;
     PyObject *metadata = Py_None;

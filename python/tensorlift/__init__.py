@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from ._api.load import load, stream
     from ._api.load_into import load_into
     from ._api.recorder import Recorder
-    from ._api.remote import Server, pull, serve
+    from ._api.remote import Server, companions, fetch, pull, serve
     from ._api.save import save, save_async
     from ._api.training import training_metadata
     from ._dropin.patch import patch, unpatch
@@ -23,8 +23,10 @@ __all__ = [
     "Server",
     "TensorSpec",
     "__version__",
+    "companions",
     "deserialize",
     "diff",
+    "fetch",
     "inspect",
     "load",
     "load_into",
@@ -49,7 +51,7 @@ _MODULES = {
     "_dropin.safe_open": ["safe_open", "_safe_open_handle"],
     "_dropin.patch": ["patch", "unpatch"],
     "_api.recorder": ["Recorder"],
-    "_api.remote": ["Server", "pull", "serve"],
+    "_api.remote": ["Server", "companions", "fetch", "pull", "serve"],
     "_api.save": ["save", "save_async"],
     "_dropin.serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
     "_api.training": ["training_metadata"],

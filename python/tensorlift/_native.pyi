@@ -84,6 +84,7 @@ class Model:
     def holds_scale(self, name: str, /) -> bool: ...
     def metadata(self) -> dict[str, str] | None: ...
     def storage(self) -> tuple[int, bool]: ...  # the files' bytes; whether any is on a network
+    def components(self) -> list[tuple[str, Model]]: ...
 
 @final
 class Stream:
@@ -115,6 +116,10 @@ class Recorder:
     def discard(self) -> None: ...
 
 @final
+class LocalCopy:
+    def path(self) -> str: ...
+
+@final
 class Server:
     def close(self) -> None: ...
 
@@ -139,7 +144,13 @@ def resolve_index(
     name: str, index: object, shape: tuple[int, ...], /
 ) -> tuple[list[tuple[int, int, int, int]], list[int]] | None: ...
 def open_model(
-    path: StrOrBytesPath, /, *, lenient: bool = False, hold_files: bool = False
+    path: StrOrBytesPath,
+    /,
+    *,
+    lenient: bool = False,
+    hold_files: bool = False,
+    components: bool = False,
+    variant: str | None = None,
 ) -> Model: ...
 
 # The tensors, and how many of them were verified.
@@ -177,7 +188,12 @@ def training_metadata(model: Model, /) -> str: ...
 
 # For each file its path, what is wrong with it, and its JSON. A NUL ends each; some are empty.
 def catalog(path: bytes, lenient: bool, /) -> bytes: ...
-def pull(model: Model, folder: bytes, progress: ProgressCallback, /) -> None: ...
+def pull(
+    model: Model, folder: bytes, /, *, weights_only: bool, progress: ProgressCallback
+) -> None: ...
+def fetch(
+    model: Model, /, *, weights_only: bool, companions_only: bool, progress: ProgressCallback
+) -> LocalCopy: ...
 def serve(
     model: Model,
     *,
@@ -191,4 +207,5 @@ def serve(
     max_connections: int,
     idle_seconds: int,
     progress: ProgressCallback,
+    companions: bool,
 ) -> tuple[Server, str, str | None]: ...  # its URL, and why it has no RDMA

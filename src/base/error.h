@@ -24,7 +24,8 @@ void tl_error_prefix_path(tl_error *error, const char *path);
 void tl_error_set_system(tl_error *error, int code, const char *path, const char *action);
 
 /* The forms below also yield the status, in a way that the static analyser can follow. */
-#define TL_FAIL(error, status, ...) (tl_error_set((error), (status), __VA_ARGS__), (status))
+#define TL_FAIL(error, status, ...)                                                                \
+    (tl_error_set((error), (status), __VA_ARGS__), (tl_status)(status))
 
 static inline tl_status tl_status_of_errno(int code) {
     if (code == ENOENT || code == ENOTDIR)

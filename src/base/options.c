@@ -26,8 +26,19 @@ tl_status tl_options_copy(void *ours, size_t our_size, const void *theirs, const
     return TL_OK;
 }
 
-bool tl_is_switched_off(const char *variable) {
+static bool is_one_of(const char *variable, const char *const words[4]) {
     const char *value = getenv(variable);
-    return value && (strcmp(value, "0") == 0 || strcasecmp(value, "off") == 0 ||
-                     strcasecmp(value, "no") == 0 || strcasecmp(value, "false") == 0);
+    for (size_t i = 0; value && i < 4; i++) {
+        if (strcasecmp(value, words[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool tl_is_switched_off(const char *variable) {
+    return is_one_of(variable, (const char *[]){"0", "off", "no", "false"});
+}
+
+bool tl_is_switched_on(const char *variable) {
+    return is_one_of(variable, (const char *[]){"1", "on", "yes", "true"});
 }

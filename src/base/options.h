@@ -20,4 +20,7 @@ static inline const void *tl_options_at(const void *array, size_t index) {
 /* Whether a variable of the environment is 0, off, no or false. */
 bool tl_is_switched_off(const char *variable);
 
+/* Whether an environment variable is 1, on, yes or true. */
+bool tl_is_switched_on(const char *variable);
+
 #endif

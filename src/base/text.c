@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <strings.h>
+#include <time.h>
 
 #include "base/arithmetic.h"
 
@@ -42,6 +43,30 @@ bool tl_take_number(tl_text *text, uint64_t *number) {
     *number = value;
     *text = (tl_text){text->data + size, text->size - size};
     return true;
+}
+
+bool tl_is_hex(const char *string, size_t digits) {
+    return strspn(string, "0123456789abcdef") == digits && string[digits] == '\0';
+}
+
+bool tl_copy_text(char *to, size_t capacity, tl_text text) {
+    size_t size = tl_min(text.size, capacity - 1);
+    if (size > 0)
+        memcpy(to, text.data, size);
+    to[size] = '\0';
+    return size == text.size;
+}
+
+int64_t tl_parse_time(tl_text text) {
+    char string[64];
+    struct tm parts = {0};
+    tl_copy_text(string, sizeof string, text);
+    const char *zone = strptime(string, "%Y-%m-%dT%H:%M:%S", &parts);
+    if (!zone)
+        return 0;
+    zone += strspn(zone, ".0123456789");
+    long offset = strptime(zone, "%z", &parts) ? parts.tm_gmtoff : 0;
+    return timegm(&parts) - offset;
 }
 
 bool tl_read_secret(const char *secret, tl_text *trimmed) {

@@ -38,6 +38,15 @@ tl_text tl_trim(tl_text text);
 bool tl_take_word(tl_text *text, const char *word);
 bool tl_take_number(tl_text *text, uint64_t *number);
 
+/* Whether it is exactly so many hexadecimal digits, in lower case. */
+bool tl_is_hex(const char *string, size_t digits);
+
+/* Copies as much as fits, and a NUL. Returns whether that was all of it. */
+bool tl_copy_text(char *to, size_t capacity, tl_text text);
+
+/* Returns the seconds since 1970 of a time such as 2024-01-31T12:00:00.5+01:00, or 0. */
+int64_t tl_parse_time(tl_text text);
+
 /* Trims a token, and returns whether the rest can stand in an HTTP header as one word. */
 bool tl_read_secret(const char *secret, tl_text *trimmed);
 

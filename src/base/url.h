@@ -9,6 +9,8 @@
     ROW("http", tl_http_provider)                                                                  \
     ROW("https", tl_http_provider)                                                                 \
     ROW("s3", tl_s3_provider)                                                                      \
+    ROW("gs", tl_gcs_provider)                                                                     \
+    ROW("az", tl_azure_provider)                                                                   \
     ROW("hf", tl_hub_provider)
 
 /* Whether it starts with a scheme and "://". */

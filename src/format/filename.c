@@ -118,6 +118,24 @@ bool tl_is_copy_variant(tl_text variant) {
     return false;
 }
 
+/* Any extension counts, for the sake of model.ckpt.meta and pytorch_model.bin.index.json. */
+bool tl_is_weights_name(const char *name) {
+    static const char *const extensions[] = {
+        "safetensors", "sft",      "bin",    "pt",        "pth",      "ckpt",
+        "distcp",      "pkl",      "pickle", "h5",        "hdf5",     "keras",
+        "msgpack",     "ot",       "onnx",   "onnx_data", "ort",      "gguf",
+        "ggml",        "tflite",   "pb",     "mlmodel",   "mlmodelc", "mlpackage",
+        "nemo",        "pdparams", "engine", "pte",       "llamafile"};
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        size_t size = strcspn(dot + 1, ".");
+        for (size_t i = 0; i < TL_COUNT_OF(extensions); i++) {
+            if (strlen(extensions[i]) == size && strncasecmp(dot + 1, extensions[i], size) == 0)
+                return true;
+        }
+    }
+    return strcmp(name, "weights.npz") == 0 || strcmp(name, "model.npz") == 0;
+}
+
 const char *tl_library_stem(tl_text stem) {
     static const char *const stems[] = {TL_DIFFUSERS_STEM, TL_PEFT_STEM, TL_LORA_STEM};
     for (size_t i = 0; i < TL_COUNT_OF(stems); i++) {

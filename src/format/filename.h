@@ -25,6 +25,11 @@
 #define TL_SINGLE_NAME TL_USUAL_STEM TL_SUFFIX
 #define TL_USUAL_INDEX TL_USUAL_STEM TL_INDEX_SUFFIX
 
+/* These name the subfolders that have a model's components: for diffusers and
+ * sentence-transformers. */
+#define TL_PIPELINE_INDEX "model_index.json"
+#define TL_MODULE_INDEX "modules.json"
+
 typedef enum tl_file_role {
     TL_FILE_OTHER, /* Hidden names too. */
     TL_FILE_SHARD,
@@ -49,6 +54,9 @@ bool tl_is_same_set(const tl_filename *a, const tl_filename *b);
 
 /* Whether a variant's name, such as "bf16", says that it is a second copy of the weights. */
 bool tl_is_copy_variant(tl_text variant);
+
+/* Whether it is the name of weights in any format, or of their index. */
+bool tl_is_weights_name(const char *name);
 
 /* Returns the static stem that diffusers or PEFT looks for, if this is one of them, or NULL. */
 const char *tl_library_stem(tl_text stem);

@@ -26,6 +26,13 @@ tl_status tl_file_head_read(const tl_file_head *head, void *bytes, size_t size, 
                           head->cancel_check, error);
 }
 
+tl_status tl_file_head_read_all(const tl_file_head *head, char **bytes, tl_error *error) {
+    const tl_source *source = head->source;
+    *bytes = tl_allocate(source->size + TL_JSON_PADDING, 1);
+    return *bytes ? tl_file_head_read(head, *bytes, source->size, 0, error)
+                  : tl_fail_system(error, ENOMEM, source->path, "read");
+}
+
 bool tl_file_head_is_index(const tl_file_head *head) {
     return tl_frame_is_json((tl_text){head->bytes, head->size});
 }
@@ -39,9 +46,7 @@ tl_status tl_file_head_read_index(const tl_file_head *head, tl_index *index, cha
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "%s: an index of %" PRIu64 " bytes is over the limit of 256 MiB",
                        tl_show_string(source->path).text, source->size);
-    *text = tl_allocate(source->size + TL_JSON_PADDING, 1);
-    tl_status status = *text ? tl_file_head_read(head, *text, source->size, 0, error)
-                             : tl_fail_system(error, ENOMEM, source->path, "read");
+    tl_status status = tl_file_head_read_all(head, text, error);
     if (status == TL_OK && (status = tl_index_parse(*text, source->size, index, error)) != TL_OK)
         tl_error_prefix_path(error, source->path);
     return status;

@@ -20,6 +20,10 @@ tl_status tl_file_head_open(tl_file_head *head, const tl_source_ops *kind, void 
 tl_status tl_file_head_read(const tl_file_head *head, void *bytes, size_t size, uint64_t offset,
                             tl_error *error);
 
+/* Reads all of a file whose size the caller has checked. Free `*bytes`, after a failure too. They
+ * are followed by TL_JSON_PADDING spare ones. */
+tl_status tl_file_head_read_all(const tl_file_head *head, char **bytes, tl_error *error);
+
 /* Whether it starts as an index does. Any extension will do, so only the content can tell. */
 bool tl_file_head_is_index(const tl_file_head *head);
 

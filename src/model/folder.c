@@ -39,6 +39,17 @@ tl_status tl_folder_scan(const char *folder, tl_listing *files, tl_error *error)
     return status;
 }
 
+void tl_folder_keep_variant(tl_listing *files, tl_text variant) {
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        if (tl_text_equal(tl_filename_parse(files->names[i]).variant, variant))
+            files->names[kept++] = files->names[i];
+        else
+            free(files->names[i]);
+    }
+    files->count = kept;
+}
+
 static bool has_stem(const tl_filename *name, const char *stem) {
     return tl_text_equal(name->stem, tl_text_of(stem));
 }

@@ -10,6 +10,9 @@
  * listing after a failure too. */
 tl_status tl_folder_scan(const char *folder, tl_listing *files, tl_error *error);
 
+/* Drops the files of all other variants, the default one among them. */
+void tl_folder_keep_variant(tl_listing *files, tl_text variant);
+
 /* Returns the name of the index that counts, unless model.safetensors hides it. It is NULL if there
  * is none, or if there are several and none has precedence. */
 const char *tl_folder_index(const tl_listing *files);

@@ -108,9 +108,11 @@ static tl_status find_progress(const tl_journal *present, const char *folder, bo
     }
     tl_identity single;
     int result = tl_identify(tl_path_join(folder, TL_SINGLE_NAME).text, &single);
-    *progress = !is_there                                       ? HEAD_IS_ABSENT
-                : result == -ENOENT || replaces_single(present) ? HEAD_IS_VISIBLE
-                                                                : HEAD_IS_HIDDEN;
+    *progress = !is_there ? HEAD_IS_ABSENT
+                : result == -ENOENT || replaces_single(present) ||
+                        tl_filename_parse(head->name).variant.size > 0
+                    ? HEAD_IS_VISIBLE
+                    : HEAD_IS_HIDDEN;
     return status != TL_OK || result == 0 || result == -ENOENT
                ? status
                : tl_fail_system(error, -result, folder, "examine the folder");

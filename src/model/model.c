@@ -191,15 +191,27 @@ void tl_model_clear(tl_model *model) {
     free(model->tensors);
     free(model->sources);
     free(model->shards);
-    *model = (tl_model){model->references, model->users,    model->path,
-                        model->kind,       model->endpoint, .original = model->original};
+    *model = (tl_model){model->references,
+                        model->users,
+                        model->path,
+                        model->kind,
+                        model->endpoint,
+                        model->folder,
+                        model->is_folder,
+                        model->name,
+                        model->components,
+                        model->component_count,
+                        .original = model->original};
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a component has no components.
 static void end_use(tl_model *model) {
     if (--model->users > 0)
         return;
     for (size_t i = 0; !model->borrows_sources && i < model->shard_count; i++)
         tl_source_close(model->shards[i].source, false);
+    for (size_t i = 0; i < model->component_count; i++)
+        end_use(model->components[i]);
     tl_endpoint_close_connections(model->endpoint);
 }
 
@@ -216,10 +228,13 @@ void tl_model_release(tl_model *model) {
     if (--model->references > 0)
         return;
     tl_model_clear(model);
-    if (model->original)
-        tl_model_close(model->original);
-    else
-        tl_endpoint_free(model->endpoint);
+    tl_model_close(model->original);
+    tl_endpoint_release(model->endpoint);
+    for (size_t i = 0; i < model->component_count; i++)
+        tl_model_release(model->components[i]);
+    free(model->components);
+    free(model->name);
+    free(model->folder);
     free(model->path);
     free(model);
 }
@@ -246,6 +261,30 @@ size_t tl_model_shard_count(const tl_model *model) {
 
 const tl_shard_info *tl_model_shard(const tl_model *model, size_t index) {
     return index < model->shard_count ? &model->shards[index].info : NULL;
+}
+
+size_t tl_model_component_count(const tl_model *model) {
+    return model->component_count;
+}
+
+const tl_model *tl_model_component(const tl_model *model, size_t index) {
+    return index < model->component_count ? model->components[index] : NULL;
+}
+
+const char *tl_model_component_name(const tl_model *model, size_t index) {
+    return index < model->component_count ? model->components[index]->name : NULL;
+}
+
+size_t tl_model_part_count(const tl_model *model) {
+    return model->component_count + (model->shard_count > 0);
+}
+
+const tl_model *tl_model_part(const tl_model *model, size_t index) {
+    return index < model->component_count ? model->components[index] : model;
+}
+
+const char *tl_model_part_prefix(const tl_model *model, const tl_model *part) {
+    return part->folder + strlen(model->folder);
 }
 
 const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count) {

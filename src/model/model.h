@@ -15,8 +15,14 @@ struct tl_model {
     atomic_size_t users;      /* Those that may still read, and so keep held files open. */
     char *path;
     const tl_source_ops *kind; /* Of all its sources. */
-    tl_endpoint *endpoint;     /* NULL unless they are URLs. */
-    tl_model *original; /* Set in one of whole files. It owns the endpoint and the sources. */
+    tl_endpoint
+        *endpoint;  /* NULL unless its path is a URL, whose files may lie in the Hub's cache. */
+    char *folder;   /* The path or URL that its shards' names follow. */
+    bool is_folder; /* Its own path names that. */
+    char *name;     /* Of a component. */
+    tl_model **components;
+    size_t component_count;
+    tl_model *original; /* Set in one of whole files. It owns the sources. */
     bool borrows_sources;
     tl_shard index; /* Its path is NULL unless an index named the shards. It has no header. */
     tl_shard *shards;
@@ -49,6 +55,19 @@ static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_t
 /* Whether its shards are files, whose paths are absolute. */
 bool tl_model_is_local(const tl_model *model);
 
+/* Returns the file that the model starts from: its index, or else its first shard. */
+static inline const tl_shard *tl_model_head(const tl_model *model) {
+    return model->index.path ? &model->index : model->shards;
+}
+
+/* A model's parts are those that have shards: itself, unless it is a pipeline, and its components.
+ */
+size_t tl_model_part_count(const tl_model *model);
+const tl_model *tl_model_part(const tl_model *model, size_t index);
+
+/* Returns where a part's folder is within the model's: "", or a name and a slash. */
+const char *tl_model_part_prefix(const tl_model *model, const tl_model *part);
+
 /* For a reference that only looks at the headers. */
 tl_model *tl_model_retain(const tl_model *model);
 void tl_model_release(tl_model *model);
@@ -62,9 +81,10 @@ void tl_model_clear(tl_model *model);
 /* Opens a file for nothing but its metadata, so that the rest of it may be anything. */
 tl_status tl_model_open_metadata(const char *path, tl_model **model, tl_error *error);
 
-/* Opens exactly these files of an absolute folder as one model, numbered in the order given. */
-tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
-                              tl_model **model, tl_error *error);
+/* Opens exactly these files of an absolute folder as one model, numbered in the order given. A
+ * remote folder needs its endpoint, which is otherwise NULL. */
+tl_status tl_model_open_files(tl_endpoint *endpoint, const char *folder, const char *const *names,
+                              size_t count, tl_model **model, tl_error *error);
 
 /* Lists the tensors that the index names. Errors blame `index_path`. */
 tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,

@@ -3,6 +3,8 @@
 #include "base/heap.h"
 #include "base/options.h"
 #include "base/url.h"
+#include "format/filename.h"
+#include "model/components.h"
 #include "model/resolve.h"
 #include "os/path.h"
 #include "source/file/file.h"
@@ -12,6 +14,12 @@ enum {
     /* Two saves in a row can take a file away and bring it back between two listings. */
     MOST_DOUBTS = 3,
 };
+
+static bool may_name_repository(const char *path) {
+    const char *slash = path + strspn(path, TL_BUCKET_CHARACTERS);
+    return slash > path && path[0] != '.' && slash[0] == '/' && slash[1] != '\0' &&
+           slash[1 + strspn(slash + 1, TL_BUCKET_CHARACTERS)] == '\0' && !tl_is_weights_name(path);
+}
 
 /* Links stay unresolved: in the Hugging Face cache, an index's shards lie beside its link. The path
  * is made absolute, since shards are opened again for each load. */
@@ -23,18 +31,21 @@ static tl_status resolve_path(tl_resolver *resolver, const char *given, tl_error
     const char *path = resolver->model->path = tl_concatenate(absolute.text, "", "");
     struct statx found;
     int result = path ? tl_sys_stat(AT_FDCWD, path, 0, &found) : -ENOMEM;
-    if (result < 0)
-        return tl_fail_system(error, -result, absolute.text, "open");
-    const char *name = tl_path_name(path);
-    char *folder = tl_concatenate(path, *name ? "/" : "", "");
-    if (!folder)
-        return tl_fail_memory(error);
-    if (!S_ISDIR(found.stx_mode))
-        folder[name - path] = '\0';
-    status = S_ISDIR(found.stx_mode) ? tl_resolve_folder(resolver, folder, error)
-                                     : tl_resolve_file(resolver, folder, name, error);
-    free(folder);
-    return status;
+    if (result < 0) {
+        tl_error_set_system(error, -result, absolute.text, "open");
+        if (result == -ENOENT && may_name_repository(given))
+            tl_error_append(error, "; for a model on the Hub, write hf://%s",
+                            tl_show_string(given).text);
+        return tl_status_of_errno(-result);
+    }
+    bool is_folder = S_ISDIR(found.stx_mode);
+    status = tl_resolver_set_folder(resolver, is_folder ? path : tl_path_folder(path).text, "",
+                                    is_folder, error);
+    if (status != TL_OK)
+        return status;
+    return is_folder
+               ? tl_resolve_folder(resolver, resolver->model->folder, error)
+               : tl_resolve_file(resolver, resolver->model->folder, tl_path_name(path), error);
 }
 
 typedef struct source_kind {
@@ -57,13 +68,6 @@ static const source_kind *kind_of(const char *path) {
     return kind;
 }
 
-static tl_model *create_model(const char *path) {
-    tl_model *model = tl_allocate(1, sizeof *model);
-    if (model)
-        *model = (tl_model){.references = 1, .users = 1, .kind = kind_of(path)->ops};
-    return model;
-}
-
 bool tl_model_is_local(const tl_model *model) {
     return model->kind == &tl_file_source_ops;
 }
@@ -73,19 +77,23 @@ static void keep_warning(void *warnings, const char *message) {
     tl_build(warnings, (tl_text){message, strlen(message) + 1});
 }
 
-static tl_status attempt(tl_resolver *resolver, const char *path, tl_warner warner,
+static tl_status attempt(tl_resolver *resolver, const char *path, const tl_model_options *options,
                          tl_error *error) {
-    tl_builder warnings = {0};
-    resolver->warner = (tl_warner){keep_warning, &warnings};
-    resolver->model = create_model(path);
-    tl_status status =
-        resolver->model ? kind_of(path)->resolve(resolver, path, error) : tl_fail_memory(error);
-    if (status == TL_OK && warnings.has_failed)
+    const tl_builder *warnings = &resolver->warnings;
+    resolver->warner = (tl_warner){keep_warning, &resolver->warnings};
+    resolver->model = tl_model_create(kind_of(path)->ops);
+    if (!resolver->model)
+        return tl_fail_memory(error);
+    tl_status status = kind_of(path)->resolve(resolver, path, error);
+    if (options->components && resolver->model->is_folder)
+        status = tl_resolve_components(resolver, status, error);
+    if (status == TL_OK && warnings->has_failed)
         status = tl_fail_memory(error);
-    for (size_t at = 0; status == TL_OK && at < warnings.size; at += strlen(warnings.data + at) + 1)
-        tl_warn(warner, "%s", warnings.data + at);
-    free(warnings.data);
-    resolver->warner = (tl_warner){0};
+    for (size_t at = 0; status == TL_OK && at < warnings->size;
+         at += strlen(warnings->data + at) + 1)
+        tl_warn(TL_WARNER_OF(options), "%s", warnings->data + at);
+    free(warnings->data);
+    tl_file_list_free(&resolver->listing);
     if (status != TL_OK)
         tl_model_close(resolver->model);
     return status;
@@ -108,8 +116,13 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
     unsigned attempts_left = kind_of(path)->attempts;
     for (unsigned doubts = 0; tl_should_continue(&canceller);) {
         tl_resolver resolver = {.options = {options.lenient, options.hold_files, false},
-                                .canceller = &canceller};
-        status = attempt(&resolver, path, TL_WARNER_OF(&options), &failure);
+                                .canceller = &canceller,
+                                .endpoint_options = {options.credentials,
+                                                     options.credentials_context,
+                                                     {options.on_wait, options.wait_context}},
+                                .variant =
+                                    options.variant && options.variant[0] ? options.variant : NULL};
+        status = attempt(&resolver, path, &options, &failure);
         if (status == TL_OK) {
             *result = resolver.model;
             return TL_OK;
@@ -124,17 +137,18 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
 
 tl_status tl_model_open_metadata(const char *path, tl_model **result, tl_error *error) {
     tl_resolver resolver = {.options.metadata_only = true, .canceller = &(tl_canceller){0}};
-    tl_status status = attempt(&resolver, path, (tl_warner){0}, error);
+    tl_status status = attempt(&resolver, path, &(tl_model_options){0}, error);
     *result = status == TL_OK ? resolver.model : NULL;
     return status;
 }
 
-tl_status tl_model_open_files(const char *folder, const char *const *names, size_t count,
-                              tl_model **result, tl_error *error) {
-    tl_model *model = create_model(folder);
+tl_status tl_model_open_files(tl_endpoint *endpoint, const char *folder, const char *const *names,
+                              size_t count, tl_model **result, tl_error *error) {
+    tl_model *model = tl_model_create(kind_of(folder)->ops);
     if (!model)
         return tl_fail_memory(error);
-    model->path = tl_concatenate(folder, "/", "");
+    model->endpoint = tl_endpoint_retain(endpoint);
+    model->path = tl_concatenate(folder, tl_missing_slash(folder), "");
     tl_resolver resolver = {.model = model};
     tl_status status = model->path ? tl_resolve_shards(&resolver, model->path, names, count, error)
                                    : tl_fail_memory(error);

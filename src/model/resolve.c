@@ -12,6 +12,22 @@ enum {
     MOST_THREADS = 8,
 };
 
+tl_model *tl_model_create(const tl_source_ops *kind) {
+    tl_model *model = tl_allocate(1, sizeof *model);
+    if (model)
+        *model = (tl_model){.references = 1, .users = 1, .kind = kind};
+    return model;
+}
+
+tl_status tl_resolver_set_folder(tl_resolver *resolver, const char *first, const char *second,
+                                 bool is_model, tl_error *error) {
+    tl_model *model = resolver->model;
+    free(model->folder);
+    model->folder = tl_concatenate(first, second, tl_missing_slash(second[0] ? second : first));
+    model->is_folder = is_model && model->folder;
+    return model->folder ? TL_OK : tl_fail_memory(error);
+}
+
 static tl_status open_head(tl_resolver *resolver, const char *path, tl_file_head *head,
                            tl_error *error) {
     const tl_model *model = resolver->model;
@@ -38,6 +54,8 @@ static tl_status read_shard(void *context, size_t number, tl_error *error) {
     tl_resolver *resolver = context;
     const char *index_path = resolver->model->index.path;
     tl_shard *shard = &resolver->model->shards[number];
+    if (shard->source)
+        return TL_OK;
     tl_file_head head;
     tl_status status = open_head(resolver, shard->path, &head, error);
     if (status == TL_ERROR_NOT_FOUND && index_path)
@@ -51,8 +69,15 @@ static tl_status read_shards(tl_resolver *resolver, const char *folder, const ch
     tl_status status = name_shards(resolver->model, folder, names, count, error);
     if (status != TL_OK)
         return status;
-    const tl_source *index = resolver->model->index.source;
-    size_t threads = index && index->connections ? index->connections
+    /* The first remote file goes alone, since its response may move the endpoint. */
+    const tl_model *model = resolver->model;
+    const tl_source *first = model->index.source;
+    if (!first && model->endpoint) {
+        if ((status = read_shard(resolver, 0, error)) != TL_OK)
+            return status;
+        first = model->shards->source;
+    }
+    size_t threads = first && first->connections ? first->connections
                                                  : tl_min(count / SHARDS_PER_THREAD, MOST_THREADS);
     return tl_run_tasks(
         &(tl_tasks){read_shard, resolver, count, threads, .canceller = resolver->canceller}, error);
@@ -155,7 +180,7 @@ tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, co
         return tl_resolve_file(resolver, folder, name, error);
     }
     /* S3 answers 403 for a missing key, unless the caller may list the bucket. */
-    bool is_remote = resolver->model->endpoint;
+    bool is_remote = resolver->model->endpoint != NULL;
     if (status == TL_OK || status == TL_ERROR_NOT_FOUND ||
         (is_remote && cause.system_code == EACCES))
         return TL_OK;

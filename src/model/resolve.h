@@ -4,6 +4,7 @@
 #define TL_MODEL_RESOLVE_H
 
 #include "base/warning.h"
+#include "model/lookup.h"
 #include "model/model.h"
 #include "os/cancel.h"
 #include "os/listing.h"
@@ -13,9 +14,25 @@ typedef struct tl_resolver {
     tl_model *model;
     tl_shard_options options;
     tl_canceller *canceller;
-    tl_warner warner;    /* The caller hears these only if the attempt succeeds. */
+    tl_warner warner;    /* It adds to `warnings`, which the caller hears only after a success. */
+    tl_builder warnings; /* Each ends with a NUL. */
     bool may_have_raced; /* It found no model, though no change to the folder showed. */
+    tl_endpoint_options endpoint_options;
+    const char *variant; /* It may be NULL. */
+    bool is_listed;      /* The model's folder is remote, and `listing` has what is in it. */
+    tl_file_list listing;
 } tl_resolver;
+
+/* Returns a model that has no path and no files yet, or NULL. */
+tl_model *tl_model_create(const tl_source_ops *kind);
+
+/* Sets the model's folder to `first` followed by `second`. */
+tl_status tl_resolver_set_folder(tl_resolver *resolver, const char *first, const char *second,
+                                 bool is_model, tl_error *error);
+
+static inline tl_lookup tl_resolver_lookup(const tl_resolver *resolver) {
+    return (tl_lookup){resolver->model->endpoint, resolver->canceller, true};
+}
 
 /* In all of these, `folder` is a path or a URL that ends with a slash. */
 tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char *name,
@@ -31,7 +48,12 @@ tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const cha
 tl_status tl_resolve_beside_single(tl_resolver *resolver, const char *folder, const char *index,
                                    bool *hides_index, tl_error *error);
 
+/* Chooses among the files of a local folder, or else of the resolver's listing. */
 tl_status tl_resolve_folder(tl_resolver *resolver, const char *folder, tl_error *error);
+
 tl_status tl_resolve_url(tl_resolver *resolver, const char *url, tl_error *error);
+
+/* For a model that has its endpoint and its folder. */
+tl_status tl_resolve_remote_folder(tl_resolver *resolver, tl_error *error);
 
 #endif

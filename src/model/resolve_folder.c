@@ -1,4 +1,4 @@
-/* Opening the model in a local folder, which a save may be changing. */
+/* Opening the model in a folder, which a save may be changing. */
 #include "base/error.h"
 #include "base/heap.h"
 #include "model/folder.h"
@@ -33,10 +33,39 @@ static bool list_shards(const tl_model *model, const char *index, tl_listing *na
     return works;
 }
 
-static bool has_changed(const char *folder, const tl_listing *before) {
+static tl_status take_weights(const tl_file_list *list, tl_listing *files, tl_error *error) {
+    for (const tl_listed_file *file = list->files; file < list->files + list->count; file++) {
+        if (!file->is_folder && tl_filename_parse(file->name).role != TL_FILE_OTHER &&
+            !tl_listing_adopt(files, tl_concatenate(file->name, "", "")))
+            return tl_fail_memory(error);
+    }
+    return TL_OK;
+}
+
+/* Lists the shards and the indexes. Free them after a failure too. */
+static tl_status scan(const tl_resolver *resolver, bool is_again, tl_listing *files,
+                      tl_error *error) {
+    const tl_model *model = resolver->model;
+    *files = (tl_listing){0};
+    tl_file_list fresh = {0};
+    tl_status status = TL_OK;
+    if (!resolver->is_listed)
+        status = tl_folder_scan(model->path, files, error);
+    else if (!is_again || model->endpoint->hub_entry.commit[0])
+        status = take_weights(&resolver->listing, files, error);
+    else if ((status = tl_lookup_list(tl_resolver_lookup(resolver), model->folder, TL_EFFORT_QUICK,
+                                      &fresh, error)) == TL_OK)
+        status = take_weights(&fresh, files, error);
+    tl_file_list_free(&fresh);
+    if (resolver->variant)
+        tl_folder_keep_variant(files, tl_text_of(resolver->variant));
+    return status;
+}
+
+static bool has_changed(const tl_resolver *resolver, const tl_listing *before) {
     tl_listing after;
     bool has_changed =
-        tl_folder_scan(folder, &after, NULL) == TL_OK && !tl_listing_equal(before, &after);
+        scan(resolver, true, &after, NULL) == TL_OK && !tl_listing_equal(before, &after);
     tl_listing_free(&after);
     return has_changed;
 }
@@ -46,7 +75,7 @@ static void warn_of_rivals(const tl_resolver *resolver, const tl_listing *files,
                            const tl_listing *used) {
     const char *folder = resolver->model->path;
     tl_listing rivals = tl_folder_list_rivals(files, chosen, used);
-    if (rivals.count > 0 && !has_changed(folder, files))
+    if (rivals.count > 0 && !has_changed(resolver, files))
         tl_warn_of_files(resolver->warner, folder, chosen,
                          " decides what the model is, which passes over", &rivals);
     tl_listing_free(&rivals);
@@ -57,6 +86,13 @@ static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl
     const tl_model *model = resolver->model;
     const char *index = tl_folder_index(files);
     bool has_single = tl_listing_find(files, TL_SINGLE_NAME);
+    if (resolver->variant && files->count == 0)
+        return TL_FAIL(error, TL_ERROR_NOT_FOUND,
+                       "%s: the folder has no weights of the variant \"%s\"",
+                       tl_show_string(model->path).text, tl_show_string(resolver->variant).text);
+    /* Where a server cannot list, this one is read, and listing must not make that an error. */
+    if (!index && resolver->is_listed && tl_listing_find(files, TL_USUAL_INDEX))
+        index = TL_USUAL_INDEX;
     if (!has_single && !index)
         return open_loose_shards(resolver, folder, files, error);
     bool hides_index = false;
@@ -81,19 +117,19 @@ static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl
 tl_status tl_resolve_folder(tl_resolver *resolver, const char *folder, tl_error *error) {
     const tl_model *model = resolver->model;
     tl_listing before;
-    tl_status status = tl_folder_scan(model->path, &before, error);
+    tl_status status = scan(resolver, false, &before, error);
     bool was_listed = status == TL_OK;
     if (was_listed)
         status = open_listed(resolver, folder, &before, error);
     bool is_certain = status == TL_OK &&
-                      (model->index.path ||
+                      (model->index.path || (resolver->is_listed && model->shard_count == 1) ||
                        (tl_listing_find(&before, TL_SINGLE_NAME) && !tl_folder_index(&before)));
-    if (was_listed && !is_certain && status != TL_ERROR_CANCELLED &&
-        has_changed(model->path, &before))
+    if (was_listed && !is_certain && status != TL_ERROR_CANCELLED && has_changed(resolver, &before))
         status =
             TL_FAIL(error, TL_ERROR_CHANGED, "%s: the folder changed while it was being opened",
                     tl_show_string(model->path).text);
-    resolver->may_have_raced = status == TL_ERROR_NOT_FOUND && !model->index.path;
+    resolver->may_have_raced =
+        status == TL_ERROR_NOT_FOUND && !model->index.path && !model->endpoint;
     tl_listing_free(&before);
     return status;
 }

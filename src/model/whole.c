@@ -58,7 +58,6 @@ tl_status tl_model_of_whole_files(const tl_model *model, tl_model **result, tl_e
     tl_model *whole = create(model->path, model->kind, model->shard_count);
     if (!whole)
         return tl_fail_memory(error);
-    whole->endpoint = model->endpoint;
     whole->original = tl_model_use(model);
     bool works = true;
     for (size_t i = 0; works && i < model->shard_count; i++)

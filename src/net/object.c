@@ -9,13 +9,12 @@ tl_status tl_object_read(tl_object *object, void *bytes, size_t size, uint64_t o
                          tl_cancel_check cancel_check, tl_error *error) {
     if (size == 0)
         return TL_OK;
-    tl_fetch fetch = {object,       offset,        size, &(struct iovec){bytes, size},
-                      cancel_check, .error = error};
+    tl_get get = {object, offset, size, &(struct iovec){bytes, size}, cancel_check, .error = error};
     tl_session *session = NULL;
-    if (tl_session_submit(&session, &fetch))
+    if (tl_session_submit(&session, &get))
         tl_session_reap(session, true);
     tl_session_give_back(session);
-    return fetch.status;
+    return get.status;
 }
 
 tl_status tl_object_check(tl_object *object, tl_cancel_check cancel_check, tl_error *error) {
@@ -24,27 +23,11 @@ tl_status tl_object_check(tl_object *object, tl_cancel_check cancel_check, tl_er
     return tl_object_read(object, &(char){0}, 1, 0, cancel_check, error);
 }
 
-static char *url_of(const tl_endpoint *endpoint, const char *relative) {
-    tl_builder url = {0};
-    tl_builder tidy = {0};
-    tl_build_string(&url, endpoint->root);
-    size_t size = strlen(endpoint->leaf);
-    if (size > 0 && strncmp(relative, endpoint->leaf, size) == 0 && strchr("/", relative[size])) {
-        tl_build_string(&url, endpoint->raw_leaf);
-        tl_build_string(&url, relative[size] ? "/" : "");
-        relative += size;
-    }
-    tl_build_tidy_path(&tidy, relative);
-    tl_build_encoded(&url, tl_built(&tidy), "/");
-    tl_build_string(&url, endpoint->query);
-    url.has_failed |= tidy.has_failed;
-    free(tidy.data);
-    return tl_build_finish(&url);
-}
-
 static tl_status probe(tl_object *object, struct iovec start, tl_cancel_check cancel_check,
                        tl_error *error) {
-    char *url = url_of(object->endpoint, object->path + strlen(object->endpoint->folder));
+    tl_builder text = {0};
+    tl_build_url(&text, object->endpoint, object->path);
+    char *url = tl_build_finish(&text);
     object->location = url ? tl_location_create(url, true, object->cached) : NULL;
     free(url);
     if (!object->location)
@@ -57,9 +40,7 @@ static tl_status probe_first(tl_object *object, struct iovec start, tl_cancel_ch
                              tl_error *error) {
     tl_endpoint *endpoint = object->endpoint;
     tl_status outcome = probe(object, start, cancel_check, error);
-    tl_status status = object->hint[0]
-                           ? endpoint->provider->use_hint(endpoint, object->hint, outcome, error)
-                           : outcome;
+    tl_status status = tl_endpoint_use_hint(endpoint, object->hint, outcome, error);
     if (status == TL_OK && outcome != TL_OK)
         status = probe(object, start, cancel_check, error);
     endpoint->is_located = status == TL_OK;
@@ -71,9 +52,7 @@ tl_status tl_object_open(tl_endpoint *endpoint, const char *path, struct iovec s
     tl_object *object = *result = tl_allocate(1, sizeof *object);
     if (!object)
         return tl_fail_memory(error);
-    *object = (tl_object){.endpoint = endpoint,
-                          .path = tl_concatenate(path, "", ""),
-                          .is_immutable = endpoint->provider->is_immutable};
+    *object = (tl_object){.endpoint = endpoint, .path = tl_concatenate(path, "", "")};
     object->next = atomic_exchange(&endpoint->objects, object);
     if (!object->path)
         return tl_fail_memory(error);

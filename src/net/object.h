@@ -2,7 +2,7 @@
 #ifndef TL_NET_OBJECT_H
 #define TL_NET_OBJECT_H
 
-#include "net/http/fetch.h"
+#include "net/http/get.h"
 
 /* Reads the first bytes of the file at `path`, which starts with the endpoint's folder, and learns
  * what it is. It fills `start` as far as the file goes. The endpoint owns the object. */

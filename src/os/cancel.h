@@ -35,6 +35,10 @@ typedef struct tl_cancel_check {
     void *context;
 } tl_cancel_check;
 
+static inline bool tl_is_cancelled(tl_cancel_check check) {
+    return check.should_continue && !check.should_continue(check.context);
+}
+
 /* The canceller may be NULL. */
 static inline tl_cancel_check tl_cancel_check_of(tl_canceller *canceller) {
     return (tl_cancel_check){canceller ? tl_should_continue : NULL, canceller};

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/text.h"
 #include "os/mount.h"
 #include "os/system.h"
@@ -184,6 +185,18 @@ tl_status tl_file_read(const tl_file *file, void *bytes, size_t size, uint64_t o
             return tl_file_fail_read(file, result == 0 ? ENODATA : (int)-result, error);
     }
     return TL_OK;
+}
+
+bool tl_file_has_bytes(const char *path, const void *bytes, size_t size) {
+    tl_file file;
+    char *found = NULL;
+    bool has_them = tl_file_open(&file, path, 0, NULL, NULL) == TL_OK &&
+                    file.identity.size == size && (found = tl_allocate(size, 1)) &&
+                    tl_file_read(&file, found, size, 0, NULL) == TL_OK &&
+                    memcmp(found, bytes, size) == 0;
+    free(found);
+    tl_file_close(&file);
+    return has_them;
 }
 
 bool tl_read_setting(const char *path, char *text, size_t capacity) {

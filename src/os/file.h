@@ -62,6 +62,9 @@ int tl_identify(const char *path, tl_identity *identity);
 /* Whether both paths lead to one file or folder. */
 bool tl_is_same_file(const char *a, const char *b);
 
+/* Whether the file at `path` has exactly these bytes. */
+bool tl_file_has_bytes(const char *path, const void *bytes, size_t size);
+
 /* Reads the start of a file in /proc or /sys as a C string. Returns false if it cannot. */
 bool tl_read_setting(const char *path, char *text, size_t capacity);
 

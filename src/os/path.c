@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/url.h"
@@ -56,6 +57,32 @@ tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error)
     *absolute = tl_path_join(base, path);
     return strlen(absolute->text) < PATH_MAX ? TL_OK
                                              : tl_fail_system(error, ENAMETOOLONG, path, "open");
+}
+
+static const char *get_variable(const char *name) {
+    const char *value = secure_getenv(name);
+    return value && value[0] != '\0' ? value : NULL;
+}
+
+tl_status tl_cache_folder(tl_path *folder, tl_error *error) {
+    const char *named = get_variable("TENSORLIFT_CACHE");
+    const char *cache = get_variable("XDG_CACHE_HOME");
+    const char *home = get_variable("HOME");
+    if (named)
+        return tl_path_absolute(named, folder, error);
+    if (cache && cache[0] == '/')
+        return tl_path_absolute(tl_path_join(cache, "tensorlift").text, folder, error);
+    if (home && home[0] == '/' && tl_sys_access(home, F_OK) == 0)
+        return tl_path_absolute(tl_path_join(home, ".cache/tensorlift").text, folder, error);
+    return TL_FAIL(
+        error, TL_ERROR_NOT_FOUND,
+        "there is no home folder to keep the store and fetched models in; set TENSORLIFT_CACHE");
+}
+
+tl_path tl_path_expand(const char *path) {
+    const char *home = getenv("HOME");
+    bool is_home = home && path[0] == '~' && strchr("/", path[1]);
+    return is_home ? tl_path_join(home, path + 1 + (path[1] == '/')) : tl_path_join("", path);
 }
 
 /* The cache has TYPE--OWNER--NAME/blobs/DIGEST, beside TYPE--OWNER--NAME/snapshots. */

@@ -21,6 +21,12 @@ const char *tl_path_name(const char *absolute);
  * URL is refused. */
 tl_status tl_path_absolute(const char *path, tl_path *absolute, tl_error *error);
 
+/* Finds the absolute folder of Tensorlift's own cache, which may not exist yet. */
+tl_status tl_cache_folder(tl_path *folder, tl_error *error);
+
+/* Puts the home folder in the place of a leading "~", as Python's programs do with settings. */
+tl_path tl_path_expand(const char *path);
+
 /* Finds the file that writing to a path is to replace: the one at the end of any symbolic links,
  * whether or not it exists. A link that leads to a blob of the Hugging Face cache stays as it is,
  * since other snapshots share the blob, and its name is the digest of its bytes. */

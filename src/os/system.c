@@ -7,6 +7,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -120,6 +121,27 @@ int tl_sys_rename(const char *from, const char *to) {
 
 int tl_sys_link(const char *from, const char *to) {
     return outcome(link(from, to));
+}
+
+int tl_sys_make_link(const char *target, const char *path) {
+    return outcome(symlink(target, path));
+}
+
+ssize_t tl_sys_get_attribute(const char *path, const char *name, char *value, size_t capacity) {
+    ssize_t result = lgetxattr(path, name, value, capacity);
+    return result < 0 ? -errno : result;
+}
+
+int tl_sys_set_attribute(const char *path, const char *name, const char *value, size_t size) {
+    return outcome(lsetxattr(path, name, value, size, 0));
+}
+
+/* A process that opens the file meanwhile has us sent a signal. SIGIO would kill, and SIGURG is
+ * ignored. */
+int tl_sys_probe_lease(int descriptor) {
+    if (fcntl(descriptor, F_SETSIG, SIGURG) < 0 || fcntl(descriptor, F_SETLEASE, F_WRLCK) < 0)
+        return -errno;
+    return outcome(fcntl(descriptor, F_SETLEASE, F_UNLCK));
 }
 
 int tl_sys_unlink(const char *path) {

@@ -57,9 +57,18 @@ int tl_sys_set_owner(int descriptor, uid_t user, gid_t group);
 
 int tl_sys_rename(const char *from, const char *to);
 int tl_sys_link(const char *from, const char *to);
+int tl_sys_make_link(const char *target, const char *path); /* A symbolic one. */
 int tl_sys_unlink(const char *path);
 /* Returns the length of the link's text, which gets no NUL. */
 ssize_t tl_sys_read_link(const char *path, char *text, size_t capacity);
+
+/* An extended attribute, of a path whose last link is not followed. Getting returns its size. */
+ssize_t tl_sys_get_attribute(const char *path, const char *name, char *value, size_t capacity);
+int tl_sys_set_attribute(const char *path, const char *name, const char *value, size_t size);
+
+/* Takes a write lease on a file of ours and gives it back. That is -EAGAIN if any process has the
+ * file open or mapped through another descriptor. */
+int tl_sys_probe_lease(int descriptor);
 
 int tl_sys_make_folder(const char *path, mode_t mode);
 int tl_sys_remove_folder(const char *path);

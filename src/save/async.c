@@ -85,10 +85,8 @@ static tl_status start(tl_saving *saving, const char *path, tl_error *error) {
     if (status == TL_OK)
         status = take_snapshot(saving, error);
     tl_save_job *job = &saving->job;
-    job->target.warner = (tl_warner){0};
     if (status == TL_OK)
-        status =
-            tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, job->target.path.text, error);
+        status = tl_manifest_report_cast(&job->manifest, TL_CAST_COUNTS, job->output->path, error);
     if (status == TL_OK)
         status = tl_thread_group_start(&saving->thread_group, 1, save_snapshot, saving, error);
     if (status != TL_OK)
@@ -105,7 +103,6 @@ tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
     if (!saving)
         return tl_fail_memory(error);
     saving->process = tl_sys_process();
-    saving->job = TL_NO_SAVE_JOB;
     saving->job.is_async = true;
     tl_status status = tl_save_job_open(&saving->job, path, tensors, count, options, error);
     if (status == TL_OK)

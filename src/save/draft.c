@@ -1,17 +1,18 @@
-/* A save whose files others write: its scratch folder, and its commit. */
+/* A save whose files others write: where they go, and its commit. */
 #include <tensorlift/draft.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
 #include "model/model.h"
+#include "os/path.h"
 #include "os/system.h"
-#include "save/commit/commit.h"
+#include "save/save.h"
 
 #define MOST_SHARDS 99999 /* Their names have five digits. */
 
 struct tl_draft {
-    tl_target target;
+    tl_output *output;
     pid_t process;
     size_t count;
     char *paths[];
@@ -19,15 +20,12 @@ struct tl_draft {
 
 static tl_status prepare(tl_draft *draft, const char *path, const tl_save_options *options,
                          size_t count, tl_error *error) {
-    tl_target *target = &draft->target;
-    tl_target_kind kind = options->max_shard_size > 0 ? TL_TARGET_FOLDER : TL_TARGET_FILE;
-    tl_status status = tl_target_open(target, path, kind, options, 0, error);
-    tl_manifest shards = {.shard_count = count};
-    if (status == TL_OK)
-        status = tl_commit_prepare(target, (tl_replacement){.manifest = &shards}, error);
+    tl_output_request request = {
+        path, options, {.manifest = &(tl_manifest){.shard_count = count}}, .is_draft = true};
+    tl_status status = tl_output_open(&request, &draft->output, error);
     for (; status == TL_OK && draft->count < count; draft->count++) {
-        tl_path file = tl_scratch_file(&target->scratch, draft->count);
-        if (!(draft->paths[draft->count] = tl_concatenate(file.text, "", "")))
+        if (!(draft->paths[draft->count] =
+                  draft->output->ops->path_of(draft->output, draft->count)))
             return tl_fail_memory(error);
     }
     return status;
@@ -67,8 +65,9 @@ static tl_status open_shards(const tl_draft *draft, tl_model **model, tl_error *
         return tl_fail_memory(error);
     for (size_t i = 0; i < draft->count; i++)
         names[i] = tl_path_name(draft->paths[i]);
-    tl_status status = tl_model_open_files(tl_path_folder(draft->paths[0]).text, names,
-                                           draft->count, model, error);
+    tl_status status =
+        tl_model_open_files(draft->output->endpoint, tl_path_folder(draft->paths[0]).text, names,
+                            draft->count, model, error);
     free(names);
     return status;
 }
@@ -76,16 +75,14 @@ static tl_status open_shards(const tl_draft *draft, tl_model **model, tl_error *
 tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
     if (!draft || draft->process != tl_sys_process())
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "this needs a draft that this process opened");
-    const tl_target *target = &draft->target;
     tl_model *model = NULL;
     tl_manifest manifest = {0};
     tl_status status = open_shards(draft, &model, error);
-    for (size_t i = 0; status == TL_OK && i < draft->count; i++)
-        status = tl_target_apply_access(target, i, error);
     if (status == TL_OK)
         status = tl_manifest_describe(&manifest, model, error);
     if (status == TL_OK)
-        status = tl_commit(target, (tl_replacement){.manifest = &manifest}, error);
+        status = draft->output->ops->finish(draft->output, (tl_replacement){.manifest = &manifest},
+                                            TL_OK, error);
     tl_manifest_free(&manifest);
     tl_model_close(model);
     tl_draft_discard(draft);
@@ -95,7 +92,7 @@ tl_status tl_draft_commit(tl_draft *draft, tl_error *error) {
 void tl_draft_discard(tl_draft *draft) {
     if (!draft || draft->process != tl_sys_process())
         return;
-    tl_target_close(&draft->target);
+    tl_output_close(draft->output);
     for (size_t i = 0; i < draft->count; i++)
         free(draft->paths[i]);
     free(draft);

@@ -4,15 +4,17 @@
 #include "base/heap.h"
 #include "format/safetensors/frame.h"
 #include "os/system.h"
+#include "save/commit/overwrite.h"
 #include "save/manifest/casting.h"
 #include "save/manifest/print.h"
-#include "save/save.h"
 #include "save/sink/file.h"
+#include "save/write_shard.h"
 
 #define DEFAULT_ROOM (64 * TL_KIB)
 
 struct tl_recorder {
-    tl_save_job job; /* Its target is open only if the recorder was given a path. */
+    tl_manifest manifest;
+    tl_target target; /* It is open only if the recorder was given a path. */
     tl_writer writer;
     tl_sink *sink;
     bool has_path;
@@ -25,12 +27,12 @@ struct tl_recorder {
 
 static tl_status prefix_path(const tl_recorder *recorder, tl_status status, tl_error *error) {
     if (status != TL_OK && recorder->has_path)
-        tl_error_prefix_path(error, recorder->job.target.path.text);
+        tl_error_prefix_path(error, recorder->target.path.text);
     return status;
 }
 
 static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, tl_error *error) {
-    tl_manifest *manifest = &recorder->job.manifest;
+    tl_manifest *manifest = &recorder->manifest;
     tl_status status = tl_manifest_init(manifest, options, error);
     tl_writer_init(&recorder->writer, &manifest->options, 0);
     if (status != TL_OK)
@@ -48,10 +50,13 @@ static tl_status set_up(tl_recorder *recorder, const tl_save_options *options, t
 static tl_status open_sink(tl_recorder *recorder, const char *path, tl_error *error) {
     tl_status status = TL_OK;
     if (recorder->has_path) {
-        status = tl_save_job_open_target(&recorder->job, path, error);
+        status = tl_target_open(&recorder->target, path, TL_TARGET_FILE,
+                                &recorder->manifest.options, 0, error);
         if (status == TL_OK)
-            status = tl_target_create(&recorder->job.target, 0, TL_WRITE_RECORDED, &recorder->sink,
-                                      error);
+            status = tl_check_not_index(&recorder->target, error);
+        if (status == TL_OK)
+            status =
+                tl_target_create(&recorder->target, 0, TL_WRITE_RECORDED, &recorder->sink, error);
     } else if (!recorder->sink->ops->write_at) {
         status = TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                          "this sink only appends, and a recorder writes its header last");
@@ -72,8 +77,10 @@ static tl_status open_recorder(const char *path, tl_sink *sink, const tl_save_op
     tl_recorder *recorder = tl_allocate(1, sizeof *recorder);
     if (!recorder)
         return tl_fail_memory(error);
-    *recorder = (tl_recorder){
-        .job = TL_NO_SAVE_JOB, .sink = sink, .has_path = !sink, .process = tl_sys_process()};
+    *recorder = (tl_recorder){.target.scratch = TL_NO_SCRATCH,
+                              .sink = sink,
+                              .has_path = !sink,
+                              .process = tl_sys_process()};
     tl_status status = set_up(recorder, options, error);
     if (status == TL_OK)
         status = open_sink(recorder, path, error);
@@ -112,7 +119,7 @@ static tl_status fit_header(const tl_recorder *recorder, uint64_t *size, tl_erro
     uint64_t in_blocks = recorder->room + tl_round_up(*size - recorder->room, 4 * TL_KIB);
     if (ops->insert && in_blocks <= TL_MAX_HEADER_SIZE)
         *size = in_blocks;
-    return tl_pad_header(&recorder->job.manifest, size, error);
+    return tl_pad_header(&recorder->manifest, size, error);
 }
 
 /* A file needs that only once its data is going to move. */
@@ -126,7 +133,7 @@ static tl_status reserve_finished(const tl_recorder *recorder, uint64_t header_s
 /* Whatever a tensor is going to need is made sure of now, so that finishing does not fail for it.
  */
 static tl_status record_last(tl_recorder *recorder, tl_error *error) {
-    const tl_manifest *manifest = &recorder->job.manifest;
+    const tl_manifest *manifest = &recorder->manifest;
     const tl_item *item = manifest->items[manifest->count - 1];
     tl_sink *sink = recorder->sink;
     uint64_t measured = recorder->header_size + tl_measure_item(manifest, item);
@@ -155,12 +162,12 @@ static tl_status record_last(tl_recorder *recorder, tl_error *error) {
 tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_error *error) {
     tl_status status = check_usable(recorder, error);
     if (status == TL_OK)
-        status = prefix_path(recorder,
-                             tl_manifest_add(&recorder->job.manifest, tensor, true, error), error);
+        status =
+            prefix_path(recorder, tl_manifest_add(&recorder->manifest, tensor, true, error), error);
     if (status != TL_OK)
         return status;
     /* The later tensors are not known yet, so only the earlier ones can tell packed codes. */
-    tl_manifest *manifest = &recorder->job.manifest;
+    tl_manifest *manifest = &recorder->manifest;
     status = tl_manifest_decide_casts(manifest, manifest->count - 1, NULL, error);
     status = status == TL_OK ? record_last(recorder, error) : prefix_path(recorder, status, error);
     if (status == TL_OK)
@@ -174,7 +181,7 @@ tl_status tl_recorder_add(tl_recorder *recorder, const tl_input *tensor, tl_erro
 }
 
 static tl_status write_header(tl_recorder *recorder, tl_error *error) {
-    const tl_manifest *manifest = &recorder->job.manifest;
+    const tl_manifest *manifest = &recorder->manifest;
     tl_output_shard shard = {manifest->items, manifest->count, recorder->header_size,
                              manifest->bytes};
     tl_status status = fit_header(recorder, &shard.header_size, error);
@@ -190,16 +197,15 @@ static tl_status finish(tl_recorder *recorder, tl_error *error) {
     tl_status status = check_usable(recorder, error);
     if (status != TL_OK)
         return status;
-    const tl_manifest *manifest = &recorder->job.manifest;
+    const tl_manifest *manifest = &recorder->manifest;
     tl_manifest_classify(manifest);
-    status =
-        tl_manifest_report_cast(manifest, TL_CAST_ROLES | TL_CAST_COUNTS,
-                                recorder->has_path ? recorder->job.target.path.text : NULL, error);
+    status = tl_manifest_report_cast(manifest, TL_CAST_ROLES | TL_CAST_COUNTS,
+                                     recorder->has_path ? recorder->target.path.text : NULL, error);
     if (status == TL_OK)
         status = write_header(recorder, error);
     if (status != TL_OK || !recorder->has_path)
         return status;
-    const tl_target *target = &recorder->job.target;
+    const tl_target *target = &recorder->target;
     status = tl_sink_close(recorder->sink, error);
     recorder->sink = NULL;
     return status == TL_OK ? tl_target_replace(target, 0, tl_path_name(target->path.text), error)
@@ -217,8 +223,9 @@ void tl_recorder_discard(tl_recorder *recorder) {
     if (!recorder || recorder->process != tl_sys_process())
         return;
     if (recorder->has_path)
-        tl_file_sink_abandon(recorder->sink);
+        tl_sink_abandon(recorder->sink);
     tl_writer_free(&recorder->writer);
-    tl_save_job_close(&recorder->job);
+    tl_target_close(&recorder->target);
+    tl_manifest_free(&recorder->manifest);
     free(recorder);
 }

@@ -7,11 +7,14 @@
 #include "base/heap.h"
 #include "base/options.h"
 #include "base/ranges.h"
+#include "net/endpoint.h"
+#include "os/path.h"
 #include "os/system.h"
 #include "save/manifest/casting.h"
 #include "save/manifest/divide.h"
 #include "save/save.h"
 #include "save/sink/file.h"
+#include "save/sink/upload.h"
 
 typedef struct entry {
     const tl_item *item;
@@ -25,7 +28,10 @@ struct tl_shard_writer {
     tl_writer writer;
     entry *entries;
     tl_names names;
-    tl_sink *sink; /* NULL once it has failed or finished. */
+    tl_sink *sink;         /* NULL once it has failed or finished. */
+    tl_endpoint *endpoint; /* These three are for a URL. */
+    tl_upload *upload;
+    tl_canceller canceller;
     tl_path path;
     pid_t process;
 };
@@ -72,6 +78,30 @@ static tl_status create_file(tl_shard_writer *writer, tl_error *error) {
                : status;
 }
 
+/* The callback is asked only whether to go on, while the network keeps a call waiting. */
+static tl_status open_bucket(tl_shard_writer *writer, const char *url,
+                             const tl_save_options *options, tl_error *error) {
+    writer->canceller = tl_canceller_of(options->progress, options->progress_context, 0, 0);
+    tl_status status =
+        tl_bucket_open(url, TL_ENDPOINT_OPTIONS_OF(options), tl_cancel_check_of(&writer->canceller),
+                       &writer->endpoint, error);
+    if (status == TL_OK && !writer->endpoint->leaf[0])
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s: this is a folder", tl_show_string(url).text);
+    writer->path = tl_path_join("", url);
+    return status;
+}
+
+static tl_status create_upload(tl_shard_writer *writer, tl_error *error) {
+    const tl_output_shard *shard = writer->manifest.shards;
+    tl_upload_setup setup = {
+        {writer->endpoint, writer->path.text, tl_cancel_check_of(&writer->canceller)},
+        shard->header_size + shard->data_size,
+        .budget = TL_BATCHED_UPLOAD_BUDGET};
+    tl_status status = tl_upload_open(&setup, &writer->upload, error);
+    writer->sink = status == TL_OK ? tl_upload_sink(writer->upload) : NULL;
+    return status;
+}
+
 tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t count,
                                const tl_save_options *given, tl_shard_writer **result,
                                tl_error *error) {
@@ -86,12 +116,13 @@ tl_status tl_shard_writer_open(const char *path, const tl_input *tensors, size_t
     tl_save_options options;
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_save_options", error);
     if (status == TL_OK)
-        status = tl_path_absolute(path, &writer->path, error);
+        status = tl_is_url(path) ? open_bucket(writer, path, &options, error)
+                                 : tl_path_absolute(path, &writer->path, error);
     if (status == TL_OK && (status = list_tensors(writer, tensors, count, options, error)) != TL_OK)
         tl_error_prefix_path(error, path);
     tl_writer_init(&writer->writer, &writer->manifest.options, writer->manifest.bytes);
     if (status == TL_OK)
-        status = create_file(writer, error);
+        status = (writer->endpoint ? create_upload : create_file)(writer, error);
     if (status == TL_OK)
         *result = writer;
     else
@@ -143,7 +174,7 @@ static tl_status send_piece(tl_shard_writer *writer, const tl_item *given, uint6
 }
 
 static void abandon(tl_shard_writer *writer) {
-    tl_file_sink_abandon(writer->sink);
+    tl_sink_abandon(writer->sink);
     writer->sink = NULL;
 }
 
@@ -183,7 +214,7 @@ static tl_status finish(tl_shard_writer *writer, tl_error *error) {
         status = tl_sink_close(writer->sink, error);
         writer->sink = NULL;
     }
-    return status;
+    return status == TL_OK && writer->upload ? tl_upload_complete(writer->upload, error) : status;
 }
 
 tl_status tl_shard_writer_close(tl_shard_writer *writer, tl_error *error) {
@@ -196,6 +227,8 @@ void tl_shard_writer_discard(tl_shard_writer *writer) {
     if (!writer || writer->process != tl_sys_process())
         return;
     abandon(writer);
+    tl_upload_free(writer->upload);
+    tl_endpoint_release(writer->endpoint);
     tl_writer_free(&writer->writer);
     tl_names_free(&writer->names);
     for (size_t i = 0; writer->entries && i < writer->manifest.count; i++)

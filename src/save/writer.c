@@ -60,6 +60,8 @@ void tl_writer_free(tl_writer *writer) {
 }
 
 static tl_status report(const tl_writer *writer, uint64_t done, tl_error *error) {
+    if (writer->canceller)
+        writer->canceller->done = done;
     if (!writer->progress || writer->progress(writer->progress_context, done, writer->total))
         return TL_OK;
     return TL_FAIL(error, TL_ERROR_CANCELLED, "the save was cancelled");
@@ -354,7 +356,7 @@ tl_status tl_writer_send_runs(tl_writer *writer, const tl_run *runs, size_t coun
         need.busy_threads = tl_fit_memory(threads * CHUNK) / CHUNK;
     tl_staging_fit(&writer->staging, need);
     status = tl_run_tasks(&(tl_tasks){send_chunk, &sending, chunks * sending.count, threads,
-                                      .context = writer->context},
+                                      writer->context, writer->canceller},
                           error);
     if (status == TL_OK)
         writer->done = sending.done;

@@ -7,6 +7,7 @@
 #include "format/checksum.h"
 #include "memory/copy_stream.h"
 #include "memory/staging.h"
+#include "os/cancel.h"
 #include "save/manifest/gather.h"
 #include "save/sink/sink.h"
 
@@ -27,6 +28,7 @@ typedef struct tl_writer {
     uint64_t total;
     uint64_t done;
     tl_context *context;
+    tl_canceller *canceller; /* That of a sink which may wait for long, or NULL. */
     size_t cpus;
     tl_staging staging;
     tl_copy_streams **copy_streams; /* For each GPU, from the first tensor on any. */

@@ -11,27 +11,48 @@
 #include "base/heap.h"
 #include "base/url.h"
 #include "format/header.h"
+#include "model/companions.h"
 #include "model/folder.h"
 #include "os/machine.h"
 #include "os/system.h"
 #include "save/manifest/print.h"
+#include "serve/listing.h"
 
 static tl_text name_at(const void *files, size_t position) {
     return tl_text_of(((const tl_served_file *)files)[position].name);
 }
 
-/* A name that is taken stays with the first that had it. */
-static bool add(tl_file_table *table, tl_served_file file, const char *name) {
-    tl_builder tidy = {0};
-    tl_build_tidy_path(&tidy, name);
-    file.name = tl_build_finish(&tidy);
-    if (!file.name || !table->files) {
+static bool add(tl_file_table *table, tl_served_file file, const char *prefix, const char *name) {
+    tl_builder path = {0};
+    tl_build_string(&path, prefix);
+    tl_build_tidy_path(&path, name);
+    file.name = tl_build_finish(&path);
+    tl_served_file *files = file.name && table->count == table->capacity
+                                ? tl_grow(table->files, &table->capacity, sizeof *files)
+                                : table->files;
+    if (!file.name || !files) {
         free(file.name);
         return false;
     }
-    table->files[table->count] = file;
-    tl_names_add(&table->names, table->count++);
+    table->files = files;
+    files[table->count++] = file;
     return true;
+}
+
+static bool add_alias(tl_file_table *table, tl_served_file file, const char *prefix,
+                      const char *name) {
+    file.is_alias = true;
+    return add(table, file, prefix, name);
+}
+
+/* It takes the bytes over, which are NULL if memory has run out. */
+static bool add_text(tl_file_table *table, char *bytes, size_t size, const char *prefix,
+                     const char *name) {
+    if (!tl_listing_adopt(&table->texts, bytes))
+        return false;
+    tl_served_file file = {.size = size, .bytes = (unsigned char *)bytes};
+    snprintf(file.tag, sizeof file.tag, "\"%zx-%" PRIx32 "\"", size, tl_crc32c(bytes, size));
+    return add(table, file, prefix, name);
 }
 
 /* A tag stays the same when the server starts again, so that a pull can resume. */
@@ -57,24 +78,30 @@ static tl_status make_index(const tl_model *model, tl_builder *text, tl_error *e
     return status;
 }
 
-/* A client probes a folder's URL for the usual names, so the model has those as well as its own. */
-static tl_status add_index(tl_file_table *table, const tl_serve_options *options, tl_error *error) {
-    const tl_model *model = table->model;
-    tl_builder text = {.size = model->index.info.size};
-    tl_canceller canceller =
-        tl_canceller_of(options->progress, options->progress_context, 0, model->bytes);
-    tl_status status = model->index.path ? tl_model_read_index(model, &text.data, &canceller, error)
-                                         : make_index(model, &text, error);
-    table->index = text.data;
-    if (status != TL_OK)
+static bool has_single(const tl_model *part) {
+    for (size_t i = 0; i < part->shard_count; i++) {
+        tl_text name = tl_text_of(part->shards[i].info.name);
+        tl_take_word(&name, "./");
+        if (strcmp(name.data, TL_SINGLE_NAME) == 0)
+            return true;
+    }
+    return false;
+}
+
+static tl_status add_index(tl_file_table *table, const tl_model *part, const char *prefix,
+                           tl_canceller *canceller, tl_error *error) {
+    tl_builder text = {.size = part->index.info.size};
+    tl_status status = part->index.path ? tl_model_read_index(part, &text.data, canceller, error)
+                                        : make_index(part, &text, error);
+    if (status != TL_OK) {
+        free(text.data);
         return status;
-    tl_served_file file = {.size = text.size, .bytes = (unsigned char *)text.data};
-    snprintf(file.tag, sizeof file.tag, "\"%zx-%" PRIx32 "\"", text.size,
-             tl_crc32c(text.data, text.size));
-    if (tl_file_table_find(table, "/" TL_SINGLE_NAME))
+    }
+    if (part == table->model && has_single(part))
         table->entry = TL_USUAL_INDEX;
-    return add(table, file, TL_USUAL_INDEX) &&
-                   (!model->index.path || add(table, file, model->index.info.name))
+    bool works = add_text(table, text.data, text.size, prefix,
+                          part->index.path ? part->index.info.name : TL_USUAL_INDEX);
+    return works && add_alias(table, table->files[table->count - 1], prefix, TL_USUAL_INDEX)
                ? TL_OK
                : tl_fail_memory(error);
 }
@@ -100,28 +127,20 @@ static tl_status create_memory_file(tl_file_table *table, uint64_t size, tl_erro
     return status;
 }
 
-static tl_status load_resident(tl_file_table *table, const tl_serve_options *options,
-                               tl_error *error) {
-    size_t count = table->model->shard_count;
-    uint64_t size = 0;
-    for (size_t i = 0; i < count; i++) {
-        table->files[i].offset = size;
-        size += tl_round_up(table->files[i].size, tl_sys_page_size());
-    }
+static tl_status load_part(const tl_model *part, tl_buffer *memory, tl_served_file *files,
+                           const tl_serve_options *options, tl_error *error) {
     tl_model *whole = NULL;
-    tl_request *requests = tl_allocate(count, sizeof *requests);
-    tl_status status = requests ? create_memory_file(table, size, error) : tl_fail_memory(error);
-    if (status == TL_OK)
-        status = tl_model_of_whole_files(table->model, &whole, error);
-    for (size_t i = 0; status == TL_OK && i < count; i++) {
-        table->files[i].bytes = table->memory->data + table->files[i].offset;
-        requests[i] =
-            (tl_request){sizeof *requests, whole->tensors[i]->name, .buffer = table->memory,
-                         .buffer_offset = table->files[i].offset};
+    tl_request *requests = tl_allocate(part->shard_count, sizeof *requests);
+    tl_status status =
+        requests ? tl_model_of_whole_files(part, &whole, error) : tl_fail_memory(error);
+    for (size_t i = 0; status == TL_OK && i < part->shard_count; i++) {
+        files[i].bytes = memory->data + files[i].offset;
+        requests[i] = (tl_request){sizeof *requests, whole->tensors[i]->name, .buffer = memory,
+                                   .buffer_offset = files[i].offset};
     }
     tl_load_options loading = {sizeof loading,
                                requests,
-                               count,
+                               part->shard_count,
                                .progress = options->progress,
                                .progress_context = options->progress_context,
                                .no_tune = true};
@@ -132,22 +151,101 @@ static tl_status load_resident(tl_file_table *table, const tl_serve_options *opt
     return status;
 }
 
+/* The table has nothing but the shards of the parts so far. */
+static tl_status load_resident(tl_file_table *table, size_t first_part,
+                               const tl_serve_options *options, tl_error *error) {
+    uint64_t size = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        table->files[i].offset = size;
+        size += tl_round_up(table->files[i].size, tl_sys_page_size());
+    }
+    tl_status status = create_memory_file(table, size, error);
+    for (size_t i = first_part, at = 0; status == TL_OK && at < table->count; i++) {
+        const tl_model *part = tl_model_part(table->model, i);
+        status = load_part(part, table->memory, table->files + at, options, error);
+        at += part->shard_count;
+    }
+    return status;
+}
+
+/* A client that cannot list a folder tries the usual names, so each part has those as well. */
+static tl_status add_weights(tl_file_table *table, const tl_serve_options *options,
+                             tl_canceller *canceller, tl_error *error) {
+    const tl_model *model = table->model;
+    size_t count = tl_model_part_count(model);
+    /* Without their companions, the modules beside a model's own weights are of no use. */
+    size_t first = options->companions || model->shard_count == 0 ? 0 : count - 1;
+    bool works = true;
+    for (size_t i = first; i < count; i++) {
+        const tl_model *part = tl_model_part(model, i);
+        for (size_t k = 0; works && k < part->shard_count; k++)
+            works = add(table, describe_shard(&part->shards[k]), tl_model_part_prefix(model, part),
+                        part->shards[k].info.name);
+    }
+    tl_status status = !works              ? tl_fail_memory(error)
+                       : options->resident ? load_resident(table, first, options, error)
+                                           : TL_OK;
+    for (size_t i = first, at = 0; status == TL_OK && i < count; i++) {
+        const tl_model *part = tl_model_part(model, i);
+        const char *prefix = tl_model_part_prefix(model, part);
+        if (part->index.path || part->shard_count > 1)
+            status = add_index(table, part, prefix, canceller, error);
+        else if (!add_alias(table, table->files[at], prefix, TL_SINGLE_NAME))
+            status = tl_fail_memory(error);
+        at += part->shard_count;
+    }
+    return status;
+}
+
+/* They are read now, so that nothing which takes their place later is ever served. */
+static tl_status add_companions(tl_file_table *table, const tl_serve_options *options,
+                                tl_canceller *canceller, tl_error *error) {
+    tl_companions companions;
+    tl_companion_rules rules = {canceller, TL_WARNER_OF(options), .for_lone_file = true};
+    tl_status status = tl_companions_open(&companions, table->model, rules, error);
+    if (status == TL_OK)
+        status = tl_companions_read(&companions, canceller, error);
+    for (size_t i = 0; status == TL_OK && i < companions.count; i++) {
+        tl_companion *companion = &companions.items[i];
+        status = add_text(table, companion->bytes, companion->size, "", companion->name)
+                     ? TL_OK
+                     : tl_fail_memory(error);
+        companion->bytes = NULL;
+    }
+    tl_companions_free(&companions);
+    return status;
+}
+
+static bool add_listings(tl_file_table *table) {
+    tl_listing folders;
+    bool works = tl_list_served_folders(table->files, table->count, &folders);
+    for (size_t i = 0, count = table->count; works && i < folders.count; i++) {
+        char *text = tl_print_listing(table->files, count, folders.names[i]);
+        works = add_text(table, text, text ? strlen(text) : 0, folders.names[i], "");
+    }
+    tl_listing_free(&folders);
+    return works;
+}
+
 tl_status tl_file_table_fill(tl_file_table *table, const tl_model *model,
                              const tl_serve_options *options, tl_error *error) {
-    size_t capacity = model->shard_count + 2;
-    *table = (tl_file_table){tl_model_use(model), tl_allocate(capacity, sizeof(tl_served_file)),
-                             .entry = "", .descriptor = -1};
-    bool works = table->files && tl_names_init(&table->names, capacity, name_at, table->files);
-    for (size_t i = 0; works && i < model->shard_count; i++)
-        works = add(table, describe_shard(&model->shards[i]), model->shards[i].info.name);
-    if (!works)
-        return tl_fail_memory(error);
-    tl_status status = options->resident ? load_resident(table, options, error) : TL_OK;
+    *table = (tl_file_table){tl_model_use(model), .entry = "", .descriptor = -1};
+    tl_canceller canceller =
+        tl_canceller_of(options->progress, options->progress_context, 0, model->bytes);
+    tl_status status = add_weights(table, options, &canceller, error);
+    if (status == TL_OK && options->companions)
+        status = add_companions(table, options, &canceller, error);
     if (status != TL_OK)
         return status;
-    if (model->index.path || model->shard_count > 1)
-        return add_index(table, options, error);
-    return add(table, table->files[0], TL_SINGLE_NAME) ? TL_OK : tl_fail_memory(error);
+    if (options->companions)
+        table->entry = "";
+    if ((options->companions && !add_listings(table)) ||
+        !tl_names_init(&table->names, table->count, name_at, table->files))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < table->count;
+         i++) /* A name that is taken stays with the first that had it. */
+        tl_names_add(&table->names, i);
+    return TL_OK;
 }
 
 void tl_file_table_free(tl_file_table *table) {
@@ -156,7 +254,7 @@ void tl_file_table_free(tl_file_table *table) {
     for (size_t i = 0; i < table->count; i++)
         free(table->files[i].name);
     free(table->files);
-    free(table->index);
+    tl_listing_free(&table->texts);
     tl_names_free(&table->names);
     tl_buffer_release(table->memory);
     if (table->descriptor >= 0)

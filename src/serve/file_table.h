@@ -6,22 +6,15 @@
 
 #include "base/builder.h"
 #include "model/model.h"
-
-typedef struct tl_served_file {
-    char *name;
-    uint64_t size;
-    char tag[64];
-    const tl_shard *shard; /* NULL for the index. */
-    unsigned char *bytes;  /* NULL unless it is in memory. */
-    uint64_t offset;       /* Of a resident shard, in the file table's memory. */
-} tl_served_file;
+#include "serve/listing.h"
 
 typedef struct tl_file_table {
     tl_model *model;
     tl_served_file *files;
     size_t count;
+    size_t capacity;
     tl_names names;
-    char *index;
+    tl_listing texts;  /* The bytes of the files that are no shards. */
     const char *entry; /* What the model's URL ends with. */
     /* Resident shards lie in a file in memory, so that sendfile serves them without a copy. */
     int descriptor;

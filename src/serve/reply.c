@@ -161,8 +161,10 @@ static void send_served_file(reply *reply, const tl_served_file *file, bool want
         set_text_response(reply, 503, "The file cannot be read just now.\n");
         return;
     } else {
+        bool is_json = !file->shard && (!file->name[0] || tl_has_suffix(file->name, "/") ||
+                                        tl_has_suffix(file->name, ".json"));
         add_header(reply, "Content-Type",
-                   file->shard ? "application/octet-stream" : "application/json");
+                   is_json ? "application/json" : "application/octet-stream");
     }
     add_header(reply, is_written ? TL_HEADER_WRITTEN : "Content-Range", span);
     add_header(reply, "ETag", file->tag);

@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "net/http/session.h"
+#include "net/hub_cache.h"
 #include "net/rdma/client.h"
+#include "os/file.h"
 
 enum {
     MOST_RDMA_THREADS = 16,
@@ -19,10 +21,40 @@ typedef struct url_source {
     tl_handle handle; /* Connections belong to threads, so loads have nothing to open. */
     tl_object *object;
     bool is_sequential; /* The server ignores ranges, and the first response did not have it all. */
+    bool is_cached;     /* The Hub's cache has it, though not all of its model. */
 } url_source;
 
 tl_object *tl_source_object(const tl_source *source) {
     return source->ops == &tl_url_source_ops ? ((const url_source *)source)->object : NULL;
+}
+
+/* Closes the file unless it is the object's. */
+static bool open_blob(const tl_object *object, tl_path *path, tl_file *file) {
+    tl_blob_name name = tl_blob_name_of(object);
+    *file = (tl_file){.descriptor = -1};
+    if (!name.text[0])
+        return false;
+    *path = tl_path_join(tl_path_join(object->endpoint->hub_entry.path, "blobs").text, name.text);
+    if (tl_file_open(file, path->text, 0, NULL, NULL) == TL_OK &&
+        file->identity.size != object->size)
+        tl_file_close(file);
+    return file->descriptor >= 0;
+}
+
+/* Returns false if the range has to come from the server after all. */
+static bool read_blob(const url_source *source, const struct iovec *vectors, size_t size,
+                      uint64_t offset) {
+    tl_path path;
+    tl_file file;
+    if (!source->is_cached || !open_blob(source->object, &path, &file))
+        return false;
+    for (size_t some = 0; size > 0; vectors++, size -= some, offset += some) {
+        some = tl_min(size, vectors->iov_len);
+        if (tl_file_read(&file, vectors->iov_base, some, offset, NULL) != TL_OK)
+            break;
+    }
+    tl_file_close(&file);
+    return size == 0;
 }
 
 static tl_status open_source(void *endpoint, const char *path, struct iovec head,
@@ -44,17 +76,24 @@ static tl_status open_source(void *endpoint, const char *path, struct iovec head
     source->handle = (tl_handle){&source->base, 1};
     source->object = object;
     source->is_sequential = object->ignores_ranges && object->size > head.iov_len;
+    tl_path blob_path;
+    tl_file blob;
+    source->is_cached = open_blob(object, &blob_path, &blob);
+    tl_file_close(&blob);
     *result = &source->base;
     return TL_OK;
 }
 
 static tl_status read_range(const tl_source *source, void *bytes, size_t size, uint64_t offset,
                             tl_cancel_check cancel_check, tl_error *error) {
+    if (read_blob((const url_source *)source, &(struct iovec){bytes, size}, size, offset))
+        return TL_OK;
     return tl_object_read(tl_source_object(source), bytes, size, offset, cancel_check, error);
 }
 
+/* The files of one commit never change. */
 static tl_status check(const tl_source *source, tl_cancel_check cancel_check, tl_error *error) {
-    return tl_source_object(source)->is_immutable
+    return tl_source_object(source)->endpoint->hub_entry.commit[0]
                ? TL_OK
                : read_range(source, &(char){0}, 1, 0, cancel_check, error);
 }
@@ -79,7 +118,7 @@ static tl_status choose_strategy(tl_strategy *strategy, const tl_workload *workl
     const tl_load_options *options = workload->options;
     if (strategy->is_named && options->engine != TL_ENGINE_HTTP)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
-                       "%s: the %s engine does not read URLs; use auto",
+                       "%s: the %s engine does not read URLs; use auto, or fetch the model first",
                        tl_show_string(workload->path).text, tl_engine_name(options->engine));
     bool is_sequential = false;
     bool offers_rdma = false;
@@ -118,32 +157,37 @@ static tl_status open_handle(const tl_source *source, const tl_strategy *strateg
 }
 
 typedef struct slot {
-    tl_fetch fetch; /* First, so that a reaped fetch is its slot. */
-    tl_read *read;  /* NULL while it is free. */
+    tl_get get;    /* First, so that a reaped GET is its slot. */
+    tl_read *read; /* NULL while it is free. */
 } slot;
 
-typedef struct fetches {
+typedef struct get_queue {
     tl_session *session; /* Held only while reads are going, so that others can use it between. */
     size_t going;
     slot slots[];
-} fetches;
+} get_queue;
 
 static int open_queue(size_t depth, void **state) {
-    *state = tl_allocate_zeroed(sizeof(fetches) + depth * sizeof(slot), 1);
+    *state = tl_allocate_zeroed(sizeof(get_queue) + depth * sizeof(slot), 1);
     return *state ? 0 : -ENOMEM;
 }
 
 static tl_read *conclude(slot *slot) {
     tl_read *read = slot->read;
-    read->status = slot->fetch.status;
-    read->stats.rdma_bytes = slot->fetch.written;
-    read->stats.rdma_refusal = slot->fetch.rdma_refusal;
+    read->status = slot->get.status;
+    read->stats.rdma_bytes = slot->get.written;
+    read->stats.rdma_refusal = slot->get.rdma_refusal;
     slot->read = NULL;
     return read;
 }
 
 static bool submit(tl_read *read) {
-    fetches *queue = read->queue->state;
+    if (read_blob((const url_source *)read->handle->source, read->vectors, read->needed,
+                  read->offset)) {
+        read->status = TL_OK;
+        return true;
+    }
+    get_queue *queue = read->queue->state;
     slot *unused = queue->slots;
     while (unused->read)
         unused++;
@@ -151,7 +195,7 @@ static bool submit(tl_read *read) {
         (slot){{tl_source_object(read->handle->source), read->offset, read->needed, read->vectors,
                 read->cancel_check, .wants_rdma = true, .error = read->failure},
                read};
-    bool is_going = tl_session_submit(&queue->session, &unused->fetch);
+    bool is_going = tl_session_submit(&queue->session, &unused->get);
     queue->going += is_going;
     if (!is_going)
         conclude(unused);
@@ -159,17 +203,17 @@ static bool submit(tl_read *read) {
 }
 
 static tl_read *reap(void *state, bool wait) {
-    fetches *queue = state;
-    tl_fetch *fetch = tl_session_reap(queue->session, wait);
-    if (fetch && --queue->going == 0) {
+    get_queue *queue = state;
+    tl_get *get = tl_session_reap(queue->session, wait);
+    if (get && --queue->going == 0) {
         tl_session_give_back(queue->session);
         queue->session = NULL;
     }
-    return fetch ? conclude((slot *)fetch) : NULL;
+    return get ? conclude((slot *)get) : NULL;
 }
 
 static void close_queue(void *state) {
-    tl_session_give_back(((fetches *)state)->session);
+    tl_session_give_back(((get_queue *)state)->session);
     free(state);
 }
 

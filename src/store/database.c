@@ -26,27 +26,15 @@ enum {
     NEWER_SCHEMA = -1 /* Beside SQLite's own results. */
 };
 
-static const char *get_variable(const char *name) {
-    const char *value = secure_getenv(name);
-    return value && value[0] != '\0' ? value : NULL;
-}
-
 tl_status tl_database_init(tl_database *database, const char *folder, uint64_t timeout_ms,
                            tl_error *error) {
     *database = (tl_database){.timeout_ms = timeout_ms};
-    const char *cache = get_variable("XDG_CACHE_HOME");
-    const char *home = get_variable("HOME");
-    tl_path path;
-    if (folder || (folder = get_variable("TENSORLIFT_CACHE")))
-        path = tl_path_join(folder, FILE_NAME);
-    else if (cache && cache[0] == '/')
-        path = tl_path_join(cache, "tensorlift/" FILE_NAME);
-    else if (home && home[0] == '/' && tl_sys_access(home, F_OK) == 0)
-        path = tl_path_join(home, ".cache/tensorlift/" FILE_NAME);
-    else
-        return TL_FAIL(error, TL_ERROR_NOT_FOUND,
-                       "there is no home folder to keep the store in; set TENSORLIFT_CACHE");
-    return tl_path_absolute(path.text, &database->path, error);
+    tl_path usual;
+    tl_status status = folder ? TL_OK : tl_cache_folder(&usual, error);
+    return status == TL_OK
+               ? tl_path_absolute(tl_path_join(folder ? folder : usual.text, FILE_NAME).text,
+                                  &database->path, error)
+               : status;
 }
 
 /* SQLite does not survive a fork: the child inherits its mutexes as they are, and its record of

@@ -27,14 +27,7 @@ static tl_status check_letter_case(const char *path, tl_error *error) {
 }
 
 static bool has_other_text(const char *path, const char *text, size_t size) {
-    tl_file file;
-    char *old = NULL;
-    tl_status status = tl_file_open(&file, path, 0, NULL, NULL);
-    bool is_same = status == TL_OK && file.identity.size == size && (old = tl_allocate(size, 1)) &&
-                   tl_file_read(&file, old, size, 0, NULL) == TL_OK && memcmp(old, text, size) == 0;
-    free(old);
-    tl_file_close(&file);
-    return status != TL_ERROR_NOT_FOUND && !is_same;
+    return tl_sys_access(path, F_OK) != -ENOENT && !tl_file_has_bytes(path, text, size);
 }
 
 /* Other tools keep their users' notes under this name, and nothing tells their files from ours. */

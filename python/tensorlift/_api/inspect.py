@@ -9,9 +9,18 @@ from .._core.progress import Progress, progress_callback
 _FIGURES = ("max_abs", "mse", "snr_db", "cosine", "mismatches", "nonfinite_mismatches")
 
 
-def inspect(model: Path, *, lenient: bool = False) -> dict[str, Any]:
-    """Return the header: `__metadata__`, and each name's dtype, shape, offsets and any shard."""
-    opened = open_model(model, lenient)
+def inspect(model: Path, *, lenient: bool = False, variant: str | None = None) -> dict[str, Any]:
+    """Return the header: `__metadata__`, and each name's dtype, shape, offsets and any shard.
+
+    For a diffusers pipeline, return the header of each component under its name.
+    """
+    opened = open_model(model, lenient, components=True, variant=variant)
+    if opened.shards():
+        return _header(opened)
+    return {name: _header(component) for name, component in opened.components()}
+
+
+def _header(opened: _native.Model) -> dict[str, Any]:
     metadata, shards = opened.metadata(), opened.shards()
     header: dict[str, Any] = {} if metadata is None else {"__metadata__": metadata}
     for name, dtype, shape, shard, *offsets in filter(None, map(opened.find, opened.names())):

@@ -46,15 +46,19 @@ def load(
         from .._distributed import load as group_load
 
         return group_load.load(group, arguments)
-    # A file that is held outlives a save, unless another machine made that.
     for _ in range(_ATTEMPTS - 1):
         job = LoadJob(*arguments)
         try:
             return _load_all(job)
         except SafetensorError as failure:
-            if not (is_change(failure) and is_local(job.opened) and job.opened.storage()[1]):
+            if not (is_change(failure) and _may_lose_files(job.opened)):
                 raise
     return _load_all(LoadJob(*arguments))
+
+
+def _may_lose_files(opened: _native.Model) -> bool:
+    """A file that is held outlives a save, unless another machine made that or it is in a bucket."""
+    return opened.storage()[1] if is_local(opened) else opened.path().startswith(("s3:", "gs:"))
 
 
 def _load_all(job: LoadJob) -> dict[str, Any]:

@@ -10,9 +10,70 @@ from .._core.progress import Progress, progress_callback
 from .._core.warnings import warn
 
 
-def pull(url: str, folder: Path, *, lenient: bool = False, progress: Progress = False) -> None:
-    """Store a remote model in a folder, atomically. After an interruption, call it again."""
-    _native.pull(open_model(url, lenient), os.fsencode(folder), progress_callback(progress))
+def pull(
+    url: str,
+    folder: Path,
+    *,
+    lenient: bool = False,
+    progress: Progress = False,
+    weights_only: bool = False,
+    variant: str | None = None,
+) -> None:
+    """Store a remote model and its companions in a folder. After an interruption, call it again.
+
+    The weights are replaced atomically, and shards that the folder has are not downloaded again.
+    """
+    _native.pull(
+        open_model(url, lenient, components=True, variant=variant),
+        os.fsencode(folder),
+        weights_only=weights_only,
+        progress=progress_callback(progress),
+    )
+
+
+class _CachedPath(str):
+    """While it lives, the cache does not evict its files."""
+
+    copy: _native.LocalCopy
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def _path_of(copy: _native.LocalCopy) -> str:
+    path = _CachedPath(copy.path())
+    path.copy = copy
+    return path
+
+
+def fetch(
+    url: Path,
+    *,
+    weights_only: bool = False,
+    variant: str | None = None,
+    lenient: bool = False,
+    progress: Progress = False,
+) -> str:
+    """Return the path of a whole local copy of a model, which is downloaded once per machine.
+
+    The cache keeps the copy while this string lives, and while any of its files is open or mapped.
+    """
+    opened = open_model(url, lenient, components=True, variant=variant)
+    on_progress = progress_callback(progress)
+    return _path_of(
+        _native.fetch(
+            opened, weights_only=weights_only, companions_only=False, progress=on_progress
+        )
+    )
+
+
+def companions(model: Path, *, lenient: bool = False) -> str:
+    """Return the path of a local folder that has the model's config, tokenizer and the like.
+
+    For a URL it is as `fetch`, but that no weights are downloaded.
+    """
+    opened = open_model(model, lenient, components=True)
+    return _path_of(_native.fetch(opened, weights_only=False, companions_only=True, progress=None))
 
 
 class Server:
@@ -53,13 +114,16 @@ def serve(
     idle_seconds: int | None = None,
     lenient: bool = False,
     progress: Progress = False,
+    companions: bool = False,
+    variant: str | None = None,
 ) -> Server:
     """Serve a model's files over HTTP, by default on a free port of loopback.
 
     Any other address needs a token, from here or from TENSORLIFT_TOKEN, or `allow_anonymous`.
+    `companions` adds the config, the tokenizer and the like, and a listing.
     """
     running, url, fallback = _native.serve(
-        open_model(model, lenient, hold_files=not resident),
+        open_model(model, lenient, hold_files=not resident, components=True, variant=variant),
         listen=listen,
         token=token,
         allow_anonymous=allow_anonymous,
@@ -70,6 +134,7 @@ def serve(
         max_connections=max_connections or 0,
         idle_seconds=idle_seconds or 0,
         progress=progress_callback(progress),
+        companions=companions,
     )
     if fallback:
         warn(f"serving without RDMA: {fallback}")

@@ -73,7 +73,8 @@ def save(
 ) -> None:
     """Replace the checkpoint at `path` atomically, with tensors that may be strided or shared.
 
-    `path` is a folder if it is one already, ends in a slash or comes with `max_shard_size`.
+    `path` is a folder if it is one already, ends in a slash or comes with `max_shard_size`. It may
+    be an s3:// or gs:// URL.
     `durable` waits until the storage has it all. `dtype` casts the floating-point tensors.
     `engine` may be "cufile", for GPUDirect Storage. With a torch.distributed `group`, all of
     whose ranks must call, each writes a different part, and DTensors are stored whole.

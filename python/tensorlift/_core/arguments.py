@@ -11,9 +11,18 @@ Path: TypeAlias = str | os.PathLike[str]
 Metadata: TypeAlias = Mapping[str, str] | None
 
 
-def open_model(path: Path, lenient: bool = False, hold_files: bool = False) -> _native.Model:
+def open_model(
+    path: Path,
+    lenient: bool = False,
+    hold_files: bool = False,
+    *,
+    components: bool = False,
+    variant: str | None = None,
+) -> _native.Model:
     try:
-        return _native.open_model(path, lenient=lenient, hold_files=hold_files)
+        return _native.open_model(
+            path, lenient=lenient, hold_files=hold_files, components=components, variant=variant
+        )
     except FileNotFoundError as cause:
         raise not_found(str(cause)) from None
 

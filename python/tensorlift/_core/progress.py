@@ -12,18 +12,23 @@ Progress: TypeAlias = bool | Callable[[int, int], object]
 
 class _Bar:
     def __init__(self) -> None:
-        self.started = time.monotonic()
+        self.first: tuple[float, int] | None = None  # What was there already has no speed.
         self.is_done = False
 
     def __call__(self, done: int, total: int) -> None:
-        if self.is_done:
+        if self.is_done or total == 0:
             return
         self.is_done = done == total
-        fraction = done / total if total else 1
-        rate = done / 1e9 / max(time.monotonic() - self.started, 1e-6)
-        text = f"{fraction:4.0%}  {done / 1e9:.2f} of {total / 1e9:.2f} GB  {rate:.2f} GB/s"
+        self.first = self.first or (time.monotonic(), done)
+        rate = (done - self.first[1]) / max(time.monotonic() - self.first[0], 1e-6)
+        text = (
+            f"{done / total:4.0%}  {done / 1e9:.2f} of {total / 1e9:.2f} GB  {rate / 1e9:.2f} GB/s"
+        )
+        minutes, seconds = divmod(int((total - done) / rate) + 1 if rate else 0, 60)
+        left = f"{minutes}:{seconds:02} left" if rate and not self.is_done else ""
         end = "\n" if self.is_done else ""
-        print(f"\r[{'#' * int(fraction * 30):30}] {text}", end=end, file=sys.stderr, flush=True)
+        bar = "#" * int(done / total * 24)
+        print(f"\r[{bar:24}] {text}  {left:11}", end=end, file=sys.stderr, flush=True)
 
 
 def progress_callback(progress: Progress) -> "_native.ProgressCallback":

@@ -46,6 +46,11 @@ def _find_local_parts(
     return tensors, local_parts
 
 
+def _shown_url(url: str) -> str:
+    """A bucket's has no secrets. Any other may, and is refused."""
+    return url if url.lower().startswith(("s3://", "gs://")) else "a URL"
+
+
 def _declare(entry: Entry) -> "_native.Input":
     shape = header_shape(entry.code, entry.shape)
     return entry.name, entry.code, shape, 0, None, -1, 0, not entry.is_cast
@@ -153,7 +158,7 @@ class _Save:
         if options["engine"] == "cufile":
             raise ValueError("a group does not save through cuFile")
         self.path = os.fsdecode(path)
-        where = "a URL" if "://" in self.path else os.path.realpath(self.path)  # A URL is refused.
+        where = os.path.realpath(self.path) if "://" not in self.path else _shown_url(self.path)
         self.draft: _native.Draft | None = None
         self.failure: Exception | None = None
         self.tensors, parts = _find_local_parts(state)

@@ -225,6 +225,10 @@ static tl_status fill(tl_plan *plan, const tl_load_options *options, const tl_gp
 
 tl_status tl_plan_create(const tl_model *model, const tl_load_options *options, tl_load_mode mode,
                          tl_plan **result, tl_error *error) {
+    if (model->shard_count == 0)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "%s: this is a pipeline; take one of its components",
+                       tl_show_string(model->path).text);
     tl_plan *plan = tl_allocate(1, sizeof *plan);
     if (!plan)
         return tl_fail_memory(error);

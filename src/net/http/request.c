@@ -1,12 +1,11 @@
 #include "net/http/request.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 
 #include <tensorlift/version.h>
 
 #include "base/heap.h"
+#include "net/provider/keys.h"
 
 enum {
     MOST_REDIRECTS = 10,
@@ -48,10 +47,11 @@ static void set_constants(tl_http_request *request, const tl_endpoint *endpoint)
         curl->set(easy, TL_CURLOPT_CAPATH, endpoint->ca_folder);
 }
 
-static bool add_signature(tl_http_request *request, const tl_endpoint *endpoint) {
+static bool add_signature(tl_http_request *request, tl_request_summary summary) {
+    const tl_endpoint *endpoint = request->endpoint;
     tl_signed_request changes = {0};
     bool works =
-        endpoint->provider->sign(endpoint, request->location->url, &changes) &&
+        endpoint->provider->sign(endpoint, request->keys, summary, &changes) &&
         (!changes.url || request->curl->set(request->easy, TL_CURLOPT_URL, changes.url) == 0);
     for (size_t i = 0; works && i < TL_COUNT_OF(changes.headers); i++)
         works = add_header(request, changes.headers[i]);
@@ -59,27 +59,49 @@ static bool add_signature(tl_http_request *request, const tl_endpoint *endpoint)
     return works;
 }
 
-static bool add_credentials(tl_http_request *request, const tl_endpoint *endpoint) {
-    return (!endpoint->provider->sign || add_signature(request, endpoint)) &&
-           add_header(request, endpoint->authorization) &&
+static bool add_bearer_token(tl_http_request *request, const char *token) {
+    char *line = tl_concatenate(TL_BEARER, token, "");
+    bool works = line && add_header(request, line);
+    free(line);
+    return works;
+}
+
+static bool add_credentials(tl_http_request *request, tl_request_summary summary) {
+    const tl_endpoint *endpoint = request->endpoint;
+    const tl_keys *keys = request->keys;
+    if (endpoint->provider->sign && !add_signature(request, summary))
+        return false;
+    if (keys)
+        return keys->access_key[0] || add_bearer_token(request, keys->token);
+    return add_header(request, endpoint->authorization) &&
            request->curl->set(request->easy, TL_CURLOPT_USERNAME, endpoint->user) == 0 &&
            request->curl->set(request->easy, TL_CURLOPT_PASSWORD, endpoint->password) == 0;
 }
 
-bool tl_prepare_request(tl_http_request *request, uint64_t first, uint64_t end,
-                        const char *extra_header) {
+/* Waiting for "100 Continue" would cost a round trip for each body. */
+static bool set_method(tl_http_request *request, const char *method) {
+    if (strcmp(method, "HEAD") == 0)
+        return request->curl->set(request->easy, TL_CURLOPT_NOBODY, 1L) == 0;
+    return strcmp(method, "GET") == 0 ||
+           (request->curl->set(request->easy, TL_CURLOPT_CUSTOMREQUEST, method) == 0 &&
+            add_header(request, "Expect:"));
+}
+
+bool tl_prepare_request(tl_http_request *request, tl_request_summary summary,
+                        const char *extra_header, tl_cancel_check cancel_check) {
     const tl_curl *curl = request->curl;
-    const tl_endpoint *endpoint = request->object->endpoint;
-    char range[48];
-    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, first, end - 1);
+    bool is_same_origin = request->location->is_same_origin;
     curl->reset(request->easy);
     curl->destroy_list(request->headers);
     request->headers = NULL;
     request->message[0] = '\0';
-    set_constants(request, endpoint);
-    return curl->set(request->easy, TL_CURLOPT_URL, request->location->url) == 0 &&
-           curl->set(request->easy, TL_CURLOPT_RANGE, range) == 0 &&
-           (!request->location->is_same_origin || add_credentials(request, endpoint)) &&
+    request->keys = is_same_origin ? tl_current_keys(request->endpoint, cancel_check) : NULL;
+    summary.url = request->location->url;
+    set_constants(request, request->endpoint);
+    return curl->set(request->easy, TL_CURLOPT_URL, summary.url) == 0 &&
+           curl->set(request->easy, TL_CURLOPT_RANGE, summary.range) == 0 &&
+           set_method(request, summary.method) &&
+           (!is_same_origin || add_credentials(request, summary)) &&
            add_header(request, extra_header) &&
            curl->set(request->easy, TL_CURLOPT_HTTPHEADER, request->headers) == 0;
 }
@@ -98,6 +120,8 @@ void tl_begin_chain(tl_http_request *request, tl_object *object, bool bypasses_c
     request->redirect = NULL;
     request->redirects = 0;
     request->object = object;
+    request->endpoint = object->endpoint;
+    request->path = object->path;
     request->cached = object->cached;
     request->location = bypasses_cache ? object->location : request->cached;
     request->uses_cache = request->location != object->location;
@@ -113,7 +137,7 @@ const char *tl_follow_redirect(tl_http_request *request) {
     char *origin = url ? tl_origin_of(request->curl, url) : NULL;
     if (!origin)
         return "the server redirects to something that is no http or https URL";
-    bool stays = strcmp(origin, request->object->endpoint->origin) == 0;
+    bool stays = strcmp(origin, request->endpoint->origin) == 0;
     tl_location *redirect =
         tl_location_create(url, stays && request->location->is_same_origin, NULL);
     free(origin);

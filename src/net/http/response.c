@@ -11,23 +11,17 @@ static bool is_named(tl_text name, const char *wanted) {
     return name.size == strlen(wanted) && strncasecmp(name.data, wanted, name.size) == 0;
 }
 
-static void copy_text(char *to, size_t capacity, tl_text text) {
-    size_t size = tl_min(text.size, capacity - 1);
-    memcpy(to, text.data, size);
-    to[size] = '\0';
-}
-
 /* One that is too long ends in a checksum of the whole, so that a change anywhere shows. */
 static void copy_validator(char *to, size_t capacity, tl_text text) {
     const size_t room = sizeof "01234567";
-    copy_text(to, capacity, text);
+    tl_copy_text(to, capacity, text);
     if (text.size >= capacity)
         snprintf(to + capacity - room, room, "%08" PRIx32, tl_crc32c(text.data, text.size));
 }
 
 /* These words go into messages and URLs. */
 static void copy_identifier(char *to, size_t capacity, tl_text text) {
-    copy_text(to, capacity, text);
+    tl_copy_text(to, capacity, text);
     if (strspn(to, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-") != text.size)
         to[0] = '\0';
 }
@@ -40,6 +34,24 @@ static bool read_range(tl_response *response, tl_text value) {
                     tl_take_word(&value, "/") && tl_take_number(&value, &response->total);
     response->end = last + 1;
     return is_valid && value.size == 0 && response->first <= last && last < response->total;
+}
+
+/* "resolvers";r=0;t=272 */
+static void read_rate_limit(tl_response *response, tl_text value) {
+    const char *end = value.data + value.size;
+    for (const char *at = value.data; (at = memchr(at, ';', (size_t)(end - at)));) {
+        at++;
+        tl_text parameter = tl_trim((tl_text){at, (size_t)(end - at)});
+        if (tl_take_word(&parameter, "t="))
+            tl_take_number(&parameter, &response->limit_reset);
+    }
+}
+
+tl_text tl_unquote_tag(tl_text tag) {
+    tl_take_word(&tag, "W/");
+    if (tl_take_word(&tag, "\"") && tag.size > 0)
+        tag.size--;
+    return tag;
 }
 
 static void parse_header(tl_response *response, tl_text name, tl_text value,
@@ -62,14 +74,20 @@ static void parse_header(tl_response *response, tl_text name, tl_text value,
         response->has_location = true;
     } else if (is_named(name, "Retry-After")) {
         tl_take_number(&value, &response->retry_after);
-    } else if (is_named(name, "X-Error-Code")) {
+    } else if (is_named(name, "RateLimit")) {
+        read_rate_limit(response, value);
+    } else if (is_named(name, "X-Error-Code") || is_named(name, "x-ms-error-code")) {
         copy_identifier(response->code, sizeof response->code, value);
+    } else if (is_named(name, "X-Error-Message")) {
+        tl_copy_text(response->message, sizeof response->message, value);
+    } else if (is_named(name, "X-Linked-ETag")) {
+        copy_identifier(response->linked_tag, sizeof response->linked_tag, tl_unquote_tag(value));
     } else if (hint_header && is_named(name, hint_header)) {
         copy_identifier(response->hint, sizeof response->hint, value);
     } else if (is_named(name, TL_HEADER_RDMA)) {
         copy_identifier(response->rdma, sizeof response->rdma, value);
     } else if (is_named(name, TL_HEADER_PAIR)) {
-        copy_text(response->pair, sizeof response->pair, value);
+        tl_copy_text(response->pair, sizeof response->pair, value);
     }
 }
 

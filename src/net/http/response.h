@@ -25,10 +25,13 @@ typedef struct tl_response {
     uint64_t end;
     uint64_t total;
     uint64_t retry_after; /* In seconds. */
+    uint64_t limit_reset; /* The seconds until a limit on the rate of requests ends. */
     tl_validator validator;
+    char message[400]; /* The Hub's words for an error. */
     /* These have nothing but letters, digits and dashes. */
-    char code[48]; /* The server's name for an error. */
-    char hint[72]; /* For the provider. */
+    char code[48];       /* The server's name for an error. */
+    char hint[72];       /* For the provider. */
+    char linked_tag[72]; /* The Hub's digest of the file that it redirects to. */
     char rdma[24];
     char pair[96];
 } tl_response;
@@ -38,6 +41,9 @@ void tl_response_parse_line(tl_response *response, tl_text line, const char *hin
 
 /* For the start of an error's body. */
 void tl_response_parse_body(tl_response *response, tl_text body, const char *hint_tag);
+
+/* Returns an ETag without its quotes. */
+tl_text tl_unquote_tag(tl_text tag);
 
 typedef enum tl_validation {
     TL_VALIDATION_SAME, /* Or neither has a tag or a date. */

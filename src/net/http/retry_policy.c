@@ -16,10 +16,10 @@ void tl_set_action(tl_attempt *attempt, tl_action action, tl_status status, cons
     attempt->problem = problem;
 }
 
-static void record_object(const tl_attempt *attempt, const tl_http_request *request,
-                          tl_fetch *fetch, uint64_t size) {
+static void record_object(const tl_attempt *attempt, const tl_http_request *request, tl_get *get,
+                          uint64_t size) {
     const tl_response *response = &attempt->response;
-    tl_object *object = fetch->object;
+    tl_object *object = get->object;
     object->is_known = size != UINT64_MAX;
     object->size = size;
     object->validator = response->validator;
@@ -28,7 +28,7 @@ static void record_object(const tl_attempt *attempt, const tl_http_request *requ
         response->is_from_peer && tl_sys_now() - attempt->progressed_at < NEAR_LATENCY;
     if (request->location->is_same_origin)
         memcpy(object->rdma, response->rdma, sizeof object->rdma);
-    fetch->size = tl_min(fetch->size, size);
+    get->size = tl_min(get->size, size);
 }
 
 /* Returns what is wrong with it, or NULL. A response with no range is the whole file. */
@@ -51,7 +51,7 @@ static const char *check_range(const tl_attempt *attempt, tl_response *response)
                : NULL;
 }
 
-static void classify_content(tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch) {
+static void classify_content(tl_attempt *attempt, const tl_http_request *request, tl_get *get) {
     tl_response *response = &attempt->response;
     const tl_object *object = attempt->object;
     const char *problem = check_range(attempt, response);
@@ -75,31 +75,56 @@ static void classify_content(tl_attempt *attempt, const tl_http_request *request
     else
         attempt->action = TL_ACTION_ACCEPT;
     if (attempt->action == TL_ACTION_ACCEPT && !object->is_known)
-        record_object(attempt, request, fetch, response->total);
+        record_object(attempt, request, get, response->total);
     attempt->position = attempt->progress_position = response->first;
 }
 
-static bool is_transient(int status) {
-    return status == 408 || status == 429 || (status >= 500 && status != 501);
+/* S3 sends these codes with a status of 400, or within a response of 200. */
+static bool is_transient(const tl_response *response) {
+    int status = response->status;
+    return status == 408 || status == 429 || (status >= 500 && status != 501) ||
+           strcmp(response->code, "RequestTimeout") == 0 ||
+           strcmp(response->code, "SlowDown") == 0 ||
+           strcmp(response->code, "InternalError") == 0 ||
+           strcmp(response->code, "ServiceUnavailable") == 0;
 }
 
-void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch) {
+void tl_classify_refusal(tl_attempt *attempt) {
+    const tl_response *response = &attempt->response;
+    tl_set_action(attempt, is_transient(response) ? TL_ACTION_RETRY : TL_ACTION_FAIL,
+                  response->status == 404 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO, NULL);
+}
+
+static void note_first_response(tl_object *object, const tl_response *response) {
+    if (response->hint[0])
+        memcpy(object->hint, response->hint, sizeof object->hint);
+    if (response->linked_tag[0])
+        memcpy(object->linked_tag, response->linked_tag, sizeof object->linked_tag);
+}
+
+void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, tl_get *get) {
     tl_response *response = &attempt->response;
     tl_object *object = attempt->object;
     int status = response->status;
-    if (!object->is_known && !request->redirect)
-        memcpy(object->hint, response->hint, sizeof object->hint);
-    if (status == 200 || status == 206 || (status == 204 && response->is_written)) {
-        classify_content(attempt, request, fetch);
+    if (!object->is_known && request->location->is_same_origin)
+        note_first_response(object, response);
+    if (attempt->is_head && (status / 100 == 2 || status == 405 || status == 501)) {
+        if (!object->is_known)
+            tl_copy_text(object->head_tag, sizeof object->head_tag,
+                         tl_text_of(response->validator.tag));
+        object->is_direct = true;
+        attempt->action = TL_ACTION_REPEAT;
+    } else if (status == 200 || status == 206 || (status == 204 && response->is_written)) {
+        classify_content(attempt, request, get);
     } else if (status >= 301 && status <= 308 && response->has_location) {
         attempt->action = TL_ACTION_REDIRECT;
-    } else if (is_transient(status) || request->uses_cache) {
+    } else if (is_transient(response) || request->uses_cache) {
         tl_set_action(attempt, TL_ACTION_RETRY, TL_ERROR_IO, NULL);
     } else if (status == 416 && !object->is_known) { /* An empty file has no first byte. */
         *response =
             (tl_response){.status = status, .has_range = true, .validator = response->validator};
         attempt->action = TL_ACTION_ACCEPT;
-        record_object(attempt, request, fetch, 0);
+        record_object(attempt, request, get, 0);
     } else if (status == 410) {
         tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CHANGED,
                       "the server answers 410: the file has gone or changed since that started");
@@ -107,8 +132,7 @@ void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, t
         tl_set_action(attempt, TL_ACTION_FAIL, TL_ERROR_CHANGED,
                       status == 404 ? "the file was removed after it was opened" : CHANGED);
     } else {
-        tl_set_action(attempt, TL_ACTION_FAIL, status == 404 ? TL_ERROR_NOT_FOUND : TL_ERROR_IO,
-                      NULL);
+        tl_classify_refusal(attempt);
     }
 }
 
@@ -133,6 +157,7 @@ void tl_classify_curl_error(tl_attempt *attempt, const tl_http_request *request,
     case TL_CURLE_GOT_NOTHING:
     case TL_CURLE_SEND_ERROR:
     case TL_CURLE_RECV_ERROR:
+    case TL_CURLE_SEND_FAIL_REWIND:
         problem = "the connection was cut";
         break;
     case TL_CURLE_COULDNT_RESOLVE_PROXY:
@@ -148,7 +173,7 @@ void tl_classify_curl_error(tl_attempt *attempt, const tl_http_request *request,
 static void explain_status(const tl_attempt *attempt, const tl_http_request *request,
                            tl_error *error) {
     const tl_response *response = &attempt->response;
-    const tl_endpoint *endpoint = request->object->endpoint;
+    const tl_endpoint *endpoint = request->endpoint;
     bool is_same_origin = request->location->is_same_origin;
     bool is_denied = response->status == 401 || response->status == 403;
     bool is_missing = attempt->status == TL_ERROR_NOT_FOUND;
@@ -160,17 +185,22 @@ static void explain_status(const tl_attempt *attempt, const tl_http_request *req
                     response->status);
     if (response->code[0])
         tl_error_append(error, " (%s)", response->code);
-    if (is_denied && is_same_origin)
+    if (response->message[0] && is_same_origin)
+        tl_error_append(error, ": \"%s\"", tl_show_string(response->message).text);
+    bool is_limited = response->status == 429 && endpoint->provider->announces_rate_limits;
+    if (is_denied && endpoint->is_anonymous)
+        tl_error_append(error, "; the environment says to send no credentials");
+    else if ((is_denied || is_limited) && is_same_origin)
         tl_error_append(error, "; %s", endpoint->provider->advise(endpoint, response->status));
     if (error)
         error->system_code = is_missing ? ENOENT : is_denied ? EACCES : 0;
 }
 
-void tl_explain_failure(const tl_attempt *attempt, const tl_http_request *request,
-                        tl_fetch *fetch) {
-    fetch->status = attempt->status;
-    tl_error_set(fetch->error, attempt->status, "%s: %s", tl_show_string(fetch->object->path).text,
+tl_status tl_explain_failure(const tl_attempt *attempt, const tl_http_request *request,
+                             tl_error *error) {
+    tl_error_set(error, attempt->status, "%s: %s", tl_show_string(request->path).text,
                  attempt->problem ? attempt->problem : "");
     if (!attempt->problem)
-        explain_status(attempt, request, fetch->error);
+        explain_status(attempt, request, error);
+    return attempt->status;
 }

@@ -8,6 +8,7 @@ typedef enum tl_action {
     TL_ACTION_UNDECIDED,
     TL_ACTION_ACCEPT,
     TL_ACTION_REDIRECT,
+    TL_ACTION_REPEAT, /* At once, and as no failure. */
     TL_ACTION_RETRY,
     TL_ACTION_FAIL,
 } tl_action;
@@ -17,6 +18,7 @@ typedef struct tl_attempt {
     tl_object *object; /* NULL while libcurl does not have the handle. */
     uint64_t first;    /* What was asked for. */
     uint64_t end;
+    bool is_head;
     bool offers_pair;
     bool names_buffer;
     tl_response response;
@@ -26,13 +28,13 @@ typedef struct tl_attempt {
     uint64_t position; /* In the object, of the body's next byte. */
     uint64_t progressed_at;
     uint64_t progress_position;
-    size_t done_before; /* Of the fetch. */
+    size_t done_before; /* Of the GET. */
     size_t ignored;
 } tl_attempt;
 
 /* Once the headers are there: sets the attempt's action. For TL_ACTION_ACCEPT, the response's
  * range is set and has the next byte that is wanted; a first response also describes the object. */
-void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch);
+void tl_classify_response(tl_attempt *attempt, const tl_http_request *request, tl_get *get);
 
 /* The same for a request that libcurl has failed. */
 void tl_classify_curl_error(tl_attempt *attempt, const tl_http_request *request, unsigned result);
@@ -40,7 +42,11 @@ void tl_classify_curl_error(tl_attempt *attempt, const tl_http_request *request,
 /* Sets the action, and what a failure is to say. */
 void tl_set_action(tl_attempt *attempt, tl_action action, tl_status status, const char *problem);
 
-/* Fills in the fetch's status and error. */
-void tl_explain_failure(const tl_attempt *attempt, const tl_http_request *request, tl_fetch *fetch);
+/* Sets the action for a response that is neither a success nor a redirect to follow. */
+void tl_classify_refusal(tl_attempt *attempt);
+
+/* Fills in the error for an attempt that has failed, and returns its status. */
+tl_status tl_explain_failure(const tl_attempt *attempt, const tl_http_request *request,
+                             tl_error *error);
 
 #endif

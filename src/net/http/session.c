@@ -23,6 +23,8 @@ struct tl_session {
     size_t window;
     size_t successes;
     bool has_failed;
+    bool is_call_over; /* These two are for the handle of a call. */
+    unsigned call_result;
 };
 
 static void destroy(tl_session *session) {
@@ -49,7 +51,7 @@ void tl_endpoint_close_connections(tl_endpoint *endpoint) {
         destroy(atomic_exchange(&endpoint->idle[i], NULL));
 }
 
-static tl_session *acquire(tl_endpoint *endpoint) {
+tl_session *tl_session_take(tl_endpoint *endpoint) {
     for (size_t i = 0; i < TL_MOST_SESSIONS; i++) {
         tl_session *idle = endpoint->idle[i] ? atomic_exchange(&endpoint->idle[i], NULL) : NULL;
         if (idle && idle->process == tl_sys_process())
@@ -100,24 +102,24 @@ static tl_transfer *add_transfer(tl_session *session) {
     return session->transfers[session->count++] = transfer;
 }
 
-static tl_transfer *choose_transfer(tl_session *session, const tl_fetch *fetch) {
+static tl_transfer *choose_transfer(tl_session *session, const tl_get *get) {
     tl_transfer *chosen = NULL;
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
         if (transfer->state == TL_TRANSFER_IDLE &&
-            (!chosen || tl_transfer_can_resume(transfer, fetch)))
+            (!chosen || tl_transfer_can_resume(transfer, get)))
             chosen = transfer;
     }
     return chosen ? chosen : add_transfer(session);
 }
 
-bool tl_session_submit(tl_session **session, tl_fetch *fetch) {
+bool tl_session_submit(tl_session **session, tl_get *get) {
     if (!*session)
-        *session = acquire(fetch->object->endpoint);
-    tl_transfer *transfer = *session ? choose_transfer(*session, fetch) : NULL;
-    fetch->status = transfer ? TL_OK : tl_fail_memory(fetch->error);
+        *session = tl_session_take(get->object->endpoint);
+    tl_transfer *transfer = *session ? choose_transfer(*session, get) : NULL;
+    get->status = transfer ? TL_OK : tl_fail_memory(get->error);
     if (transfer)
-        tl_transfer_assign(transfer, fetch);
+        tl_transfer_assign(transfer, get);
     return transfer != NULL;
 }
 
@@ -126,8 +128,8 @@ static tl_transfer *oldest(const tl_session *session, tl_transfer_state state, u
     tl_transfer *found = NULL;
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
-        if (transfer->state == state && transfer->due_at <= now &&
-            (!found || transfer->submitted_at < found->submitted_at))
+        if (transfer->state == state && transfer->backoff.due_at <= now &&
+            (!found || transfer->backoff.submitted_at < found->backoff.submitted_at))
             found = transfer;
     }
     return found;
@@ -168,6 +170,17 @@ static void start_due(tl_session *session) {
     }
 }
 
+static void end_request(tl_session *session, const tl_curl_easy *easy, unsigned result) {
+    for (size_t i = 0; i < session->count; i++) {
+        if (session->transfers[i]->request.easy == easy) {
+            tl_transfer_end_request(session->transfers[i], result);
+            return;
+        }
+    }
+    session->is_call_over = true;
+    session->call_result = result;
+}
+
 static void advance(tl_session *session) {
     const tl_curl *curl = session->endpoint->curl;
     int count = 0;
@@ -177,10 +190,8 @@ static void advance(tl_session *session) {
     curl->perform(session->multi, &count);
     for (tl_curl_message *message; (message = curl->read_message(session->multi, &count));) {
         tl_curl_message copy = *message;
-        for (size_t i = 0; copy.kind == TL_CURLMSG_DONE && i < session->count; i++) {
-            if (session->transfers[i]->request.easy == copy.easy)
-                tl_transfer_end_request(session->transfers[i], copy.data.result);
-        }
+        if (copy.kind == TL_CURLMSG_DONE)
+            end_request(session, copy.easy, copy.data.result);
     }
     for (size_t i = 0; i < session->count; i++) {
         tl_transfer *transfer = session->transfers[i];
@@ -190,25 +201,37 @@ static void advance(tl_session *session) {
     start_due(session);
 }
 
-static tl_fetch *release_fetch(tl_session *session, tl_transfer *transfer) {
-    tl_fetch *fetch = transfer->fetch;
-    fetch->rdma_refusal = fetch->wants_rdma ? session->rdma_client.refusal : NULL;
-    session->has_failed |= fetch->status != TL_OK && fetch->status != TL_ERROR_NOT_FOUND;
+static tl_get *release_get(tl_session *session, tl_transfer *transfer) {
+    tl_get *get = transfer->get;
+    get->rdma_refusal = get->wants_rdma ? session->rdma_client.refusal : NULL;
+    session->has_failed |= get->status != TL_OK && get->status != TL_ERROR_NOT_FOUND;
     session->successes++;
     transfer->state = TL_TRANSFER_IDLE;
-    transfer->fetch = NULL;
-    return fetch;
+    transfer->get = NULL;
+    return get;
 }
 
-tl_fetch *tl_session_reap(tl_session *session, bool wait) {
+tl_get *tl_session_reap(tl_session *session, bool wait) {
     for (bool is_first = true;; is_first = false) {
         tl_transfer *done = oldest(session, TL_TRANSFER_DONE, UINT64_MAX);
         if (done)
-            return release_fetch(session, done);
+            return release_get(session, done);
         if (!is_first && !wait)
             return NULL;
         if (!is_first)
             session->endpoint->curl->poll(session->multi, NULL, 0, TICK_MS, NULL);
         advance(session);
     }
+}
+
+bool tl_session_perform(tl_session *session, tl_curl_easy *easy, tl_cancel_check check,
+                        unsigned *result) {
+    const tl_curl *curl = session->endpoint->curl;
+    session->is_call_over = curl->add(session->multi, easy) != 0;
+    session->call_result = TL_CURLE_OUT_OF_MEMORY;
+    for (advance(session); !session->is_call_over && !tl_is_cancelled(check); advance(session))
+        curl->poll(session->multi, NULL, 0, TICK_MS, NULL);
+    curl->remove(session->multi, easy);
+    *result = session->call_result;
+    return session->is_call_over;
 }

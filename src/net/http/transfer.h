@@ -1,14 +1,14 @@
-/* One fetch on its way, through as many requests as it takes: redirects, retries, and the rest of a
+/* One GET on its way, through as many requests as it takes: redirects, retries, and the rest of a
  * range that came in part. */
 #ifndef TL_NET_HTTP_TRANSFER_H
 #define TL_NET_HTTP_TRANSFER_H
 
-#include "net/http/retry_policy.h"
+#include "net/http/backoff.h"
 #include "net/rdma/client.h"
 
 typedef enum tl_transfer_state {
     TL_TRANSFER_IDLE,
-    TL_TRANSFER_WAITING, /* For its turn, and for `due_at`. */
+    TL_TRANSFER_WAITING, /* For its turn, and for its backoff. */
     TL_TRANSFER_ACTIVE,
     TL_TRANSFER_DONE,
 } tl_transfer_state;
@@ -21,30 +21,24 @@ typedef struct tl_transfer {
     tl_attempt attempt;
 
     tl_transfer_state state;
-    tl_fetch *fetch;
-    const struct iovec *vector; /* Where the fetch's next byte goes. */
+    tl_get *get;
+    const struct iovec *vector; /* Where the GET's next byte goes. */
     size_t filled;
-    uint64_t submitted_at;
-    uint64_t due_at;
-    uint64_t failed_at;
-    unsigned failures;
-    unsigned failures_in_a_row; /* With no progress on the endpoint in between. */
-    unsigned partial_failures;  /* Failures that brought some bytes. */
-    unsigned wrong_lengths;     /* Bodies of another length than was announced. */
-    bool has_new_failure;       /* For the session to clear. */
+    tl_backoff backoff;
+    bool has_new_failure; /* For the session to clear. */
 } tl_transfer;
 
-void tl_transfer_assign(tl_transfer *transfer, tl_fetch *fetch);
+void tl_transfer_assign(tl_transfer *transfer, tl_get *get);
 
-/* Whether it holds a paused response that goes on to this fetch's bytes. */
-bool tl_transfer_can_resume(const tl_transfer *transfer, const tl_fetch *fetch);
+/* Whether it holds a paused response that goes on to this GET's bytes. */
+bool tl_transfer_can_resume(const tl_transfer *transfer, const tl_get *get);
 
 void tl_transfer_start(tl_transfer *transfer);
 
 /* Takes what libcurl says of the request. */
 void tl_transfer_end_request(tl_transfer *transfer, unsigned result);
 
-/* Ends a request that has stalled, and a fetch that is cancelled. */
+/* Ends a request that has stalled, and a GET that is cancelled. */
 void tl_transfer_check_progress(tl_transfer *transfer, uint64_t now);
 
 /* Takes the handle back from libcurl, which closes a connection that is in the middle of a body. */

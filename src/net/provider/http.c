@@ -48,5 +48,14 @@ static const char *advise(const tl_endpoint *endpoint, int status) {
     return "a peer needs TENSORLIFT_TOKEN, and its URL in TENSORLIFT_PEERS";
 }
 
+/* Our server lists a folder as nginx does in JSON. Listings in HTML are known by their content. */
+static void list(const tl_endpoint *endpoint, tl_page_request *request) {
+    static const tl_listing_format format = {
+        .file = "", .name = "/name", .size = "/size", .type = "/type"};
+    request->format = &format;
+    request->prefix = "";
+    tl_build_url(&request->url, endpoint, request->folder);
+}
+
 const tl_provider tl_http_provider = {
-    .open = open_endpoint, .advise = advise, .has_encoded_urls = true};
+    .open = open_endpoint, .advise = advise, .list = list, .has_encoded_urls = true};

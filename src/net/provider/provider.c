@@ -13,6 +13,17 @@ const char *tl_variable(const char *name) {
     return value && value[0] ? value : NULL;
 }
 
+const char *tl_either_variable(const char *name, const char *other, const char *otherwise) {
+    return tl_variable(name)    ? tl_variable(name)
+           : tl_variable(other) ? tl_variable(other)
+                                : otherwise;
+}
+
+bool tl_copy_setting(char **copy, const char *value) {
+    *copy = value ? tl_concatenate(value, "", "") : NULL;
+    return !value || *copy;
+}
+
 static bool replace(char **field, char *value) {
     free(*field);
     *field = value;
@@ -147,6 +158,71 @@ tl_status tl_endpoint_set_path(tl_endpoint *endpoint, const char *url, const cha
     endpoint->path = tl_concatenate(url, "", "");
     bool works = endpoint->folder && endpoint->path && set_leaf(endpoint, leaf);
     return works ? TL_OK : tl_fail_memory(error);
+}
+
+tl_status tl_endpoint_use_hint(tl_endpoint *endpoint, const char *hint, tl_status outcome,
+                               tl_error *error) {
+    return hint[0] && !endpoint->is_located
+               ? endpoint->provider->use_hint(endpoint, hint, outcome, error)
+               : outcome;
+}
+
+void tl_build_url(tl_builder *builder, const tl_endpoint *endpoint, const char *path) {
+    const char *relative = path + strlen(endpoint->folder);
+    tl_build_string(builder, endpoint->root);
+    size_t size = strlen(endpoint->leaf);
+    if (size > 0 && strncmp(relative, endpoint->leaf, size) == 0 && strchr("/", relative[size])) {
+        tl_build_string(builder, endpoint->raw_leaf);
+        tl_build_string(builder, relative[size] ? "/" : "");
+        relative += size;
+    }
+    tl_builder tidy = {0};
+    tl_build_tidy_path(&tidy, relative);
+    tl_build_string(&tidy, tidy.size > 0 && tl_has_suffix(relative, "/") ? "/" : "");
+    tl_build_encoded(builder, tl_built(&tidy), "/");
+    tl_build_string(builder, endpoint->query);
+    builder->has_failed |= tidy.has_failed;
+    free(tidy.data);
+}
+
+const char *tl_key_of(const char *path) {
+    return strchr(strstr(path, "://") + 3, '/') + 1;
+}
+
+/* The root ends with as many segments as the folder's key has. */
+void tl_build_bucket_url(tl_builder *builder, const tl_endpoint *endpoint) {
+    const char *root = endpoint->root;
+    const char *end = strrchr(root, '/');
+    for (const char *at = tl_key_of(endpoint->folder); *at; at++)
+        end = *at == '/' ? memrchr(root, '/', (size_t)(end - root)) : end;
+    bool has_path = end + 1 > tl_key_of(root);
+    tl_build(builder, (tl_text){root, (size_t)(end - root) + !has_path});
+}
+
+void tl_build_parameter(tl_builder *builder, const char *start, const char *value) {
+    tl_build_string(builder, value ? start : "");
+    tl_build_encoded(builder, tl_text_of(value), "");
+}
+
+tl_status tl_endpoint_set_bucket_path(tl_endpoint *endpoint, const char *url, const char *usage,
+                                      tl_error *error) {
+    const char *bucket = strstr(url, "://") + 3;
+    const char *rest = bucket + strspn(bucket, TL_BUCKET_CHARACTERS);
+    if (rest == bucket || !strchr("/", *rest))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "%s", usage);
+    return tl_endpoint_set_path(endpoint, url, rest, error);
+}
+
+tl_status tl_endpoint_set_bucket_url(tl_endpoint *endpoint, const char *base_url,
+                                     const char *source, tl_error *error) {
+    if (strpbrk(base_url, "?#"))
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "%s has a query or a fragment, so no key can follow it", source);
+    tl_builder url = {0};
+    tl_build_string(&url, base_url);
+    tl_build_string(&url, tl_missing_slash(base_url));
+    tl_build_encoded(&url, tl_text_of(strstr(endpoint->folder, "://") + 3), "/");
+    return tl_endpoint_set_url(endpoint, tl_build_finish(&url), source, error);
 }
 
 tl_status tl_copy_secret(char **copy, const char *prefix, const char *secret, const char *source,

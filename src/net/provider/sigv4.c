@@ -72,12 +72,18 @@ static void build_canonical_query(tl_builder *builder, const char *query) {
     free(parameters);
 }
 
+static const char *payload_hash(const tl_sigv4_input *input) {
+    return input->has_body ? "UNSIGNED-PAYLOAD" : EMPTY_SHA256;
+}
+
 /* Covers the headers that the request has so far, and adds their names to `names`. */
-static bool hash_canonical_request(const tl_signed_request *request, const char *target,
+static bool hash_canonical_request(const tl_sigv4_input *input, const tl_signed_request *request,
                                    tl_builder *names, char *hex) {
+    const char *target = request->url + strlen(input->origin);
     const char *mark = strchrnul(target, '?');
     tl_builder text = {0};
-    tl_build_string(&text, "GET\n");
+    tl_build_string(&text, input->method);
+    tl_build_string(&text, "\n");
     tl_build(&text, (tl_text){target, (size_t)(mark - target)});
     tl_build_string(&text, "\n");
     build_canonical_query(&text, *mark ? mark + 1 : "");
@@ -92,7 +98,8 @@ static bool hash_canonical_request(const tl_signed_request *request, const char 
     }
     tl_build_string(&text, "\n\n");
     tl_build(&text, tl_built(names));
-    tl_build_string(&text, "\n" EMPTY_SHA256);
+    tl_build_string(&text, "\n");
+    tl_build_string(&text, payload_hash(input));
     bool works =
         !text.has_failed && !names->has_failed && tl_sha256_of(tl_built(&text), hex, NULL) == TL_OK;
     free(text.data);
@@ -118,20 +125,19 @@ static bool compute_signature(const char *secret_key, const char *scope, const c
     return works;
 }
 
-static char *make_authorization(const tl_aws_credentials *credentials,
-                                const tl_signed_request *request, const char *target,
+static char *make_authorization(const tl_sigv4_input *input, const tl_signed_request *request,
                                 const char *timestamp) {
     char hex[TL_SHA256_DIGITS + 1];
     tl_builder names = {0};
-    char *scope = tl_format("%.*s/%s/s3/aws4_request", DATE_DIGITS, timestamp, credentials->region);
-    char *message = scope && hash_canonical_request(request, target, &names, hex)
+    char *scope = tl_format("%.*s/%s/s3/aws4_request", DATE_DIGITS, timestamp, input->region);
+    char *message = scope && hash_canonical_request(input, request, &names, hex)
                         ? tl_format(ALGORITHM "\n%s\n%s\n%s", timestamp, scope, hex)
                         : NULL;
     char *line = NULL;
-    if (message && compute_signature(credentials->secret_key, scope, message, hex))
+    if (message && compute_signature(input->keys->secret_key, scope, message, hex))
         line = tl_format("Authorization: " ALGORITHM
                          " Credential=%s/%s, SignedHeaders=%.*s, Signature=%s",
-                         credentials->access_key, scope, (int)names.size, names.data, hex);
+                         input->keys->access_key, scope, (int)names.size, names.data, hex);
     free(message);
     free(scope);
     free(names.data);
@@ -146,29 +152,47 @@ static tl_text host_of(const char *origin) {
     return is_default ? (tl_text){host, (size_t)(port - host)} : tl_text_of(host);
 }
 
-bool tl_sigv4_sign(const tl_aws_credentials *credentials, const char *origin, const char *target,
-                   time_t now, tl_signed_request *request) {
+bool tl_sigv4_sign(const tl_sigv4_input *input, tl_signed_request *request) {
     *request = (tl_signed_request){0};
     char timestamp[sizeof "20130524T000000Z"];
     struct tm utc;
-    if (!gmtime_r(&now, &utc) || strftime(timestamp, sizeof timestamp, "%Y%m%dT%H%M%SZ", &utc) == 0)
+    if (!gmtime_r(&input->now, &utc) ||
+        strftime(timestamp, sizeof timestamp, "%Y%m%dT%H%M%SZ", &utc) == 0)
         return false;
     /* They are in the order of their names, as the canonical request lists them. The Host header
      * goes out with the others, so that no libcurl can spell it another way. */
-    tl_text host = host_of(origin);
+    tl_text host = host_of(input->origin);
     char **line = request->headers;
     *line++ = tl_format("host: %.*s", (int)host.size, host.data);
-    *line++ = tl_format("x-amz-content-sha256: %s", EMPTY_SHA256);
+    *line++ = tl_format("x-amz-content-sha256: %s", payload_hash(input));
     *line++ = tl_format("x-amz-date: %s", timestamp);
-    if (credentials->session_token)
-        *line++ = tl_format("x-amz-security-token: %s", credentials->session_token);
+    if (input->keys->token[0])
+        *line++ = tl_format("x-amz-security-token: %s", input->keys->token);
     for (char **made = request->headers; made < line; made++) {
         if (!*made)
             return false;
     }
     /* The path is sent as it is signed, since some servers check the spelling that they get. */
-    request->url = canonical_url(origin, target);
+    request->url = canonical_url(input->origin, input->target);
     if (request->url)
-        *line = make_authorization(credentials, request, request->url + strlen(origin), timestamp);
+        *line = make_authorization(input, request, timestamp);
     return *line != NULL;
+}
+
+/* S3 refuses a request that has two signatures. */
+static bool is_presigned(const char *url) {
+    const char *query = strchr(url, '?');
+    return query && (strstr(query, "?X-Amz-Signature=") || strstr(query, "&X-Amz-Signature="));
+}
+
+bool tl_sigv4_sign_for(const tl_endpoint *endpoint, const tl_keys *keys, const char *region,
+                       tl_request_summary summary, tl_signed_request *request) {
+    if (!keys || !keys->access_key[0] || is_presigned(summary.url))
+        return true;
+    char *target = tl_target_of(endpoint->curl, summary.url);
+    tl_sigv4_input input = {keys,   region,           summary.method, endpoint->origin,
+                            target, summary.has_body, time(NULL)};
+    bool works = target && tl_sigv4_sign(&input, request);
+    free(target);
+    return works;
 }

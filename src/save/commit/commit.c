@@ -34,24 +34,37 @@ typedef struct commit {
     tl_text *shard_texts;
 } commit;
 
+/* Returns what the shards' names start with: that of the index, with any variant. */
+static file_name shard_stem(const char *index) {
+    tl_filename parts = tl_filename_parse(index);
+    file_name stem;
+    if (tl_has_suffix(index, TL_INDEX_SUFFIX))
+        tl_copy_text(stem.text, sizeof stem.text,
+                     (tl_text){index, strlen(index) - strlen(TL_INDEX_SUFFIX)});
+    else
+        snprintf(stem.text, sizeof stem.text, "%.*s.%.*s", (int)parts.stem.size, parts.stem.data,
+                 (int)parts.variant.size, parts.variant.data);
+    return stem;
+}
+
 static file_name shard_name(const commit *commit, unsigned long generation, size_t number) {
     char mark[32] = "";
     if (generation > 1)
         snprintf(mark, sizeof mark, "-v%lu", generation);
-    file_name name;
-    snprintf(name.text, sizeof name.text, "%.*s%s-%05zu-of-%05zu" TL_SUFFIX,
-             (int)(strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX)), commit->plan.index, mark,
+    file_name name = shard_stem(commit->plan.index);
+    size_t used = strlen(name.text);
+    snprintf(name.text + used, sizeof name.text - used, "%s-%05zu-of-%05zu" TL_SUFFIX, mark,
              number + 1, commit->plan.manifest->shard_count);
     return name;
 }
 
 /* Generations only go up, so that a slow reader of an old index finds no new shard by its names. */
 static unsigned long first_generation(const commit *commit) {
-    size_t stem = strlen(commit->plan.index) - strlen(TL_INDEX_SUFFIX);
-    const char *old = commit->plan.old.index.file_count > 0 ? commit->plan.old.index.files[0] : "";
-    if (strncmp(old, commit->plan.index, stem) != 0 || strncmp(old + stem, "-v", 2) != 0)
+    const tl_index *index = &commit->plan.old.index;
+    tl_text old = tl_text_of(index->file_count > 0 ? index->files[0] : "");
+    if (!tl_take_word(&old, shard_stem(commit->plan.index).text) || !tl_take_word(&old, "-v"))
         return 1;
-    return strtoul(old + stem + 2, NULL, 10) % 1000000000 + 1;
+    return strtoul(old.data, NULL, 10) % 1000000000 + 1;
 }
 
 static bool keeps_names(const commit *commit) {
@@ -110,7 +123,7 @@ static void free_commit(commit *commit) {
 }
 
 static tl_status print_index(const commit *commit, tl_builder *text, tl_error *error) {
-    if (keeps_names(commit)) {
+    if (keeps_names(commit) && commit->replacement.pulled->index.size > 0) {
         tl_build(text, commit->replacement.pulled->index);
         return text->has_failed ? tl_fail_memory(error) : TL_OK;
     }

@@ -41,6 +41,8 @@ static tl_status check_index(const char *path, const char *index, tl_error *erro
 
 tl_status tl_check_not_shard(const char *path, const tl_model *source, size_t count,
                              tl_error *error) {
+    if (tl_is_url(path))
+        return TL_OK;
     tl_path absolute;
     tl_identity found;
     tl_status status = tl_path_absolute(path, &absolute, error);
@@ -64,6 +66,8 @@ tl_status tl_check_not_shard(const char *path, const tl_model *source, size_t co
 }
 
 bool tl_replaces_source(const char *path, const tl_model *source) {
+    if (tl_is_url(path))
+        return strcmp(path, source->folder) == 0 || strcmp(path, source->shards->path) == 0;
     if (!tl_model_is_local(source))
         return false;
     for (size_t i = 0; i < source->shard_count; i++) {

@@ -30,8 +30,7 @@ static void set_stem(tl_replace_plan *plan, tl_text stem, tl_text variant) {
 }
 
 static const char *source_stem(const tl_model *source) {
-    const tl_shard *head = source->index.path ? &source->index : source->shards;
-    return tl_library_stem(tl_filename_parse(head->info.name).stem);
+    return tl_library_stem(tl_filename_parse(tl_model_head(source)->info.name).stem);
 }
 
 static tl_status check_unindexed(const tl_replace_plan *plan, const char *shard, tl_error *error) {
@@ -70,8 +69,7 @@ static tl_status replace_loose_files(tl_replace_plan *plan, tl_error *error) {
 /* For a source that lies in the folder, whose checkpoint starts from the file `head`. */
 static tl_status check_source(const tl_replace_plan *plan, const char *head, tl_error *error) {
     const tl_model *source = plan->source;
-    const tl_shard *own = source->index.path ? &source->index : source->shards;
-    if (strcmp(tl_path_name(own->path), head) != 0)
+    if (strcmp(tl_path_name(tl_model_head(source)->path), head) != 0)
         return refuse(plan, "the input lies in this folder, but what would be replaced is", head,
                       error);
     size_t count = 0;
@@ -94,7 +92,7 @@ static bool has_every_tensor_of(const char *folder, const char *name, const tl_m
         return true;
     tl_model *old = NULL;
     size_t shared = 0;
-    tl_model_open_files(folder, &name, 1, &old, NULL);
+    tl_model_open_files(NULL, folder, &name, 1, &old, NULL);
     for (size_t i = 0; old && i < manifest->count; i++)
         shared += tl_model_find(old, manifest->items[i]->info.name) != NULL;
     bool has_all = shared > 0 && shared == old->tensor_count;
@@ -158,12 +156,15 @@ static void unshard_adapter(tl_replace_plan *plan) {
         plan->single[0] = '\0';
 }
 
-/* Finds the checkpoint that readers see. That of a variant is another one, and stays. */
-static tl_status find_checkpoint(tl_replace_plan *plan, tl_error *error) {
+/* Finds the checkpoint that readers see. That of a variant is another one, and stays unless it is
+ * the one to be replaced. */
+static tl_status find_checkpoint(tl_replace_plan *plan, tl_text variant, tl_error *error) {
     tl_status status = tl_folder_scan(plan->folder, &plan->files, error);
+    if (variant.size > 0)
+        tl_folder_keep_variant(&plan->files, variant);
     const char *index = tl_folder_index(&plan->files);
     plan->has_single = tl_listing_find(&plan->files, TL_SINGLE_NAME);
-    if (status != TL_OK || !index || !tl_has_suffix(index, TL_INDEX_SUFFIX))
+    if (status != TL_OK || !index || (variant.size == 0 && !tl_has_suffix(index, TL_INDEX_SUFFIX)))
         return status;
     status = tl_index_file_read(&plan->old, plan->folder, index, error);
     const tl_index *old = &plan->old.index;
@@ -219,7 +220,13 @@ tl_status tl_replace_plan_create(tl_replace_plan *plan, const char *folder,
     const char *index_name = replacement.pulled ? replacement.pulled->index_name : NULL;
     bool may_be_single = plan->manifest->shard_count == 1 && !index_name;
     snprintf(plan->index, sizeof plan->index, "%s", index_name ? index_name : TL_USUAL_INDEX);
-    tl_status status = find_checkpoint(plan, error);
+    tl_status status = find_checkpoint(
+        plan, replacement.pulled ? replacement.pulled->variant : (tl_text){0}, error);
+    const tl_listing *copies = replacement.pulled ? &replacement.pulled->copies : NULL;
+    for (size_t i = 0; status == TL_OK && copies && i < copies->count; i++) {
+        if (!plan->is_indexed || !tl_index_names(&plan->old.index, copies->names[i]))
+            status = add_replaced(plan, copies->names[i], error);
+    }
     if (status == TL_OK)
         status = choose_stem(plan, replacement.pulled != NULL, error);
     if (plan->is_indexed && may_be_single)

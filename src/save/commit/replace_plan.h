@@ -18,9 +18,11 @@ typedef struct tl_pulled_files {
      * name unless the folder has one already. */
     const char *index_name;
     const char *const *names; /* NULL if they are not to be kept. */
-    tl_text index;
-    size_t first;    /* The number of the first shard in the scratch folder. */
-    bool kept_names; /* Set by the commit. */
+    tl_text index;            /* If it is empty, one is made. */
+    tl_text variant;          /* If it is not empty, the files replace that variant and no other. */
+    tl_listing copies; /* Files of the folder that have the same names and bytes, and so may go. */
+    size_t first;      /* The number of the first shard in the scratch folder. */
+    bool kept_names;   /* Set by the commit. */
 } tl_pulled_files;
 
 /* The new checkpoint. */

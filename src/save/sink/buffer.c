@@ -56,7 +56,7 @@ static void rewind_to(tl_sink *sink, uint64_t end) {
 
 tl_status tl_buffer_sink_init(tl_buffer_sink *storage, void *memory, size_t capacity,
                               size_t alignment, tl_sink **sink, tl_error *error) {
-    static const tl_sink_ops ops = {append, write_at, read_at, reserve, rewind_to, NULL, NULL};
+    static const tl_sink_ops ops = {append, write_at, read_at, reserve, .rewind = rewind_to};
     if (sink)
         *sink = NULL;
     if (!storage || !sink || (!memory && capacity > 0))

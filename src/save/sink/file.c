@@ -197,13 +197,8 @@ static int release(file_sink *file) {
     return direct < 0 ? direct : buffered;
 }
 
-const char *tl_file_sink_fallback(const tl_sink *sink) {
-    return ((const file_sink *)sink)->cufile_refusal;
-}
-
-void tl_file_sink_abandon(tl_sink *sink) {
-    if (sink)
-        release((file_sink *)sink);
+static void abandon(tl_sink *sink) {
+    release((file_sink *)sink);
     free(sink);
 }
 
@@ -223,10 +218,14 @@ static tl_status close_sink(tl_sink *sink, tl_error *error) {
     return status;
 }
 
+const char *tl_file_sink_fallback(const tl_sink *sink) {
+    return sink->ops->close == close_sink ? ((const file_sink *)sink)->cufile_refusal : NULL;
+}
+
 tl_status tl_file_sink_finish(tl_sink *sink, tl_status status, tl_error *error) {
     if (status == TL_OK)
         return close_sink(sink, error);
-    tl_file_sink_abandon(sink);
+    tl_sink_abandon(sink);
     return status;
 }
 
@@ -260,8 +259,8 @@ static tl_status open_files(file_sink *file, const tl_file_setup *setup, tl_erro
 }
 
 tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_error *error) {
-    static const tl_sink_ops ops = {append,    write_at, read_at,   reserve,
-                                    rewind_to, insert,   close_sink};
+    static const tl_sink_ops ops = {append,    write_at, read_at,    reserve,
+                                    rewind_to, insert,   close_sink, abandon};
     file_sink *file = tl_allocate(1, sizeof *file);
     if (!file)
         return tl_fail_memory(error);
@@ -279,7 +278,7 @@ tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_err
     if (status == TL_OK)
         *sink = &file->sink;
     else
-        tl_file_sink_abandon(&file->sink);
+        tl_sink_abandon(&file->sink);
     return status;
 }
 
@@ -316,7 +315,7 @@ tl_status tl_file_sink_open(const char *path, size_t alignment, const tl_file_si
     if (status == TL_OK)
         status = reserve(*sink, options.expected_size, error);
     if (status != TL_OK) {
-        tl_file_sink_abandon(*sink);
+        tl_sink_abandon(*sink);
         *sink = NULL;
     }
     return status;

@@ -7,7 +7,7 @@
 #include "save/sink/sink.h"
 
 /* What a refusal ends with on a mount that lacks what a save needs. */
-#define TL_BUCKET_HINT "; save to a local disk and upload that, which then loads from its s3:// URL"
+#define TL_BUCKET_HINT "; if it is a bucket, save to its s3:// or gs:// URL instead"
 
 typedef struct tl_file_setup {
     const char *path;
@@ -27,9 +27,6 @@ tl_status tl_file_sink_create(const tl_file_setup *setup, tl_sink **sink, tl_err
 
 /* Returns why cuFile does not serve a sink that was to use it, or NULL. */
 const char *tl_file_sink_fallback(const tl_sink *sink);
-
-/* Closes it without waiting for the storage, for a file that is about to be removed. */
-void tl_file_sink_abandon(tl_sink *sink);
 
 /* Closes it if `status`, that of the writes, is TL_OK, and else abandons it. Returns the outcome.
  */

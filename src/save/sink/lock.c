@@ -107,6 +107,15 @@ int tl_lock_take(tl_lock *lock, const char *path, tl_lock_mode mode) {
     return result;
 }
 
+int tl_lock_take_unless_alive(tl_lock *lock, const char *path) {
+    int result = tl_lock_take(lock, path, TL_LOCK_DEAD);
+    tl_identity found;
+    if (result == -EBUSY && tl_identify(path, &found) == 0 &&
+        found.modified + TL_HEARTBEAT_TIMEOUT < tl_sys_date())
+        result = tl_lock_take(lock, path, TL_LOCK_UNKNOWN);
+    return result;
+}
+
 int tl_lock_probe(const char *path, uint64_t *heartbeat) {
     tl_lock lock = {.path = tl_path_join("", path)};
     tl_identity found = {0};

@@ -36,6 +36,9 @@ typedef enum tl_lock_mode {
  * be known; or another negative errno. */
 int tl_lock_take(tl_lock *lock, const char *path, tl_lock_mode mode);
 
+/* As that, for a lock whose owner is dead, or has missed its heartbeat for the timeout. */
+int tl_lock_take_unless_alive(tl_lock *lock, const char *path);
+
 /* Answers as taking a dead owner's lock would, but creates and takes nothing. `*heartbeat` changes
  * as long as an owner runs. */
 int tl_lock_probe(const char *path, uint64_t *heartbeat);

@@ -63,6 +63,11 @@ tl_status tl_sink_close(tl_sink *sink, tl_error *error) {
     return sink && sink->ops->close ? sink->ops->close(sink, error) : TL_OK;
 }
 
+void tl_sink_abandon(tl_sink *sink) {
+    if (sink)
+        sink->ops->abandon(sink);
+}
+
 tl_status tl_sink_reserve(tl_sink *sink, uint64_t end, tl_error *error) {
     return sink->ops->reserve ? sink->ops->reserve(sink, end, error) : TL_OK;
 }

@@ -22,6 +22,8 @@ typedef struct tl_sink_ops {
     /* Moves the bytes from `offset` on up by `distance` without copying them, if it can. */
     bool (*insert)(tl_sink *sink, uint64_t offset, uint64_t distance);
     tl_status (*close)(tl_sink *sink, tl_error *error);
+    /* Ends it without waiting for the storage, since what it has is about to be removed. */
+    void (*abandon)(tl_sink *sink);
 } tl_sink_ops;
 
 struct tl_sink {
@@ -37,6 +39,9 @@ struct tl_sink {
 };
 
 tl_status tl_sink_reserve(tl_sink *sink, uint64_t end, tl_error *error);
+
+/* For a sink that has that function. It accepts NULL. */
+void tl_sink_abandon(tl_sink *sink);
 
 /* Counts the bytes up to `end` as used. Any thread may call it. */
 void tl_sink_mark_used(tl_sink *sink, uint64_t end);

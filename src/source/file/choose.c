@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "driver/cufile.h"
 #include "source/file/engines.h"
 #include "source/file/state.h"
@@ -97,7 +98,7 @@ static void choose_threads(tl_strategy *strategy, const tl_workload *workload, u
 
 static tl_status check_engine(const char *path, const tl_load_options *options, tl_error *error) {
     tl_engine engine = options->engine;
-    if (engine == TL_ENGINE_HTTP)
+    if (engine == TL_ENGINE_HTTP && !tl_is_url(path))
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                        "%s: the http engine does not read local files; use auto",
                        tl_show_string(path).text);
@@ -112,6 +113,10 @@ tl_status tl_choose_file_strategy(tl_strategy *strategy, const tl_workload *work
     const tl_load_options *options = workload->options;
     if (check_engine(workload->path, options, error) != TL_OK)
         return TL_ERROR_UNSUPPORTED;
+    if (options->engine == TL_ENGINE_HTTP) { /* The URL's files turned out to be in a cache. */
+        strategy->is_named = false;
+        strategy->setting.engine = TL_ENGINE_THREADS;
+    }
     strategy->needs_direct =
         options->engine == TL_ENGINE_URING ||
         (options->engine == TL_ENGINE_THREADS && options->cache == TL_CACHE_BYPASS);

@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include "driver/expat.h"
 #include "driver/microhttpd.h"
 #include "model/model.h"
 #include "net/rdma/client.h"
@@ -17,6 +18,10 @@ static void examine_libraries(const tl_finding_log *findings) {
                        curl->version(0)->text);
     else
         tl_add_finding(findings, "http", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+    if (tl_expat_start(&error) == TL_OK)
+        tl_add_finding(findings, "buckets", TL_VERDICT_GOOD, NULL, "Expat reads their listings");
+    else
+        tl_add_finding(findings, "buckets", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
     if (tl_mhd_start(&mhd, &error) == TL_OK)
         tl_add_finding(findings, "serve", TL_VERDICT_GOOD, NULL, "libmicrohttpd is there");
     else
@@ -45,6 +50,8 @@ static void examine_url(const tl_finding_log *findings, const char *url) {
     tl_error error;
     if (tl_model_open(url, NULL, &model, &error) != TL_OK)
         tl_add_finding(findings, "model", TL_VERDICT_UNAVAILABLE, NULL, "%s", error.message);
+    else if (tl_model_is_local(model))
+        tl_add_finding(findings, "model", TL_VERDICT_GOOD, NULL, "it is read from the Hub's cache");
     else if (tl_source_object(model->sources[0])->ignores_ranges)
         tl_add_finding(findings, "model", TL_VERDICT_SLOW,
                        "use a server that takes them, such as nginx",

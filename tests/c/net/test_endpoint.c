@@ -30,10 +30,11 @@ static void a_url_is_split_into_a_root_and_a_leaf(void **state) {
     };
     for (size_t i = 0; i < TL_COUNT_OF(cases); i++) {
         tl_endpoint *endpoint = NULL;
-        assert_ok(tl_endpoint_open(cases[i][0], &endpoint, &error));
+        assert_ok(tl_endpoint_open(cases[i][0], (tl_endpoint_options){0}, (tl_cancel_check){0},
+                                   &endpoint, &error));
         assert_string_equal(endpoint->root, cases[i][1]);
         assert_string_equal(endpoint->leaf, cases[i][2]);
-        tl_endpoint_free(endpoint);
+        tl_endpoint_release(endpoint);
     }
 }
 
@@ -51,18 +52,20 @@ static void a_hint_moves_the_root(void **state) {
     };
     for (size_t i = 0; i < TL_COUNT_OF(cases); i++) {
         tl_endpoint *endpoint = NULL;
-        assert_ok(tl_endpoint_open(cases[i].url, &endpoint, &error));
+        assert_ok(tl_endpoint_open(cases[i].url, (tl_endpoint_options){0}, (tl_cancel_check){0},
+                                   &endpoint, &error));
         assert_ok(endpoint->provider->use_hint(endpoint, cases[i].hint, cases[i].outcome, &error));
         assert_string_equal(endpoint->root, cases[i].root);
-        tl_endpoint_free(endpoint);
+        tl_endpoint_release(endpoint);
     }
 }
 
 static tl_status open_and_free(const void *url, bool *right) {
     tl_endpoint *endpoint = NULL;
-    tl_status status = tl_endpoint_open(url, &endpoint, &error);
+    tl_status status =
+        tl_endpoint_open(url, (tl_endpoint_options){0}, (tl_cancel_check){0}, &endpoint, &error);
     *right = status != TL_OK || (endpoint->root && endpoint->origin && endpoint->folder);
-    tl_endpoint_free(endpoint);
+    tl_endpoint_release(endpoint);
     return status;
 }
 

@@ -74,9 +74,9 @@ def compile_check(tmp_path, headers, folders=()):
     assert set(needed) == set(re.findall(r" X\([\w *]+, \w+, (\w+)", headers))
 
 
-def test_our_declarations_of_curl_and_microhttpd_are_the_real_ones(tmp_path):
+def test_our_declarations_of_curl_expat_and_microhttpd_are_the_real_ones(tmp_path):
     headers = "".join(
-        (ROOT / f"src/driver/{name}.h").read_text() for name in ("curl", "microhttpd")
+        (ROOT / f"src/driver/{name}.h").read_text() for name in ("curl", "expat", "microhttpd")
     )
     facts = [f"TL_{name} == {name}" for name in re.findall(r"TL_((?:CURL|MHD)\w+) =", headers)]
     message = {"kind": "msg", "easy": "easy_handle", "data.result": "data.result"}
@@ -88,8 +88,10 @@ def test_our_declarations_of_curl_and_microhttpd_are_the_real_ones(tmp_path):
     asserts = "\n".join(f'_Static_assert({fact}, "");' for fact in facts)
     (tmp_path / "check.c").write_text(f"""
         #include <curl/curl.h>
+        #include <expat.h>
         #include <microhttpd.h>
         #include "driver/curl.h"
+        #include "driver/expat.h"
         #include "driver/microhttpd.h"
         {asserts}
         #define tl_curl_easy CURL
@@ -101,6 +103,7 @@ def test_our_declarations_of_curl_and_microhttpd_are_the_real_ones(tmp_path):
         #endif
         #define CHECK(result, name, symbol, ...) result (*check_##symbol)(__VA_ARGS__) = symbol;
         TL_CURL_FUNCTIONS(CHECK)
+        TL_EXPAT_FUNCTIONS(CHECK)
         TL_MHD_FUNCTIONS(CHECK)
     """)
     compile_check(tmp_path, headers)

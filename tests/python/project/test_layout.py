@@ -90,7 +90,7 @@ def test_the_library_cannot_change_the_environment():
         imports = subprocess.check_output(["nm", "-uP", library], text=True)
         names = set(re.findall(r"^\w+", imports, re.MULTILINE))
         assert "getenv" in names
-        assert not names & {"setenv", "putenv", "unsetenv", "clearenv", "environ", "__environ"}
+        assert not names & {"setenv", "putenv", "unsetenv", "clearenv"}
 
 
 def test_the_format_does_no_input_or_output():

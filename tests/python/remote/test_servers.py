@@ -5,16 +5,29 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import boto3
+import numpy as np
 import pytest
-from faulty import INDEX, interrupt_a_load, model_bytes, preloading, sharded_files, write_files
+from faulty import (
+    INDEX,
+    interrupt_a_load,
+    model_bytes,
+    preloading,
+    read_files,
+    sharded_files,
+    write_files,
+)
 from fixtures import servers
+from safetensors.numpy import load_file
 from support import (
     BUILD,
     as_json,
     content_digests,
     hub_model,
     loaded_digests,
+    python,
     safetensors_digests,
     tensorlift,
 )
@@ -42,6 +55,8 @@ def nginx(tmp_path_factory, certificate):
         ssl_certificate_key {certificate[1]};
         root {root};
         autoindex on;
+        location /json/ {{ alias {root}/; autoindex_format json; }}
+        location /unlisted/ {{ alias {root}/; autoindex off; }}
         location /whole/ {{ alias {root}/; max_ranges 0; }}
         location /up/ {{ rewrite ^/up(.*) https://127.0.0.1:{secure}$1 redirect; }}
         location /down/ {{ rewrite ^/down(.*) http://127.0.0.1:{port}$1 permanent; }}
@@ -58,6 +73,24 @@ def nginx(tmp_path_factory, certificate):
 )
 def test_nginx_serves_a_model(nginx, path):
     assert loaded_digests(f"{nginx[0]}/{path}") == DIGESTS
+
+
+@pytest.mark.parametrize("way", ["", "json/", "unlisted/"])
+def test_nginx_serves_a_whole_model(nginx, way, tmp_path):
+    files = {"model.safetensors": model_bytes(1), "config.json": b"{}", "vocab.txt": b""}
+    listed = {"a b&é#?.txt": b"odd", "1_Pooling/config.json": b"[]"}
+    write_files(
+        nginx[2] / "whole-model", files | listed | {"pytorch_model.bin": b"no", ".env": b"no"}
+    )
+    assert as_json("pull", f"{nginx[0]}/{way}whole-model", tmp_path)["warnings"] == []
+    assert read_files(tmp_path) == (files if way == "unlisted/" else files | listed)
+
+
+@pytest.mark.parametrize("way", ["", "json/"])
+def test_a_folder_that_nginx_lists_follows_the_rules_of_a_local_one(nginx, way):
+    shards = {f"odd-0000{i}-of-00002.safetensors": model_bytes(1, i, f"{i}.") for i in (1, 2)}
+    write_files(nginx[2] / "loose", shards)
+    assert loaded_digests(f"{nginx[0]}/{way}loose/") == content_digests(*shards.values())
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE"])
@@ -163,6 +196,68 @@ def test_an_object_that_s3_finds_replaced_is_an_error(s3, tmp_path):
     read_across_a_change("s3://models/changing", lambda: s3.put("changing", tmp_path / "new"))
 
 
+def boto_client(s3):
+    keys = {"aws_access_key_id": s3.key, "aws_secret_access_key": s3.secret}
+    return boto3.client("s3", endpoint_url=s3.endpoint, region_name="us-east-1", **keys)
+
+
+def download_folder(s3, prefix, folder):
+    client = boto_client(s3)
+    assert not client.list_multipart_uploads(Bucket="models", Prefix=prefix).get("Uploads")
+    keys = [
+        each["Key"] for each in client.list_objects_v2(Bucket="models", Prefix=prefix)["Contents"]
+    ]
+    bodies = {key: client.get_object(Bucket="models", Key=key)["Body"].read() for key in keys}
+    return write_files(folder, {key[len(prefix) :]: body for key, body in bodies.items()})
+
+
+@pytest.fixture(params=["s3", "gs"])
+def scheme(request, s3, monkeypatch):
+    """Google's XML API with HMAC keys is that of S3."""
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", s3.endpoint)
+    monkeypatch.setenv("GS_ACCESS_KEY_ID", s3.key)
+    monkeypatch.setenv("GS_SECRET_ACCESS_KEY", s3.secret)
+    return request.param
+
+
+def test_boto_and_safetensors_read_what_is_saved_to_s3(s3, scheme, tmp_path):
+    state = {f"w{i}": np.random.default_rng(i).random(3_000_000, np.float32) for i in range(3)}
+    prefix = f"saved {scheme}+é/"
+    for step, size in enumerate([None, "13MB", "30MB", None]):
+        state["w0"][0] = step
+        package.save(state, f"{scheme}://models/{prefix}", max_shard_size=size, checksum=True)
+        shards = list(download_folder(s3, prefix, tmp_path / str(step)).glob("*.safetensors"))
+        assert len(shards) == [1, 3, 2, 1][step]
+        np.testing.assert_equal(
+            {k: v for path in shards for k, v in load_file(path).items()}, state
+        )
+        np.testing.assert_equal(
+            package.load(f"{scheme}://models/{prefix}", "numpy", verify=True), state
+        )
+
+
+def test_a_model_is_converted_into_s3_with_every_libcurl(s3, libcurl, tmp_path):
+    source = write_files(tmp_path / "in", {"model.safetensors": model_bytes(20)})
+    write_files(source, {"config.json": b'{"dtype": "float32"}', "below/notes.txt": b""})
+    for dtype in ("F64", "F16"):
+        tensorlift("convert", source, tmp_path / dtype, "--dtype", dtype)
+        assert (
+            as_json("convert", source, "s3://models/converted", "--dtype", dtype)["warnings"] == []
+        )
+        tensorlift("pull", "s3://models/converted", tmp_path / "pulled")
+        assert read_files(tmp_path / "pulled") == read_files(tmp_path / dtype)
+
+
+def test_a_second_pull_from_s3_moves_only_what_a_save_changed(s3, tmp_path):
+    state = {f"w{i}": np.full(3_000_000, i, np.float32) for i in range(3)}
+    for resumed in (0, 2):
+        state["w1"] += 1
+        package.save(state, "s3://models/again/", max_shard_size="13MB")
+        assert as_json("pull", "s3://models/again/", tmp_path)["resumed_bytes"] // 12e6 == resumed
+        np.testing.assert_equal(package.load(tmp_path, "numpy"), state)
+        assert len(list(tmp_path.iterdir())) == 4
+
+
 def test_ctrl_c_ends_a_wait_for_a_name_server(libcurl, tmp_path):
     version = as_json("doctor", tmp_path)["http"]["detail"].split()[1]
     if tuple(map(int, version.split(".")[:2])) < (7, 87):
@@ -178,6 +273,27 @@ def test_the_hub_serves_a_model():
     name = "sentence-transformers/all-MiniLM-L6-v2"
     expected = safetensors_digests(hub_model(name) / "model.safetensors")
     assert loaded_digests(f"hf://{name}") == expected
+
+
+def test_transformers_runs_a_model_that_was_pulled_from_the_hub(tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    hub_model(name)
+    tensorlift("pull", f"hf://{name}", tmp_path / "pulled")
+    tensorlift("convert", tmp_path / "pulled", tmp_path / "cast", "--dtype=BF16")
+    fetched = Path(package.fetch(f"hf://{name}"))
+    assert read_files(fetched) == read_files(tmp_path / "pulled")
+    assert (fetched / "model.safetensors").resolve().name == (
+        hub_model(name) / "model.safetensors"
+    ).resolve().name
+    python(f"""
+        import os; os.environ["HF_HUB_OFFLINE"] = "1"
+        import torch; from transformers import AutoModel, AutoTokenizer
+        outputs = [
+            AutoModel.from_pretrained(each)(**AutoTokenizer.from_pretrained(each)("Hi", return_tensors="pt"))[0]
+            for each in ("{tmp_path}/pulled", "{name}", "{tmp_path}/cast")
+        ]
+        assert torch.equal(*outputs[:2]) and torch.allclose(outputs[0], outputs[2].float(), atol=0.2)
+    """)
 
 
 def test_python_s_own_file_server_works(tmp_path):

@@ -11,6 +11,7 @@ import threading
 import urllib.parse
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
@@ -37,6 +38,12 @@ def write_files(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder
+
+
+def read_files(folder):
+    """The opposite of write_files. It follows links to files, and has the hidden ones too."""
+    paths = (path for path in Path(folder).rglob("*") if not path.is_dir())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def preloading(folder, source):
@@ -69,7 +76,14 @@ class Request(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_HEAD(self):
+        """As a server that knows no HEAD. The Hub's is in stores.py."""
+        self.answer(405)
+
     def do_GET(self):
+        if "Range" not in self.headers:  # It lists no folders.
+            self.answer(404)
+            return
         self.name = urllib.parse.unquote(self.path.partition("?")[0][1:])
         first, last = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"]).groups()
         self.first, self.end = int(first), int(last) + 1

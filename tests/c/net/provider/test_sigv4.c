@@ -4,12 +4,17 @@
 #include "net/provider/sigv4.h"
 
 /* The keys, the time and the first two signatures are the examples of the S3 API reference. */
-static const tl_aws_credentials example = {.access_key = "AKIAIOSFODNN7EXAMPLE",
-                                           .secret_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
-                                           .region = "us-east-1"};
+static const tl_keys example = {NULL, "AKIAIOSFODNN7EXAMPLE",
+                                "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", ""};
 #define EXAMPLE_ORIGIN "https://examplebucket.s3.amazonaws.com:443"
 #define EXAMPLE_TIME 1369353600
 #define LISTING_SIGNATURE "=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"
+
+static bool sign(const char *origin, const char *target, tl_signed_request *request) {
+    return tl_sigv4_sign(
+        &(tl_sigv4_input){&example, "us-east-1", "GET", origin, target, .now = EXAMPLE_TIME},
+        request);
+}
 
 static void the_published_examples_get_their_signatures(void **state) {
     (void)state;
@@ -20,7 +25,7 @@ static void the_published_examples_get_their_signatures(void **state) {
     };
     for (size_t i = 0; i < TL_COUNT_OF(cases); i++) {
         tl_signed_request request;
-        assert_true(tl_sigv4_sign(&example, EXAMPLE_ORIGIN, cases[i][0], EXAMPLE_TIME, &request));
+        assert_true(sign(EXAMPLE_ORIGIN, cases[i][0], &request));
         assert_string_equal(request.headers[2], "x-amz-date: 20130524T000000Z");
         assert_contains(request.headers[3], cases[i][1]);
         assert_null(request.headers[4]);
@@ -39,7 +44,7 @@ static void only_a_scheme_s_own_port_is_left_out(void **state) {
     };
     for (size_t i = 0; i < TL_COUNT_OF(cases); i++) {
         tl_signed_request request;
-        assert_true(tl_sigv4_sign(&example, cases[i][0], "/", EXAMPLE_TIME, &request));
+        assert_true(sign(cases[i][0], "/", &request));
         assert_string_equal(request.headers[0], cases[i][1]);
         tl_signed_request_free(&request);
     }
@@ -47,7 +52,7 @@ static void only_a_scheme_s_own_port_is_left_out(void **state) {
 
 static tl_status sign_a_listing(const void *target, bool *right) {
     tl_signed_request request;
-    bool works = tl_sigv4_sign(&example, EXAMPLE_ORIGIN, target, EXAMPLE_TIME, &request);
+    bool works = sign(EXAMPLE_ORIGIN, target, &request);
     *right = !works || strstr(request.headers[3], LISTING_SIGNATURE);
     tl_signed_request_free(&request);
     return works ? TL_OK : tl_fail_memory(&error);

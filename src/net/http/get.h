@@ -1,6 +1,6 @@
 /* A remote file as it was when it was opened, and a range of it that is to be read. */
-#ifndef TL_NET_HTTP_FETCH_H
-#define TL_NET_HTTP_FETCH_H
+#ifndef TL_NET_HTTP_GET_H
+#define TL_NET_HTTP_GET_H
 
 #include <sys/uio.h>
 
@@ -22,7 +22,7 @@ typedef struct tl_object {
     tl_location *location; /* The one that the provider gives. */
     /* That, or where redirects last led, which saves a round trip until its signature expires. */
     _Atomic(tl_location *) cached;
-    bool is_immutable; /* It is of the same version as the other objects of its endpoint. */
+    atomic_bool is_direct; /* The origin sends its bytes, so no redirect can be bound to a range. */
     /* From the first response. */
     bool is_known;
     bool ignores_ranges;
@@ -31,22 +31,24 @@ typedef struct tl_object {
     tl_validator validator;
     char rdma[sizeof(tl_response){0}.rdma];
     char hint[sizeof(tl_response){0}.hint];
+    char linked_tag[sizeof(tl_response){0}.linked_tag];
+    char head_tag[sizeof(tl_response){0}.linked_tag]; /* Some mirrors send no ETag with a range. */
 } tl_object;
 
-/* A range to be read. */
-typedef struct tl_fetch {
+/* A range to be read, in as many requests as that takes. */
+typedef struct tl_get {
     tl_object *object;
     uint64_t offset;
     size_t size;
     const struct iovec *vectors;
     tl_cancel_check cancel_check;
     bool wants_rdma;
-    tl_error *error; /* It may be shared with other fetches of the same thread. */
+    tl_error *error; /* It may be shared with other GETs of the same thread. */
     /* The outcome. */
     tl_status status;
     size_t done;
     size_t written;           /* The part of that which came by RDMA. */
     const char *rdma_refusal; /* Why a server that offers RDMA sent a body. It is static. */
-} tl_fetch;
+} tl_get;
 
 #endif
