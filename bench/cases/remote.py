@@ -4,9 +4,9 @@ import dataclasses
 import os
 from pathlib import Path
 
-from fixtures import servers
+from fixtures import releases, servers
 from runner.checks import check_loads
-from runner.jobs import Job
+from runner.jobs import Job, with_variables
 from runner.results import MIB, Bench
 
 ALLOWANCE = 128  # MiB beyond the loaded bytes
@@ -71,12 +71,15 @@ def s3(bench: Bench) -> None:
         if not server.put(model.name, model):
             raise RuntimeError("the S3 server does not take the model")
         os.sync()
-        under = ("env", *(f"{name}={value}" for name, value in server.environment.items()))
+        under = with_variables(server.environment)
         ours = load(bench, "tensorlift", url, under=under)
         others = [peer(bench, "runai", threads, url) for threads in ("2", "8", "16")]
         for other in others:
             other.command = [*under, *other.command]
         bench.at_least("From S3", ours, others, 1)
+        program = releases.command("1.0", jobs.build.parent)
+        old = Job("version 1.0", model, "cached", [*under, program, "load", url, "--json"])
+        bench.at_least("From S3", ours, [old], 0.95)
         check_loads(jobs, [ours])
 
 

@@ -43,6 +43,11 @@ def files_of(model: Path) -> list[Path]:
     return sorted(model.glob("*.safetensors")) if model.is_dir() else [model]
 
 
+def with_variables(variables: dict[str, str]) -> tuple[str, ...]:
+    """Return the words to put before a command."""
+    return ("env", *(f"{name}={value}" for name, value in variables.items()))
+
+
 def run(command: Sequence[object]) -> tuple[Any, int]:
     """Return the command's JSON output and its peak resident memory."""
     with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as process:

@@ -131,7 +131,8 @@ def flags_of(program: Path) -> dict[str, dict[str, bool]]:
 def command_facts(program: Path) -> Iterator[str]:
     for command, flags in flags_of(program).items():
         usage = output_of(program, command, "--help").splitlines()[0]
-        yield f"command {usage.removeprefix('usage: tensorlift ').removesuffix(' [options]')}"
+        form = usage.removeprefix("usage: tensorlift ").removesuffix(" [options]")
+        yield from (f"command {each}" for each in (form, re.sub(r"[][]", "", form)))
         yield from (f"command {command} {flag}" + " VALUE" * has for flag, has in flags.items())
         source = next(ROOT.glob(f"cli/**/{command}.c")).read_text()
         for key in re.findall(r'\\"(\w+)\\":|print_json_figure\(\w+, "(\w+)"', source):

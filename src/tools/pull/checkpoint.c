@@ -68,8 +68,6 @@ static tl_replacement replacement(tl_pulled_checkpoint *checkpoint) {
 static tl_status prepare(tl_pulled_checkpoint *checkpoint, tl_error *error) {
     tl_target *target = &checkpoint->target;
     tl_status status = tl_manifest_describe(&checkpoint->manifest, checkpoint->model, error);
-    if (status == TL_OK)
-        status = tl_partials_open(&checkpoint->partials, target->folder.text, error);
     if (status != TL_OK)
         return status;
     if (!checkpoint->single[0])
@@ -161,12 +159,14 @@ tl_status tl_pulled_checkpoint_open(tl_pulled_checkpoint *checkpoint, const tl_m
     tl_status status =
         tl_target_open(&checkpoint->target, folder, TL_TARGET_FOLDER, &options, 0, error);
     if (status == TL_OK)
-        status = prepare(checkpoint, error);
+        status = tl_partials_open(&checkpoint->partials, checkpoint->target.folder.text, error);
     if (status == TL_OK && model->index.path && checkpoint->files.index_name) {
         status = tl_model_read_index(model, &checkpoint->index, &downloader->canceller, error);
         checkpoint->files.index = (tl_text){checkpoint->index, model->index.info.size};
     }
-    return status == TL_OK ? add_shards(checkpoint, downloader, error) : status;
+    if (status == TL_OK)
+        status = add_shards(checkpoint, downloader, error);
+    return status == TL_OK ? prepare(checkpoint, error) : status;
 }
 
 /* A link lets the download outlive a commit that fails. `*are_linked` says whether each has one. */

@@ -64,12 +64,28 @@ static void reads_sizes_with_their_units(void **state) {
     }
 }
 
+static void reads_times_with_their_zones(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t seconds;
+    } cases[] = {{"2024-01-31T12:00:00Z", 1706702400},
+                 {"2024-01-31T12:00:00.123Z", 1706702400},
+                 {"2024-01-31T13:30:00.5+01:30", 1706702400},
+                 {"2024-01-31T04:00:00-08:00", 1706702400},
+                 {"2024-01-31", 0},
+                 {"soon", 0}};
+    for (size_t i = 0; i < TL_COUNT_OF(cases); i++)
+        assert_int_equal(tl_parse_time(tl_text_of(cases[i].text)), cases[i].seconds);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(escapes_what_could_drive_a_terminal),
         cmocka_unit_test(stops_between_characters),
         cmocka_unit_test(a_long_path_leaves_room_for_the_cause),
         cmocka_unit_test(reads_sizes_with_their_units),
+        cmocka_unit_test(reads_times_with_their_zones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

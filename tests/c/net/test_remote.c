@@ -123,12 +123,48 @@ static tl_status pull_over_a_checkpoint(const void *url, bool *right) {
     return status;
 }
 
+static bool remove_copy(void *context, const tl_cached_copy *copy) {
+    (void)context, (void)copy;
+    return true;
+}
+
+/* A fetch that succeeds has the weights. Only a warning excuses a missing companion. */
+static void note_warning(void *has_warned, const char *message) {
+    (void)message;
+    *(bool *)has_warned = true;
+}
+
+static tl_status fetch_whole(const void *url, bool *right) {
+    bool has_warned = false;
+    tl_model *model = NULL;
+    tl_local_copy *copy = NULL;
+    tl_fetch_options options = {sizeof options, .on_warning = note_warning,
+                                .warning_context = &has_warned};
+    tl_status status = tl_model_open(url, NULL, &model, &error);
+    if (status == TL_OK)
+        status = tl_fetch(model, &options, &copy, &error);
+    long paused = pause_faults();
+    long calls = seam.calls;
+    if (status == TL_OK) {
+        tl_model *local = open_model(tl_local_copy_path(copy));
+        *right = loads_rightly(local, NULL) &&
+                 (has_warned || strstr(list_folder(tl_local_copy_path(copy)), "config.json"));
+        tl_model_close(local);
+    }
+    tl_local_copy_close(copy);
+    tl_model_close(model);
+    assert_ok(tl_cached_copies_visit(remove_copy, NULL, &error));
+    seam.calls = calls;
+    resume_faults(paused);
+    return status;
+}
+
 static tl_status start_and_stop(const void *path, bool *right) {
     tl_model *model = NULL;
     tl_server *server = NULL;
     tl_status status = tl_model_open(path, NULL, &model, &error);
     if (status == TL_OK)
-        status = tl_serve(model, SERVING(.resident = true), &server, &error);
+        status = tl_serve(model, SERVING(.resident = true, .companions = true), &server, &error);
     *right = (status == TL_OK) == (server != NULL);
     tl_server_close(server);
     tl_model_close(model);
@@ -142,12 +178,17 @@ static void any_call_may_fail(void **state) {
     write_shards(5000);
     peer peer = start_peer("model", NULL, NULL);
     fail_each_call_in_turn(open_and_load, peer.url);
+    write_text("model/config.json", "{}");
     fail_each_call_in_turn(start_and_stop, "model");
     tl_model *model = open_model(peer.url);
     assert_ok(tl_pull(model, "copy", NULL, &error));
     tl_model_close(model);
     if (IS_THOROUGH)
         fail_each_call_in_turn(pull_over_a_checkpoint, peer.url);
+    kill_process(peer.process);
+    peer = start_peer("model", SERVING(.companions = true), NULL);
+    setenv("TENSORLIFT_CACHE", folder, true);
+    fail_each_call_in_turn(fetch_whole, peer.url);
     kill_process(peer.process);
     assert_int_equal(remove_tree(folder), 0);
 }

@@ -365,8 +365,8 @@ def an_error_on_one_rank_is_raised_on_all(group):
     path, state = stored("kept", STATE, max_shard_size="1MB"), spread(make_state(1), *layouts()[0])
     with fails(on_last(ZeroDivisionError, RuntimeError), "midway"):
         tensorlift.save(state, path, progress=fail_midway, group=group)
-    with pytest.raises(ValueError, match="not a URL"):
-        tensorlift.save(state, "s3://bucket/step/", group=group)
+    with pytest.raises(ValueError, match="s3://"):
+        tensorlift.save(state, "http://127.0.0.1:9/step/", group=group)
     with fails(TypeError, "PyTorch tensors"):
         tensorlift.save_async({"a": on_last([1], torch.ones(1))}, path, group=group)
     with fails(ValueError, "redistribute"):

@@ -33,7 +33,7 @@ def test_importing_loads_no_framework_and_nothing_slow():
             getattr(tensorlift, name)
         assert not {"numpy", "torch", "jax", "safetensors"} & set(sys.modules)
     """
-    assert python(script).stdout == "tensorlift tensorlift._native\n"
+    assert python(script).stdout == "atexit tensorlift tensorlift._native\n"
 
 
 def test_memory_is_flat_over_a_thousand_loads(tmp_path):

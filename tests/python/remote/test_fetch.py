@@ -93,6 +93,7 @@ def test_a_second_pull_moves_only_the_shards_that_changed(has_folder, tmp_path):
         assert pull()[0] == 0
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_shard_that_was_changed_in_the_folder_is_pulled_again(tmp_path):
     with Server(FILES) as server:
         package.pull(server.url, tmp_path)

@@ -272,14 +272,16 @@ class Azure(Store):
     """The container "box" of the account "me"."""
 
     def send_listing(self, request):
-        paths, marker = self.list(request.query.get("prefix", ""), request.query.get("marker"))
+        prefix = request.query.get("prefix", "")
+        paths, marker = self.list(prefix, request.query.get("marker"))
         entries = [
             xml("BlobPrefix", Name=path)
             if path.endswith("/")
             else xml("Blob", xml("Properties", BlobType="BlockBlob"), Name=path)
             for path in paths
         ]
-        listing = xml("EnumerationResults", xml("Blobs", *entries), NextMarker=marker)
+        fields = {"Prefix": prefix, "Delimiter": "/", "NextMarker": marker}
+        listing = xml("EnumerationResults", xml("Blobs", *entries), **fields)
         start = '\ufeff<?xml version="1.0" encoding="utf-8"?>'
         return request.answer(200, start + listing, {"Content-Type": "application/xml"})
 
