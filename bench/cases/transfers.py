@@ -45,7 +45,8 @@ def fetch(bench: Bench) -> None:
         site = f"""log_format sent $bytes_sent; server {{
             listen 127.0.0.1:{port}; root "{model.parent}"; access_log "{folder}/sent" sent; }}"""
         stack.enter_context(servers.nginx(bench.jobs.build, site, port))
-        command = [*with_variables({"TENSORLIFT_CACHE": str(folder)}), *PROGRAM, "map"]
+        settings = {"TENSORLIFT_CACHE": str(folder), "PYTHONWARNINGS": "ignore"}
+        command = [*with_variables(settings), *PROGRAM, "map"]
         command.append(f"http://127.0.0.1:{port}/{model.name}")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         workers = [stack.enter_context(servers.running(command, **pipes)) for _ in range(WORKERS)]
@@ -72,7 +73,12 @@ def pull_repository(bench: Bench, case: str, folder: Path, scratch: Path) -> Non
         settings = {"HF_ENDPOINT": url, "HF_HOME": str(scratch / "home"), "DO_NOT_TRACK": "1"}
         settings |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
         ours, theirs = (
-            Job(name, folder, "cached", [*with_variables(settings), *PROGRAM, "download", out, *command])
+            Job(
+                name,
+                folder,
+                "cached",
+                [*with_variables(settings), *PROGRAM, "download", out, *command],
+            )
             for name, command in commands.items()
         )
         bench.at_least(case, ours, [theirs], 1.5)

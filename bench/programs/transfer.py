@@ -6,6 +6,7 @@ transfer.py upload WAY FILE URL OUT: time one way to save the file's tensors to 
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -32,7 +33,7 @@ def map_model(url: str) -> None:
 
 def download(folder: str, *command: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    subprocess.run(["sync"], check=True)
+    os.sync()
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     print(json.dumps({"seconds": time.perf_counter() - start}))
@@ -46,16 +47,22 @@ def uploader(way: str, file: str, url: str, out: str) -> Callable[[], None]:
 
     import tensorlift
 
+    client = boto3.client("s3")
+    bucket, key = url.removeprefix("s3://").split("/", 1)
+    # Only this makes SeaweedFS free the space of the last run at once.
+    client.delete_bucket(Bucket=bucket)
+    client.create_bucket(Bucket=bucket)
+    client.put_object(Bucket=bucket, Key=key, Body=bytes(1 << 20))  # It makes its volumes now.
+    os.sync()
     tensors = load_file(file, backend="pread")
     if way == "tensorlift":
         return lambda: tensorlift.save(tensors, url)
     threads, mib = map(int, way.split("x"))
     config = TransferConfig(max_concurrency=threads, multipart_chunksize=mib << 20)
-    client = boto3.client("s3")
 
     def save_and_upload() -> None:
         save_file(tensors, out)
-        client.upload_file(out, *url.removeprefix("s3://").split("/", 1), Config=config)
+        client.upload_file(out, bucket, key, Config=config)
 
     return save_and_upload
 

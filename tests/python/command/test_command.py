@@ -4,10 +4,14 @@ import hashlib
 import os
 import re
 import subprocess
+import time
 
+import faulty
 import make_cases
+import numpy as np
 import pytest
 from make_cases import PAIR, Tensor
+from safetensors.numpy import save_file
 from support import COMMAND, as_json, loaded_digests, tensorlift
 
 
@@ -168,3 +172,35 @@ def test_output_that_cannot_be_written_is_a_failure(write):
         )
     assert result.returncode == 1
     assert b"No space left" in result.stderr
+
+
+def test_help_is_a_command_too():
+    assert tensorlift("help").stdout == tensorlift("--help").stdout
+    assert tensorlift("help", "pull").stdout == tensorlift("pull", "--help").stdout
+
+
+def test_the_name_of_a_repository_is_answered_with_its_url(tmp_path):
+    for words in ["pull", "me/it", "out"], ["pull", "me/it"], ["load", "me/it"]:
+        assert "hf://me/it" in tensorlift(*words, status=1, cwd=tmp_path).stderr
+
+
+def test_a_terminal_is_shown_the_time_left(tmp_path):
+    def behave(request):
+        time.sleep(0.05)
+        return request.serve()
+
+    ours, theirs = os.openpty()
+    with faulty.Server({"model.safetensors": faulty.model_bytes(8)}, behave) as server:
+        words = "--request-size=256KiB", "--queue-depth=1", "--threads=1"
+        subprocess.run([COMMAND, "load", server.url, *words], stderr=theirs, check=True)
+    assert re.search(rb"0:0\d left", os.read(ours, 1 << 16))
+    for each in ours, theirs:
+        os.close(each)
+
+
+def test_a_diff_ends_with_a_total(tmp_path):
+    for name, last in ("a", 3), ("b", 3.5):
+        save_file({"x": np.array([1, 2, last], "f4"), "y": np.ones(5)}, tmp_path / name)
+    assert tensorlift("diff", "a", "b", status=1, cwd=tmp_path).stdout.splitlines()[-1] == (
+        "total: 1 of 8 compared elements differ (12.5%); the largest error is 0.5"
+    )
