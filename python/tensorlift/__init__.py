@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from ._api.inspect import diff, inspect
     from ._api.load import load, stream
     from ._api.load_into import load_into
+    from ._api.load_through import load_through
     from ._api.recorder import Recorder
     from ._api.remote import Server, companions, fetch, pull, serve
     from ._api.save import save, save_async
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ._dropin.safe_open import safe_open
     from ._dropin.serialize import TensorSpec, deserialize, serialize, serialize_file
     from ._errors import SafetensorError
+    from ._through import TraceReport
 
 from ._native import version as __version__  # noqa: E402
 
@@ -22,6 +24,7 @@ __all__ = [
     "SafetensorError",
     "Server",
     "TensorSpec",
+    "TraceReport",
     "__version__",
     "companions",
     "deserialize",
@@ -30,6 +33,7 @@ __all__ = [
     "inspect",
     "load",
     "load_into",
+    "load_through",
     "patch",
     "pull",
     "safe_open",
@@ -47,6 +51,8 @@ _MODULES = {
     "_errors": ["SafetensorError"],
     "_api.inspect": ["diff", "inspect"],
     "_api.load_into": ["load_into"],
+    "_api.load_through": ["load_through"],
+    "_through": ["TraceReport"],
     "_api.load": ["load", "stream"],
     "_dropin.safe_open": ["safe_open", "_safe_open_handle"],
     "_dropin.patch": ["patch", "unpatch"],

@@ -1,7 +1,7 @@
 """What every call that reads has: an open model, the wanted parts of its tensors, and options."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .. import _native
@@ -53,6 +53,17 @@ class ReadJob:
     def select(self, name: str) -> Selection:
         _, code, shape, *_ = self.entries[name]
         return self.sliced.get(name) or Selection(name, code, (), shape)
+
+    def ask_for_nothing(self, only: tuple[str, ...], dtype: str | None) -> list[_native.Tensor]:
+        """Asking for no element of each tensor has the library match the names and cast."""
+        nothing = tuple((name, ((FLATTENED, 0, 0, 1),)) for name in self.opened.names())
+        return _native.load(self.opened, requests=nothing, only=only, dtype=dtype, tune=False)[0]
+
+    def names_matching(self, only: str | Iterable[str] | None) -> list[str]:
+        if only is None:
+            return self.opened.names()
+        patterns = (only,) if isinstance(only, str) else tuple(only)
+        return [each.name for each in self.ask_for_nothing(patterns, None)] if patterns else []
 
     def warn_if_unverified(self, count: int | str) -> None:
         if count and self.read_options["verify"]:

@@ -16,7 +16,7 @@ from torch.distributed import ReduceOp
 from .. import _native
 from .._core.read_job import ReadJob, Selection
 from .._frameworks import boxes, bucketing, pytorch
-from .._frameworks.boxes import Box, Overlap
+from .._frameworks.boxes import Box
 from .._frameworks.bucketing import Piece
 from .._frameworks.cuda import Destination
 from .._frameworks.registry import gpu_options_of
@@ -29,7 +29,9 @@ from .same_model import require_same_model
 _CODES = tuple(DTYPES)
 _MIN_BUCKET_SIZE = 4096
 _NO_VALUE = 2**62
-_TargetFor = Callable[[str], torch.Tensor]
+Target = torch.Tensor | list[tuple[Box, torch.Tensor]]
+"""Memory for all that a rank wants of a tensor, or for each of some boxes in a box without steps."""
+_TargetFor = Callable[[str], Target]
 
 
 def _shape_of(entry: "_native.Entry") -> tuple[int, ...]:
@@ -128,7 +130,7 @@ class Exchange:
         )
         self._buckets_needed = self._schedule()
         self._sent = 0
-        self._targets: dict[str, torch.Tensor] = {}
+        self._targets: dict[str, Target] = {}
 
         device = comm.choose_device(prefers_gpu)
         size = bucketing.capacity(self._buckets)
@@ -156,7 +158,7 @@ class Exchange:
         slices = boxes.as_slices(piece.box, _shape_of(entry), code)
         return piece.name, slices, None if code == entry[1] else code
 
-    def take(self, name: str, target_for: _TargetFor) -> torch.Tensor | None:
+    def take(self, name: str, target_for: _TargetFor) -> Any:
         """Go on until this name is complete. Return its target, if it is one of `boxes`.
 
         A round falls between the same two names on every rank, whoever wants what of them.
@@ -216,15 +218,16 @@ class Exchange:
         receives, staged = [], []
         for rank, pieces in enumerate(buckets):
             for piece in pieces if rank != self._comm.rank else ():
-                found = piece.name in self._divided and self._target_of(piece, target_for)
-                if not found:
+                part = piece.name in self._divided and self._part_of(piece)
+                if not part:
                     continue
-                target, part = found
-                if part.backwards or not is_sendable(target, piece.dtype, self._own.device):
-                    copy = self._scratch.take(target.shape, piece.dtype)
-                    staged.append((piece, copy))
-                    target = copy
-                receives.append((as_bytes(target), rank))
+                target = self._target_of(piece.name, target_for)
+                own = target[part.in_box] if isinstance(target, torch.Tensor) else None
+                device = self._own.device
+                if own is None or part.backwards or not is_sendable(own, piece.dtype, device):
+                    own = self._scratch.take(part.shape, piece.dtype)
+                    staged.append((piece, own))
+                receives.append((as_bytes(own), rank))
         return receives, staged
 
     def _broadcast(self, buckets: list[tuple[int, list[Piece]]], target_for: _TargetFor) -> None:
@@ -246,23 +249,35 @@ class Exchange:
                 for piece in pieces:
                     self._store(piece, piece.within(memory), target_for)
 
-    def _target_of(
-        self, piece: Piece, target_for: _TargetFor
-    ) -> tuple[torch.Tensor, Overlap] | None:
-        """Return where this rank's part of a piece belongs, if it has one."""
+    def _part_of(self, piece: Piece) -> boxes.Overlap | None:
+        """Return this rank's part of a piece, if it has one."""
         box = self.boxes.get(piece.name)
-        if box is None or (part := boxes.overlap(box, piece.box)) is None:
-            return None
-        if piece.name not in self._targets:
-            self._targets[piece.name] = target_for(piece.name)
-        return self._targets[piece.name].view(boxes.shape_of(box))[part.in_box], part
+        return None if box is None else boxes.overlap(box, piece.box)
+
+    def _target_of(self, name: str, target_for: _TargetFor) -> Target:
+        if name not in self._targets:
+            self._targets[name] = target_for(name)
+        target = self._targets[name]
+        return target if isinstance(target, list) else target.view(boxes.shape_of(self.boxes[name]))
 
     def _store(
         self, piece: Piece, tensor: torch.Tensor, target_for: _TargetFor, is_own_part: bool = False
     ) -> None:
         """`tensor` has the whole piece, or just this rank's part of it."""
-        if found := self._target_of(piece, target_for):
-            target, part = found
-            source = tensor if is_own_part else tensor[part.in_piece]
-            warn_of_losses(self._opened, piece.name, source, target)
-            copy_bits(target, source, part.backwards)
+        if not (part := self._part_of(piece)):
+            return
+        source = tensor if is_own_part else tensor[part.in_piece]
+        target = self._target_of(piece.name, target_for)
+        if isinstance(target, torch.Tensor):
+            self._copy(piece.name, target[part.in_box], source, part.backwards)
+            return
+        own = boxes.select(piece.box, part.in_piece)
+        for box, each in target:
+            if met := boxes.overlap(box, own):
+                self._copy(piece.name, each[met.in_box], source[met.in_piece], met.backwards)
+
+    def _copy(
+        self, name: str, target: torch.Tensor, source: torch.Tensor, backwards: list[int]
+    ) -> None:
+        warn_of_losses(self._opened, name, source, target)
+        copy_bits(target, source, backwards)

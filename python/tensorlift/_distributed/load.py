@@ -10,7 +10,7 @@ import torch
 from .. import _native
 from .._core.arguments import size_in_bytes
 from .._core.progress import offset_progress
-from .._core.read_job import FLATTENED, Selection
+from .._core.read_job import Selection
 from .._frameworks import registry
 from .._frameworks.load_job import LoadJob
 from .._frameworks.torch_memory import allocate
@@ -31,13 +31,8 @@ class _RankLoad:
         self.done, self.total = 0, sum(map(self.size_of, self.wants))
 
     def _find_wants(self) -> dict[str, Selection]:
-        """Asking for no element of each tensor has the library match the names and cast."""
         job = self.job
-        names = job.opened.names() if job.requests != () else []
-        nothing = tuple((name, ((FLATTENED, 0, 0, 1),)) for name in names)
-        found, _ = _native.load(
-            job.opened, requests=nothing, only=job.only, dtype=job.dtype, tune=False
-        )
+        found = job.ask_for_nothing(job.only, job.dtype) if job.requests != () else []
         return {each.name: job.select(each.name)._replace(code=each.dtype) for each in found}
 
     def size_of(self, name: str) -> int:

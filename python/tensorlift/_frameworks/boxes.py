@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -33,6 +33,16 @@ def count(box: Box) -> int:
 def from_slices(shape: Sequence[int], slices: "_native.Slices") -> Box:
     taken = {dimension: slice(*bounds) for dimension, *bounds in slices}
     return tuple(range(size)[taken.get(at, slice(None))] for at, size in enumerate(shape))
+
+
+def select(box: Box, index: Sequence[slice]) -> Box:
+    return tuple(side[part] for side, part in zip(box, index, strict=True))
+
+
+def around(boxes: Iterable[Box]) -> Box:
+    """Return the smallest box without steps that holds these, which run forwards."""
+    sides = zip(*boxes, strict=True)
+    return tuple(range(min(x[0] for x in each), max(x[-1] for x in each) + 1) for each in sides)
 
 
 def as_index(box: Box) -> tuple[slice, ...]:
@@ -91,6 +101,10 @@ class Overlap(NamedTuple):
     in_box: tuple[slice, ...]
     in_piece: tuple[slice, ...]
     backwards: list[int]  # The dimensions in which the box runs the other way.
+
+    @property
+    def shape(self) -> list[int]:
+        return [each.stop - each.start for each in self.in_box]
 
 
 def overlap(box: Box, piece: Box) -> Overlap | None:

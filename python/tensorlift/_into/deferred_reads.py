@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_map_only
 from .._core.read_job import ReadJob, Selection
 from .._errors import SafetensorError
 from .._frameworks.boxes import as_index, is_distributed, local_part
-from .._frameworks.pytorch import has_own_copy, is_plain
+from .._frameworks.pytorch import has_own_copy, is_plain, tensors_in
 from .._frameworks.torch_dtypes import layout_of
 from .conversions import require_convertible, warn_of_losses
 from .placeholders import LazyViews, Placeholder, was_written
@@ -45,16 +45,6 @@ def _storages(tensor: torch.Tensor) -> Iterator[int]:
     for leaf in leaves(tensor):
         has_storage = leaf.layout is torch.strided and not torch.nn.parameter.is_lazy(leaf)
         yield leaf.untyped_storage()._cdata if has_storage else id(leaf)
-
-
-def _tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, slice):
-        yield from _tensors_in((value.start, value.stop, value.step))
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(each)
 
 
 def _name_of(function: Any) -> str:
@@ -136,7 +126,7 @@ class DeferredReads(TorchFunctionMode):
 
     def _prepare(self, name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
         """Read what the call needs. Only its first tensor can be one whose values it does not."""
-        for at, tensor in enumerate(_tensors_in((arguments, options))):
+        for at, tensor in enumerate(tensors_in((arguments, options))):
             # An alias of a tensor on the meta device would miss its replacement.
             is_alias = at == 0 and (self._is_view(name, arguments) or name == "detach")
             if at == 0 and name in _DESCRIBING and not (is_alias and tensor.is_meta):

@@ -10,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import programs
 import pytest
 import safetensors.torch
 import torch
@@ -154,6 +155,36 @@ def the_ranks_share_the_reading(group):
             state = tensorlift.load(own.url, slices=slices, group=group)
             assert torch.equal(state["huge"], STATE["huge"][(slices or {"huge": ...})["huge"]])
             assert 0.9 < own.sent * SIZE / len(content) < 1.05
+
+
+@scenario
+def each_rank_loads_through_a_program_of_its_own(group):
+    model = stored("programs.safetensors", programs.make_state())
+    for seed in range(RANK, 25 * SIZE, SIZE):
+        found = tensorlift.load_through(programs.Program(seed), model, group)
+        expected = programs.Program(seed)(tensorlift.stream(model))
+        assert programs.bits(found) == programs.bits(expected), seed
+
+    def fail_on_last(weights):
+        return len(list(weights)) / (RANK - LAST)
+
+    with pytest.raises(ZeroDivisionError if RANK == LAST else RuntimeError, match="by zero"):
+        tensorlift.load_through(fail_on_last, model, group)
+
+
+@scenario
+def traced_columns_are_read_once(group):
+    def load(weights):
+        state = dict(weights)
+        views = [state["huge"][columns(503)].t(), *(x[columns(1001)] for x in state["experts"])]
+        return [torch.empty(each.shape, device=DEVICE).copy_(each) for each in views]
+
+    state = {name: STATE[name] for name in ("huge", "experts")}
+    content = safetensors.torch.save(state)
+    with Server({"model.safetensors": content}) as own:
+        found = tensorlift.load_through(load, own.url, group)
+        assert 0.9 < own.sent * SIZE / len(content) < 1.05
+    assert list(map(bits, found)) == list(map(bits, load(state.items())))
 
 
 @scenario

@@ -1,0 +1,205 @@
+"""Seeing what a function does with tensors, and having the trace prepare for each call.
+
+A function mode sees each call from Python. Unless that is known to need no values, or to go wholly
+through PyTorch's dispatcher, its tensors are made real first. A dispatch mode then sees the
+operators, from TorchScript and C++ too. It lets views pass, and defers copies.
+
+Modes belong to one thread. Another shows itself when the function starts it or submits work to it,
+or when it uses a placeholder, which has a class of its own until it is read. From then on, nothing
+is deferred.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .._frameworks.pytorch import is_wrapper, tensors_in
+from .trace import Trace
+
+_DESCRIBING = frozenset(
+    """__hash__ __len__ dim element_size get_device is_complex is_conj is_contiguous
+    is_floating_point is_inference is_neg is_pinned is_signed ndimension nelement numel
+    requires_grad_ size storage_offset stride""".split()  # noqa: SIM905
+)
+# These may give a view of their first argument, or a new tensor that is like it.
+_DISPATCHED = frozenset(
+    """__getitem__ __setitem__ __get__ as_strided bfloat16 chunk contiguous copy_ cpu detach diagonal double
+    empty_like expand expand_as flatten float full_like half moveaxis movedim narrow new_empty
+    new_full new_ones new_zeros ones_like permute reshape reshape_as select split split_with_sizes
+    squeeze swapaxes swapdims t to transpose type_as unbind unflatten unsqueeze view view_as
+    zeros_like""".split()  # noqa: SIM905
+)
+_WITHOUT_VALUES = frozenset(
+    """_has_compatible_shallow_copy_type empty_like full_like is_pinned new_empty new_full new_ones
+    new_zeros ones_like zeros_like""".split()  # noqa: SIM905
+)
+# These reach, or may move, all of a tensor's storage.
+_OF_STORAGE = frozenset(
+    """__array__ __cuda_array_interface__ __deepcopy__ __dlpack__ __reduce_ex__ _typed_storage
+    as_strided_ as_strided_copy as_strided_scatter const_data_ptr data_ptr numpy resize_ resize_as_
+    set_ share_memory_ storage untyped_storage""".split()  # noqa: SIM905
+)
+# Where the tensors are that the dispatch mode is left to deal with.
+_TRACED_ARGUMENTS = {"copy_": (0, 1), "__setitem__": (0, 2)}
+_TRACED_ARGUMENTS |= dict.fromkeys(["expand_as", "reshape_as", "to", "type_as", "view_as"], (0, 1))
+_OTHER_THREAD = "another thread"
+
+
+def _name_of(function: Any) -> str:
+    name: str = getattr(function, "__name__", "")
+    getter = getattr(function.__self__, "fget", None) if name == "__get__" else None
+    return getter.__name__ if getter else name
+
+
+def _is_pytorchs(function: Any) -> bool:
+    """Another library's function may have one of the known names."""
+    module = getattr(function, "__module__", None) or "torch"
+    return module in ("torch", "torch._tensor", "torch.functional")
+
+
+class _Calls(TorchFunctionMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        arguments: Sequence[Any] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        name, options, others = _name_of(function), options or {}, arguments
+        is_known = _is_pytorchs(function)
+        if is_known and name in _DESCRIBING:
+            return function(*arguments, **options)
+        if is_known and name in _DISPATCHED:
+            traced = _TRACED_ARGUMENTS.get(name, (0,))
+            others = [
+                each
+                for at, each in enumerate(arguments)
+                if at not in traced or not isinstance(each, torch.Tensor)
+            ]
+        if tensors := list(tensors_in((others, options))):
+            self._trace.make_real(tensors, name, name in _OF_STORAGE or not is_known)
+        return function(*arguments, **options)
+
+
+@functools.cache
+def _is_composite(operator: Any) -> bool:
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._trace = trace
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it would import it, which takes a second.
+
+    def __torch_dispatch__(
+        self,
+        operator: Any,
+        types: Sequence[type],
+        arguments: Sequence[Any] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        options, is_aten = options or {}, operator.namespace == "aten"
+        name = operator.overloadpacket.__name__
+        tensors = list(tensors_in((arguments, options)))
+        if any(map(is_wrapper, tensors)):
+            return NotImplemented  # Its class comes back with the plain tensors in it.
+        with torch._C.DisableTorchFunction():
+            if is_aten and operator.is_view and _is_composite(operator):
+                with self:  # Only inference mode shows these, and they may copy.
+                    key = torch._C.DispatchKey.CompositeImplicitAutograd
+                    return operator._op_dk(key, *arguments, **options)
+            if is_aten and name == "copy_":
+                if arguments[0].is_meta:
+                    tensors = []
+                elif len(tensors) == 2 and self._trace.defer(*tensors):
+                    return arguments[0]
+            if not (is_aten and (operator.is_view or name in _WITHOUT_VALUES)):
+                self._trace.make_real(tensors, name, name in _OF_STORAGE or not is_aten)
+            return operator(*arguments, **options)
+
+
+class _Unread(torch.Tensor):
+    """Each trace has a subclass of its own."""
+
+    trace: ClassVar[Trace]
+    thread: ClassVar[int]
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., Any],
+        types: object,
+        arguments: Sequence[Any] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if threading.get_ident() != cls.thread:
+            cls.trace.stop_deferring(_OTHER_THREAD)
+            cls.trace.make_real(list(tensors_in((arguments, options))), _OTHER_THREAD, False)
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*arguments, **(options or {}))
+        for tensor in tensors_in(result):
+            cls.trace.adopt(tensor)
+        return result
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """`Parameter` only marks a tensor of a subclass, where it would convert a plain one."""
+        if name != "_is_param":
+            return super().__setattr__(name, value)
+        self.trace.make_real([self], "Parameter", False)
+        self.__class__ = sys._getframe(1).f_locals.get("cls", torch.nn.Parameter)
+        return None
+
+
+@contextmanager
+def _watching(owner: type, name: str, trace: Trace) -> Iterator[None]:
+    """Stop deferring if the function calls this method, which hands work to another thread."""
+    original, threads = getattr(owner, name), {threading.get_ident()}
+
+    @functools.wraps(original)
+    def watched(*arguments: Any, **options: Any) -> Any:
+        if threading.get_ident() in threads and torch._C._is_torch_function_enabled():
+            trace.stop_deferring(_OTHER_THREAD)
+        return original(*arguments, **options)
+
+    setattr(owner, name, watched)
+    try:
+        yield
+    finally:
+        threads.clear()
+        if getattr(owner, name) is watched:  # Otherwise another wrapper calls it.
+            setattr(owner, name, original)
+
+
+def create_trace() -> Trace:
+    """It is for the calling thread."""
+    unread: Any = type("UnreadTensor", (_Unread,), {"thread": threading.get_ident()})
+    unread.trace = trace = Trace(unread)
+    return trace
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    with (
+        _watching(threading.Thread, "start", trace),
+        _watching(ThreadPoolExecutor, "submit", trace),
+        _Operators(trace),
+        _Calls(trace),
+    ):
+        yield
