@@ -21,7 +21,7 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
 .PHONY: all run install test-build check test oldest-torch-check sanitize-build sanitize rdma-check \
-	aarch64-check fuzz lint interface format bench gpu-kit gpu-check clean
+	integration-check aarch64-check fuzz lint interface format bench gpu-kit gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -81,12 +81,28 @@ $(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
 
 # The tests that reach PyTorch, less those that need transformers, JAX, the command or the Hub.
 TORCH_TESTS = distributed/test_group dropin/test_drop_in dropin/test_patch dropin/test_save_model \
-	loading/test_load_hooks loading/test_load_into loading/test_load_into_atomic package/test_errors
+	loading/test_load_hooks loading/test_load_into loading/test_load_into_atomic \
+	loading/test_load_through package/test_errors
 oldest-torch-check: $(BUILD)/oldest-torch/ready
 	@scripts/install-packages build
 	@$(call install_package,oldest-torch,oldest-torch/wheel)
 	@$(BUILD)/oldest-torch/bin/python -m pytest $(TORCH_TESTS:%=tests/python/%.py) \
 		-p no:cacheprovider -k 'not (transformers or flax or test_on_gloo[1- or test_on_gloo[3-)'
+
+$(BUILD)/venv-vllm/ready: tests/integration/requirements.txt
+	@echo "Installing $< into $(@D)"
+	@python3 -m venv $(@D) && $(@D)/bin/pip install -q --no-cache-dir --no-compile -r $< && touch $@
+
+integration-check:
+	@scripts/install-packages build
+	@mkdir -p $(BUILD)
+	@if [ ! -e $(BUILD)/venv-vllm/ready ] && \
+		[ "$$(df --output=avail -BG $(BUILD) | tr -dc 0-9)" -lt 15 ]; then \
+		echo "skipped: vLLM needs 15 GB of free disk"; \
+	else \
+		$(MAKE) $(BUILD)/venv-vllm/ready && $(call install_package,venv-vllm,wheel-vllm) && \
+		$(BUILD)/venv-vllm/bin/python -m pytest -p no:cacheprovider tests/integration; \
+	fi
 
 sanitize-build:
 	@scripts/install-packages build test

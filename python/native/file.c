@@ -183,8 +183,15 @@ static PyObject *model(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_NewRef(((file *)pointer_of(self))->model_object);
 }
 
-static PyMethodDef file_methods[] = {
-    NO_ARGUMENTS(model), ONE_ARGUMENT(get_tensor), NO_ARGUMENTS(get_tensors), {0}};
+static PyObject *gives_views(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(((file *)pointer_of(self))->options.engine == TL_ENGINE_MAP);
+}
+
+static PyMethodDef file_methods[] = {NO_ARGUMENTS(model),
+                                     NO_ARGUMENTS(gives_views),
+                                     ONE_ARGUMENT(get_tensor),
+                                     NO_ARGUMENTS(get_tensors),
+                                     {0}};
 
 const type_spec file_spec = {"tensorlift._native.File", free_file, .methods = file_methods};
 
@@ -215,6 +222,10 @@ static PyObject *get_shape(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 
 static PyObject *get_dtype(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return make_dtype(((const tl_tensor_info *)pointer_of(self))->dtype);
+}
+
+static PyObject *get_file(PyObject *self, void *Py_UNUSED(nothing)) {
+    return Py_NewRef(((handle *)self)->kept);
 }
 
 static PyObject *get_name(PyObject *self, void *Py_UNUSED(nothing)) {
@@ -298,7 +309,8 @@ static PyMethodDef slice_methods[] = {
     {"get_shape", get_shape, METH_NOARGS, "get_shape($self)\n--\n\n"},
     {"get_dtype", get_dtype, METH_NOARGS, "get_dtype($self)\n--\n\n"},
     {0}};
-static PyGetSetDef slice_properties[] = {{"_name", .get = get_name}, {0}};
+static PyGetSetDef slice_properties[] = {
+    {"_name", .get = get_name}, {"_file", .get = get_file}, {0}};
 
 const type_spec slice_spec = {"tensorlift._native.Slice",
                               free_handle,

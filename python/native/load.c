@@ -77,6 +77,8 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     job->model = pointer_of(model);
     options->verify = verify;
     options->no_tune = !tune;
+    /* Processes share only what is a view, and many published files do not align their tensors. */
+    options->unaligned_views = options->engine == TL_ENGINE_MAP;
     use_allocator(options);
     if (only)
         options->only =

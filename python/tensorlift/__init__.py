@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ._api.load import load, stream
     from ._api.load_into import load_into
     from ._api.load_through import load_through
+    from ._api.pretrained import from_pretrained
     from ._api.recorder import Recorder
     from ._api.remote import Server, companions, fetch, pull, serve
     from ._api.save import save, save_async
@@ -30,6 +31,7 @@ __all__ = [
     "deserialize",
     "diff",
     "fetch",
+    "from_pretrained",
     "inspect",
     "load",
     "load_into",
@@ -56,6 +58,7 @@ _MODULES = {
     "_api.load": ["load", "stream"],
     "_dropin.safe_open": ["safe_open", "_safe_open_handle"],
     "_dropin.patch": ["patch", "unpatch"],
+    "_api.pretrained": ["from_pretrained"],
     "_api.recorder": ["Recorder"],
     "_api.remote": ["Server", "companions", "fetch", "pull", "serve"],
     "_api.save": ["save", "save_async"],

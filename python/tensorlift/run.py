@@ -1,12 +1,15 @@
 """usage: python -m tensorlift.run [--no-urls] SCRIPT [ARGUMENT...]
        python -m tensorlift.run [--no-urls] -m MODULE [ARGUMENT...]
+       python -m tensorlift.run [--no-urls] COMMAND [ARGUMENT...]
 
-Run a program as Python would, with safetensors rerouted to Tensorlift. With --no-urls,
-safe_open leaves URLs to safetensors, and so fetches nothing."""
+Run a program with safetensors rerouted to Tensorlift, in the Python processes that it starts too.
+With --no-urls, safe_open leaves URLs to safetensors, and so fetches nothing."""
 
 import importlib.util
 import os
+import shutil
 import sys
+import sysconfig
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
@@ -36,6 +39,21 @@ def _find_module(name: str) -> ModuleType | None:
     return program
 
 
+def _reach_children(has_urls: bool) -> None:
+    startup = os.path.join(os.path.dirname(__file__), "_dropin", "startup")
+    others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = [startup, *(each for each in others if each not in ("", startup))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(folders)
+    os.environ["_TENSORLIFT_RUN"] = "" if has_urls else "--no-urls"
+
+
+def _become_command(words: list[str]) -> None:
+    """Return if there is no such command. Those of this Python's environment come first."""
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    if found := shutil.which(words[0], path=folders):
+        os.execv(found, words)
+
+
 def _main() -> None:
     words = sys.argv[1:]
     if words[:1] in (["-h"], ["--help"]):
@@ -46,6 +64,9 @@ def _main() -> None:
     is_module = words[:1] == ["-m"]
     sys.argv = words[is_module:]
     patch(urls=has_urls)
+    _reach_children(has_urls)
+    if sys.argv and not is_module and not os.path.isfile(sys.argv[0]):
+        _become_command(sys.argv)
     program = (_find_module if is_module else _find_script)(sys.argv[0]) if sys.argv else None
     if not program or not program.__file__:
         print(

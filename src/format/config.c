@@ -41,18 +41,20 @@ static void edit(void *context, const char *path, tl_text value) {
     editor->done = at + value.size;
 }
 
-void tl_build_config(tl_builder *builder, tl_text config, tl_dtype dtype) {
+bool tl_build_config(tl_builder *builder, tl_text config, tl_dtype dtype) {
     char *copy = tl_allocate(config.size + TL_JSON_PADDING, 1);
     editor editor = {builder, config, .copy = copy};
     for (size_t i = 0; i < TL_COUNT_OF(floats); i++)
         editor.name = floats[i].dtype == dtype ? floats[i].name : editor.name;
     size_t start = builder->size;
     builder->has_failed |= !copy;
-    if (copy && editor.name &&
-        !tl_json_walk(memcpy(copy, config.data, config.size), config.size, edit, &editor)) {
+    bool is_json = copy && (!editor.name || tl_json_walk(memcpy(copy, config.data, config.size),
+                                                         config.size, edit, &editor));
+    if (!is_json) {
         builder->size = start;
         editor.done = 0;
     }
     tl_build(builder, (tl_text){config.data + editor.done, config.size - editor.done});
     free(copy);
+    return is_json;
 }

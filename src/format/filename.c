@@ -118,7 +118,25 @@ bool tl_is_copy_variant(tl_text variant) {
     return false;
 }
 
-/* Any extension counts, for the sake of model.ckpt.meta and pytorch_model.bin.index.json. */
+/* For model.ckpt.meta, model.onnx.data and pytorch_model.bin.index.json, but not vocab.pt.json. */
+static bool is_text_name(const char *name) {
+    return (tl_has_suffix(name, ".json") && !strstr(name, ".index.")) ||
+           tl_has_suffix(name, ".md") || tl_has_suffix(name, ".txt");
+}
+
+bool tl_may_name_other_data(const char *name) {
+    static const char *const extensions[] = {".bin", ".pt", ".pth", ".pkl", ".pickle"};
+    static const char *const words[] = {"model", "weight",    "ckpt",  "checkpoint", "consolidated",
+                                        "lora",  "adapter",   "state", "optim",      "scheduler",
+                                        "rank",  "training_", "epoch", "step"};
+    bool may = false;
+    for (size_t i = 0; i < TL_COUNT_OF(extensions); i++)
+        may |= tl_has_suffix(name, extensions[i]);
+    for (size_t i = 0; may && i < TL_COUNT_OF(words); i++)
+        may = !strcasestr(name, words[i]);
+    return may;
+}
+
 bool tl_is_weights_name(const char *name) {
     static const char *const extensions[] = {
         "safetensors", "sft",      "bin",    "pt",        "pth",      "ckpt",
@@ -126,7 +144,8 @@ bool tl_is_weights_name(const char *name) {
         "msgpack",     "ot",       "onnx",   "onnx_data", "ort",      "gguf",
         "ggml",        "tflite",   "pb",     "mlmodel",   "mlmodelc", "mlpackage",
         "nemo",        "pdparams", "engine", "pte",       "llamafile"};
-    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+    for (const char *dot = strchr(name, '.'); dot && !is_text_name(name);
+         dot = strchr(dot + 1, '.')) {
         size_t size = strcspn(dot + 1, ".");
         for (size_t i = 0; i < TL_COUNT_OF(extensions); i++) {
             if (strlen(extensions[i]) == size && strncasecmp(dot + 1, extensions[i], size) == 0)

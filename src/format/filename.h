@@ -58,6 +58,9 @@ bool tl_is_copy_variant(tl_text variant);
 /* Whether it is the name of weights in any format, or of their index. */
 bool tl_is_weights_name(const char *name);
 
+/* Whether such a name may as well be that of a table or of voices, as spk_dict.pt is. */
+bool tl_may_name_other_data(const char *name);
+
 /* Returns the static stem that diffusers or PEFT looks for, if this is one of them, or NULL. */
 const char *tl_library_stem(tl_text stem);
 

@@ -9,6 +9,7 @@
 #include "os/thread_group.h"
 
 #define LARGEST_COMPANION (128 * TL_MIB)
+#define LARGEST_OTHER_DATA (16 * TL_MIB)
 #define MOST_BYTES (512 * TL_MIB)
 /* A server that has this file has any, so nothing that it sends is to be believed. */
 #define CONTROL_NAME "no-such-file.json"
@@ -57,8 +58,7 @@ typedef struct search {
 } search;
 
 static bool is_usual(const char *path) {
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
+    const char *name = tl_path_name(path);
     return bsearch(&name, usual_names, TL_COUNT_OF(usual_names), sizeof *usual_names,
                    tl_compare_strings);
 }
@@ -100,7 +100,7 @@ static void drop_names_from(search *search, size_t count) {
 /* Returns false if memory runs out. */
 static bool note_file(search *search, const char *prefix, const char *name, bool *has_weights) {
     const tl_model *part = find_part(search->model, prefix);
-    if (!tl_is_weights_name(name))
+    if (!tl_is_weights_name(name) || tl_may_name_other_data(name))
         return (part && is_own_file(part, name)) ||
                tl_listing_adopt(&search->names, tl_concatenate(prefix, name, ""));
     bool is_first = !*has_weights;
@@ -230,6 +230,9 @@ static tl_status open_named(const search *search, tl_companion *companion, tl_er
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "%s: this link leaves the model's folder, or leads to a hidden file",
                        tl_show_string(source->path).text);
+    if (source->size > LARGEST_OTHER_DATA && tl_may_name_other_data(tl_path_name(companion->name)))
+        return TL_FAIL(error, TL_ERROR_FORMAT, "%s: at this size, it is taken for other weights",
+                       tl_show_string(source->path).text);
     if (source->size > LARGEST_COMPANION)
         return TL_FAIL(error, TL_ERROR_FORMAT, "%s: a companion may have 128 MiB at most",
                        tl_show_string(source->path).text);
@@ -275,8 +278,10 @@ static void keep_sound_ones(const search *search) {
                           : "the folder's other files have more than 512 MiB, so only the usual "
                             "companions are taken");
     size_t kept = 0;
+    found->is_complete = !search->is_guessing && bytes <= MOST_BYTES;
     for (size_t i = 0; i < found->count; i++) {
         tl_companion *companion = &found->items[i];
+        found->is_complete &= search->refusals[i].status == TL_OK;
         if (search->refusals[i].status != TL_OK && !is_fooled)
             tl_warn(search->rules.warner, "%s; so it is left out", search->refusals[i].message);
         if (is_fooled || (bytes > MOST_BYTES && !is_usual(companion->name)))

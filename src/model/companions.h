@@ -17,7 +17,8 @@ typedef struct tl_companion {
 typedef struct tl_companions {
     tl_companion *items;
     size_t count;
-    size_t threads; /* So many may be read at once. */
+    size_t threads;   /* So many may be read at once. */
+    bool is_complete; /* The folder was listed, and none was left out with a warning. */
 } tl_companions;
 
 typedef struct tl_companion_rules {

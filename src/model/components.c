@@ -36,8 +36,9 @@ static tl_status read_names(search *search, tl_error *error) {
     if (is_small)
         status = tl_file_head_read_all(&head, &text, error);
     if (status == TL_OK && !(is_small && tl_json_walk(text, head.source->size, note_name, search)))
-        status = TL_FAIL(error, TL_ERROR_FORMAT, "%s: this is not JSON of up to 1 MiB",
-                         tl_show_string(path).text);
+        status =
+            TL_FAIL(error, TL_ERROR_FORMAT, "%s: %s", tl_show_string(path).text,
+                    is_small ? "this is not JSON in UTF-8" : "this file may have 1 MiB at most");
     tl_file_list_sort(&search->names);
     free(text);
     tl_source_free(head.source);

@@ -179,12 +179,12 @@ static tl_status check_shards(const char *folder, const tl_listing *shards, tl_w
                               tl_error *error) {
     char missing[SIBLING_SIZE];
     if (shards->count == 0)
-        return TL_FAIL(
-            error, TL_ERROR_NOT_FOUND,
-            "%s: the folder has no *.safetensors file and no index; if the model is "
-            "in a folder below it, name that one, and if it is a .bin, .pt or .gguf file, "
-            "look for its safetensors release",
-            tl_show_string(folder).text);
+        return TL_FAIL(error, TL_ERROR_NOT_FOUND,
+                       "%s: the folder has no *.safetensors file and no index; if the model is "
+                       "in a folder below it, as a pipeline's components are, name that one, and "
+                       "if it is a .bin, .pt or .gguf file, "
+                       "look for its safetensors release",
+                       tl_show_string(folder).text);
     if (lacks_shard(shards, NULL, missing))
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: the shard %s is missing",
                        tl_show_string(folder).text, tl_show_string(missing).text);

@@ -38,7 +38,9 @@ static tl_status probe_folder(tl_resolver *resolver, const char *folder, tl_erro
     if (status == TL_OK || !found_nothing(resolver, error))
         return status;
     tl_fail_as(error, &first);
-    if (first.status == TL_ERROR_NOT_FOUND)
+    if (first.status == TL_ERROR_NOT_FOUND && strstr(first.message, "RevisionNotFound"))
+        tl_error_append(error, "; the repository has no such revision");
+    else if (first.status == TL_ERROR_NOT_FOUND)
         tl_error_append(error, "; nor is there a " TL_USUAL_INDEX
                                ", so give the URL of the file or the index itself");
     return first.status;

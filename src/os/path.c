@@ -30,8 +30,9 @@ tl_path tl_path_join(const char *folder, const char *name) {
     return path;
 }
 
-const char *tl_path_name(const char *absolute) {
-    return strrchr(absolute, '/') + 1;
+const char *tl_path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }
 
 tl_path tl_path_folder(const char *absolute) {

@@ -14,8 +14,8 @@ typedef struct tl_path {
 tl_path tl_path_join(const char *folder, const char *name);
 tl_path tl_path_folder(const char *absolute);
 
-/* Returns what follows the last slash. */
-const char *tl_path_name(const char *absolute);
+/* Returns what follows the last slash, or all of a path that has none. */
+const char *tl_path_name(const char *path);
 
 /* For work that goes on while the program may change folders. Links stay unresolved, and a
  * URL is refused. */

@@ -65,6 +65,8 @@ static tl_status locate(bucket_output *output, const tl_output_request *request,
     if (status == TL_OK && output->is_folder)
         status = tl_bucket_plan_create(&output->plan, request->replacement, request->is_draft,
                                        TL_WARNER_OF(options), error);
+    else if (status == TL_OK)
+        status = tl_bucket_check_file(&output->plan, request->replacement, error);
     return status;
 }
 

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "save/commit/commit.h"
+#include "save/commit/overwrite.h"
 #include "save/output.h"
 #include "save/writer.h"
 
@@ -43,6 +44,8 @@ static tl_status open_output(const tl_output_request *request, tl_output **resul
     tl_status status =
         tl_target_open(target, request->path, kind, &options, manifest->bytes, error);
     target->progress = request->options->progress;
+    if (status == TL_OK)
+        status = tl_check_not_cached(target, error);
     if (status == TL_OK)
         status = tl_commit_prepare(target, request->replacement, error);
     if (request->is_async)

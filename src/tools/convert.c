@@ -64,9 +64,14 @@ static tl_status read_companions(conversion *conversion, tl_error *error) {
 static tl_status carry_companions(conversion *conversion, tl_error *error) {
     const tl_save_options *saving = &conversion->saving;
     tl_path folder = tl_path_join("", conversion->path);
-    tl_carrier carrier = {
-        folder.text,           NULL, true, saving->dtype, !saving->no_durable, TL_WARNER_OF(saving),
-        &conversion->canceller};
+    tl_carrier carrier = {folder.text,
+                          NULL,
+                          true,
+                          saving->dtype,
+                          !saving->no_durable,
+                          TL_WARNER_OF(saving),
+                          &conversion->canceller,
+                          conversion->model};
     conversion->canceller.done = conversion->canceller.total = conversion->done;
     tl_status status =
         tl_is_url(folder.text)

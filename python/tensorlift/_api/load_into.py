@@ -9,7 +9,7 @@ from .._core.progress import Progress
 from .._core.read_job import ReadJob, read_options
 from .._core.warnings import warn
 from .._errors import error
-from .._into import Mismatches
+from .._into import Mismatches, Rename
 from .._into.mismatches import abridged, describe_mismatches
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def load_into(
     model: Path,
     strict: bool = True,
     *,
+    rename: Rename = None,
     atomic: bool = False,
     slices: Mapping[str, Any] | None = None,
     verify: bool = False,
@@ -71,7 +72,9 @@ def load_into(
     It loads what `load_state_dict` would, hooks included. Of tied names, the model needs only one.
     Those on the meta device are replaced, and stay tied. A DTensor gets this rank's shard. Wrong
     names, shapes or dtypes leave the module as it was. So does any later failure with `atomic`,
-    which keeps a copy of the old values in host memory. The other arguments are those of `load`.
+    which keeps a copy of the old values in host memory. `rename` is a function or a mapping from a
+    name in the model to one in the module, or to None for a tensor to leave out. The other
+    arguments are those of `load`.
     """
     from .._into.match import match
     from .._into.read import read_into
@@ -80,7 +83,7 @@ def load_into(
 
     with Rollback() as rollback, _sharing_errors(group) as comm:
         job = ReadJob(model, slices, lenient, progress, read_options(engine, cache, verify, tune))
-        matched = match(module, job, rollback)
+        matched = match(module, job, rename, rollback)
         _report(matched, job, strict, comm)
         targets, unverified = matched.targets, matched.unverified
         changed = [*targets.whole.values(), *matched.written]

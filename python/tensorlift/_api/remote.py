@@ -72,6 +72,8 @@ def companions(model: Path, *, lenient: bool = False) -> str:
 
     For a URL it is as `fetch`, but that no weights are downloaded.
     """
+    if os.path.isdir(model):
+        return os.path.abspath(model)
     opened = open_model(model, lenient, components=True)
     return _path_of(_native.fetch(opened, weights_only=False, companions_only=True, progress=None))
 

@@ -21,7 +21,8 @@ def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
     if size is not None:
         return size_in_bytes("max_shard_size", size)
     name = os.fsdecode(path).lower()
-    is_folder = name.endswith("/") or os.path.isdir(path)
+    is_in_bucket = "://" in name and not name.endswith(".safetensors")
+    is_folder = name.endswith("/") or is_in_bucket or os.path.isdir(path)
     may_be_one = not (name.endswith(".safetensors") or os.path.isfile(path))
     return _native.usual_shard_size if is_folder or (is_for_group and may_be_one) else 0
 

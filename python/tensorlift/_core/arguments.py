@@ -10,6 +10,9 @@ from .._errors import not_found
 Path: TypeAlias = str | os.PathLike[str]
 Metadata: TypeAlias = Mapping[str, str] | None
 
+models_by_path: dict[str, _native.Model] = {}
+"""For `safe_open`: the model that each file of a header folder stands for."""
+
 
 def open_model(
     path: Path,

@@ -11,11 +11,11 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from .. import _errors
+from .._core.imports import ImportWatcher
 from .fallback import fall_back, is_supported
 from .patched_open import PatchedHandle, PatchedType, members_for
 
@@ -34,7 +34,7 @@ _without_urls: set["_Patch"] = set()  # The patches in force that were given url
 
 
 def _fetches_urls() -> bool:
-    return _finder in sys.meta_path and not _without_urls
+    return _watcher.is_started and not _without_urls
 
 
 def _patched_open(original: Any) -> type:
@@ -91,34 +91,18 @@ def _rebind(replacements: dict[int, object], skipped: Sequence[str] = ()) -> Non
                 members[key] = replacements[id(value)]
 
 
-class _Finder:
-    """Patches each module of safetensors as soon as it has run."""
+def _on_import(module: ModuleType) -> None:
+    with _lock:
+        if module.__name__ in _PATCHED_NAMES:
+            _patch_module(module)
+        elif original := getattr(module, "spawn_materialize", None):
+            from .._plugins.transformers import patched_spawn
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in _PATCHED_NAMES:
-            return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
-        if spec and spec.loader:
-            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-        return spec
+            module.spawn_materialize = patched_spawn(original)  # type: ignore[attr-defined]
+            _replacements.append((original, module.spawn_materialize))
 
 
-class _Loader:
-    def __init__(self, loader: Any) -> None:
-        self.loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self.loader.exec_module(module)
-        with _lock:
-            if _finder in sys.meta_path:
-                _patch_module(module)
-
-
-_finder = _Finder()
+_watcher = ImportWatcher([*_PATCHED_NAMES, "transformers.core_model_loading"], _on_import)
 
 
 class _Patch(contextlib.AbstractContextManager["_Patch"]):
@@ -134,18 +118,17 @@ class _Patch(contextlib.AbstractContextManager["_Patch"]):
 def patch(*, urls: bool = True) -> contextlib.AbstractContextManager[object]:
     """Have safetensors' calls for PyTorch, NumPy and JAX served by Tensorlift, in every library.
 
+    The `from_pretrained` of transformers then reads each tensor straight to its dtype and device.
     It lasts until `unpatch()`, or until the end of a `with` block that it starts. While a patch
     with `urls=False` lasts, a URL is left to safetensors, whatever other patches say.
     """
     with _lock:
-        is_outermost = _finder not in sys.meta_path
+        is_outermost = not _watcher.is_started
         made = _Patch(is_outermost)
         if not urls:
             _without_urls.add(made)
         if is_outermost:
-            sys.meta_path.insert(0, _finder)
-            for module in filter(None, map(sys.modules.get, _PATCHED_NAMES)):
-                _patch_module(module)
+            _watcher.start()
             _rebind({id(original): patched for original, patched in _replacements}, _NOT_PATCHED)
     return made
 
@@ -153,8 +136,7 @@ def patch(*, urls: bool = True) -> contextlib.AbstractContextManager[object]:
 def unpatch() -> None:
     """Undo `patch()`, in modules that were imported since too."""
     with _lock:
-        if _finder in sys.meta_path:
-            sys.meta_path.remove(_finder)
+        _watcher.stop()
         _rebind({id(patched): original for original, patched in _replacements})
         _replacements.clear()
         _without_urls.clear()

@@ -6,7 +6,7 @@ import re
 from typing import Any, NoReturn, Self
 
 from .. import _native
-from .._core.arguments import Path
+from .._core.arguments import Path, models_by_path
 from .._errors import error, not_found
 from .._frameworks import registry
 
@@ -73,7 +73,8 @@ class safe_open:
         else:  # A GPU's have the stream that is current now.
             options = _file_options(framework, device, backend)
         try:
-            model = _native.open_model(filename, hold_files=True)
+            model = models_by_path and models_by_path.get(os.fsdecode(filename))
+            model = model or _native.open_model(filename, hold_files=True)
         except (FileNotFoundError, NotADirectoryError):
             raise not_found(f"No such file or directory: {os.fsdecode(filename)}") from None
         self._file = _native.open_file(model, *options)

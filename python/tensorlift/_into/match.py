@@ -14,6 +14,7 @@ from .._core.read_job import ReadJob, Selection
 from .._errors import error
 from .._frameworks.pytorch import has_own_copy
 from .._frameworks.torch_dtypes import DTYPES
+from . import Rename
 from .deferred_reads import DeferredReads
 from .mismatches import abridged
 from .placeholders import LazyViews
@@ -21,6 +22,7 @@ from .rollback import Rollback
 from .targets import Owners, Targets, describe_shapes, identity, registered
 from .ties import Tie
 
+Names = Mapping[str, str]  # For each name that the module is given, the one in the model.
 _SIZE_MISMATCH = (
     r"size mismatch for (.+): .*?Size\((\[.*?\])\) from checkpoint.*?Size\((\[.*?\])\)\."
 )
@@ -90,13 +92,15 @@ def _ties(copies: Iterable[tuple[Selection, torch.Tensor]], targets: Targets) ->
     return ties
 
 
-def _match_by_name(state: Mapping[str, torch.Tensor], job: ReadJob, owners: Owners) -> Match:
-    targets = Targets({k: v for k, v in state.items() if k in job.entries}, job, owners)
+def _match_by_name(
+    state: Mapping[str, torch.Tensor], job: ReadJob, stored: Names, owners: Owners
+) -> Match:
+    targets = Targets({stored[k]: v for k, v in state.items() if k in stored}, job, owners)
     found = set(map(identity, targets.whole.values()))
-    missing = [k for k, v in state.items() if k not in targets.whole and identity(v) not in found]
-    unexpected = [name for name in job.entries if name not in state]
+    missing = [k for k, v in state.items() if k not in stored and identity(v) not in found]
+    unexpected = [name for name in stored if name not in state]
     tied = (selection for each in targets.tied.values() if len(each) > 1 for selection in each)
-    ties = _ties(((selection, state[selection.name]) for selection in tied), targets)
+    ties = _ties(((selection, targets.whole[selection.name]) for selection in tied), targets)
     return Match(targets, missing, unexpected, ties, [], 0)
 
 
@@ -130,10 +134,14 @@ def _call_load_state_dict(module: Module, state: dict[str, torch.Tensor]) -> lis
 
 
 def _run_loading_code(
-    module: Module, state: Mapping[str, Any], job: ReadJob, reads: DeferredReads
+    module: Module, state: Mapping[str, Any], job: ReadJob, stored: Names, reads: DeferredReads
 ) -> list[list[str]]:
-    before, stored = _registered_tensors(module), job.entries
-    placeholders = {k: reads.placeholder(k) for k in stored if k in state or stored[k][1] in DTYPES}
+    before = _registered_tensors(module)
+    placeholders = {
+        own: reads.placeholder(name)
+        for own, name in stored.items()
+        if own in state or job.entries[name][1] in DTYPES
+    }
     unusable = [name for name in stored if name not in placeholders]
     try:
         with reads:
@@ -151,7 +159,7 @@ def _run_loading_code(
     # Then the names decide, but for the tensors that the code has replaced or used.
     after = _registered_tensors(module)
     missing = [k for k in state if k not in stored and after.get(k) is before.get(k)]
-    return [missing, [k for k in stored if k not in state and k not in reads.used]]
+    return [missing, [k for k in stored if k not in state and stored[k] not in reads.used]]
 
 
 def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -166,43 +174,53 @@ def _omitted(own: Mapping[str, torch.Tensor], state: Mapping[str, Any]) -> list[
 
 
 def _match_by_loading_code(
-    module: Module, state: Mapping[str, Any], job: ReadJob, rollback: Rollback
+    module: Module, state: Mapping[str, Any], job: ReadJob, stored: Names, rollback: Rollback
 ) -> Match:
     before = _registered_tensors(module)
     views = None if all(map(_is_pytorchs, _loading_code(module))) else LazyViews(job)
     reads = DeferredReads(job, Owners(module), rollback, views)
     reads.guard(rollback.keep_structure(module))
-    missing, unexpected = _run_loading_code(module, state, job, reads)
+    missing, unexpected = _run_loading_code(module, state, job, stored, reads)
     # A hook of state_dict() may rename a tensor with no load hook that renames it back.
     now = {id(tensor) for child in module.modules() for _, tensor in registered(child)}
-    renamed = {k: state[k] for k in unexpected if id(state.get(k)) in now and k in job.entries}
+    renamed = {stored[k]: state[k] for k in unexpected if id(state.get(k)) in now and k in stored}
     # A hook may have tied a parameter on the meta device to another, after its copy.
     deferred = {k: v for k, v in reads.deferred.items() if id(v) in now or not v.is_meta}
     targets = Targets(renamed | deferred, job, Owners(module))
     filled = [*targets.whole.values(), *reads.deferred.values(), *reads.written]
     accounted_for = set(map(identity, filled + _omitted(before, state)))
     missing = [k for k in missing if k not in before or identity(before[k]) not in accounted_for]
-    unexpected = [name for name in unexpected if name not in renamed]
+    unexpected = [name for name in unexpected if stored.get(name) not in renamed]
     copies = [(job.select(name), tensor) for name, tensor in renamed.items()]
     ties = _ties(copies + reads.copies, targets)
     return Match(targets, missing, unexpected, ties, reads.written, reads.unverified)
 
 
-def match(module: Any, job: ReadJob, rollback: Rollback) -> Match:
+def _rename(job: ReadJob, rename: Rename) -> Names:
+    stored: dict[str, str] = {}
+    for name in job.entries:
+        own = rename(name) if callable(rename) else (rename or {}).get(name, name)
+        if own is not None and stored.setdefault(own, name) != name:
+            raise ValueError(f"rename gives both {stored[own]!r} and {name!r} the name {own!r}")
+    return stored
+
+
+def match(module: Any, job: ReadJob, rename: Rename, rollback: Rollback) -> Match:
     """Whatever the module's code changes on the way, `rollback` can undo."""
+    stored = _rename(job, rename)
     if not isinstance(module, Module):
-        return _match_by_name(dict(module), job, Owners(None))
+        return _match_by_name(dict(module), job, stored, Owners(None))
     state = module.state_dict(keep_vars=True)
     if _loads_by_name(module, state):
-        return _match_by_name(state, job, Owners(module))
+        return _match_by_name(state, job, stored, Owners(module))
     try:
-        return _match_by_loading_code(module, state, job, rollback)
+        return _match_by_loading_code(module, state, job, stored, rollback)
     except KeyError as failure:
         name = failure.args[0] if failure.args else None
-        if not isinstance(name, str) or name not in state or name in job.entries:
+        if not isinstance(name, str) or name not in state or name in stored:
             raise
     # The code cannot do without a missing name, as that of torch.ao's quantised layers.
     rollback.restore()
     own = set(map(id, _registered_tensors(module).values()))
-    usable = {k: v for k, v in state.items() if id(v) in own or k not in job.entries}
-    return _match_by_name(usable, job, Owners(module))._replace(needed=name)
+    usable = {k: v for k, v in state.items() if id(v) in own or k not in stored}
+    return _match_by_name(usable, job, stored, Owners(module))._replace(needed=name)

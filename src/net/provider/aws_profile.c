@@ -38,7 +38,7 @@ static bool read_setting(tl_aws_profile *profile, char *line) {
                                                             "credential_process",
                                                             "region",
                                                             "endpoint_url"};
-    char *sign = strchr(line, '=');
+    char *sign = strpbrk(line, "=:");
     if (!sign)
         return true;
     *sign = '\0';
@@ -53,7 +53,11 @@ static bool read_setting(tl_aws_profile *profile, char *line) {
 static bool opens_section(char *line, const char *wanted) {
     line[strcspn(line, "]")] = '\0';
     char *name = trim(line + 1);
-    return strcmp(strncmp(name, "profile ", 8) == 0 ? trim(name + 8) : name, wanted) == 0;
+    name = strncmp(name, "profile ", 8) == 0 ? trim(name + 8) : name;
+    size_t size = strlen(name);
+    bool is_quoted = size > 1 && strchr("\"'", name[0]) && name[size - 1] == name[0];
+    return tl_text_equal(is_quoted ? (tl_text){name + 1, size - 2} : tl_text_of(name),
+                         tl_text_of(wanted));
 }
 
 static bool read_file(tl_aws_profile *profile, const char *path, const char *name) {
@@ -62,7 +66,7 @@ static bool read_file(tl_aws_profile *profile, const char *path, const char *nam
     bool is_inside = false;
     bool works = true;
     for (int i = 0; file && works && i < MOST_LINES && fgets(text, sizeof text, file); i++) {
-        char *line = trim(text);
+        char *line = trim(strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? text + 3 : text);
         if (line[0] == '[')
             is_inside = opens_section(line, name);
         else if (is_inside)

@@ -98,35 +98,6 @@ static void warn_of_names(const tl_bucket_plan *plan, const tl_file_list *files,
     }
 }
 
-tl_status tl_bucket_plan_create(tl_bucket_plan *plan, tl_replacement replacement, bool needs_index,
-                                tl_warner warner, tl_error *error) {
-    plan->shard_count = replacement.manifest->shard_count;
-    tl_file_list files;
-    tl_status status = list(&plan->folder, &files, error);
-    choose_stem(plan, replacement.source, &files);
-    if (needs_index || plan->shard_count > 1 || has_file(&files, plan->stem, TL_INDEX_SUFFIX))
-        plan->generation = FIRST_GENERATION + tl_sys_random() % GENERATIONS;
-    if (status == TL_OK)
-        warn_of_names(plan, &files, warner);
-    tl_file_list_free(&files);
-    return status;
-}
-
-char *tl_bucket_shard_path(const tl_bucket_plan *plan, size_t number) {
-    if (!plan->generation)
-        return tl_concatenate(plan->folder.path, plan->stem, TL_SUFFIX);
-    return tl_format("%s%s-v%lu-%05zu-of-%05zu" TL_SUFFIX, plan->folder.path, plan->stem,
-                     plan->generation, number + 1, plan->shard_count);
-}
-
-static bool has_generation(const char *name) {
-    tl_filename parts = tl_filename_parse(name);
-    tl_text rest = tl_text_of(name + parts.stem.size);
-    uint64_t generation = 0;
-    return parts.digits.size > 0 && tl_take_word(&rest, "-v") &&
-           tl_take_number(&rest, &generation) && generation >= FIRST_GENERATION;
-}
-
 static tl_status read_index(const tl_bucket_plan *plan, const char *path, old_index *old,
                             tl_error *error) {
     tl_file_head head;
@@ -149,6 +120,107 @@ static tl_status read_index(const tl_bucket_plan *plan, const char *path, old_in
     free(text);
     tl_source_free(head.source);
     return status == TL_ERROR_NOT_FOUND || status == TL_ERROR_FORMAT ? TL_OK : status;
+}
+
+/* Refuses the file if an index in the plan's folder names it among other shards. */
+static tl_status check_not_shard(const tl_bucket_plan *plan, const tl_file_list *files,
+                                 const char *name, tl_error *error) {
+    tl_status status = TL_OK;
+    for (size_t i = 0; status == TL_OK && i < files->count; i++) {
+        const char *index = files->files[i].name;
+        if (tl_filename_parse(index).role != TL_FILE_INDEX)
+            continue;
+        old_index found = {0};
+        char *path = tl_concatenate(plan->folder.path, index, "");
+        status = path ? read_index(plan, path, &found, error) : tl_fail_memory(error);
+        if (status == TL_OK && found.names.count > 1 && tl_listing_find(&found.names, name))
+            status = TL_FAIL(error, TL_ERROR_FORMAT,
+                             "%s: %s is one shard of this index, which would be left mixed or "
+                             "broken; give another output",
+                             tl_show_string(path).text, tl_show_string(name).text);
+        tl_listing_free(&found.names);
+        free(path);
+    }
+    return status;
+}
+
+/* A source in the folder must be the whole of any checkpoint that it replaces. */
+static tl_status check_source(const tl_bucket_plan *plan, const tl_model *source,
+                              const tl_file_list *files, tl_error *error) {
+    bool has_single = has_file(files, plan->stem, TL_SUFFIX);
+    if (!source || !source->folder || strcmp(source->folder, plan->folder.path) != 0 ||
+        !(has_single || has_file(files, plan->stem, TL_INDEX_SUFFIX)))
+        return TL_OK;
+    const char *head = tl_model_head(source)->info.name;
+    char single[TL_NAME_SIZE];
+    char index[TL_NAME_SIZE];
+    snprintf(single, sizeof single, "%s" TL_SUFFIX, plan->stem);
+    snprintf(index, sizeof index, "%s" TL_INDEX_SUFFIX, plan->stem);
+    if (strcmp(head, single) == 0)
+        return check_not_shard(plan, files, single, error);
+    bool reads_single = false;
+    for (size_t i = 0; i < source->shard_count; i++)
+        reads_single |= strcmp(source->shards[i].info.name, single) == 0;
+    if (strcmp(head, index) != 0 || (has_single && !reads_single))
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "%s: the input lies in this folder, but what would be replaced is %s",
+                       tl_show_string(plan->folder.path).text,
+                       tl_show_string(has_single ? single : index).text);
+    const tl_tensor_info *omitted = tl_model_find_omitted(source, &(size_t){0});
+    return omitted ? TL_FAIL(error, TL_ERROR_FORMAT,
+                             "%s: this would lose a tensor that the index omits, %s",
+                             tl_show_string(plan->folder.path).text, tl_show(omitted->name).text)
+                   : TL_OK;
+}
+
+/* A save of one file needs no permission to list, so without that it goes ahead. */
+tl_status tl_bucket_check_file(const tl_bucket_plan *plan, tl_replacement replacement,
+                               tl_error *error) {
+    const tl_model *source = replacement.source;
+    const tl_endpoint *endpoint = plan->folder.endpoint;
+    if (!source || (strcmp(tl_model_head(source)->path, plan->folder.path) == 0 &&
+                    replacement.manifest->count == source->tensor_count))
+        return TL_OK;
+    tl_bucket_plan parent = *plan;
+    parent.folder.path = endpoint->folder;
+    tl_file_list files;
+    tl_error cause;
+    tl_status status = list(&parent.folder, &files, &cause);
+    if (status == TL_OK && tl_file_list_find(&files, endpoint->leaf, false))
+        status = check_not_shard(&parent, &files, endpoint->leaf, &cause);
+    tl_file_list_free(&files);
+    return status == TL_OK || status == TL_ERROR_IO ? TL_OK : tl_fail_as(error, &cause);
+}
+
+tl_status tl_bucket_plan_create(tl_bucket_plan *plan, tl_replacement replacement, bool needs_index,
+                                tl_warner warner, tl_error *error) {
+    plan->shard_count = replacement.manifest->shard_count;
+    tl_file_list files;
+    tl_status status = list(&plan->folder, &files, error);
+    choose_stem(plan, replacement.source, &files);
+    if (needs_index || plan->shard_count > 1 || has_file(&files, plan->stem, TL_INDEX_SUFFIX))
+        plan->generation = FIRST_GENERATION + tl_sys_random() % GENERATIONS;
+    if (status == TL_OK)
+        status = check_source(plan, replacement.source, &files, error);
+    if (status == TL_OK)
+        warn_of_names(plan, &files, warner);
+    tl_file_list_free(&files);
+    return status;
+}
+
+char *tl_bucket_shard_path(const tl_bucket_plan *plan, size_t number) {
+    if (!plan->generation)
+        return tl_concatenate(plan->folder.path, plan->stem, TL_SUFFIX);
+    return tl_format("%s%s-v%lu-%05zu-of-%05zu" TL_SUFFIX, plan->folder.path, plan->stem,
+                     plan->generation, number + 1, plan->shard_count);
+}
+
+static bool has_generation(const char *name) {
+    tl_filename parts = tl_filename_parse(name);
+    tl_text rest = tl_text_of(name + parts.stem.size);
+    uint64_t generation = 0;
+    return parts.digits.size > 0 && tl_take_word(&rest, "-v") &&
+           tl_take_number(&rest, &generation) && generation >= FIRST_GENERATION;
 }
 
 /* Sending an index twice could bring it back after another save has removed its shards. So after an

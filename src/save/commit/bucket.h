@@ -20,6 +20,10 @@ typedef struct tl_bucket_plan {
 tl_status tl_bucket_plan_create(tl_bucket_plan *plan, tl_replacement replacement, bool needs_index,
                                 tl_warner warner, tl_error *error);
 
+/* For a plan whose `folder` is one file: refuses to convert other tensors over a shard. */
+tl_status tl_bucket_check_file(const tl_bucket_plan *plan, tl_replacement replacement,
+                               tl_error *error);
+
 /* Returns a path to be freed, or NULL. */
 char *tl_bucket_shard_path(const tl_bucket_plan *plan, size_t number);
 

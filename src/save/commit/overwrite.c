@@ -2,10 +2,16 @@
 
 #include <stdlib.h>
 
+#include <fnmatch.h>
+
 #include "base/error.h"
 #include "model/folder.h"
 #include "model/index_file.h"
 #include "model/model.h"
+
+enum {
+    COMMIT_DIGITS = 40
+};
 
 /* An index may have any name, but reading each old checkpoint's start would slow small saves. */
 tl_status tl_check_not_index(const tl_target *target, tl_error *error) {
@@ -24,6 +30,23 @@ tl_status tl_check_not_index(const tl_target *target, tl_error *error) {
                 "%s: the tensors are saved under the name of an index, where other programs "
                 "expect JSON; give the folder to get an index",
                 tl_show_string(target->path.text).text);
+    return TL_OK;
+}
+
+tl_status tl_check_not_cached(const tl_target *target, tl_error *error) {
+    const char *path = target->path.text;
+    const char *snapshot = strstr(path, "/snapshots/");
+    size_t digits = snapshot ? strspn(snapshot + strlen("/snapshots/"), "0123456789abcdef") : 0;
+    if (digits == TL_CACHE_DIGITS && fnmatch("*/models/*/snapshots/*", path, 0) == 0)
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "%s: this is the cached copy of a URL, which other programs share; save to "
+                       "another place",
+                       tl_show_string(path).text);
+    if (digits == COMMIT_DIGITS && strstr(path, "/models--"))
+        tl_warn(target->warner,
+                "%s: this is in the Hub's cache, so programs will take the new weights for the "
+                "Hub's own",
+                tl_show_string(path).text);
     return TL_OK;
 }
 

@@ -6,6 +6,13 @@
 
 #include "save/sink/target.h"
 
+enum {
+    TL_CACHE_DIGITS = 24 /* In the names of the entries and the snapshots of our cache of models. */
+};
+
+/* Refuses a target in that cache, and warns of one in the Hub's. */
+tl_status tl_check_not_cached(const tl_target *target, tl_error *error);
+
 /* Refuses to put tensors in the place of an index, and warns of a new file with an index's name. */
 tl_status tl_check_not_index(const tl_target *target, tl_error *error);
 

@@ -1,5 +1,7 @@
 #include "tools/pull/carry.h"
 
+#include <stdio.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/config.h"
@@ -65,6 +67,20 @@ static tl_status find_occupant(const tl_carrier *carrier, const char *path, tl_t
     return is_unknown || status == TL_ERROR_MEMORY ? tl_fail_as(error, &cause) : TL_OK;
 }
 
+/* A folder may also have an adapter's companions, or those of a model in a subfolder. */
+static tl_mark mark_for(const tl_carrier *carrier, const char *path) {
+    const tl_model *model = carrier->model;
+    const char *stem =
+        model->shard_count > 0
+            ? tl_library_stem(tl_filename_parse(tl_model_head(model)->info.name).stem)
+            : NULL;
+    bool is_below = strchr(path + strlen(carrier->folder) + 1, '/');
+    tl_mark mark;
+    snprintf(mark.id, sizeof mark.id, "companion of %s%s", is_below ? "../" : "",
+             stem ? stem : TL_USUAL_STEM);
+    return mark;
+}
+
 static tl_status write_file(const tl_carrier *carrier, const char *path, tl_text bytes,
                             occupant occupant, tl_error *error) {
     bool is_ours = occupant == NOTHING || tl_read_mark(path).id[0];
@@ -83,7 +99,7 @@ static tl_status write_file(const tl_carrier *carrier, const char *path, tl_text
         status = tl_target_replace(&target, 0, tl_path_name(path), error);
     tl_target_close(&target);
     if (status == TL_OK && is_ours)
-        tl_write_mark(path, "companion", &written);
+        tl_write_mark(path, mark_for(carrier, path).id, &written);
     return status;
 }
 
@@ -94,7 +110,9 @@ static tl_status carry(const tl_carrier *carrier, const tl_companion *companion,
     tl_text bytes = {companion->bytes, companion->size};
     tl_builder config = {0};
     if (path && carrier->dtype && is_config(path)) {
-        tl_build_config(&config, bytes, carrier->dtype);
+        if (!tl_build_config(&config, bytes, carrier->dtype) && !config.has_failed)
+            tl_warn(carrier->warner, "%s: this is not JSON in UTF-8, so its dtype is not corrected",
+                    tl_show_string(path).text);
         bytes = tl_built(&config);
     }
     occupant occupant = NOTHING;
@@ -115,12 +133,57 @@ static tl_status carry(const tl_carrier *carrier, const tl_companion *companion,
     return status;
 }
 
+static bool has_companion(const tl_companions *companions, const char *name) {
+    for (size_t i = 0; i < companions->count; i++) {
+        if (strcmp(companions->items[i].name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Programs would take an earlier model's tokenizer or template for this one's. Where the search may
+ * have missed some companions, nothing says that the model lacks them, so they are only named. */
+static void remove_outdated(const tl_carrier *carrier, const tl_companions *companions,
+                            const char *prefix) {
+    tl_path folder = tl_path_join(carrier->folder, prefix);
+    tl_listing files;
+    tl_listing left = {0};
+    tl_folder_list(folder.text, "", &files, NULL);
+    for (size_t i = 0; i < files.count; i++) {
+        tl_path path = tl_path_join(folder.text, files.names[i]);
+        if (!has_companion(companions, tl_path_join(prefix, files.names[i]).text) &&
+            strcmp(tl_read_mark(path.text).id, mark_for(carrier, path.text).id) == 0 &&
+            !(companions->is_complete && tl_sys_unlink(path.text) == 0))
+            tl_listing_adopt(&left, tl_concatenate(files.names[i], "", ""));
+    }
+    if (left.count > 0)
+        tl_warn_of_files(
+            carrier->warner, folder.text, "",
+            "these files came with earlier weights, and may not suit the new ones:", &left);
+    tl_listing_free(&left);
+    tl_listing_free(&files);
+}
+
+static void clear_up(const tl_carrier *carrier, const tl_companions *companions) {
+    tl_path prefix = {""};
+    remove_outdated(carrier, companions, "");
+    for (size_t i = 0; i < companions->count; i++) {
+        const char *name = companions->items[i].name;
+        tl_text folder = {name, (size_t)(tl_path_name(name) - name)};
+        if (folder.size > 0 && !tl_text_equal(folder, tl_text_of(prefix.text)) &&
+            tl_copy_text(prefix.text, sizeof prefix.text, folder))
+            remove_outdated(carrier, companions, prefix.text);
+    }
+}
+
 tl_status tl_carry_companions(const tl_carrier *carrier, const tl_companions *companions,
                               tl_error *error) {
     tl_listing kept = {0};
     tl_status status = TL_OK;
     for (size_t i = 0; status == TL_OK && i < companions->count; i++)
         status = carry(carrier, &companions->items[i], &kept, error);
+    if (status == TL_OK && !carrier->endpoint && companions->count > 0)
+        clear_up(carrier, companions);
     if (status != TL_OK)
         tl_error_append(error, "; the weights are in place");
     else if (kept.count > 0)

@@ -12,11 +12,12 @@ typedef struct tl_carrier {
     bool sync;
     tl_warner warner;
     tl_canceller *canceller; /* It may be NULL. */
+    const tl_model *model;
 } tl_carrier;
 
 /* For companions that have been read. A file that is in the way is replaced only if an earlier call
  * wrote it and it has not changed since, or in a conversion if it is the same config but for the
- * dtype. */
+ * dtype. Such files are removed if the model no longer has them. */
 tl_status tl_carry_companions(const tl_carrier *carrier, const tl_companions *companions,
                               tl_error *error);
 

@@ -11,14 +11,11 @@
 #include "model/companions.h"
 #include "net/hub_cache.h"
 #include "os/writing.h"
+#include "save/commit/overwrite.h"
 #include "save/sink/target.h"
 #include "source/url.h"
 #include "tools/pull/cache.h"
 #include "tools/pull/download.h"
-
-enum {
-    NAME_DIGITS = 24 /* Of our entries and their snapshots. */
-};
 
 struct tl_local_copy {
     int use; /* The descriptor that keeps it in use, or -1. */
@@ -77,6 +74,7 @@ static tl_status list_files(fetcher *fetcher, tl_error *error) {
     const tl_model *model = fetcher->model;
     const tl_fetch_options *options = &fetcher->options;
     tl_companions *companions = &fetcher->companions;
+    fetcher->finder.trusts_cache = true;
     tl_companion_rules rules = {&fetcher->downloader.canceller, TL_WARNER_OF(options),
                                 .for_lone_file = options->companions_only};
     tl_status status =
@@ -270,7 +268,7 @@ static tl_status fetch_into_hub_cache(fetcher *fetcher, tl_error *error) {
 
 static tl_status finish_name(tl_sha256 *digest, char *name, tl_error *error) {
     tl_status status = tl_sha256_finish(digest, name, error);
-    name[NAME_DIGITS] = '\0';
+    name[TL_CACHE_DIGITS] = '\0';
     return status;
 }
 

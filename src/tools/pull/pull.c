@@ -93,7 +93,8 @@ static tl_status pull(puller *puller, const char *folder, bool weights_only, tl_
         status = download_all(puller, error);
     for (size_t i = 0; status == TL_OK && i < puller->part_count; i++)
         status = tl_pulled_checkpoint_commit(&puller->parts[i], error);
-    tl_carrier carrier = {absolute.text, .sync = true, .warner = puller->warner};
+    tl_carrier carrier = {absolute.text, .sync = true, .warner = puller->warner,
+                          .model = puller->model};
     return status == TL_OK ? tl_carry_companions(&carrier, &puller->companions, error) : status;
 }
 

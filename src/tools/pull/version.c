@@ -73,6 +73,25 @@ static tl_status derive_id(tl_version_finder *finder, const tl_source *source,
     return tl_sha256_finish(&digest, version->id, error);
 }
 
+/* A blob's name is not always its SHA-256, so only the Hub's listing can vouch for its bytes. */
+static tl_status describe_cached(tl_version_finder *finder, const char *cached,
+                                 tl_file_version *version, tl_error *error) {
+    const tl_endpoint *endpoint = finder->endpoint;
+    tl_text name = tl_text_of(cached);
+    version->is_known = false;
+    if (endpoint->hub_entry.is_offline ||
+        !tl_take_word(&name, tl_snapshot_path(endpoint, endpoint->folder).text))
+        return TL_OK;
+    const tl_listed_file *file = NULL;
+    char *path = tl_concatenate(endpoint->folder, name.data + (name.data[0] == '/'), "");
+    tl_status status = path ? find_listed(finder, path, &file, error) : tl_fail_memory(error);
+    free(path);
+    version->is_known = file != NULL;
+    if (file)
+        memcpy(version->sha256, file->sha256, sizeof version->sha256);
+    return status;
+}
+
 /* A mirror of the Hub may send no X-Linked-ETag, and then its ETag may be another kind of hash. */
 tl_status tl_find_version(tl_version_finder *finder, const tl_source *source,
                           const tl_header *header, tl_file_version *version, tl_error *error) {
@@ -82,6 +101,9 @@ tl_status tl_find_version(tl_version_finder *finder, const tl_source *source,
     memcpy(version->id, blob.text, sizeof version->id);
     tl_status status = blob.text[0] ? TL_OK : derive_id(finder, source, header, version, error);
     bool has_git_name = blob.text[0] && strlen(blob.text) < TL_SHA256_DIGITS;
+    if (status == TL_OK && !object && !has_git_name && !finder->trusts_cache &&
+        tl_has_snapshot(finder->endpoint))
+        return describe_cached(finder, source->path, version, error);
     if (status != TL_OK || !object || !object->endpoint->hub_entry.path || has_git_name)
         return status;
     const tl_listed_file *file = NULL;
@@ -105,8 +127,9 @@ tl_status tl_check_digest(tl_sha256 *digest, const tl_file_version *version, con
     if (status != TL_OK || !version->sha256[0] || strcmp(hex, version->sha256) == 0)
         return status;
     return TL_FAIL(error, TL_ERROR_DAMAGED,
-                   "%s: the download has the SHA-256 %s, and the Hub says %s; it is not kept",
-                   tl_show_string(path).text, hex, version->sha256);
+                   "%s: the %s has the SHA-256 %s, and the Hub says %s; %s",
+                   tl_show_string(path).text, tl_is_url(path) ? "download" : "cached file", hex,
+                   version->sha256, tl_is_url(path) ? "it is not kept" : "remove its blob");
 }
 
 tl_status tl_check_bytes(tl_text bytes, const tl_file_version *version, const char *path,

@@ -11,10 +11,11 @@ typedef struct tl_file_version {
     bool is_known; /* Otherwise the server shows no changes, and the id is a new one each time. */
 } tl_file_version;
 
-/* It starts zeroed but for the first two, and keeps the last listing that it needed. */
+/* It starts zeroed but for the first three, and keeps the last listing that it needed. */
 typedef struct tl_version_finder {
     tl_endpoint *endpoint;
     tl_canceller *canceller;
+    bool trusts_cache; /* Files in the Hub's cache then get no SHA-256 to check. */
     char *folder;
     tl_file_list listing;
 } tl_version_finder;

@@ -1,5 +1,6 @@
 """Rerouting safetensors. Each test has an interpreter of its own, since the imports matter."""
 
+import os
 import subprocess
 import sys
 
@@ -269,3 +270,27 @@ def test_transformers_gets_identical_logits_from_our_reads(tmp_path, name, kind,
         assert torch.equal(logits("out")[1], ours)
     """
     assert python(script, cwd=tmp_path).returncode == 0
+
+
+def test_run_reaches_commands_and_the_processes_that_a_program_starts(folder):
+    (folder / "bin").mkdir()
+    (folder / "bin/sitecustomize.py").write_text("print('their own')")
+    (folder / "bin/command").write_text(f"""#!{sys.executable}
+import multiprocessing, subprocess, sys
+READ = "import safetensors.numpy; safetensors.numpy.load_file('m')"
+if __name__ == "__main__":
+    exec(READ)
+    subprocess.run([sys.executable, "-c", READ], check=True)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(exec, [READ])
+    sys.exit(len(sys.argv))
+""")
+    (folder / "bin/command").chmod(0o755)
+    variables = dict.fromkeys(["PATH", "PYTHONPATH"], str(folder / "bin")) | {"TENSORLIFT_LOG": "1"}
+    for program in "command", "bin/command":
+        command = [sys.executable, "-m", "tensorlift.run", program, "a", "b"]
+        result = subprocess.run(
+            command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
+        )
+        assert (result.returncode, reads(result)) == (3, 3), result.stderr
+        assert result.stdout.count("their own") >= 3

@@ -348,3 +348,21 @@ def test_hooks_and_ties_cost_no_copy_of_the_model(tmp_path):
         assert all(layer.weight.min() == 1 for layer in module)
     """
     assert float(python(script, cwd=tmp_path).stdout) < 100
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_rename_gives_the_module_s_names_and_leaves_tensors_out(tmp_path, has_hook):
+    path = tmp_path / "m.safetensors"
+    state = {"w": torch.randn(2, 3), "bias": torch.randn(2), "extra": torch.ones(1)}
+    tensorlift.save(state, path)
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2))
+    if has_hook:
+        module.register_load_state_dict_post_hook(lambda *_: None)
+    outcome = tensorlift.load_into(module, path, False, rename=lambda name: f"0.{name}")
+    assert outcome == (["0.weight"], ["0.extra", "0.w"])
+    names = {"w": "0.weight", "bias": "0.bias", "extra": None}
+    assert tensorlift.load_into(module, path, rename=names, atomic=True) == ([], [])
+    assert torch.equal(module[0].weight, state["w"])
+    assert torch.equal(module[0].bias, state["bias"])
+    with pytest.raises(ValueError, match="both 'bias' and 'extra' the name 'bias'"):
+        tensorlift.load_into(module, path, rename={"extra": "bias"})

@@ -24,6 +24,7 @@ STANDINS = BUILD / "tests/c/standin"
 SHELL = """set -euo pipefail
 make() { command make --dry-run -C "$ROOT" "$@" >/dev/null; }
 pip() { :; }
+vllm() { :; }
 tensorlift() {
     case "$1 ${2-}" in
     "serve "*) coproc { exec "$PROGRAM" "$@"; }; trap "kill $!" EXIT; read -r <&"${COPROC[0]}" ;;

@@ -23,6 +23,9 @@ COMPANIONS = {
     "empty.txt": b"",
     "1_Pooling/config.json": b"{}",
     "a/b/c.txt": b"deep",
+    "a/b/mel.bin": b"filters",
+    "spk_dict.pt": b"voices",
+    "vocab.pt.json": b"{}",
 }
 OTHERS = dict.fromkeys(
     [
@@ -34,7 +37,12 @@ OTHERS = dict.fromkeys(
             "model.ckpt.meta",
             "optimizer.pt",
         ),
-        *("onnx/model.onnx", "onnx/config.json", "original/params.json", "original/x/a.00.pth"),
+        *(
+            "onnx/model.onnx",
+            "onnx/config.json",
+            "original/params.json",
+            "original/x/consolidated.00.pth",
+        ),
         *(".gitattributes", ".git/config", "a/.env", "consolidated.safetensors"),
     ],
     b"left out",
@@ -225,7 +233,10 @@ def test_a_server_lists_them_and_a_pull_from_it_is_whole(folder, resident, tmp_p
             404
         }
         assert json.loads(get(server.url, "a/")) == [{"name": "b", "type": "directory"}]
-        assert json.loads(get(server.url, "a/b/")) == [{"name": "c.txt", "type": "file", "size": 4}]
+        assert json.loads(get(server.url, "a/b/")) == [
+            {"name": "c.txt", "type": "file", "size": 4},
+            {"name": "mel.bin", "type": "file", "size": 7},
+        ]
         package.pull(server.url, tmp_path / "copy")
     assert read_files(tmp_path / "copy") == WEIGHTS | COMPANIONS
 
@@ -274,3 +285,42 @@ def test_an_index_has_the_companions_of_its_folder(tmp_path):
     with package.serve(write_files(tmp_path / "in", files) / INDEX, companions=True) as server:
         package.pull(server.url + INDEX, tmp_path / "out")
     assert read_files(tmp_path / "out") == files
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_came_with_the_old_model_goes_if_the_new_one_lacks_it(hub, tmp_path):
+    package.pull("hf://me/it", tmp_path)
+    package.pull("hf://me/it", tmp_path / "a/b")
+    write_files(tmp_path, {"empty.txt": b"edited", "mine.txt": b""})
+    before = read_files(tmp_path)
+    hub.files = {"adapter_model.safetensors": model_bytes(1, 2), "adapter_config.json": b"{}"}
+    package.pull("hf://me/it", tmp_path / "a")
+    before |= {f"a/{name}": content for name, content in hub.files.items()}
+    hub.files = WEIGHTS | {name: COMPANIONS[name] for name in ("config.json", "a/b/c.txt")}
+    hub.files["a/new.txt"] = before["a/new.txt"] = b"new"
+    package.pull("hf://me/it", tmp_path)
+    gone = {"tokenizer.model", "modeling é.py", "spk_dict.pt", "vocab.pt.json", "a/b/mel.bin"}
+    assert read_files(tmp_path) == {k: v for k, v in before.items() if k not in gone}
+
+
+def test_a_config_whose_dtype_cannot_be_corrected_is_named(tmp_path):
+    write_files(tmp_path / "in", WEIGHTS | {"config.json": b'{"dtype": "float32",}'})
+    said = tensorlift("convert", tmp_path / "in", tmp_path / "out", "--dtype=BF16").stderr
+    assert "config.json: this is not JSON in UTF-8, so its dtype is not corrected" in said
+
+
+def test_a_damaged_file_of_the_hub_s_cache_is_not_pulled(hub, tmp_path):
+    with open(os.path.join(package.fetch("hf://me/it"), NAME), "r+b") as blob:
+        blob.seek(5000)
+        blob.write(b"damage")
+    said = tensorlift("pull", "hf://me/it", tmp_path / "out", status=1).stderr
+    assert "the cached file has the SHA-256" in said
+    assert not (tmp_path / "out" / NAME).exists()
+
+
+def test_a_cached_copy_is_not_converted_unnoticed(hub):
+    with Server(WEIGHTS) as server:
+        ours = package.fetch(server.url)
+    assert "cached copy" in tensorlift("convert", ours, ours, "--checksum", status=1).stderr
+    theirs = package.fetch("hf://me/it")
+    assert "in the Hub's cache" in tensorlift("convert", theirs, theirs, "--checksum").stderr

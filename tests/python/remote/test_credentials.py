@@ -242,3 +242,10 @@ def test_a_slow_down_is_sat_out_for_many_timeouts(s3, monkeypatch):
     threading.Timer(6, is_over.set).start()
     s3.intercept = lambda request: not is_over.is_set() and request.refuse(503, "SlowDown")
     assert loaded_digests(URL) == DIGESTS
+
+
+def test_a_profile_may_be_written_in_the_other_ways_that_botocore_reads(s3, configure, monkeypatch):
+    configure('\ufeff[profile "my p"]\r\naws_access_key_id: mine\r\naws_secret_access_key:a=b\r\n')
+    monkeypatch.setenv("AWS_PROFILE", "my p")
+    tensorlift("inspect", URL)
+    assert keys_used(s3) == ["mine"]

@@ -193,3 +193,15 @@ def test_progress_can_cancel_and_ends_at_its_total():
         package.fetch(server.url, progress=lambda *numbers: reports.append(numbers))
     assert reports == sorted(reports)
     assert reports[-1] == (sum(map(len, FILES.values())),) * 2
+
+
+def test_tensors_that_a_file_does_not_align_are_shared_too(tmp_path):
+    header = b'{"a":{"dtype":"F32","shape":[4096],"data_offsets":[0,16384]}}'
+    assert len(header) % 4
+    path = tmp_path / NAME
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(16384))
+    loaded = package.load(path, "numpy", engine="map")["a"]
+    with path.open("r+b") as file:
+        file.seek(8 + len(header))
+        file.write(b"\0\0\x80?")
+    assert loaded.sum() == 1

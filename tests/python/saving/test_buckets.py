@@ -64,19 +64,21 @@ def test_an_object_has_the_bytes_of_a_local_file(s3, tmp_path):
     state = {"a": np.arange(5_000_000)[::-1], "b": np.ones(3_000_001, np.float32), "c": np.ones(0)}
     for options in ({}, {"checksum": True, "dtype": "F16", "metadata": {"a": "b"}}):
         package.save(state, tmp_path / "local", **options)
-        package.save(state, "s3://bucket/a b+é", **options)
-        package.save_async(state, "s3://bucket/later", **options).result()
-        assert s3.files == dict.fromkeys(["a b+é", "later"], (tmp_path / "local").read_bytes())
-    package.save({}, "s3://bucket/later")
-    assert (s3.files["later"], s3.uploads) == (save({}), {})
+        package.save(state, "s3://bucket/a b+é.safetensors", **options)
+        package.save_async(state, "s3://bucket/later.safetensors", **options).result()
+        assert s3.files == dict.fromkeys(
+            ["a b+é.safetensors", "later.safetensors"], (tmp_path / "local").read_bytes()
+        )
+    package.save({}, "s3://bucket/later.safetensors")
+    assert (s3.files["later.safetensors"], s3.uploads) == (save({}), {})
 
 
 @pytest.mark.parametrize("size", [8 * MIB - 8, 8 * MIB, 8 * MIB + 8, 16 * MIB])
 def test_a_file_may_end_anywhere_in_a_part(s3, size):
     state = {"a": np.arange(size - 80).astype(np.uint8)}
-    package.save(state, "s3://bucket/a")
-    assert s3.files["a"] == save(state)
-    assert len(s3.files["a"]) == size
+    package.save(state, "s3://bucket/a.safetensors")
+    assert s3.files["a.safetensors"] == save(state)
+    assert len(s3.files["a.safetensors"]) == size
 
 
 def test_parts_go_out_at_once(s3):
@@ -259,7 +261,6 @@ def test_a_bucket_in_another_region_is_found(s3, monkeypatch):
     ("url", "options", "cause"),
     [
         ("az://box/a", {}, "a local path, or an s3:// or gs:// URL"),
-        ("s3://bucket", {}, "this is a folder"),
         (URL + INDEX, {}, "the name of an index"),
         ("s3://bucket/a.safetensors", {"max_shard_size": 9}, "shards need a folder"),
     ],
@@ -326,3 +327,32 @@ def test_a_group_saves_to_a_bucket(s3, tmp_path):
         == 2
     )
     assert (len(s3.files), s3.uploads) == (4, {})
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["{shard}", URL], "what would be replaced is model.safetensors.index.json"),
+        ([URL + "lora.safetensors", URL], "what would be replaced is"),
+        ([URL, URL, "--variant=fp16"], "what would be replaced is"),
+        ([URL + "lora.safetensors", "{shard}"], "is one shard of this index"),
+    ],
+)
+def test_a_conversion_that_would_lose_tensors_is_refused(s3, words, cause):
+    package.save(state_of(1), URL, max_shard_size=4000)
+    shard = f"s3://bucket/{next(name for name in s3.files if '-00001-' in name)}"
+    for name in "lora", "model.fp16":
+        package.save({"other": np.ones(1)}, f"{URL}{name}.safetensors")
+    before = dict(s3.files)
+    words = [each.format(shard=shard) for each in words]
+    assert cause in tensorlift("convert", *words, status=1).stderr
+    assert s3.files == before
+    tensorlift("convert", shard, shard, "--checksum")
+    tensorlift("convert", URL, URL, "--checksum")
+    assert step_in(s3.files) == 1
+
+
+def test_a_folder_needs_no_slash(s3):
+    package.save(state_of(1), URL)
+    package.save(state_of(2), URL.rstrip("/"))
+    assert (list(s3.files), step_in(s3.files)) == ([SINGLE], 2)
