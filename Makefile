@@ -155,6 +155,7 @@ bench:
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
 	@$(MAKE) $(BUILD)/venv-bench/ready
 	@$(call install_package,venv-bench)
+	@if [ -e $(BUILD)/venv-vllm/ready ]; then $(call install_package,venv-vllm,wheel-vllm); fi
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
 		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(ROUNDS:%=--rounds %) \
 		$(PATIENCE:%=--seconds %) $(CASES)

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from cases import gpu, group, local, python, remote, training, transfers, tuning
+from cases import gpu, group, local, programs, python, remote, training, transfers, tuning
 from runner import ratios
 from runner.jobs import Jobs
 from runner.results import Bench
@@ -16,12 +16,12 @@ from runner.timing import OutOfTimeError, Timer
 
 CASES: dict[str, Callable[[Bench], None]] = {
     case.__name__: case
-    for module in (local, tuning, training, python, remote, transfers, group, gpu)
+    for module in (local, tuning, training, python, programs, remote, transfers, group, gpu)
     for case in module.CASES
 }
 SETS = {
     "headline": ["cold", "owned", "header", "stream", "mounts", "second", "served", "standin"],
-    "all": [name for name in CASES if not name.startswith("gpu")],
+    "all": [name for name in CASES if not name.startswith(("gpu", "vllm"))],
 }
 
 

@@ -77,25 +77,6 @@ def loop(bench: Bench) -> None:
     bench.at_least(case, ours, others, 1.3)
 
 
-def pretrained(bench: Bench) -> None:
-    case, model = (
-        "from_pretrained and a forward pass, cold",
-        bench.folder / "llama/model.safetensors",
-    )
-    if not model.exists():
-        model.parent.mkdir(exist_ok=True)
-        sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
-        heads = {"num_attention_heads": 32, "num_key_value_heads": 4}
-        config = {"model_type": "llama", "dtype": "float16", **sizes, **heads}
-        model.with_name("config.json").write_text(json.dumps(config))
-        model.hardlink_to(bench.llama())
-    ours, plain = (
-        bench.jobs.python(each, "pretrained", model, "cold")
-        for each in ("tensorlift", "safetensors")
-    )
-    bench.at_least(case, ours, [plain], 1)
-
-
 def write_small_files(folder: Path) -> dict[str, str]:
     shapes = {
         "4 tensors of 1 KB": models.experts(4, (16, 32)),
@@ -130,4 +111,4 @@ def start(bench: Bench) -> None:
     bench.at_most("import tensorlift", seconds * 1000, 20, " ms")
 
 
-CASES = (peers, loop, pretrained, second, start)
+CASES = (peers, loop, second, start)

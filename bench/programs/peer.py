@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,18 +36,28 @@ def saver(module: Any, tensors: object, out: str, sync: bool) -> Work:
     return save
 
 
-def pretrained(library: str, folder: str) -> Work:
+def pretrained(library: str, way: str, folder: str) -> Work:
+    """Each way ends when every page of the parameters has been touched."""
     import torch
     from transformers import LlamaForCausalLM
 
+    tensorlift = importlib.import_module("tensorlift")
     if library == "tensorlift":
-        importlib.import_module(library).patch()
-    torch.set_grad_enabled(False)
+        tensorlift.patch()
     kind: Any = LlamaForCausalLM
+    options = {"dtype": torch.float32} if way == "pretrained_float" else {}
+
+    def from_hub() -> Any:
+        from fixtures.hub import REPOSITORY
+        from huggingface_hub import snapshot_download
+
+        if library == "tensorlift":
+            return tensorlift.from_pretrained(kind, f"hf://{REPOSITORY}")
+        return kind.from_pretrained(snapshot_download(REPOSITORY))
 
     def start() -> object:
-        model = kind.from_pretrained(folder)
-        return model, model(torch.tensor([[1, 2, 3, 4]]))
+        model = from_hub() if way == "pretrained_hub" else kind.from_pretrained(folder, **options)
+        return model, touch(model.state_dict())
 
     return start
 
@@ -119,8 +130,8 @@ def downloaded(way: str, url: str, out: str) -> Work:
 
 
 def choose(library: str, way: str, path: str, out: str) -> Work:
-    if way == "pretrained":
-        return pretrained(library, os.path.dirname(path))
+    if way.startswith("pretrained"):
+        return pretrained(library, way, os.path.dirname(path))
     if library == "curl":
         return downloaded(way, path, out)
     if "-" in way:
@@ -148,13 +159,16 @@ def main() -> None:
         "AWS_EC2_METADATA_DISABLED": "true",
         "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
     }
-    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    work = choose(library, way, path, out)
-    subprocess.run(prepare, check=True)
-    start = time.perf_counter()
-    result = work()
-    print(json.dumps({"seconds": time.perf_counter() - start}))
-    del result  # Only now, so that freeing it is not timed.
+    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(out)) as cache:
+        os.environ |= {"HF_HUB_OFFLINE": str(int(way != "pretrained_hub")), "HF_HOME": cache}
+        os.environ["HF_HUB_CACHE"] = cache
+        work = choose(library, way, path, out)
+        subprocess.run(prepare, check=True)
+        start = time.perf_counter()
+        result = work()
+        print(json.dumps({"seconds": time.perf_counter() - start}))
+        del result  # Only now, so that freeing it is not timed.
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from ._api.save import save, save_async
     from ._api.training import training_metadata
     from ._dropin.patch import patch, unpatch
-    from ._dropin.safe_open import safe_open
+    from ._dropin.prefetch import PrefetchLoader
+    from ._dropin.safe_open import PySafeSlice, TensorMeta, safe_open
     from ._dropin.serialize import TensorSpec, deserialize, serialize, serialize_file
     from ._errors import SafetensorError
     from ._through import TraceReport
@@ -21,9 +22,12 @@ if TYPE_CHECKING:
 from ._native import version as __version__  # noqa: E402
 
 __all__ = [
+    "PrefetchLoader",
+    "PySafeSlice",
     "Recorder",
     "SafetensorError",
     "Server",
+    "TensorMeta",
     "TensorSpec",
     "TraceReport",
     "__version__",
@@ -56,7 +60,8 @@ _MODULES = {
     "_api.load_through": ["load_through"],
     "_through": ["TraceReport"],
     "_api.load": ["load", "stream"],
-    "_dropin.safe_open": ["safe_open", "_safe_open_handle"],
+    "_dropin.safe_open": ["PySafeSlice", "TensorMeta", "safe_open", "_safe_open_handle"],
+    "_dropin.prefetch": ["PrefetchLoader"],
     "_dropin.patch": ["patch", "unpatch"],
     "_api.pretrained": ["from_pretrained"],
     "_api.recorder": ["Recorder"],

@@ -32,6 +32,7 @@ class ReadOptions(TypedDict, total=False):
     cache: str
     verify: bool
     tune: bool  # True unless it is given
+    unaligned_views: bool
 
 class _Allocator(Protocol):
     # It returns an address and its owner.

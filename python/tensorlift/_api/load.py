@@ -7,6 +7,7 @@ from .. import _native
 from .._core.arguments import Path, is_local, size_in_bytes
 from .._core.progress import Progress
 from .._core.read_job import read_options
+from .._core.warnings import warn
 from .._errors import SafetensorError, is_change
 from .._frameworks.load_job import LoadJob
 
@@ -28,6 +29,7 @@ def load(
     lenient: bool = False,
     progress: Progress = False,
     tune: bool = True,
+    unaligned_views: bool = False,
 ) -> dict[str, Any]:
     """Load a file, an index or a folder into writable tensors that own their memory.
 
@@ -36,11 +38,13 @@ def load(
     expression such as `numpy.s_[:, :128]`. `verify` checks stored checksums. `progress` is True
     for a bar, or a function of the bytes done and their total. `tune` lets a large load use and
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
-    must call, each reads a different part.
+    must call, each reads a different part. With `unaligned_views`, the engine "map" gives views even
+    of tensors that their file does not align, as safetensors does.
     """
     if group is None and not isinstance(only, str | None):
         only = tuple(only)  # An iterator would be empty for a second attempt.
     options = read_options(engine, cache, verify, tune)
+    options["unaligned_views"] = unaligned_views
     arguments = framework, device, dtype, only, model, slices, lenient, progress, options
     if group is not None:
         from .._distributed import load as group_load
@@ -61,11 +65,22 @@ def _may_lose_files(opened: _native.Model) -> bool:
     return opened.storage()[1] if is_local(opened) else opened.path().startswith(("s3:", "gs:"))
 
 
+def _warn_of_unaligned(opened: _native.Model) -> None:
+    shards = range(len(opened.shards())) if is_local(opened) else ()
+    if any(opened.map_shard(shard)[1] % 4 for shard in shards):
+        warn(
+            f"{opened.path()}: tensors that the file does not align are copied, so processes do "
+            "not share them; pass unaligned_views=True to map them too"
+        )
+
+
 def _load_all(job: LoadJob) -> dict[str, Any]:
     if str(job.device) != "cpu" and not job.gpu_options:  # Each leaves the host as it arrives.
         return dict(_yield_tensors(job, _native.open_stream(job.opened, **job.options())))
     tensors, verified = _native.load(job.opened, **job.options())
     job.warn_if_unverified(len(tensors) - verified)
+    if job.read_options["engine"] == "map" and not job.read_options["unaligned_views"]:
+        _warn_of_unaligned(job.opened)
     return dict(map(job.convert, tensors))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from .._errors import error
 from .fallback import fall_back, is_supported
@@ -161,6 +161,8 @@ class PatchedHandle(safe_open):
     metadata = _with_fallback(safe_open.metadata)
     get_tensor = _with_fallback(safe_open.get_tensor)
     get_tensors = _with_fallback(safe_open.get_tensors)
+    get_tensor_meta = _with_fallback(safe_open.get_tensor_meta)
+    prefetch = _with_fallback(safe_open.prefetch)
 
     @_with_fallback
     def get_slice(self, name: str) -> PySafeSlice:
@@ -173,13 +175,22 @@ class PatchedHandle(safe_open):
         self._original.close()
 
 
+class _Absent:
+    """Programs tell the version of safetensors by the methods that a handle has."""
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError
+
+
 def members_for(original: Any, fetches_urls: Callable[[], bool]) -> dict[str, Any]:
     """Return what a subclass of `PatchedHandle` needs to stand in for this `safe_open`."""
     # Python looks for these on the class, so `__getattr__` is not enough.
     protocols = "len", "iter", "reversed", "contains", "getitem", "bool"
-    members = {
+    members: dict[str, Any] = {
         name: _forwarded(name)
         for name in (f"__{each}__" for each in protocols)
         if hasattr(original, name)
     }
+    newer = "get_tensor_meta", "prefetch"
+    members |= {name: _Absent() for name in newer if not hasattr(original, name)}
     return members | {"_original_class": staticmethod(original), "_fetches_urls": fetches_urls}

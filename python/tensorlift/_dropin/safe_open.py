@@ -3,12 +3,15 @@
 import functools
 import os
 import re
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from .. import _native
 from .._core.arguments import Path, models_by_path
-from .._errors import error, not_found
+from .._errors import SafetensorError, error, not_found
 from .._frameworks import registry
+
+if TYPE_CHECKING:
+    from .prefetch import Plan, PrefetchLoader
 
 BACKENDS = ("mmap", "pread")
 
@@ -18,6 +21,10 @@ def is_known_device(device: object) -> bool:
     return bool(re.fullmatch(names, str(device)))
 
 
+def _raise(failure: Exception, *_: object) -> NoReturn:
+    raise failure
+
+
 def _file_options(framework: str, device: object, backend: str) -> tuple[Any, ...]:
     """Return the arguments of `open_file` after the model."""
     if backend not in BACKENDS:
@@ -25,7 +32,12 @@ def _file_options(framework: str, device: object, backend: str) -> tuple[Any, ..
     on_host = _is_host(device)
     if not (on_host or is_known_device(device)):
         raise error(f"device {device} is invalid")
-    receive = registry.receiver(framework, None if on_host else device)
+    try:
+        receive = registry.receiver(framework, None if on_host else device)
+    except SafetensorError as failure:
+        if not isinstance(failure, RuntimeError):
+            raise
+        receive = functools.partial(_raise, failure)  # The header needs no such GPU.
     may_map = backend == "mmap"
     has_views = may_map and on_host and registry.MODULES[framework] == "pytorch"
     return receive, has_views, may_map, *registry.gpu_options_of(receive).values()
@@ -46,6 +58,14 @@ class _ClosedFile:
 
 
 _CLOSED: Any = _ClosedFile()
+
+
+class TensorMeta(NamedTuple):
+    """A tensor's entry in the header."""
+
+    dtype: str
+    shape: list[int]
+    data_offsets: tuple[int, int]
 
 
 class PySafeSlice(_native.Slice):
@@ -78,6 +98,7 @@ class safe_open:
         except (FileNotFoundError, NotADirectoryError):
             raise not_found(f"No such file or directory: {os.fsdecode(filename)}") from None
         self._file = _native.open_file(model, *options)
+        self._framework, self._device = framework, device
         self._passes_through_host = len(options) == 3 and device != "cpu" and not _is_host(device)
 
     def keys(self) -> list[str]:
@@ -100,6 +121,27 @@ class safe_open:
 
     def get_slice(self, name: str) -> PySafeSlice:
         return PySafeSlice(self._file, name)
+
+    def get_tensor_meta(self, name: str) -> TensorMeta:
+        if (entry := self._file.model().find(name)) is None:
+            raise error(f"File does not contain tensor {name}")
+        return TensorMeta(entry[1], entry[2], entry[4:])
+
+    def prefetch(
+        self, plan: "Plan | None" = None, *, device: Any = None, threads: int = 8
+    ) -> "PrefetchLoader":
+        """Start loading to a GPU: all tensors, or those of the plan, each whole or some rows.
+
+        `threads` has no effect, since the library chooses what suits the storage.
+        """
+        from .prefetch import PrefetchLoader, requests_for
+
+        model, device = self._file.model(), self._device if device is None else device
+        if registry.MODULES[self._framework] != "pytorch":
+            raise error('prefetch needs framework="pt"')
+        if not (isinstance(device, int) or str(device).startswith("cuda")):
+            raise error(f"prefetch loads to cuda devices, not {device}")
+        return PrefetchLoader(model, requests_for(model, plan), registry.receiver("pt", device))
 
     def __enter__(self) -> Self:
         return self

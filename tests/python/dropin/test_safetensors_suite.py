@@ -9,7 +9,6 @@ import urllib.parse
 import urllib.request
 
 import pytest
-import safetensors
 
 pytestmark = pytest.mark.slow
 
@@ -26,28 +25,29 @@ for name in ("", ".torch", ".numpy", ".flax"):
 """
 
 
-def download_source():
+def download_source(version):
     """pip would build it just to read its metadata, so this asks pip's index itself."""
     usage = subprocess.check_output([sys.executable, "-m", "pip", "download", "--help"], text=True)
     index = re.search(r"--index-url.*?\(default(.+?)\)", "".join(usage.split()))[1]
     page = f"{index.rstrip('/')}/safetensors/"
     with urllib.request.urlopen(page, timeout=60) as listing:
-        name = re.escape(f"safetensors-{safetensors.__version__}.tar.gz")
+        name = re.escape(f"safetensors-{version}.tar.gz")
         link = re.search(f'href="([^"]*{name}[^"]*)"', listing.read().decode())[1]
     with urllib.request.urlopen(urllib.parse.urljoin(page, link), timeout=60) as archive:
         return archive.read()
 
 
-def test_the_tests_of_safetensors_pass(tmp_path):
+@pytest.mark.parametrize("version", ["0.8.0", "0.9.0rc1"])
+def test_the_tests_of_safetensors_pass(tmp_path, version):
     try:
-        source = download_source()
+        source = download_source(version)
     except OSError as error:
         pytest.skip(f"the package index is out of reach: {error}")
     (tmp_path / "tests/data").mkdir(parents=True)
     (tmp_path / "conftest.py").write_text(ALIASES)
     with tarfile.open(fileobj=io.BytesIO(source)) as archive:
         for suite in SUITES.split():
-            folder = f"safetensors-{safetensors.__version__}/bindings/python/tests"
+            folder = f"safetensors-{version}/bindings/python/tests"
             text = archive.extractfile(f"{folder}/test_{suite}.py").read()
             (tmp_path / f"tests/test_{suite}.py").write_bytes(text)
     result = subprocess.run(

@@ -75,6 +75,21 @@ def test_the_drop_in(model, state):
             thread.join()
         assert_same(found, state)
         assert_same({"": file.get_slice("layer.2")[5:9, 1:]}, {"": state["layer.2"][5:9, 1:]})
+        with file.prefetch() as loader:
+            assert_same(dict(loader), state)
+
+
+def test_a_traced_load(model, state):
+    def load(weights):
+        found = {
+            name: each.t() if each.dim() == 2 and "1" in name else each for name, each in weights
+        }
+        return {
+            k: torch.empty(v.shape, dtype=v.dtype, device="cuda").copy_(v) for k, v in found.items()
+        }
+
+    expected = {name: each.cpu() for name, each in load(state.items()).items()}
+    assert_same(tensorlift.load_through(load, model), expected)
 
 
 def test_pytorch_keeps_the_books(model, state):

@@ -200,7 +200,9 @@ def test_tensors_that_a_file_does_not_align_are_shared_too(tmp_path):
     assert len(header) % 4
     path = tmp_path / NAME
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(16384))
-    loaded = package.load(path, "numpy", engine="map")["a"]
+    with pytest.warns(UserWarning, match="unaligned_views=True"):
+        package.load(path, "numpy", engine="map")
+    loaded = package.load(path, "numpy", engine="map", unaligned_views=True)["a"]
     with path.open("r+b") as file:
         file.seek(8 + len(header))
         file.write(b"\0\0\x80?")

@@ -1,0 +1,106 @@
+"""Loads inside vLLM and transformers. Those of vLLM need `make integration-check` to have run."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from fixtures import hub, launch, vllm_on_cpu
+from fixtures.mounts import slow_mount
+from runner.jobs import PROGRAMS, Job, with_variables
+from runner.results import Bench
+
+OURS = ["--load-format=tensorlift"]
+# The settings that are not vLLM's default, and run with no GPU.
+OTHERS = {
+    "eager": ["--safetensors-load-strategy=eager"],
+    "prefetch": ["--safetensors-load-strategy=prefetch"],
+}
+
+
+def llama_folder(bench: Bench) -> Path:
+    model = bench.folder.resolve() / "llama/model.safetensors"
+    model.parent.mkdir(exist_ok=True)
+    sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 4}
+    kind = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "dtype": "float16"}
+    model.with_name("config.json").write_text(json.dumps(kind | sizes | heads))
+    if not model.exists():
+        model.hardlink_to(bench.llama())
+    return model.parent
+
+
+def vllm_job(bench: Bench, name: str, where: Path, state: str, ranks: int, flags: list[str]) -> Job:
+    """The state is that of the files at `where`, which may be a mount of the model's folder."""
+    python = bench.jobs.build.parent / "venv-vllm/bin/python"
+    meeting = Path(tempfile.mkdtemp(dir=os.environ["TENSORLIFT_CACHE"])).resolve()
+    words = json.dumps([f"--model={where}", f"-tp={ranks}", *flags])
+    script = PROGRAMS / "vllm_rank.py", meeting, words, *bench.jobs.prepare(where, state)
+    quiet = {"VLLM_LOGGING_LEVEL": "ERROR", "HF_HUB_OFFLINE": "1", "TQDM_DISABLE": "1"}
+    variables = vllm_on_cpu.ENVIRONMENT | quiet | {"PYTHONPATH": str(PROGRAMS.parent)}
+    command = [*with_variables(variables), *launch.torchrun(ranks, meeting, *script, python=python)]
+    return Job(name, where, state, command, prepares_itself=True)
+
+
+def compare_in_vllm(
+    bench: Bench, case: str, where: Path, state: str, ranks: int, goals: Sequence[float]
+) -> None:
+    """The goals are against the default loader, and perhaps against the best other setting."""
+    ours = vllm_job(bench, "tensorlift", where, state, ranks, OURS)
+    default = vllm_job(bench, "default", where, state, ranks, [])
+    others = [vllm_job(bench, name, where, state, ranks, flags) for name, flags in OTHERS.items()]
+    for rivals, goal in zip([[default], others], goals, strict=False):
+        bench.at_least(case, ours, rivals, goal)
+    if ours.output["sha256"] != default.output["sha256"]:
+        sys.exit(f"{case}: the parameters are not those of the default loader")
+
+
+def vllm(bench: Bench) -> None:
+    for state, goal in ("cold", 1.2), ("cached", 0.95):
+        compare_in_vllm(bench, f"vLLM, {state}", llama_folder(bench), state, 1, [goal])
+
+
+def vllm_mount(bench: Bench) -> None:
+    with slow_mount(bench.jobs.build, llama_folder(bench)) as point:
+        for ranks in 1, 2:
+            compare_in_vllm(
+                bench, f"vLLM on a mount, ranks: {ranks}", point, "cold", ranks, [7, 1.2]
+            )
+
+
+def compare_pretrained(
+    bench: Bench, case: str, where: Path, state: str, way: str, goal: float
+) -> None:
+    ours, plain = (
+        bench.jobs.python(each, way, where / "model.safetensors", state)
+        for each in ("tensorlift", "safetensors")
+    )
+    bench.at_least(f"from_pretrained, {case}", ours, [plain], goal)
+
+
+def pretrained(bench: Bench) -> None:
+    folder = llama_folder(bench)
+    compare_pretrained(bench, "cold", folder, "cold", "pretrained", 1.1)
+    compare_pretrained(bench, "cached", folder, "cached", "pretrained", 0.95)
+    compare_pretrained(bench, "to F32, cold", folder, "cold", "pretrained_float", 1.5)
+    compare_pretrained(bench, "to F32, cached", folder, "cached", "pretrained_float", 2.5)
+
+
+def pretrained_remote(bench: Bench) -> None:
+    folder = llama_folder(bench)
+    with slow_mount(bench.jobs.build, folder) as point:
+        compare_pretrained(bench, "on a mount", point, "cold", "pretrained", 12)
+    with hub.hub(bench.jobs.build, folder, 0.02) as url:
+        ours, stock = (
+            bench.jobs.python(each, "pretrained_hub", folder / "model.safetensors", "cached")
+            for each in ("tensorlift", "safetensors")
+        )
+        for job in ours, stock:
+            variables = {"HF_ENDPOINT": url, "PYTHONPATH": str(PROGRAMS.parent)}
+            job.command = [*with_variables(variables), *job.command]
+        bench.at_least("from_pretrained, of a URL", ours, [stock], 2)
+
+
+CASES = (pretrained, pretrained_remote, vllm, vllm_mount)
