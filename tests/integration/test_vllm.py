@@ -152,7 +152,8 @@ def test_the_plug_in_imports_nothing_until_vllm_does():
     script = """if True:
         import sys, vllm.plugins
         before = set(sys.modules)
-        (ours,) = [x for x in vllm.plugins.plugins_to_load("vllm.general_plugins") if "lift" in x.name]
+        found = vllm.plugins.plugins_to_load("vllm.general_plugins")
+        (ours,) = [each for each in found if each.name == "tensorlift"]
         ours.load()()
         print([x for x in set(sys.modules) - before if x.startswith(("vllm", "torch"))])
     """

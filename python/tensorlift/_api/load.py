@@ -38,8 +38,8 @@ def load(
     expression such as `numpy.s_[:, :128]`. `verify` checks stored checksums. `progress` is True
     for a bar, or a function of the bytes done and their total. `tune` lets a large load use and
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
-    must call, each reads a different part. With `unaligned_views`, the engine "map" gives views even
-    of tensors that their file does not align, as safetensors does.
+    must call, each reads a different part. With `unaligned_views`, the engine "map" gives views
+    even of tensors that their file does not align, as safetensors does.
     """
     if group is None and not isinstance(only, str | None):
         only = tuple(only)  # An iterator would be empty for a second attempt.
@@ -61,7 +61,7 @@ def load(
 
 
 def _may_lose_files(opened: _native.Model) -> bool:
-    """A file that is held outlives a save, unless another machine made that or it is in a bucket."""
+    """A file that is held outlives a save, except in a bucket, or if another machine saves."""
     return opened.storage()[1] if is_local(opened) else opened.path().startswith(("s3:", "gs:"))
 
 

@@ -30,7 +30,7 @@ _CODES = tuple(DTYPES)
 _MIN_BUCKET_SIZE = 4096
 _NO_VALUE = 2**62
 Target = torch.Tensor | list[tuple[Box, torch.Tensor]]
-"""Memory for all that a rank wants of a tensor, or for each of some boxes in a box without steps."""
+"""Memory for all that a rank wants of a tensor, or for several boxes inside a step-free one."""
 _TargetFor = Callable[[str], Target]
 
 

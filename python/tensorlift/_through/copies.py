@@ -49,7 +49,7 @@ def alias(
 ) -> torch.Tensor:
     """Return a plain tensor on the same storage, which autograd does not connect with it."""
     made = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    return made.set_(tensor.untyped_storage(), offset, shape, strides)  # type: ignore[call-overload,no-any-return]
+    return made.set_(tensor.untyped_storage(), offset, shape, strides)
 
 
 def _coalesce(source: torch.Tensor, target: torch.Tensor) -> list[_Dimension]:

@@ -31,11 +31,11 @@ _DESCRIBING = frozenset(
 )
 # These may give a view of their first argument, or a new tensor that is like it.
 _DISPATCHED = frozenset(
-    """__getitem__ __setitem__ __get__ as_strided bfloat16 chunk contiguous copy_ cpu detach diagonal double
-    empty_like expand expand_as flatten float full_like half moveaxis movedim narrow new_empty
-    new_full new_ones new_zeros ones_like permute reshape reshape_as select split split_with_sizes
-    squeeze swapaxes swapdims t to transpose type_as unbind unflatten unsqueeze view view_as
-    zeros_like""".split()  # noqa: SIM905
+    """__getitem__ __setitem__ __get__ as_strided bfloat16 chunk contiguous copy_ cpu detach
+    diagonal double empty_like expand expand_as flatten float full_like half moveaxis movedim narrow
+    new_empty new_full new_ones new_zeros ones_like permute reshape reshape_as select split
+    split_with_sizes squeeze swapaxes swapdims t to transpose type_as unbind unflatten unsqueeze
+    view view_as zeros_like""".split()  # noqa: SIM905
 )
 _WITHOUT_VALUES = frozenset(
     """_has_compatible_shallow_copy_type empty_like full_like is_pinned new_empty new_full new_ones
@@ -138,8 +138,8 @@ class _Operators(TorchDispatchMode):
 class _Unread(torch.Tensor):
     """Each trace has a subclass of its own."""
 
-    trace: ClassVar[Trace]
-    thread: ClassVar[int]
+    _trace: ClassVar[Trace]
+    _thread: ClassVar[int]
 
     @classmethod
     def __torch_function__(
@@ -149,20 +149,20 @@ class _Unread(torch.Tensor):
         arguments: Sequence[Any] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Any:
-        if threading.get_ident() != cls.thread:
-            cls.trace.stop_deferring(_OTHER_THREAD)
-            cls.trace.make_real(list(tensors_in((arguments, options))), _OTHER_THREAD, False)
+        if threading.get_ident() != cls._thread:
+            cls._trace.stop_deferring(_OTHER_THREAD)
+            cls._trace.make_real(list(tensors_in((arguments, options))), _OTHER_THREAD, False)
         with torch._C.DisableTorchFunctionSubclass():
             result = function(*arguments, **(options or {}))
         for tensor in tensors_in(result):
-            cls.trace.adopt(tensor)
+            cls._trace.adopt(tensor)
         return result
 
     def __setattr__(self, name: str, value: object) -> None:
         """`Parameter` only marks a tensor of a subclass, where it would convert a plain one."""
         if name != "_is_param":
             return super().__setattr__(name, value)
-        self.trace.make_real([self], "Parameter", False)
+        self._trace.make_real([self], "Parameter", False)
         self.__class__ = sys._getframe(1).f_locals.get("cls", torch.nn.Parameter)
         return None
 
@@ -189,8 +189,8 @@ def _watching(owner: type, name: str, trace: Trace) -> Iterator[None]:
 
 def create_trace() -> Trace:
     """It is for the calling thread."""
-    unread: Any = type("UnreadTensor", (_Unread,), {"thread": threading.get_ident()})
-    unread.trace = trace = Trace(unread)
+    unread: Any = type("UnreadTensor", (_Unread,), {"_thread": threading.get_ident()})
+    unread._trace = trace = Trace(unread)
     return trace
 
 

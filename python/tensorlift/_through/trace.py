@@ -67,7 +67,9 @@ def _as_stored(
     source: torch.Tensor, target: torch.Tensor, stored: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor] | None:
     """A view as another dtype that is copied without a conversion is a copy of the stored bits."""
-    source, target = (alias(x, x.shape, x.stride(), x.storage_offset()) for x in (source, target))
+    source, target = (
+        alias(x, x.shape, x.stride(), int(x.storage_offset())) for x in (source, target)
+    )
     if source.dtype == stored:
         return source, target
     try:
@@ -92,7 +94,7 @@ class Trace:
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
-        with self._lock, torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():  # type: ignore[attr-defined]
+        with self._lock, torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             yield
 
     @contextmanager
@@ -204,8 +206,8 @@ class Trace:
         """Fill the placeholders that the function has kept, and return the pending copies."""
         with self.unseen():
             self._reason_to_read = "use after the return"
-            for each in self._read_aheads.values():
-                each.close()
+            for read_ahead in self._read_aheads.values():
+                read_ahead.close()
             if self._failure:
                 raise self._failure
             if sum(each.size for each in self._kept()) > _WORTH_COLLECTING:

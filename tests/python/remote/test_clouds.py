@@ -152,7 +152,7 @@ def test_google_auth_gives_a_service_account_s_token_on_request(gcs, tmp_path, m
         }
         account |= {"private_key": key.decode(), "token_uri": issuer.url}
         write_files(tmp_path, {"account.json": json.dumps(account).encode()})
-        # With this set, google-auth looks no further. Should it ask for anything else, that ends here.
+        # With this set, google-auth looks no further. Any other request of its would end here.
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "account.json"))
         monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
         monkeypatch.setenv("GCE_METADATA_HOST", "127.0.0.1:9")
@@ -185,7 +185,8 @@ def test_azure_s_sdk_would_sign_each_request_the_same(
     if has_connection_string:
         monkeypatch.delenv("AZURE_STORAGE_ENDPOINT")
         monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
-        text = f"DefaultEndpointsProtocol=http;AccountName=me;AccountKey={KEY};BlobEndpoint={azure.url}/me;"
+        text = f"DefaultEndpointsProtocol=http;AccountName=me;AccountKey={KEY};"
+        text += f"BlobEndpoint={azure.url}/me;"
         settings = {"AZURE_STORAGE_CONNECTION_STRING": text}
     for setting in settings.items():
         monkeypatch.setenv(*setting)
@@ -227,7 +228,7 @@ def test_a_shared_access_signature_goes_with_each_request_and_into_no_message(az
 
 
 def test_azure_identity_gives_a_token_on_request_and_again_when_it_is_refused(azure, monkeypatch):
-    """Its chain of credentials would ask a metadata address, so only the token's type is its own."""
+    """Its chain of credentials would ask a metadata address, so that is replaced."""
     tokens = iter(["stale", "fresh"])
 
     def open_chain():

@@ -88,7 +88,7 @@ def test_a_pull_updates_its_own_files_and_keeps_the_user_s(
     (folder / "tokenizer.model").symlink_to(tmp_path / "target")
     tensorlift("pull", "hf://me/it", folder)
     (folder / "config.json").write_bytes(b"edited")
-    hub.files |= {name: b"newer" for name in COMPANIONS}
+    hub.files |= dict.fromkeys(COMPANIONS, b"newer")
     report = as_json("pull", "hf://me/it", folder)
     assert report["resumed_bytes"] == report["bytes"]
     assert report["warnings"][0].endswith(": config.json, empty.txt, tokenizer.model")

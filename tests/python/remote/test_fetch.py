@@ -153,7 +153,8 @@ def test_an_old_version_goes_without_the_files_that_a_new_one_shares(monkeypatch
 def test_nothing_in_use_is_evicted(models):
     held = package.fetch(f"{models.url}/a")
     path = as_json("pull", f"{models.url}/b")["path"]
-    script = f"import tensorlift; state = tensorlift.load('{path}', 'numpy', engine='map'); print(flush=True); input()"
+    script = f"import tensorlift; state = tensorlift.load('{path}', 'numpy', engine='map')"
+    script += "; print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as mapper:

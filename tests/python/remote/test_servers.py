@@ -289,10 +289,13 @@ def test_transformers_runs_a_model_that_was_pulled_from_the_hub(tmp_path):
         import os; os.environ["HF_HUB_OFFLINE"] = "1"
         import torch; from transformers import AutoModel, AutoTokenizer
         outputs = [
-            AutoModel.from_pretrained(each)(**AutoTokenizer.from_pretrained(each)("Hi", return_tensors="pt"))[0]
+            AutoModel.from_pretrained(each)(
+                **AutoTokenizer.from_pretrained(each)("Hi", return_tensors="pt")
+            )[0]
             for each in ("{tmp_path}/pulled", "{name}", "{tmp_path}/cast")
         ]
-        assert torch.equal(*outputs[:2]) and torch.allclose(outputs[0], outputs[2].float(), atol=0.2)
+        assert torch.equal(*outputs[:2])
+        assert torch.allclose(outputs[0], outputs[2].float(), atol=0.2)
     """)
 
 

@@ -115,8 +115,9 @@ def test_a_refusal_of_any_request_leaves_one_whole_checkpoint_and_no_upload(s3, 
                 package.save(state_of(1, 2_200_000), URL, max_shard_size=new_size)
             assert step_in(s3.files) == 1
         except PermissionError as failure:
+            said = str(failure)
             assert step_in(s3.files) == 0
-            assert s3.files == old or "hides the new checkpoint" in str(failure)
+            assert s3.files == old or "hides the new checkpoint" in said
         assert s3.uploads == {}
         if next(numbers) <= refused:
             break

@@ -91,7 +91,7 @@ class Store(ThreadingHTTPServer):
         return self._digests[id(content)][1]
 
     def list(self, prefix, start, is_recursive=False):
-        """Return a page of paths, in which a folder ends with a slash, and where the next starts."""
+        """Return a page of paths, in which a folder ends with a slash, and the next start."""
         below = (name[len(prefix) :] for name in list(self.files) if name.startswith(prefix))
         cut = (name if is_recursive else "".join(name.partition("/")[:2]) for name in below)
         paths = sorted({prefix + name for name in cut})
