@@ -199,11 +199,12 @@ static tl_status open_offline(tl_resolver *resolver, tl_error *error) {
 static tl_status open_unreachable(tl_resolver *resolver, const tl_error *cause, tl_error *error) {
     tl_hub_entry *entry = &resolver->model->endpoint->hub_entry;
     entry->is_offline = true;
-    if (open_offline(resolver, error) == TL_OK ||
+    tl_status status = open_offline(resolver, error);
+    if (status == TL_OK ||
         (resolver->is_listed && tl_file_list_find(&resolver->listing, TL_PIPELINE_INDEX, false))) {
         tl_warn(resolver->warner, "%s; so the cached commit %s is read, which may be out of date",
                 cause->message, entry->commit);
-        return resolver->model->shard_count > 0 ? TL_OK : error->status;
+        return resolver->model->shard_count > 0 ? TL_OK : status;
     }
     entry->is_offline = false;
     entry->commit[0] = '\0';

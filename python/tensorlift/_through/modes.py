@@ -14,7 +14,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import torch
@@ -51,6 +52,7 @@ _OF_STORAGE = frozenset(
 _TRACED_ARGUMENTS = {"copy_": (0, 1), "__setitem__": (0, 2)}
 _TRACED_ARGUMENTS |= dict.fromkeys(["expand_as", "reshape_as", "to", "type_as", "view_as"], (0, 1))
 _OTHER_THREAD = "another thread"
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 def _name_of(function: Any) -> str:
@@ -196,10 +198,15 @@ def create_trace() -> Trace:
 
 @contextmanager
 def tracing(trace: Trace) -> Iterator[None]:
+    if outer := _current.get():  # It would not see the copies of this one.
+        outer.stop_deferring("a nested load")
+    token = _current.set(trace)
     with (
+        ExitStack() as stack,
         _watching(threading.Thread, "start", trace),
         _watching(ThreadPoolExecutor, "submit", trace),
         _Operators(trace),
         _Calls(trace),
     ):
+        stack.callback(_current.reset, token)
         yield

@@ -50,7 +50,7 @@ static bool is_bucket(const reference *reference) {
 
 static bool read_reference(const char *url, reference *found) {
     const char *at = strstr(url, "://") + 3;
-    *found = (reference){take_type(&at), .revision = TL_LITERAL("main")};
+    *found = (reference){take_type(&at), .revision = TL_LITERAL("main"), .rest = ""};
     found->owner = take_name(&at);
     if (*at++ != '/')
         return false;

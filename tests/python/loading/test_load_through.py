@@ -181,6 +181,12 @@ def test_a_pool_that_runs_already_finds_the_copies_made(model):
     assert found == STATE["w"][1].tolist()
 
 
+def test_the_copies_of_a_nested_load_come_after_earlier_ones(model):
+    target = torch.zeros(48)
+    with_w(lambda w: (target.copy_(w[1]), with_w(lambda v: target.copy_(v[2]), model)), model)
+    assert torch.equal(target, STATE["w"][2])
+
+
 def test_tensors_that_are_kept_become_plain_ones(model):
     layer = torch.nn.Linear(48, 64)
 
