@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from ._api.load import load, stream
     from ._api.load_into import load_into
     from ._api.load_through import load_through
-    from ._api.pretrained import from_pretrained
     from ._api.recorder import Recorder
     from ._api.remote import Server, companions, fetch, pull, serve
     from ._api.save import save, save_async
     from ._api.training import training_metadata
     from ._dropin.patch import patch, unpatch
     from ._dropin.prefetch import PrefetchLoader
+    from ._dropin.pretrained import from_pretrained
     from ._dropin.safe_open import PySafeSlice, TensorMeta, safe_open
     from ._dropin.serialize import TensorSpec, deserialize, serialize, serialize_file
     from ._errors import SafetensorError
@@ -63,7 +63,7 @@ _MODULES = {
     "_dropin.safe_open": ["PySafeSlice", "TensorMeta", "safe_open", "_safe_open_handle"],
     "_dropin.prefetch": ["PrefetchLoader"],
     "_dropin.patch": ["patch", "unpatch"],
-    "_api.pretrained": ["from_pretrained"],
+    "_dropin.pretrained": ["from_pretrained"],
     "_api.recorder": ["Recorder"],
     "_api.remote": ["Server", "companions", "fetch", "pull", "serve"],
     "_api.save": ["save", "save_async"],

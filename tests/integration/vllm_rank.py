@@ -17,13 +17,13 @@ from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.model_loader.reload import record_metadata_for_reloading
 from vllm.model_executor.model_loader.reload.inplace import reload_weights
 
-from tensorlift._through import run
+from tensorlift._api import traced
 
 FOLDER = Path(sys.argv[1])
 reports = []
 
 
-def run_and_note(*arguments, original=run.run_traced):
+def run_and_note(*arguments, original=traced.run_traced):
     result, report = original(*arguments)
     reports.append(report._asdict())
     return result, report
@@ -58,7 +58,7 @@ def load(words, reloads):
     }
 
 
-run.run_traced = run_and_note
+traced.run_traced = run_and_note
 cases = json.loads((FOLDER / "cases.json").read_text())
 for number, case in enumerate(cases):
     (FOLDER / f"{number}-{os.environ['RANK']}.json").write_text(json.dumps(load(*case)))

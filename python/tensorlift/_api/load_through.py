@@ -37,7 +37,7 @@ def load_through(
     that of `load_weights(stream(model))`. `report` hears what was planned, and what was not. The
     other arguments are those of `load`.
     """
-    from .._through.run import run_traced
+    from .traced import run_traced
 
     def call(trace: "Trace") -> T:
         with trace.unseen():

@@ -96,7 +96,7 @@ def _on_import(module: ModuleType) -> None:
         if module.__name__ in _PATCHED_NAMES:
             _patch_module(module)
         elif original := getattr(module, "spawn_materialize", None):
-            from .._plugins.transformers import patched_spawn
+            from .transformers_load import patched_spawn
 
             module.spawn_materialize = patched_spawn(original)  # type: ignore[attr-defined]
             _replacements.append((original, module.spawn_materialize))

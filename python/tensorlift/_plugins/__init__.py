@@ -1,1 +1,1 @@
-"""What other programs load through their entry points, or call once they are patched."""
+"""What other programs load through their entry points."""

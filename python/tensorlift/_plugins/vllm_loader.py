@@ -91,7 +91,7 @@ class TensorliftLoader(DefaultModelLoader):  # type: ignore[misc]
             super().download_model(model_config)
 
     def load_weights(self, model: torch.nn.Module, model_config: Any) -> None:
-        from .._through.run import run_traced
+        from .._api.traced import run_traced
 
         def load(trace: "Trace") -> None:
             self._trace = trace

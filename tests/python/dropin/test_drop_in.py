@@ -324,6 +324,7 @@ def private_megabytes():
         return int(status.read().split("RssAnon:")[1].split()[0]) // 1024
 
 
+@pytest.mark.filterwarnings("ignore:.*does not align")
 def test_an_unaligned_file_gives_views_and_the_other_calls_aligned_memory(tmp_path):
     values = torch.arange(16 << 20, dtype=torch.int32)
     entry = {"dtype": "I32", "shape": [1024, 16384], "data_offsets": [0, values.nbytes]}

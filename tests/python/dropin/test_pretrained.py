@@ -121,7 +121,7 @@ def test_a_pipeline_of_diffusers_comes_from_a_url(variant, tmp_path):
     unet = diffusers.UNet2DModel(8, block_out_channels=[32], **blocks)
     pipeline = diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler())
     pipeline.save_pretrained(tmp_path, max_shard_size="200KB", variant=variant)
-    options = {"variant": variant, "torch_dtype": torch.bfloat16}
+    options = {"variant": variant, "dtype": torch.bfloat16}
     with tensorlift.serve(tmp_path, companions=True) as server:
         ours = tensorlift.from_pretrained(diffusers.DiffusionPipeline, server.url, **options)
     assert_same(ours.unet, diffusers.DiffusionPipeline.from_pretrained(tmp_path, **options).unet)

@@ -73,7 +73,7 @@ def test_the_man_page_has_each_commands_flags_and_every_setting(prefix):
     }
     assert listed == {name: set(flags) for name, flags in interface.flags_of(COMMAND).items()}
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.c"))
-    settings = set(re.findall(r'"(TENSORLIFT_[A-Z]+)"', source))
+    settings = set(re.findall(r'"(TENSORLIFT_[A-Z_]+)"', source))
     assert set(re.findall(r"^\.B (TENSORLIFT_\w+)", text, re.MULTILINE)) == settings
     assert set(re.findall(r"TENSORLIFT_\w+", (ROOT / "docs/interface.md").read_text())) > settings
 

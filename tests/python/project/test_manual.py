@@ -12,6 +12,7 @@ import faulty
 import numpy as np
 import pytest
 import torch
+from stores import S3
 from support import BUILD, ROOT, examples
 
 import tensorlift
@@ -50,6 +51,9 @@ def files(tmp_path_factory):
     config.to_json_file(folder / "gpt2/config.json")
     tensorlift.save(state, folder / "llama", max_shard_size="60KB")
     (folder / "loras").mkdir()
+    (folder / "pipeline/unet").mkdir(parents=True)
+    (folder / "pipeline/model_index.json").write_text('{"unet": ["diffusers", "UNet2DModel"]}')
+    tensorlift.save(state, folder / "pipeline/unet/diffusion_pytorch_model.fp16.safetensors")
     for name in ("model", "lora", "style", "loras/one"):
         tensorlift.save({"a": np.ones(4)}, folder / f"{name}.safetensors", {"ss_steps": "1"})
     (folder / "kv-cache.bin").write_bytes(bytes(1 << 16))
@@ -83,9 +87,10 @@ def localize(files, tmp_path, monkeypatch):
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
         peer = f"127.0.0.1:{free.getsockname()[1]}"
-    with faulty.Server(served) as server:
+    with faulty.Server(served) as server, S3(served) as bucket:
+        bucket.bucket = "models"
         monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.url)
         places = {"https://example.com": server.url, "0.0.0.0:8000": peer, "node1:8000": peer}
         places |= {"/mnt/models": "llama", "llama-70b": "llama", " MODEL\n": " gpt2\n"}
         yield lambda text: re.sub("|".join(map(re.escape, places)), lambda m: places[m[0]], text)

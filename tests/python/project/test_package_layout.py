@@ -11,9 +11,11 @@ SOURCE = ROOT / "python"
 # Each imports only those after it.
 LAYERS = [
     "public",
+    "_plugins",
     "_dropin",
     "_api",
     "_distributed",
+    "_through",
     "_into",
     "_frameworks",
     "_core",

@@ -185,9 +185,9 @@ def iso(seconds):
 
 
 class S3(Store):
-    """The bucket "bucket". `on_change` runs after each change that readers could see."""
+    """One bucket. `on_change` runs after each change that readers could see."""
 
-    knows_conditions = True
+    bucket, knows_conditions = "bucket", True
 
     def __init__(self, files=None):
         super().__init__(files)
@@ -232,7 +232,7 @@ class S3(Store):
 
     def change(self, request):
         """Carry the request out, and return what to answer."""
-        key = request.name.removeprefix("bucket/")
+        key = request.name.removeprefix(f"{self.bucket}/")
         if "uploads" in request.query:
             number = f"id +/={next(self.numbers)}"
             self.uploads[number] = {"key": key, "parts": {}, "began": time.time()}
@@ -255,15 +255,15 @@ class S3(Store):
             with self.lock:
                 outcome = self.change(request)
             return request.answer(*outcome)
-        if request.name == "bucket" and "uploads" in request.query:
+        if request.name == self.bucket and "uploads" in request.query:
             listed = [
                 xml("Upload", Key=upload["key"], UploadId=number, Initiated=iso(upload["began"]))
                 for number, upload in list(self.uploads.items())
             ]
             return request.answer(200, xml("ListMultipartUploadsResult", *listed))
-        if request.name == "bucket":
+        if request.name == self.bucket:
             return self.send_listing(request)
-        if (content := self.files.get(request.name.removeprefix("bucket/"))) is None:
+        if (content := self.files.get(request.name.removeprefix(f"{self.bucket}/"))) is None:
             return request.refuse(404, "NoSuchKey")
         return request.send_file(content, {"ETag": self.tag(content)})
 

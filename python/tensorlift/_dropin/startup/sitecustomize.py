@@ -7,7 +7,7 @@ import sys
 
 sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
 with contextlib.suppress(ImportError):  # This may be a Python that lacks the package.
-    from tensorlift import patch
+    from tensorlift._dropin.patch import patch
 
     patch(urls=os.environ.get("_TENSORLIFT_RUN") != "--no-urls")
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import torch
 
 from .. import _native
-from . import TraceReport
-from .modes import create_trace, tracing
-from .read import read_copies, wait_for_gpus
-from .trace import Trace
+from .._through import TraceReport
+from .._through.modes import create_trace, tracing
+from .._through.read import read_copies, wait_for_gpus
+from .._through.trace import Trace
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
+from .._api.remote import fetch
 from .._core.arguments import Path, open_model
 from .._core.header_folder import make_header_folder
-from .._dropin.patch import patch
-from .remote import fetch
+from .patch import patch
 
 
 def _is_offloaded_to_disk(loaded: Any) -> bool:

@@ -17,9 +17,9 @@ from weakref import WeakKeyDictionary
 import torch
 
 from .. import _native
-from .._dropin.patched_open import PatchedSlice
 from .._frameworks import registry
 from .._frameworks.torch_dtypes import CODES, DTYPES
+from .patched_open import PatchedSlice
 
 _KNOWN_VERSION = "5."
 _KNOWN_PARAMETERS = ["thread_pool", "tensor", "device", "dtype", "sharding_op", "tensor_idx"]
