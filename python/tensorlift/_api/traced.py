@@ -4,8 +4,6 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
-import torch
-
 from .. import _native
 from .._through import TraceReport
 from .._through.modes import create_trace, tracing
@@ -40,7 +38,7 @@ def run_traced(
     with sharing_errors as comm:
         result = _run(function, trace := create_trace())
         copies = trace.finish()
-        with trace.unseen(), torch.inference_mode():
+        with trace.unseen():
             wait_for_gpus(copies)
             if comm:
                 unverified = share_copies(comm, trace.jobs, copies, on_progress)

@@ -94,14 +94,20 @@ class Trace:
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
-        with self._lock, torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        """Tensors that are made here can be written to later, in any mode and on any thread."""
+        with (
+            self._lock,
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
             yield
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            with torch.inference_mode():  # In which tensors of either kind can be written to.
-                yield
+            yield
         except Exception as failure:
             self._failure = self._failure or failure
             raise
