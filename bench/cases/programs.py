@@ -41,7 +41,8 @@ def vllm_job(bench: Bench, name: str, where: Path, state: str, ranks: int, flags
     quiet = {"VLLM_LOGGING_LEVEL": "ERROR", "HF_HUB_OFFLINE": "1", "TQDM_DISABLE": "1"}
     variables = vllm_on_cpu.ENVIRONMENT | quiet | {"PYTHONPATH": str(PROGRAMS.parent)}
     command = [*with_variables(variables), *launch.torchrun(ranks, meeting, *script, python=python)]
-    return Job(name, where, state, command, prepares_itself=True)
+    emptying = "sh", "-c", 'rm -f "$0"/* && exec "$@"', meeting  # Each run meets afresh.
+    return Job(name, where, state, [*emptying, *command], prepares_itself=True)
 
 
 def compare_in_vllm(

@@ -44,8 +44,6 @@ def main() -> None:
         print(
             json.dumps({"seconds": seconds, "sha256": digest.hexdigest()}), file=report, flush=True
         )
-        for name in "meeting", "rendezvous":
-            Path(folder, name).unlink(missing_ok=True)
     os._exit(0)
 
 
