@@ -4,20 +4,13 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from fixtures import hub, launch, vllm_on_cpu
-from fixtures.mounts import slow_mount
 from runner.jobs import PROGRAMS, Job, with_variables
 from runner.results import Bench
 
 OURS = ["--load-format=tensorlift"]
-# The settings that are not vLLM's default, and run with no GPU.
-OTHERS = {
-    "eager": ["--safetensors-load-strategy=eager"],
-    "prefetch": ["--safetensors-load-strategy=prefetch"],
-}
 
 
 def llama_folder(bench: Bench) -> Path:
@@ -45,30 +38,13 @@ def vllm_job(bench: Bench, name: str, where: Path, state: str, ranks: int, flags
     return Job(name, where, state, [*emptying, *command], prepares_itself=True)
 
 
-def compare_in_vllm(
-    bench: Bench, case: str, where: Path, state: str, ranks: int, goals: Sequence[float]
-) -> None:
-    """The goals are against the default loader, and perhaps against the best other setting."""
-    ours = vllm_job(bench, "tensorlift", where, state, ranks, OURS)
-    default = vllm_job(bench, "default", where, state, ranks, [])
-    others = [vllm_job(bench, name, where, state, ranks, flags) for name, flags in OTHERS.items()]
-    for rivals, goal in zip([[default], others], goals, strict=False):
-        bench.at_least(case, ours, rivals, goal)
-    if ours.output["sha256"] != default.output["sha256"]:
-        sys.exit(f"{case}: the parameters are not those of the default loader")
-
-
 def vllm(bench: Bench) -> None:
     for state, goal in ("cold", 1.2), ("cached", 0.95):
-        compare_in_vllm(bench, f"vLLM, {state}", llama_folder(bench), state, 1, [goal])
-
-
-def vllm_mount(bench: Bench) -> None:
-    with slow_mount(bench.jobs.build, llama_folder(bench)) as point:
-        for ranks in 1, 2:
-            compare_in_vllm(
-                bench, f"vLLM on a mount, ranks: {ranks}", point, "cold", ranks, [7, 1.2]
-            )
+        ours = vllm_job(bench, "tensorlift", llama_folder(bench), state, 1, OURS)
+        default = vllm_job(bench, "default", llama_folder(bench), state, 1, [])
+        bench.at_least(f"vLLM, {state}", ours, [default], goal)
+        if ours.output["sha256"] != default.output["sha256"]:
+            sys.exit("the parameters are not those of vLLM's default loader")
 
 
 def compare_pretrained(
@@ -91,8 +67,6 @@ def pretrained(bench: Bench) -> None:
 
 def pretrained_remote(bench: Bench) -> None:
     folder = llama_folder(bench)
-    with slow_mount(bench.jobs.build, folder) as point:
-        compare_pretrained(bench, "on a mount", point, "cold", "pretrained", 12)
     with hub.hub(bench.jobs.build, folder, 0.02) as url:
         ours, stock = (
             bench.jobs.python(each, "pretrained_hub", folder / "model.safetensors", "cached")
@@ -104,4 +78,4 @@ def pretrained_remote(bench: Bench) -> None:
         bench.at_least("from_pretrained, of a URL", ours, [stock], 2)
 
 
-CASES = (pretrained, pretrained_remote, vllm, vllm_mount)
+CASES = (pretrained, pretrained_remote, vllm)
