@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from .. import _native
 from .._core.arguments import Path, models_by_path
-from .._errors import SafetensorError, error, not_found
+from .._errors import error, not_found
 from .._frameworks import registry
 
 if TYPE_CHECKING:
@@ -21,10 +21,6 @@ def is_known_device(device: object) -> bool:
     return bool(re.fullmatch(names, str(device)))
 
 
-def _raise(failure: Exception, *_: object) -> NoReturn:
-    raise failure
-
-
 def _file_options(framework: str, device: object, backend: str) -> tuple[Any, ...]:
     """Return the arguments of `open_file` after the model."""
     if backend not in BACKENDS:
@@ -32,12 +28,7 @@ def _file_options(framework: str, device: object, backend: str) -> tuple[Any, ..
     on_host = _is_host(device)
     if not (on_host or is_known_device(device)):
         raise error(f"device {device} is invalid")
-    try:
-        receive = registry.receiver(framework, None if on_host else device)
-    except SafetensorError as failure:
-        if not isinstance(failure, RuntimeError):
-            raise
-        receive = functools.partial(_raise, failure)  # The header needs no such GPU.
+    receive = registry.receiver(framework, None if on_host else device)
     may_map = backend == "mmap"
     has_views = may_map and on_host and registry.MODULES[framework] == "pytorch"
     return receive, has_views, may_map, *registry.gpu_options_of(receive).values()

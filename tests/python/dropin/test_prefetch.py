@@ -56,3 +56,8 @@ def test_a_failed_read_is_raised_to_whoever_waits(path):
 def test_a_plan_is_not_clamped(path, plan, cause):
     with pytest.raises(tensorlift.SafetensorError, match=cause):
         tensorlift.safe_open(path, "pt").prefetch(plan, device=0)
+
+
+def test_a_gpu_that_is_missing_is_reported_on_opening(path):
+    with pytest.raises(RuntimeError, match="no such GPU"):
+        tensorlift.safe_open(path, "pt", "cuda:99")
