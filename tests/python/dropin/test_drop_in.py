@@ -20,7 +20,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import python, safetensors_tensors
+from support import descriptors_of, python, safetensors_tensors
 
 import tensorlift.numpy
 import tensorlift.torch
@@ -240,9 +240,8 @@ def test_a_file_that_was_cut_short_is_an_error_where_numpy_copies_from_a_mapping
 
 
 def test_tensors_that_are_kept_hold_no_descriptor(layers):
-    before = len(os.listdir("/proc/self/fd"))
     kept = [tensorlift.safe_open(layers[0], "pt").get_tensor("layers.1.w") for _ in range(50)]
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert descriptors_of(layers[0]) == 0
     assert kept[-1].max() == 1
 
 

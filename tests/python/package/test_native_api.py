@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import errno
-import gc
 import os
 import pickle
 import threading
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import as_json, python
+from support import as_json, descriptors_of, python
 
 import tensorlift.numpy
 
@@ -316,13 +315,11 @@ def test_progress_reaches_a_function_or_a_bar_and_an_exception_cancels(model, st
 
 def test_dropping_a_stream_closes_its_files(tmp_path):
     tensorlift.save({str(i): np.zeros(1 << 19) for i in range(20)}, tmp_path / "m", durable=False)
-    gc.collect()
-    before = set(os.listdir("/proc/self/fd"))
     stream = tensorlift.stream(tmp_path / "m", "numpy", budget="8MB")
     next(stream)
-    assert set(os.listdir("/proc/self/fd")) > before
+    assert descriptors_of(tmp_path / "m") > 0
     del stream
-    assert set(os.listdir("/proc/self/fd")) == before
+    assert descriptors_of(tmp_path / "m") == 0
 
 
 def test_threads_load_at_once_and_share_nothing(tmp_path):

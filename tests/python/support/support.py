@@ -1,5 +1,6 @@
 """Running the command, and asking safetensors for the same answer."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -55,6 +56,15 @@ def hub_model(name):
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         pytest.skip(f"Hugging Face is out of reach: {type(error).__name__}")
+
+
+def descriptors_of(path):
+    """Count those of this file alone, since an idle context closes its own at any time."""
+    count = 0
+    for each in list(os.scandir("/proc/self/fd")):
+        with contextlib.suppress(FileNotFoundError):
+            count += os.path.samefile(each, path)
+    return count
 
 
 def peak_memory(*words):
