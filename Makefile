@@ -93,15 +93,24 @@ $(BUILD)/venv-vllm/ready: tests/integration/requirements.txt
 	@echo "Installing $< into $(@D)"
 	@python3 -m venv $(@D) && $(@D)/bin/pip install -q --no-cache-dir --no-compile -r $< && touch $@
 
+$(BUILD)/venv-sglang/ready: tests/integration/sglang-requirements.txt $(BUILD)/venv-vllm/ready
+	@echo "Installing $< into $(@D)"
+	@python3 -m venv --clear $(@D) && $(@D)/bin/pip install -q --no-compile --no-deps -r $<
+	@echo $(abspath $(BUILD))/venv-vllm/lib/*/site-packages >"$$(echo $(@D)/lib/*/site-packages)/vllm.pth"
+	@touch $@
+
+# Each rank would spend most of its time compiling the engine, if no bytecode were kept.
+test_engine = PYTHONDONTWRITEBYTECODE= $(BUILD)/venv-$(1)/bin/python -m pytest -p no:cacheprovider \
+	tests/integration/test_$(1).py
 integration-check:
 	@scripts/install-packages build
 	@mkdir -p $(BUILD)
 	@if [ ! -e $(BUILD)/venv-vllm/ready ] && \
 		[ "$$(df --output=avail -BG $(BUILD) | tr -dc 0-9)" -lt 15 ]; then \
-		echo "skipped: vLLM needs 15 GB of free disk"; \
+		echo "skipped: vLLM and SGLang need 15 GB of free disk"; \
 	else \
-		$(MAKE) $(BUILD)/venv-vllm/ready && $(call install_package,venv-vllm,wheel-vllm) && \
-		$(BUILD)/venv-vllm/bin/python -m pytest -p no:cacheprovider tests/integration; \
+		$(MAKE) $(BUILD)/venv-sglang/ready && $(call install_package,venv-vllm,wheel-vllm) && \
+		$(call test_engine,vllm) && $(call test_engine,sglang); \
 	fi
 
 sanitize-build:

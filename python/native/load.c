@@ -55,10 +55,22 @@ tl_load_options usual_load_options(void) {
 
 /* End the job after a failure too. */
 static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {
-        "",          "engine",          "cache", "budget",   "requests", "only",
-        "dtype",     "verify",          "tune",  "progress", "gpu",      "cuda_stream",
-        "allocator", "unaligned_views", NULL};
+    static char *names[] = {"",
+                            "engine",
+                            "cache",
+                            "budget",
+                            "requests",
+                            "only",
+                            "dtype",
+                            "verify",
+                            "tune",
+                            "progress",
+                            "gpu",
+                            "cuda_stream",
+                            "allocator",
+                            "unaligned_views",
+                            "copy_from_mapping",
+                            NULL};
     job->arena = NULL;
     job->options = usual_load_options();
     tl_load_options *options = &job->options;
@@ -69,17 +81,20 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     int verify = 0;
     int tune = 1;
     int unaligned_views = 0;
+    int copy_from_mapping = 0;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!|$O&sKOOO&ppOiO&Op", names, types[MODEL_TYPE], &model,
+            arguments, keywords, "O!|$O&sKOOO&ppOiO&Opp", names, types[MODEL_TYPE], &model,
             read_engine, &options->engine, &cache, &options->budget, &requests, &only, read_dtype,
             &options->dtype, &verify, &tune, &options->progress_context, &options->device.number,
-            read_address, &options->cuda_stream, &options->allocator_context, &unaligned_views) ||
+            read_address, &options->cuda_stream, &options->allocator_context, &unaligned_views,
+            &copy_from_mapping) ||
         !read_cache(cache, options))
         return false;
     job->model = pointer_of(model);
     options->verify = verify;
     options->no_tune = !tune;
     options->unaligned_views = unaligned_views;
+    options->copy_from_mapping = copy_from_mapping;
     use_allocator(options);
     if (only)
         options->only =

@@ -33,6 +33,7 @@ class ReadOptions(TypedDict, total=False):
     verify: bool
     tune: bool  # True unless it is given
     unaligned_views: bool
+    copy_from_mapping: bool
 
 class _Allocator(Protocol):
     # It returns an address and its owner.

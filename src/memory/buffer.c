@@ -120,9 +120,19 @@ size_t tl_buffer_size(const tl_buffer *buffer) {
     return buffer->size;
 }
 
+#define WORTH_A_CALL (64 * TL_KIB)
+
 void tl_prefault(void *start, size_t size) {
-    if (size < 64 * TL_KIB)
+    if (size < WORTH_A_CALL)
         return;
     unsigned char *first = tl_address_down(start, tl_sys_page_size());
     tl_sys_madvise(first, size + (size_t)((unsigned char *)start - first), MADV_POPULATE_WRITE);
+}
+
+bool tl_seems_resident(void *start, size_t size) {
+    unsigned char state = 0;
+    if (size >= WORTH_A_CALL)
+        tl_sys_mincore(tl_address_down((unsigned char *)start + size / 2, tl_sys_page_size()), 1,
+                       &state);
+    return state & 1;
 }

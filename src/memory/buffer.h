@@ -69,4 +69,7 @@ void tl_buffer_unref(tl_buffer *buffer);
  * again as a fault for each page. It is only a hint. */
 void tl_prefault(void *start, size_t size);
 
+/* Whether a large range seems to be faulted in already. It asks about one page. */
+bool tl_seems_resident(void *start, size_t size);
+
 #endif

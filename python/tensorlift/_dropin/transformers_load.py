@@ -51,7 +51,8 @@ class _Batch:
         receive = registry.receiver("pt", self._device)
         options: Any = registry.gpu_options_of(receive)
         is_direct = self._device.type == "cpu" or bool(options)
-        options = {**options, "requests": tuple((name, (), code) for _, name, code, _ in wanted)}
+        requests = tuple((name, (), code) for _, name, code, _ in wanted)
+        options = {**options, "requests": requests, "copy_from_mapping": True}
         model = self._model
         loaded = (
             _native.load(model, **options)[0]

@@ -1,6 +1,6 @@
 """Handing loaded tensors to PyTorch, and describing its tensors for a save."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,14 +38,22 @@ def from_torch(tensor: torch.Tensor, device: Any) -> torch.Tensor:
     return tensor if device is None else tensor.to(device)
 
 
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, slice):
-        yield from tensors_in((value.start, value.stop, value.step))
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(each)
+def tensors_in(value: object) -> list[torch.Tensor]:
+    """Return them in order, from any nesting of containers and slices."""
+    found: list[torch.Tensor] = []
+    waiting = [value]
+    while waiting:
+        if type(each := waiting.pop()) is int:  # Most are, and `isinstance` is slow for tensors.
+            continue
+        if isinstance(each, (tuple, list)):
+            waiting += reversed(each)
+        elif isinstance(each, dict):
+            waiting += reversed(each.values())
+        elif isinstance(each, torch.Tensor):
+            found.append(each)
+        elif isinstance(each, slice):
+            waiting += each.step, each.stop, each.start
+    return found
 
 
 def gpu_of(tensor: torch.Tensor) -> int:

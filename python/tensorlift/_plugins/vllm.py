@@ -1,7 +1,7 @@
 """vLLM's entry point, which runs in each of its processes and so imports nothing of vLLM's.
 
 vLLM reads a model's config before it makes a loader, and knows URLs only for its own loaders. So
-its arguments get a local folder that describes the model, and the loader is told that folder's URL.
+its arguments get a local folder in place of a URL.
 """
 
 import functools
@@ -10,26 +10,17 @@ from types import ModuleType
 from typing import Any
 
 from .._core.imports import ImportWatcher
+from .urls import describe, is_url, tokenizer_folder
 
 FORMAT = "tensorlift"
 
 
 def _replace_urls(arguments: Any) -> None:
-    from .._api.remote import companions
-    from .._core.arguments import open_model
-    from .._core.header_folder import make_header_folder
-
-    url = arguments.model
-    if "://" in url:
-        opened = open_model(url, components=True)
-        arguments.model = make_header_folder(opened)
-        arguments.served_model_name = arguments.served_model_name or opened.path()
+    if is_url(model := arguments.model):
         settings = arguments.model_loader_extra_config
-        arguments.model_loader_extra_config = {**settings, "urls": {arguments.model: url}}
-    if arguments.tokenizer == url:
-        arguments.tokenizer = arguments.model
-    elif "://" in (arguments.tokenizer or ""):
-        arguments.tokenizer = companions(arguments.tokenizer)
+        arguments.model, name, arguments.model_loader_extra_config = describe(model, settings)
+        arguments.served_model_name = arguments.served_model_name or name
+    arguments.tokenizer = tokenizer_folder(arguments.tokenizer, model, arguments.model)
 
 
 def _taking_urls(method: Callable[..., Any]) -> Callable[..., Any]:

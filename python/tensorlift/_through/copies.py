@@ -62,10 +62,24 @@ def _coalesce(source: torch.Tensor, target: torch.Tensor) -> list[_Dimension]:
     return dimensions
 
 
+def _locate(offset: int, shape: Sequence[int]) -> tuple[tuple[int, ...], list[int]]:
+    """Return the strides of a contiguous tensor, and the index of the element at this offset."""
+    strides = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return strides, [offset // each % size for each, size in zip(strides, shape, strict=True)]
+
+
+def _narrowed_to(shape: Sequence[int], source: torch.Tensor) -> Box | None:
+    """Most views are just narrowed, and need no search."""
+    strides, starts = _locate(int(source.storage_offset()), shape)
+    if source.stride() != strides:
+        return None
+    box = tuple(range(a, a + size) for a, size in zip(starts, source.shape, strict=True))
+    return box if all(side.stop <= size for side, size in zip(box, shape, strict=True)) else None
+
+
 def _match(part: _Part, shape: Sequence[int]) -> tuple[Box, list[int]] | list[_Part]:
     """Return the part's box and the target's stride along each side, or else simpler parts."""
-    strides = [math.prod(shape[at + 1 :]) for at in range(len(shape))]
-    starts = [part.source_offset // each % size for each, size in zip(strides, shape, strict=True)]
+    strides, starts = _locate(part.source_offset, shape)
     box = [range(start, start + 1) for start in starts]
     matched: dict[int, _Dimension] = {}
     for each in sorted(each for each in part.dimensions if each.size > 1):
@@ -93,7 +107,10 @@ def split_copy(
     `source` is a view of a contiguous tensor of this shape, and has the target's shape. The result
     is None if it repeats elements by a stride of 0, or is no small set of boxes.
     """
-    whole = _Part(int(source.storage_offset()), int(target.storage_offset()), [])
+    offset = int(target.storage_offset())
+    if all(target.stride()) and (box := _narrowed_to(shape, source)) is not None:
+        return [(box, alias(target, target.shape, target.stride(), offset))]
+    whole = _Part(int(source.storage_offset()), offset, [])
     whole.dimensions.extend(_coalesce(source, target))
     if not all(each.source_stride and each.target_stride for each in whole.dimensions):
         return None

@@ -28,15 +28,19 @@ from .trace import Trace
 _DESCRIBING = frozenset(
     """__hash__ __len__ dim element_size get_device is_complex is_conj is_contiguous
     is_floating_point is_inference is_neg is_pinned is_signed ndimension nelement numel
-    requires_grad_ size storage_offset stride""".split()  # noqa: SIM905
+    requires_grad_ size storage_offset stride
+    device dtype is_cpu is_cuda is_meta ndim requires_grad shape""".split()  # noqa: SIM905
+)
+_VIEWS = frozenset(
+    """T chunk data detach narrow permute select split squeeze t transpose unbind unsqueeze
+    view""".split()  # noqa: SIM905
 )
 # These may give a view of their first argument, or a new tensor that is like it.
-_DISPATCHED = frozenset(
-    """__getitem__ __setitem__ __get__ as_strided bfloat16 chunk contiguous copy_ cpu detach
-    diagonal double empty_like expand expand_as flatten float full_like half moveaxis movedim narrow
-    new_empty new_full new_ones new_zeros ones_like permute reshape reshape_as select split
-    split_with_sizes squeeze swapaxes swapdims t to transpose type_as unbind unflatten unsqueeze
-    view view_as zeros_like""".split()  # noqa: SIM905
+_DISPATCHED = _VIEWS | frozenset(
+    """__getitem__ __setitem__ __get__ as_strided bfloat16 contiguous copy_ cpu diagonal double
+    empty_like expand expand_as flatten float full_like half moveaxis movedim new_empty new_full
+    new_ones new_zeros ones_like reshape reshape_as split_with_sizes swapaxes swapdims to type_as
+    unflatten view_as zeros_like""".split()  # noqa: SIM905
 )
 _WITHOUT_VALUES = frozenset(
     """_has_compatible_shallow_copy_type empty_like full_like is_pinned new_empty new_full new_ones
@@ -55,16 +59,23 @@ _OTHER_THREAD = "another thread"
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-def _name_of(function: Any) -> str:
+@functools.lru_cache(1024)
+def _identify(function: Any) -> tuple[str, bool]:
+    """Return its name, and whether it is PyTorch's: another library's may have the same name."""
     name: str = getattr(function, "__name__", "")
-    getter = getattr(function.__self__, "fget", None) if name == "__get__" else None
-    return getter.__name__ if getter else name
-
-
-def _is_pytorchs(function: Any) -> bool:
-    """Another library's function may have one of the known names."""
+    if name == "__get__":
+        owner = function.__self__
+        if getter := getattr(owner, "fget", None):
+            name = getter.__name__
+        elif owner.__name__ in _DESCRIBING | _VIEWS:
+            name = owner.__name__
     module = getattr(function, "__module__", None) or "torch"
-    return module in ("torch", "torch._tensor", "torch.functional")
+    return name, module in ("torch", "torch._tensor", "torch.functional")
+
+
+def _has_no_other_mode() -> bool:
+    """The function mode is off its stack while it runs."""
+    return (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()) == (0, 1)
 
 
 class _Calls(TorchFunctionMode):
@@ -79,10 +90,14 @@ class _Calls(TorchFunctionMode):
         arguments: Sequence[Any] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Any:
-        name, options, others = _name_of(function), options or {}, arguments
-        is_known = _is_pytorchs(function)
+        (name, is_known), options, others = _identify(function), options or {}, arguments
         if is_known and name in _DESCRIBING:
+            if arguments and type(arguments[0]) is self._trace.unread_class:
+                with torch._C.DisableTorchFunctionSubclass():
+                    return function(*arguments, **options)
             return function(*arguments, **options)
+        if is_known and name in _VIEWS and self._is_simple(arguments, options):
+            return self._take_views(function, arguments, options)
         if is_known and name in _DISPATCHED:
             traced = _TRACED_ARGUMENTS.get(name, (0,))
             others = [
@@ -90,9 +105,25 @@ class _Calls(TorchFunctionMode):
                 for at, each in enumerate(arguments)
                 if at not in traced or not isinstance(each, torch.Tensor)
             ]
-        if tensors := list(tensors_in((others, options))):
+        if tensors := tensors_in((others, options)):
             self._trace.make_real(tensors, name, name in _OF_STORAGE or not is_known)
         return function(*arguments, **options)
+
+    def _is_simple(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> bool:
+        plain = torch.Tensor, torch.nn.Parameter, self._trace.unread_class
+        if not arguments or type(arguments[0]) not in plain:
+            return False
+        return _has_no_other_mode() and not tensors_in((arguments[1:], options))
+
+    def _take_views(
+        self, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        """It spares two trips through Python, which add up over a hundred thousand tensors."""
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            result = function(*arguments, **options)
+        for each in tensors_in(result):
+            self._trace.adopt(each)
+        return result
 
 
 @functools.cache
@@ -119,7 +150,7 @@ class _Operators(TorchDispatchMode):
     ) -> Any:
         options, is_aten = options or {}, operator.namespace == "aten"
         name = operator.overloadpacket.__name__
-        tensors = list(tensors_in((arguments, options)))
+        tensors = tensors_in((arguments, options))
         if any(map(is_wrapper, tensors)):
             return NotImplemented  # Its class comes back with the plain tensors in it.
         with torch._C.DisableTorchFunction():
@@ -153,7 +184,7 @@ class _Unread(torch.Tensor):
     ) -> Any:
         if threading.get_ident() != cls._thread:
             cls._trace.stop_deferring(_OTHER_THREAD)
-            cls._trace.make_real(list(tensors_in((arguments, options))), _OTHER_THREAD, False)
+            cls._trace.make_real(tensors_in((arguments, options)), _OTHER_THREAD, False)
         with torch._C.DisableTorchFunctionSubclass():
             result = function(*arguments, **(options or {}))
         for tensor in tensors_in(result):
@@ -176,7 +207,8 @@ def _watching(owner: type, name: str, trace: Trace) -> Iterator[None]:
 
     @functools.wraps(original)
     def watched(*arguments: Any, **options: Any) -> Any:
-        if threading.get_ident() in threads and torch._C._is_torch_function_enabled():
+        is_seen = threading.get_ident() in threads and torch._C._is_torch_function_enabled()
+        if is_seen and type(arguments[0]).__module__ != "tqdm._monitor":  # That one draws bars.
             trace.stop_deferring(_OTHER_THREAD)
         return original(*arguments, **options)
 
@@ -187,6 +219,10 @@ def _watching(owner: type, name: str, trace: Trace) -> Iterator[None]:
         threads.clear()
         if getattr(owner, name) is watched:  # Otherwise another wrapper calls it.
             setattr(owner, name, original)
+
+
+def current_trace() -> Trace | None:
+    return _current.get()
 
 
 def create_trace() -> Trace:

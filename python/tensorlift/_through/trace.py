@@ -26,6 +26,7 @@ from .pending import Copy, Pending, extent_of
 from .read import read_copies, stored_size, wait_for_gpus
 from .read_ahead import ReadAhead
 
+_HOST = torch.device("cpu")
 _WORTH_COLLECTING = 32 << 20  # A collection can take as long as reading much more than this.
 
 
@@ -67,11 +68,11 @@ def _as_stored(
     source: torch.Tensor, target: torch.Tensor, stored: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor] | None:
     """A view as another dtype that is copied without a conversion is a copy of the stored bits."""
+    if source.dtype == stored:
+        return source, target
     source, target = (
         alias(x, x.shape, x.stride(), int(x.storage_offset())) for x in (source, target)
     )
-    if source.dtype == stored:
-        return source, target
     try:
         return (source.view(stored), target.view(stored)) if source.dtype == target.dtype else None
     except RuntimeError:  # It cuts through elements.
@@ -82,7 +83,7 @@ class Trace:
     """Any thread may call it. Each method does its work unseen by PyTorch's modes."""
 
     def __init__(self, unread_class: type[torch.Tensor]) -> None:
-        self._unread_class = unread_class
+        self.unread_class = unread_class
         self._lock = threading.RLock()
         self._unread: dict[int, _Placeholder] = {}  # By storage.
         self._pending, self._numbers = Pending(), itertools.count()
@@ -99,9 +100,9 @@ class Trace:
             self._lock,
             torch._C.DisableTorchFunction(),
             torch._C._DisableTorchDispatch(),
-            torch.inference_mode(False),
-            torch.no_grad(),
+            torch._C._InferenceMode(False),  # It restores the mode of autograd too.
         ):
+            torch._C._set_grad_enabled(False)
             yield
 
     @contextmanager
@@ -128,8 +129,9 @@ class Trace:
                     tensor = read_ahead.read(name)
                 self._note_fallback(name, tensor.nbytes, self._reason_to_read)
                 return alias(tensor, tensor.shape, tensor.stride(), 0)
-            tensor = allocate(job.select(name), torch.device("cpu"))
-            tensor = alias(tensor, tensor.shape, tensor.stride(), 0)
+            tensor = allocate(job.select(name), _HOST)
+            if tensor._is_view():
+                tensor = alias(tensor, tensor.shape, tensor.stride(), 0)
             if tensor.numel():
                 storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
                 self._unread[storage.cdata] = _Placeholder(
@@ -143,9 +145,9 @@ class Trace:
 
     def adopt(self, tensor: torch.Tensor) -> None:
         """Give a view of an unread placeholder the class by which other threads know it."""
-        with self.unseen():
+        with self._lock, torch._C.DisableTorchFunction():
             if type(tensor) is torch.Tensor and (found := self._find(tensor)):
-                tensor.__class__ = self._unread_class
+                tensor.__class__ = self.unread_class
                 found.views.append(weakref.ref(tensor))
 
     def _note_fallback(self, name: str, size: int, reason: str) -> None:
@@ -156,7 +158,7 @@ class Trace:
         del self._unread[placeholder.storage.cdata]
         self._note_fallback(placeholder.name, placeholder.size, reason)
         for view in (each() for each in placeholder.views):
-            if type(view) is self._unread_class:
+            if type(view) is self.unread_class:
                 view.__class__ = torch.Tensor
 
     def _fill(self, tensor: torch.Tensor, reason: str) -> None:
@@ -190,7 +192,9 @@ class Trace:
             is_same = source.numel() == target.numel() and source.dim() <= target.dim()
             if not is_same or source.shape != target.shape[target.dim() - source.dim() :]:
                 return False
-            views = _as_stored(source.view(target.shape), target, found.dtype)
+            if source.dim() < target.dim():
+                source = source.view(target.shape)
+            views = _as_stored(source, target, found.dtype)
             if not views or not _converts_quietly(*views):
                 return False
             parts = split_copy(found.shape, *views)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "load/run/span.h"
+#include "memory/copy.h"
 
 static void sum(const tl_chunk *chunk, const tl_planned_tensor *tensor, tl_finder *finder) {
     uint64_t end = tl_min(chunk->end, tensor->end);
@@ -31,14 +32,18 @@ static inline void convert(const tl_planned_tensor *tensor, bool is_cast, unsign
 }
 
 /* What is to be cast lies in staging, and so in one piece. */
-static void store(const tl_chunk *chunk, const tl_planned_tensor *tensor, tl_finder *finder) {
+static void store(const tl_chunk *chunk, const tl_planned_tensor *tensor, tl_finder *finder,
+                  bool is_non_temporal) {
     bool is_cast = tl_is_cast(tensor);
     tl_spans walk = tl_spans_of(chunk, tensor);
     for (tl_span span; tl_next_span(&walk, &span);) {
         while (span.size > 0) {
             size_t size = span.size;
             const unsigned char *bytes = tl_find(finder, span.offset, &size);
-            convert(tensor, is_cast, span.memory, bytes, size);
+            if (is_non_temporal && !is_cast && size > 4 && bytes != span.memory)
+                tl_copy_non_temporal(span.memory, bytes, size);
+            else
+                convert(tensor, is_cast, span.memory, bytes, size);
             span.offset += size;
             span.size -= size;
             span.memory += is_cast ? 0 : size;
@@ -145,7 +150,7 @@ static void pack(packer *packer, const tl_chunk *chunk, const tl_planned_tensor 
 /* In ascending order, a span that landed too high is summed and moved before anything overwrites
  * it. */
 tl_status tl_deliver(const tl_chunk *chunk, const tl_read *read, struct iovec room,
-                     tl_writes *writes, tl_error *error) {
+                     bool is_non_temporal, tl_writes *writes, tl_error *error) {
     const tl_destination_ops *ops = writes->destination->ops;
     packer packer = {writes, ops, TL_OK, error, .room = room, .high = room.iov_len};
     tl_finder for_sums = {read->vectors, read->offset};
@@ -157,7 +162,7 @@ tl_status tl_deliver(const tl_chunk *chunk, const tl_read *read, struct iovec ro
         if (!ops->is_addressable)
             pack(&packer, chunk, tensor, &for_spans);
         else if (!read->is_view)
-            store(chunk, tensor, &for_spans);
+            store(chunk, tensor, &for_spans, is_non_temporal);
     }
     submit(&packer);
     return packer.status;

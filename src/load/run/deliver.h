@@ -9,7 +9,7 @@
 /* For a destination that the CPU cannot store to, casts and strided slices are packed in `room`
  * first. The writes may then be left pending, but never after a failure. */
 tl_status tl_deliver(const tl_chunk *chunk, const tl_read *read, struct iovec room,
-                     tl_writes *writes, tl_error *error);
+                     bool is_non_temporal, tl_writes *writes, tl_error *error);
 
 /* How much room that takes for a chunk of this size. */
 static inline size_t tl_packing_room(const tl_plan *plan, size_t chunk_size) {

@@ -95,7 +95,8 @@ bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vecto
     return true;
 }
 
-void tl_prefault_chunk(const tl_chunk *chunk) {
+bool tl_prefault_chunk(const tl_chunk *chunk) {
+    bool found_resident = false;
     unsigned char *begin = NULL;
     size_t size = 0;
     for (size_t i = 0; i < chunk->count; i++) {
@@ -110,6 +111,10 @@ void tl_prefault_chunk(const tl_chunk *chunk) {
             continue;
         from = tl_cast_size(tensor, from);
         to = tl_cast_size(tensor, to);
+        if (!tensor->lease.buffer->is_ours && tl_seems_resident(tensor->data + from, to - from)) {
+            found_resident = true;
+            continue;
+        }
         /* A gap of less than a page has no page of its own, so bridging it faults nothing more. */
         if ((uintptr_t)(tensor->data + from) - ((uintptr_t)begin + size) >= 4 * TL_KIB) {
             tl_prefault(begin, size);
@@ -118,4 +123,5 @@ void tl_prefault_chunk(const tl_chunk *chunk) {
         size = (size_t)(tensor->data + to - begin);
     }
     tl_prefault(begin, size);
+    return found_resident;
 }

@@ -17,7 +17,8 @@ enum {
  * two blocks always is enough. */
 bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vectors, tl_read *read);
 
-/* Faults in the memory that the chunk will fill. */
-void tl_prefault_chunk(const tl_chunk *chunk);
+/* Faults in the memory that the chunk will fill. Returns whether it found memory of the caller's
+ * that needed none of that, such as a live model's parameters. */
+bool tl_prefault_chunk(const tl_chunk *chunk);
 
 #endif

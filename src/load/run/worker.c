@@ -22,6 +22,7 @@ typedef struct job {
     tl_writes writes;
     tl_buffer *staging; /* Borrowed when the small one below is not enough. */
     struct iovec room;  /* The part of it that is for packing. */
+    bool is_non_temporal;
     struct iovec vectors[TL_MOST_VECTORS];
     unsigned char small_staging[TL_SMALL_STAGING + SMALL_STAGING_ALIGNMENT];
 } job;
@@ -91,7 +92,8 @@ static void deliver(worker *worker, job *job) {
     job->read.stats.read_bytes = job->read.needed;
     job->read.stats.bytes = tl_chunk_bytes(chunk);
     job->writes = (tl_writes){.destination = destination_of(job)};
-    tl_status status = tl_deliver(chunk, &job->read, job->room, &job->writes, &worker->error);
+    tl_status status = tl_deliver(chunk, &job->read, job->room, job->is_non_temporal, &job->writes,
+                                  &worker->error);
     if (!job->writes.is_pending) {
         end_delivery(worker, job, status);
         return;
@@ -165,8 +167,9 @@ static tl_status prepare(worker *worker, job *job) {
     status = claim->entry->source->ops->prepare(&job->read, claim->chunk.begin, claim->chunk.end);
     if (status != TL_OK)
         return status;
-    if (!job->read.faults_in)
-        tl_prefault_chunk(&claim->chunk);
+    /* Pages that the kernel has just cleared are in the CPU's cache, and so may a small load be. */
+    bool was_resident = !job->read.faults_in && tl_prefault_chunk(&claim->chunk);
+    job->is_non_temporal = was_resident && worker->setup.plan->bytes > 64 * TL_MIB;
     if (is_limited(job) && !tl_scheduler_begin_read(worker->setup.scheduler, may_wait(worker)))
         return TL_OK;
     status = scatter(worker, job);

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
+#include "memory/copy.h"
+
 /* Reads a size such as "VmHWM" from a file in /proc. */
 static uint64_t process_size(const char *path, const char *key) {
     FILE *file = fopen(path, "r");
@@ -117,10 +119,29 @@ static void peak_memory_is_the_tensors_or_the_budget_and_a_little(void **state) 
     tl_model_close(model);
 }
 
+static void a_non_temporal_copy_is_a_memmove_at_any_alignment_and_overlap(void **state) {
+    (void)state;
+    static unsigned char ours[128 * TL_KIB];
+    static unsigned char theirs[sizeof ours];
+    for (size_t i = 0; i < sizeof ours; i++)
+        ours[i] = theirs[i] = (unsigned char)(i * i / 7);
+    for (size_t i = 0; i < 700; i++) {
+        size_t to = i * 7919 % (80 * TL_KIB);
+        size_t from = i * 104729 % (80 * TL_KIB);
+        size_t size = 15 * TL_KIB + 13 * i;
+        tl_copy_non_temporal(ours + to, ours + from, size);
+        memmove(theirs + to, theirs + from, size);
+        assert_memory_equal(ours, theirs, sizeof ours);
+        for (size_t at = 0; at < size; at++)
+            ours[to + at] = theirs[to + at] += (unsigned char)(at / 3 + i);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_freed_tensor_gives_its_pages_back_while_its_neighbours_live),
         TEST(a_shared_page_goes_with_its_last_tensor_on_any_thread),
+        TEST(a_non_temporal_copy_is_a_memmove_at_any_alignment_and_overlap),
         TEST(uses_huge_pages_and_works_without_them),
         TEST_EVERY_WAY(peak_memory_is_the_tensors_or_the_budget_and_a_little),
     };
