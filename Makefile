@@ -164,7 +164,8 @@ bench:
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
 	@$(MAKE) $(BUILD)/venv-bench/ready
 	@$(call install_package,venv-bench)
-	@if [ -e $(BUILD)/venv-vllm/ready ]; then $(call install_package,venv-vllm,wheel-vllm); fi
+	@if [ -e $(BUILD)/venv-vllm/ready ]; then $(call install_package,venv-vllm,wheel-vllm) && \
+		$(BUILD)/venv-vllm/bin/pip install -q 'runai-model-streamer[s3]'; fi
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
 		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(ROUNDS:%=--rounds %) \
 		$(PATIENCE:%=--seconds %) $(CASES)

@@ -26,6 +26,10 @@ _PATCHED_NAMES = {
     "safetensors.numpy": _COMMON_CALLS,
     "safetensors.flax": _COMMON_CALLS,
 }
+_PLANNERS = {
+    "transformers.core_model_loading": ".transformers_load",
+    "diffusers.models.model_loading_utils": ".diffusers_load",
+}
 _NOT_PATCHED = ("safetensors.tensorflow", "safetensors.mlx", "safetensors.paddle")
 
 _lock = threading.RLock()
@@ -95,14 +99,14 @@ def _on_import(module: ModuleType) -> None:
     with _lock:
         if module.__name__ in _PATCHED_NAMES:
             _patch_module(module)
-        elif original := getattr(module, "spawn_materialize", None):
-            from .transformers_load import patched_spawn
+            return
+        planner = importlib.import_module(_PLANNERS[module.__name__], __package__)
+        for name, patched in planner.replacements_for(module).items():
+            _replacements.append((getattr(module, name), patched))
+            setattr(module, name, patched)
 
-            module.spawn_materialize = patched_spawn(original)  # type: ignore[attr-defined]
-            _replacements.append((original, module.spawn_materialize))
 
-
-_watcher = ImportWatcher([*_PATCHED_NAMES, "transformers.core_model_loading"], _on_import)
+_watcher = ImportWatcher([*_PATCHED_NAMES, *_PLANNERS], _on_import)
 
 
 class _Patch(contextlib.AbstractContextManager["_Patch"]):
@@ -118,9 +122,9 @@ class _Patch(contextlib.AbstractContextManager["_Patch"]):
 def patch(*, urls: bool = True) -> contextlib.AbstractContextManager[object]:
     """Have safetensors' calls for PyTorch, NumPy and JAX served by Tensorlift, in every library.
 
-    The `from_pretrained` of transformers then reads each tensor straight to its dtype and device.
-    It lasts until `unpatch()`, or until the end of a `with` block that it starts. While a patch
-    with `urls=False` lasts, a URL is left to safetensors, whatever other patches say.
+    In transformers and diffusers, `from_pretrained` then reads each tensor straight to its dtype
+    and device. It lasts until `unpatch()`, or until the end of a `with` block that it starts. While
+    a patch with `urls=False` lasts, a URL is left to safetensors, whatever other patches say.
     """
     with _lock:
         is_outermost = not _watcher.is_started

@@ -125,3 +125,46 @@ def test_a_pipeline_of_diffusers_comes_from_a_url(variant, tmp_path):
     with tensorlift.serve(tmp_path, companions=True) as server:
         ours = tensorlift.from_pretrained(diffusers.DiffusionPipeline, server.url, **options)
     assert_same(ours.unet, diffusers.DiffusionPipeline.from_pretrained(tmp_path, **options).unet)
+
+
+def small_autoencoder(folder, **options):
+    model = diffusers.AutoencoderKL(block_out_channels=[32]).half()
+    model.save_pretrained(folder, **options)
+    return type(model)
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "100KB"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dtype": torch.bfloat16},
+        {"dtype": torch.float64, "device_map": {"": "cpu"}, "disable_mmap": True},
+        {"dtype": torch.bfloat16, "low_cpu_mem_usage": False},
+    ],
+)
+def test_diffusers_casts_as_it_reads(options, shard_size, loads, tmp_path, monkeypatch):
+    cls = small_autoencoder(tmp_path, max_shard_size=shard_size)
+    if "low_cpu_mem_usage" not in options:
+        monkeypatch.setattr(cls, "_keep_in_fp32_modules", ["conv_in"])
+    theirs = cls.from_pretrained(tmp_path, **options)
+    with tensorlift.serve(tmp_path, companions=True) as server:
+        assert_same(tensorlift.from_pretrained(cls, server.url, **options), theirs)
+    count = len(theirs.state_dict())
+    assert (len(loads), sum(loads)) == (1, count)
+    with tensorlift.patch():
+        assert_same(cls.from_pretrained(tmp_path, **options), theirs)
+    assert sum(loads) == count * (1 if "low_cpu_mem_usage" in options else 2)
+
+
+def test_diffusers_renames_outdated_tensors_and_still_gives_adapters_a_dict(tmp_path):
+    cls, path = small_autoencoder(tmp_path), tmp_path / "diffusion_pytorch_model.safetensors"
+    state = {k.replace("to_q", "query"): v for k, v in tensorlift.load(path).items()}
+    tensorlift.save(state | {"unexpected": torch.ones(3)}, path)
+    with tensorlift.patch():
+        ours = cls.from_pretrained(tmp_path)
+        assert isinstance(diffusers.models.modeling_utils.load_state_dict(path), dict)
+    assert_same(ours, cls.from_pretrained(tmp_path))
+    path.write_bytes(path.read_bytes()[:-9])
+    with tensorlift.patch(), pytest.raises(OSError, match=path.name):
+        cls.from_pretrained(tmp_path)
