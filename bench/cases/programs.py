@@ -74,6 +74,7 @@ def vllm_mount(bench: Bench) -> None:
                 for name, flags in ({"tensorlift": OURS, "default": []} | OTHER_SETTINGS).items()
             )
             compare_vllm(bench, f"slow mount, -tp={ranks}", ours, [default], 7)
+            bench.timer.survey("vLLM's other settings", others, rounds=1)
             compare_vllm(bench, f"slow mount, -tp={ranks}", ours, others, 1.2)
 
 

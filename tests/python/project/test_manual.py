@@ -26,6 +26,7 @@ SHELL = """set -euo pipefail
 make() { command make --dry-run -C "$ROOT" "$@" >/dev/null; }
 pip() { :; }
 vllm() { :; }
+sglang() { :; }
 tensorlift() {
     case "$1 ${2-}" in
     "serve "*) coproc { exec "$PROGRAM" "$@"; }; trap "kill $!" EXIT; read -r <&"${COPROC[0]}" ;;
