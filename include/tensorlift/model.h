@@ -88,6 +88,9 @@ const char *tl_model_component_name(const tl_model *model, size_t index);
 tl_status tl_model_map_shard(const tl_model *model, size_t index, tl_buffer **buffer,
                              tl_error *error);
 
+/* Whether all of its files seem to be in the page cache, by a few samples of each. */
+bool tl_model_is_cached(const tl_model *model);
+
 /* As tl_header_metadata(), for all shards together. The first shard to have a key supplies it. */
 const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count);
 

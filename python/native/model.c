@@ -128,17 +128,17 @@ static PyObject *storage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("KO", size, on_network ? Py_True : Py_False);
 }
 
-static PyMethodDef methods[] = {NO_ARGUMENTS(path),
-                                NO_ARGUMENTS(names),
-                                NO_ARGUMENTS(shards),
-                                ONE_ARGUMENT(map_shard),
-                                ONE_ARGUMENT(find),
-                                ONE_ARGUMENT(holds_codes),
-                                ONE_ARGUMENT(holds_scale),
-                                NO_ARGUMENTS(metadata),
-                                NO_ARGUMENTS(storage),
-                                NO_ARGUMENTS(components),
-                                {0}};
+static PyObject *is_cached(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    bool is = false;
+    WITHOUT_GIL(is = tl_model_is_cached(pointer_of(self)));
+    return PyBool_FromLong(is);
+}
+
+static PyMethodDef methods[] = {
+    NO_ARGUMENTS(path),        NO_ARGUMENTS(names),      NO_ARGUMENTS(shards),
+    ONE_ARGUMENT(map_shard),   ONE_ARGUMENT(find),       ONE_ARGUMENT(holds_codes),
+    ONE_ARGUMENT(holds_scale), NO_ARGUMENTS(metadata),   NO_ARGUMENTS(storage),
+    NO_ARGUMENTS(is_cached),   NO_ARGUMENTS(components), {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
 PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};

@@ -166,6 +166,13 @@ tl_status tl_model_map_shard(const tl_model *model, size_t index, tl_buffer **bu
     return tl_source_map(source, 0, source->size, false, buffer, error);
 }
 
+bool tl_model_is_cached(const tl_model *model) {
+    bool is_cached = model->kind->is_cached;
+    for (size_t i = 0; is_cached && i < model->shard_count; i++)
+        is_cached = model->kind->is_cached(model->sources[i]);
+    return is_cached;
+}
+
 tl_model *tl_model_retain(const tl_model *model) {
     /* What changes in a model is atomic. */
     tl_model *shared = (tl_model *)model;

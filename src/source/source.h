@@ -68,6 +68,8 @@ struct tl_source_ops {
     /* Optional. As tl_buffer_map(). */
     tl_status (*map)(const tl_source *source, uint64_t offset, size_t size, bool is_sparse,
                      tl_buffer **buffer, tl_error *error);
+    /* Optional. Whether samples from all over it are in the page cache. */
+    bool (*is_cached)(const tl_source *source);
 
     /* Completes a strategy that has the caller's options and leaves all to the calling thread. */
     tl_status (*choose_strategy)(tl_strategy *strategy, const tl_workload *workload,

@@ -1,5 +1,6 @@
 """Reading a file's tensors straight to the dtypes and devices that a library wants them in."""
 
+import functools
 import threading
 from concurrent.futures import Future
 from typing import Any
@@ -60,11 +61,18 @@ class _Result(Future[torch.Tensor]):
         return super().result(timeout)
 
 
+def _prefers_views(file: _native.File) -> bool:
+    """A network mount fills a mapping in small requests, and few at a time."""
+    model = file.model()
+    return file.gives_views() and (not model.storage()[1] or model.is_cached())
+
+
 class PlannedReads:
     """Those of one file to one device become one load, when the first result is asked for."""
 
     def __init__(self) -> None:
         self._batches: dict[object, _Batch] = {}
+        self._prefers_views = functools.cache(_prefers_views)
 
     def add(
         self, part: PySafeSlice, device: Any, dtype: torch.dtype | None
@@ -75,7 +83,7 @@ class PlannedReads:
         if stored not in DTYPES or device.type == "meta" or isinstance(dtype, str):
             return None
         dtype = dtype or DTYPES[stored]
-        if (device.type, dtype) == ("cpu", DTYPES[stored]) and file.gives_views():
+        if (device.type, dtype) == ("cpu", DTYPES[stored]) and self._prefers_views(file):
             view: Future[torch.Tensor] = Future()
             view.set_result(part[...])
             return view

@@ -4,7 +4,8 @@
  * A direct read needs addresses that are aligned like its file offsets, and most files put their
  * tensors at no multiple of 64, let alone of a sector. Such a span lands a few bytes too high, and
  * is moved down afterwards. That costs no more than copying from staging would, and it leaves the
- * depth of the queue unlimited by memory. */
+ * depth of the queue unlimited by memory. But memory that the caller has filled before is mostly in
+ * small pages, which cut a direct read into many small requests. There, staging is faster. */
 #include "load/run/scatter.h"
 
 #include "load/run/span.h"
@@ -14,6 +15,7 @@ typedef struct builder {
     struct iovec staging;
     struct iovec *vectors;
     size_t shortest; /* Below this, a vector of its own costs more than a copy. */
+    bool may_shift;
     int count;
     uint64_t covered; /* The file offset that the vectors have reached. */
     size_t staged;
@@ -33,7 +35,8 @@ static void land(builder *builder, tl_span span) {
     uint64_t begin = tl_round_up(span.offset, read->block);
     size_t head = begin - span.offset;
     size_t shift = -((uintptr_t)span.memory + head) % read->alignment;
-    if (span.size < head + shift || builder->count + 3 > TL_MOST_VECTORS)
+    if ((shift > 0 && !builder->may_shift) || span.size < head + shift ||
+        builder->count + 3 > TL_MOST_VECTORS)
         return;
     size_t size = tl_round_down(span.size - head - shift, read->block);
     if (size < builder->shortest)
@@ -71,11 +74,12 @@ static void land_spans(builder *builder, const tl_chunk *chunk) {
     land(builder, joined);
 }
 
-bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vectors, tl_read *read) {
+bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vectors, bool may_shift,
+                tl_read *read) {
     const tl_planned_tensor *first = chunk->tensors[0];
     uint64_t offset = tl_round_down(chunk->begin, read->block);
     size_t shortest = read->block > 1 || read->reaches_device ? 32 * TL_KIB : TL_KIB;
-    builder builder = {read, staging, vectors, shortest, .covered = offset};
+    builder builder = {read, staging, vectors, shortest, may_shift, .covered = offset};
     if (first->memory_kind == TL_MEMORY_VIEW) {
         vectors[builder.count++] =
             (struct iovec){first->data + (offset - first->begin), chunk->end - offset};

@@ -15,7 +15,8 @@ enum {
 /* Gives a prepared read its range and its vectors, of which there may be TL_MOST_VECTORS. It
  * returns false and changes nothing in the read if the staging is too small. The chunk's size plus
  * two blocks always is enough. */
-bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vectors, tl_read *read);
+bool tl_scatter(const tl_chunk *chunk, struct iovec staging, struct iovec *vectors, bool may_shift,
+                tl_read *read);
 
 /* Faults in the memory that the chunk will fill. Returns whether it found memory of the caller's
  * that needed none of that, such as a live model's parameters. */

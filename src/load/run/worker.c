@@ -20,9 +20,9 @@ typedef struct job {
     struct job *next;
     tl_claim claim;
     tl_writes writes;
-    tl_buffer *staging; /* Borrowed when the small one below is not enough. */
-    struct iovec room;  /* The part of it that is for packing. */
-    bool is_non_temporal;
+    tl_buffer *staging;  /* Borrowed when the small one below is not enough. */
+    struct iovec room;   /* The part of it that is for packing. */
+    bool fills_resident; /* It is part of a large load into memory that the caller has used. */
     struct iovec vectors[TL_MOST_VECTORS];
     unsigned char small_staging[TL_SMALL_STAGING + SMALL_STAGING_ALIGNMENT];
 } job;
@@ -92,8 +92,8 @@ static void deliver(worker *worker, job *job) {
     job->read.stats.read_bytes = job->read.needed;
     job->read.stats.bytes = tl_chunk_bytes(chunk);
     job->writes = (tl_writes){.destination = destination_of(job)};
-    tl_status status = tl_deliver(chunk, &job->read, job->room, job->is_non_temporal, &job->writes,
-                                  &worker->error);
+    tl_status status =
+        tl_deliver(chunk, &job->read, job->room, job->fills_resident, &job->writes, &worker->error);
     if (!job->writes.is_pending) {
         end_delivery(worker, job, status);
         return;
@@ -128,7 +128,8 @@ static tl_status scatter(worker *worker, job *job) {
     bool is_addressable = destination_of(job)->ops->is_addressable;
     struct iovec staging = {tl_address_up(job->small_staging, SMALL_STAGING_ALIGNMENT),
                             TL_SMALL_STAGING};
-    if (is_addressable && tl_scatter(chunk, staging, job->vectors, &job->read))
+    if (is_addressable &&
+        tl_scatter(chunk, staging, job->vectors, !job->fills_resident, &job->read))
         return TL_OK;
     /* One size serves every chunk, but a small load must not clear a whole huge page. */
     size_t size =
@@ -141,7 +142,7 @@ static tl_status scatter(worker *worker, job *job) {
         job->room = (struct iovec){job->staging->data, room};
         job->read.buffers[1] = job->staging;
         tl_scatter(chunk, (struct iovec){job->staging->data + room, size}, job->vectors,
-                   &job->read);
+                   !job->fills_resident, &job->read);
     }
     return status;
 }
@@ -169,7 +170,7 @@ static tl_status prepare(worker *worker, job *job) {
         return status;
     /* Pages that the kernel has just cleared are in the CPU's cache, and so may a small load be. */
     bool was_resident = !job->read.faults_in && tl_prefault_chunk(&claim->chunk);
-    job->is_non_temporal = was_resident && worker->setup.plan->bytes > 64 * TL_MIB;
+    job->fills_resident = was_resident && worker->setup.plan->bytes > 64 * TL_MIB;
     if (is_limited(job) && !tl_scheduler_begin_read(worker->setup.scheduler, may_wait(worker)))
         return TL_OK;
     status = scatter(worker, job);

@@ -8,7 +8,8 @@
 #include "source/file/route.h"
 
 enum {
-    MOST_IDLE_HANDLES = 16
+    MOST_IDLE_HANDLES = 16,
+    CACHE_SAMPLES = 16,
 };
 
 const tl_file_source *tl_as_file_source(const tl_source *source) {
@@ -168,12 +169,28 @@ static tl_status open_handle(const tl_source *source, const tl_strategy *strateg
     return TL_OK;
 }
 
+static bool is_cached(const tl_source *source) {
+    tl_file_handle *handle = NULL;
+    tl_strategy strategy = {.cache = TL_CACHE_AUTO, .is_sparse = true, .threads = 1};
+    if (create_handle(source, &strategy, 0, &handle, NULL) != TL_OK)
+        return false;
+    tl_advise_readahead(handle, &strategy);
+    bool are_all = true;
+    for (uint64_t i = 0, step = source->size / CACHE_SAMPLES; are_all && i < CACHE_SAMPLES; i++) {
+        uint64_t at = i * step + step / 2;
+        are_all = tl_prober_ask(&handle->prober, &handle->file, at, at + 1) == TL_CACHED;
+    }
+    destroy_handle(&handle->resource);
+    return are_all;
+}
+
 const tl_source_ops tl_file_source_ops = {
     .open = open_source,
     .close = close_source,
     .read = read_range,
     .check = check,
     .map = map,
+    .is_cached = is_cached,
     .choose_strategy = tl_choose_file_strategy,
     .open_handle = open_handle,
     .close_handle = close_handle,

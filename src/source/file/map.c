@@ -6,9 +6,11 @@
 #include "base/arithmetic.h"
 #include "os/system.h"
 #include "source/file/engines.h"
+#include "source/source.h"
 
 /* A fault maps this much around its page, of what is cached. */
 #define FAULT_AROUND (64 * TL_KIB)
+#define USUAL_READAHEAD (128 * TL_KIB)
 
 /* The byte touched lies inside the view: the rest of its page may be a tensor that someone is
  * writing. */
@@ -25,6 +27,13 @@ static bool is_cached(const tl_read *read, size_t pages) {
            status.stx_size >= read->offset + read->needed;
 }
 
+/* The kernel cuts each piece of advice down to the mount's readahead, which is seldom less. */
+static void read_ahead(const tl_read *read) {
+    for (size_t done = 0; done < read->needed; done += USUAL_READAHEAD)
+        tl_sys_fadvise(read->descriptor, read->offset + done,
+                       tl_min(read->needed - done, USUAL_READAHEAD), POSIX_FADV_WILLNEED);
+}
+
 /* Populating looks at every page after it has faulted them in, which for cached ones doubles the
  * time. Before Linux 5.14 there is no such call at all. */
 static bool submit(tl_read *read) {
@@ -39,8 +48,10 @@ static bool submit(tl_read *read) {
         return true;
     }
     /* A small load should fetch no more than its range, and a fault that finds its page on the way
-     * starts no readahead of its own. */
-    if (read->strategy->threads == 0)
+     * starts no readahead of its own. On a network mount, faults might each fetch a single page. */
+    if (read->handle->source->on_network)
+        read_ahead(read);
+    else if (read->strategy->threads == 0)
         tl_sys_fadvise(read->descriptor, read->offset, read->needed, POSIX_FADV_WILLNEED);
     int result = tl_sys_madvise(first, (size_t)(end - first), MADV_POPULATE_READ);
     if (result == -EINVAL)

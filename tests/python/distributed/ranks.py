@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import warnings
 from concurrent.futures import Future
@@ -185,6 +186,28 @@ def traced_columns_are_read_once(group):
         found = tensorlift.load_through(load, own.url, group)
         assert 0.9 < own.sent * SIZE / len(content) < 1.05
     assert list(map(bits, found)) == list(map(bits, load(state.items())))
+
+
+@scenario
+def traced_loads_take_little_memory(group):
+    if SIZE != 2 or DEVICE != "cpu":
+        return
+    one = torch.ones(8192, 8192, dtype=torch.float16)
+    model = stored("large.safetensors", dict.fromkeys("abcdef", one))
+    targets = {name: torch.full((8192, 4096), 2.0) for name in "abcdef"}
+
+    def load(weights):
+        for name, tensor in weights:
+            targets[name].copy_(tensor.chunk(2, 1)[RANK])
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak()
+    tensorlift.load_through(load, model, group)
+    assert peak() - before < 512
+    assert all(each.max() == 1 for each in targets.values())
 
 
 @scenario

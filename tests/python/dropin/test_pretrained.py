@@ -1,10 +1,13 @@
 """`from_pretrained`, ours and under the patch, beside that of transformers and diffusers."""
 
+import contextlib
+
 import diffusers
 import pytest
 import torch
 import transformers as hf
-from support import hub_model
+from fixtures.mounts import slow_mount
+from support import BUILD, hub_model
 
 import tensorlift
 from tensorlift import _native
@@ -93,6 +96,22 @@ def test_a_device_map_is_followed(place, tmp_path):
         ours = tensorlift.from_pretrained(type(model), server.url, **options)
     tokens = torch.arange(9)[None]
     assert torch.equal(ours(tokens).logits, model(tokens).logits)
+
+
+def test_on_a_network_mount_only_a_cached_file_gives_views(tmp_path, loads):
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES | {"vocab_size": 50_000}))
+    model.save_pretrained(tmp_path)
+    with contextlib.ExitStack() as stack:
+        try:
+            point = stack.enter_context(slow_mount(BUILD, tmp_path))
+        except OSError as failure:
+            pytest.skip(str(failure))
+        assert_same(tensorlift.from_pretrained(type(model), point), model)
+        assert len(loads) == 1
+        with (point / "model.safetensors").open("rb") as held:
+            held.read()
+            assert_same(tensorlift.from_pretrained(type(model), point), model)
+        assert len(loads) == 1
 
 
 def test_an_unknown_version_of_transformers_loads_as_it_would(experts, loads, monkeypatch):

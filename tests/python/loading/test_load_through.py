@@ -299,3 +299,21 @@ def test_memory_beyond_the_destinations_is_bounded(tmp_path):
     """
     grown, largest = python(code).stdout.split()
     assert (int(grown) < 512, largest) == (True, "1.0")
+
+
+@pytest.mark.parametrize("cache", ["keep", "bypass"])
+def test_a_large_load_fills_memory_that_was_in_use(tmp_path, cache):
+    """Such memory is filled through staging, and with stores of another kind."""
+    state = {name: torch.randint(1 << 30, (2001, 5003)) for name in "ab"}
+    tensorlift.save(state, tmp_path, durable=False)
+    rows, columns = torch.full((2001 * 5003 + 1,), -1)[1:], torch.full((2001, 4000), -1)
+
+    def load(weights):
+        weights = dict(weights)
+        rows.view(2001, 5003).copy_(weights["a"])
+        columns.copy_(weights["b"][:, 3:4003])
+
+    tensorlift.load_through(load, tmp_path, cache=cache)
+    assert torch.equal(rows, state["a"].view(-1))
+    assert torch.equal(columns, state["b"][:, 3:4003])
+    assert torch.is_grad_enabled()
