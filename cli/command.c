@@ -30,28 +30,35 @@ int report_failure(const tl_error *error) {
     return error->status == TL_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
 }
 
-static tl_model *open_with(const char *path, tl_model_options options) {
+/* Returns NULL if the command has no such flag, too. */
+static const char *value_named(const arguments *arguments, const char *name) {
+    for (int i = 0; arguments->command->flags[i].name; i++) {
+        if (strcmp(arguments->command->flags[i].name, name) == 0)
+            return flag_value(arguments, i);
+    }
+    return NULL;
+}
+
+static tl_model *open_with(const arguments *arguments, size_t operand, tl_model_options options) {
     options.struct_size = sizeof options;
+    options.lenient = value_named(arguments, "lenient");
+    options.variant = value_named(arguments, "variant");
+    options.key = value_named(arguments, "key");
     options.on_warning = print_warning;
     options.on_wait = print_wait;
     tl_model *model = NULL;
     tl_error error;
-    if (tl_model_open(path, &options, &model, &error) != TL_OK)
+    if (tl_model_open(arguments->operands[operand], &options, &model, &error) != TL_OK)
         report_failure(&error);
     return model;
 }
 
-tl_model *open_model(const char *path, bool lenient) {
-    return open_with(path, (tl_model_options){.lenient = lenient, .hold_files = true});
+tl_model *open_model(const arguments *arguments, size_t operand) {
+    return open_with(arguments, operand, (tl_model_options){.hold_files = true});
 }
 
-tl_model *open_with_components(const arguments *arguments, int lenient_flag, int variant_flag,
-                               bool hold_files) {
-    return open_with(arguments->operands[0],
-                     (tl_model_options){.lenient = has_flag(arguments, lenient_flag),
-                                        .hold_files = hold_files,
-                                        .variant = flag_value(arguments, variant_flag),
-                                        .components = true});
+tl_model *open_with_components(const arguments *arguments, bool hold_files) {
+    return open_with(arguments, 0, (tl_model_options){.hold_files = hold_files, .components = true});
 }
 
 bool is_pipeline(const tl_model *model) {

@@ -67,6 +67,7 @@ extern const command doctor_command;
     { "lenient", NULL, "accept NUL padding and trailing bytes" }
 #define VARIANT_FLAG                                                                               \
     { "variant", "NAME", "in a folder, take the weights of this variant, such as fp16" }
+#define KEY_FLAG { "key", "PATH", "take just the tensors below this path, and drop it from their names" }
 #define WEIGHTS_ONLY_FLAG                                                                          \
     { "weights-only", NULL, "leave out the config, the tokenizer and the like" }
 #define JSON_FLAG                                                                                  \
@@ -86,13 +87,13 @@ int complain(const command *command, const char *problem, const char *word);
 /* Prints the library's message. Returns the exit status that it calls for. */
 int report_failure(const tl_error *error);
 
-/* Opens the model that an operand names, or reports the failure and returns NULL. It holds its
- * files, so that a save does not take them away meanwhile. */
-tl_model *open_model(const char *path, bool lenient);
+/* Opens the model that an operand names, as the command's --lenient, --variant and --key say. Or
+ * it reports the failure and returns NULL. It holds its files, so that a save does not take them
+ * away meanwhile. */
+tl_model *open_model(const arguments *arguments, size_t operand);
 
 /* The same for the first operand of a command that covers a pipeline's components. */
-tl_model *open_with_components(const arguments *arguments, int lenient_flag, int variant_flag,
-                               bool hold_files);
+tl_model *open_with_components(const arguments *arguments, bool hold_files);
 
 /* Whether the model has nothing but its components. */
 bool is_pipeline(const tl_model *model);

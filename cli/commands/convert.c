@@ -24,6 +24,7 @@ enum {
     FORCE,
     WEIGHTS_ONLY,
     VARIANT,
+    KEY,
     LENIENT,
     JSON,
 };
@@ -135,7 +136,7 @@ static int convert(const arguments *arguments, const tl_convert_options *options
     saving.on_warning = print_warning;
     saving.warning_context = &watcher.bar;
     /* A network mount could not remove an input that is held. */
-    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, false);
+    tl_model *model = open_with_components(arguments, false);
     if (!model)
         return EXIT_FAILED;
     catch_signals();
@@ -210,6 +211,7 @@ const command convert_command = {
             [FORCE] = {"force", NULL, "replace MODEL itself even with a cast that is warned of"},
             [WEIGHTS_ONLY] = WEIGHTS_ONLY_FLAG,
             [VARIANT] = VARIANT_FLAG,
+            [KEY] = KEY_FLAG,
             [LENIENT] = {"lenient", NULL, "repair NUL padding and trailing bytes"},
             [JSON] = JSON_FLAG,
         },

@@ -196,8 +196,8 @@ static int run(const arguments *arguments) {
     if (!number_flag(arguments, ATOL, &options.atol) ||
         !number_flag(arguments, RTOL, &options.rtol))
         return EXIT_USAGE;
-    tl_model *a = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
-    tl_model *b = a ? open_model(arguments->operands[1], has_flag(arguments, LENIENT)) : NULL;
+    tl_model *a = open_model(arguments, 0);
+    tl_model *b = a ? open_model(arguments, 1) : NULL;
     int exit_status = EXIT_FAILED;
     if (b) {
         tl_differences *differences = NULL;

@@ -28,7 +28,7 @@ static void print_table(const tl_hashes *hashes) {
 }
 
 static int run(const arguments *arguments) {
-    tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
+    tl_model *model = open_model(arguments, 0);
     if (!model)
         return EXIT_FAILED;
     progress_bar bar;

@@ -9,6 +9,7 @@
 enum {
     ALL,
     VARIANT,
+    KEY,
     LENIENT,
     JSON,
 };
@@ -148,6 +149,18 @@ static void print_table(const tl_model *model, bool separately) {
     folding_free(&folding);
 }
 
+static void print_globals(const tl_model *model) {
+    size_t count = 0;
+    const tl_global *globals = tl_model_globals(model, &count);
+    if (count > 0)
+        puts("\nglobals that the pickle names; none was run");
+    for (size_t i = 0; i < count; i++) {
+        fputs("  ", stdout);
+        print_text(stdout, globals[i].name);
+        puts(globals[i].runs_code ? "  (torch.load would run this)" : "");
+    }
+}
+
 static void print_pipeline_json(const tl_model *model) {
     for (size_t i = 0; i < tl_model_component_count(model); i++) {
         fputs(i ? ",\n" : "{\n", stdout);
@@ -162,6 +175,7 @@ static void print_model(const arguments *arguments, const tl_model *model, const
     print_totals(model, name);
     print_metadata(model, has_flag(arguments, ALL));
     print_table(model, has_flag(arguments, ALL));
+    print_globals(model);
 }
 
 static void print_all(const arguments *arguments, const tl_model *model) {
@@ -180,7 +194,7 @@ static void print_all(const arguments *arguments, const tl_model *model) {
 }
 
 static int run(const arguments *arguments) {
-    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, true);
+    tl_model *model = open_with_components(arguments, true);
     if (!model)
         return EXIT_FAILED;
     if (has_flag(arguments, JSON)) {
@@ -204,6 +218,7 @@ const command inspect_command = {
         {
             [ALL] = {"all", NULL, "list every tensor, and the metadata in full"},
             [VARIANT] = VARIANT_FLAG,
+            [KEY] = KEY_FLAG,
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,
         },

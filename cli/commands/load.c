@@ -21,6 +21,7 @@ enum {
     REQUEST_SIZE,
     NO_TUNE,
     SHA256,
+    KEY,
     LENIENT,
     JSON,
 };
@@ -209,7 +210,7 @@ static int run(const arguments *arguments) {
     options.progress = progress_bar_start(&outcome.bar);
     options.progress_context = options.warning_context = &outcome.bar;
     options.on_warning = print_warning;
-    tl_model *model = open_model(arguments->operands[0], has_flag(arguments, LENIENT));
+    tl_model *model = open_model(arguments, 0);
     if (!model)
         return EXIT_FAILED;
     outcome.model = model;
@@ -246,6 +247,7 @@ const command load_command = {
             [REQUEST_SIZE] = {"request-size", "SIZE", "the largest read; 2MiB, or 4MiB for a GPU"},
             [NO_TUNE] = {"no-tune", NULL, "neither use nor change stored tunings"},
             [SHA256] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},
+            [KEY] = KEY_FLAG,
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,
         },

@@ -58,7 +58,7 @@ static void print_outcome(const arguments *arguments, const outcome *outcome, si
 static int run(const arguments *arguments) {
     outcome outcome = {0};
     outcome.draw = progress_bar_start(&outcome.bar);
-    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, true);
+    tl_model *model = open_with_components(arguments, true);
     if (!model)
         return EXIT_FAILED;
     bool weights_only = has_flag(arguments, WEIGHTS_ONLY);

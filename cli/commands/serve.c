@@ -61,7 +61,7 @@ static int run(const arguments *arguments) {
         return EXIT_USAGE;
     allow_more_files();
     /* Held files go on being served when a save replaces them. */
-    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, !options.resident);
+    tl_model *model = open_with_components(arguments, !options.resident);
     if (!model)
         return EXIT_FAILED;
     tl_server *server = NULL;

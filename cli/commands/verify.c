@@ -144,7 +144,7 @@ static tl_status verify_all(const tl_model *model, outcome *outcome, tl_error *e
 }
 
 static int run(const arguments *arguments) {
-    tl_model *model = open_with_components(arguments, LENIENT, VARIANT, true);
+    tl_model *model = open_with_components(arguments, true);
     if (!model)
         return EXIT_FAILED;
     outcome outcome = {.as_json = has_flag(arguments, JSON),

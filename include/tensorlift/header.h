@@ -1,4 +1,4 @@
-/* The header of one safetensors file. A header never changes, so threads may share it. */
+/* The header of one file. A header never changes, so threads may share it. */
 #ifndef TENSORLIFT_HEADER_H
 #define TENSORLIFT_HEADER_H
 
@@ -29,6 +29,12 @@ typedef struct tl_metadata {
     tl_text key;
     tl_text value;
 } tl_metadata;
+
+/* A class or a function that the pickle in one of PyTorch's files names. */
+typedef struct tl_global {
+    tl_text name;   /* Such as "collections.OrderedDict". */
+    bool runs_code; /* torch.load would import it, and it is not one of those that only build data. */
+} tl_global;
 
 typedef struct tl_header_options {
     size_t struct_size;

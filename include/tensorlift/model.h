@@ -1,4 +1,5 @@
-/* A model: the headers of a safetensors file, or of the shards that an index or a folder names. */
+/* A model: the headers of a file, or of the shards that an index or a folder names. A file is one of
+ * safetensors or of PyTorch, and nothing in it is ever run. */
 #ifndef TENSORLIFT_MODEL_H
 #define TENSORLIFT_MODEL_H
 
@@ -37,6 +38,9 @@ typedef struct tl_model_options {
     void *credentials_context;
     tl_warning_callback on_wait;
     void *wait_context;
+    /* Keep just the tensors whose names start with this and a dot, and drop that from their names. */
+    const char *key;
+    bool safetensors_only; /* Refuse PyTorch's files, as safetensors does. */
 } tl_model_options;
 
 typedef struct tl_shard_info {
@@ -82,6 +86,13 @@ const tl_shard_info *tl_model_shard(const tl_model *model, size_t index);
 size_t tl_model_component_count(const tl_model *model);
 const tl_model *tl_model_component(const tl_model *model, size_t index);
 const char *tl_model_component_name(const tl_model *model, size_t index);
+
+/* Whether each tensor has bytes of its own in its shard, at its offset and in row-major order. That
+ * is so in safetensors files, except for those of a distributed checkpoint. */
+bool tl_model_is_viewable(const tl_model *model);
+
+/* Returns the `count` globals that its pickles name. They live until the model is closed. */
+const tl_global *tl_model_globals(const tl_model *model, size_t *count);
 
 /* Maps a local shard's whole file copy-on-write, and reads none of it. It is the file that was
  * opened, or else this fails. The caller releases the buffer, which may outlive the model. */

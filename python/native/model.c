@@ -2,14 +2,16 @@
 #include "native.h"
 
 static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"", "hold_files", "lenient", "components", "variant", NULL};
+    static char *names[] = {"", "hold_files", "lenient", "components", "variant", "key", "safetensors_only", NULL};
     PyObject *path = NULL;
     int lenient = 0;
     int hold_files = 0;
     int components = 0;
+    int safetensors_only = 0;
     const char *variant = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppz", names, PyUnicode_FSConverter,
-                                     &path, &hold_files, &lenient, &components, &variant))
+    const char *key = NULL;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppzzp", names, PyUnicode_FSConverter,
+                                     &path, &hold_files, &lenient, &components, &variant, &key, &safetensors_only))
         return NULL;
     tl_model_options options = {.struct_size = sizeof options,
                                 .lenient = lenient,
@@ -20,7 +22,7 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
                                 .variant = variant,
                                 .components = components,
                                 .credentials = wanted_credentials(),
-                                .on_wait = warn_of_wait};
+                                .on_wait = warn_of_wait, .key = key, .safetensors_only = safetensors_only};
     const char *text = PyBytes_AsString(path);
     handle *self = create_handle(MODEL_TYPE, NULL);
     tl_status status = TL_ERROR_MEMORY;
@@ -102,6 +104,10 @@ static PyObject *holds_scale(PyObject *self, PyObject *name) {
     return unless_raised(PyBool_FromLong(holds));
 }
 
+static PyObject *is_viewable(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(tl_model_is_viewable(pointer_of(self)));
+}
+
 static PyObject *metadata(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     size_t count = 0;
     const tl_metadata *entries = tl_model_metadata(pointer_of(self), &count);
@@ -138,7 +144,7 @@ static PyMethodDef methods[] = {
     NO_ARGUMENTS(path),        NO_ARGUMENTS(names),      NO_ARGUMENTS(shards),
     ONE_ARGUMENT(map_shard),   ONE_ARGUMENT(find),       ONE_ARGUMENT(holds_codes),
     ONE_ARGUMENT(holds_scale), NO_ARGUMENTS(metadata),   NO_ARGUMENTS(storage),
-    NO_ARGUMENTS(is_cached),   NO_ARGUMENTS(components), {0}};
+    NO_ARGUMENTS(is_cached), NO_ARGUMENTS(is_viewable),   NO_ARGUMENTS(components), {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
 PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};

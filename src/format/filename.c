@@ -118,6 +118,20 @@ bool tl_is_copy_variant(tl_text variant) {
     return false;
 }
 
+bool tl_is_rank_shard(const char *name) {
+    tl_filename parsed = tl_filename_parse(name);
+    tl_text stem = parsed.stem;
+    return parsed.digits.size > 0 && tl_take_word(&stem, "shard-") && tl_take_number(&stem, &(uint64_t){0}) &&
+           tl_text_equal(stem, TL_LITERAL("-" TL_USUAL_STEM));
+}
+
+const char *tl_pytorch_name(size_t number) {
+    static const char *const names[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
+                                        TL_DIFFUSERS_STEM ".bin", TL_DIFFUSERS_STEM ".bin.index.json",
+                                        TL_PEFT_STEM ".bin"};
+    return number < TL_COUNT_OF(names) ? names[number] : NULL;
+}
+
 /* For model.ckpt.meta, model.onnx.data and pytorch_model.bin.index.json, but not vocab.pt.json. */
 static bool is_text_name(const char *name) {
     return (tl_has_suffix(name, ".json") && !strstr(name, ".index.")) ||

@@ -55,6 +55,14 @@ bool tl_is_same_set(const tl_filename *a, const tl_filename *b);
 /* Whether a variant's name, such as "bf16", says that it is a second copy of the weights. */
 bool tl_is_copy_variant(tl_text variant);
 
+/* Whether it is "shard-00002-model-00001-of-00003.safetensors", as a rank of a distributed
+ * checkpoint names its files. */
+bool tl_is_rank_shard(const char *name);
+
+/* Returns the names under which libraries look for PyTorch's files, the likeliest first, and then
+ * NULL. */
+const char *tl_pytorch_name(size_t number);
+
 /* Whether it is the name of weights in any format, or of their index. */
 bool tl_is_weights_name(const char *name);
 

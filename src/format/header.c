@@ -1,6 +1,7 @@
 #include "format/header.h"
 
 #include "base/heap.h"
+#include "base/text.h"
 
 static tl_text tensor_name_at(const void *tensors, size_t position) {
     return ((const tl_tensor_info *)tensors)[position].name;
@@ -58,10 +59,44 @@ bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits) {
     return tl_multiply(elements, tl_dtype_bits(tensor->dtype), bits);
 }
 
+void tl_header_crcs(const tl_header *header, const tl_tensor_info *tensor, tl_crc_range *crcs[2]) {
+    tl_crc_range *own = header->details ? header->details[tensor - header->tensors].crc : NULL;
+    crcs[0] = own && own->crc ? own : NULL;
+    crcs[1] = own && header->crcs->crc ? header->crcs : NULL;
+}
+
+/* Each stride must step over all that the narrower ones cover. */
+bool tl_header_needs_assembly(const tl_header *header, const tl_tensor_info *tensor) {
+    const uint64_t *strides = tl_header_strides(header, tensor);
+    for (size_t i = 0; strides && i < tensor->rank; i++) {
+        uint64_t span = 1;
+        for (size_t k = 0; tensor->shape[i] > 1 && k < tensor->rank; k++)
+            span += k != i && strides[k] <= strides[i] ? (tensor->shape[k] - 1) * strides[k] : 0;
+        if (tensor->shape[i] > 1 && strides[i] < span)
+            return true;
+    }
+    return tensor->size > 0 && tl_header_encoding(header, tensor) != 0;
+}
+
+bool tl_take_key(tl_text *name, tl_text key) {
+    if (key.size == 0)
+        return true;
+    if (!tl_text_starts_with(*name, key) || (name->size > key.size && name->data[key.size] != '.'))
+        return false;
+    *name = name->size == key.size
+                ? TL_LITERAL(TL_BARE_TENSOR_NAME)
+                : (tl_text){name->data + key.size + 1, name->size - key.size - 1};
+    return true;
+}
+
 void tl_header_free(tl_header *header) {
     if (!header)
         return;
     tl_names_free(&header->names);
+    free(header->globals);
+    free(header->refusals);
+    free(header->crcs);
+    free(header->details);
     free(header->metadata);
     free(header->dimensions);
     free(header->tensors);

@@ -11,7 +11,7 @@ tl_tensor *tl_tensor_hand_over(tl_plan *plan, tl_planned_tensor *planned) {
         tl_buffer_mark_filled(planned->lease.buffer);
     *tensor = (tl_tensor){tl_model_retain(plan->model), planned->stored, planned->sliced,
                           planned->destination->gpu,    planned->data,   planned->lease,
-                          planned->check != NULL};
+                          tl_is_checked(planned)};
     planned->sliced = NULL;
     planned->lease.buffer = NULL;
     plan->has_handed_over = true;

@@ -49,6 +49,7 @@ static tl_status read_names(search *search, tl_error *error) {
 typedef struct contents {
     bool has_weights; /* In any format. */
     bool has_shards;
+    bool has_pytorch;
     bool has_variant;
 } contents;
 
@@ -60,6 +61,8 @@ static contents classify(const tl_file_list *list, const char *variant) {
         found.has_shards |= name.role != TL_FILE_OTHER;
         found.has_variant |= variant && tl_text_equal(name.variant, tl_text_of(variant));
     }
+    for (size_t i = 0; tl_pytorch_name(i); i++)
+        found.has_pytorch |= tl_file_list_find(list, tl_pytorch_name(i), false) != NULL;
     return found;
 }
 
@@ -69,11 +72,12 @@ static tl_status open_component(search *search, tl_resolver *own, tl_error *erro
     tl_status status = tl_lookup_list(tl_resolver_lookup(own), component->folder, TL_EFFORT_FULL,
                                       &own->listing, error);
     contents found = classify(&own->listing, search->resolver->variant);
-    if (status == TL_OK && found.has_weights && !found.has_shards)
+    bool is_readable = found.has_shards || (found.has_pytorch && !own->options.safetensors_only);
+    if (status == TL_OK && found.has_weights && !is_readable)
         tl_warn(search->resolver->warner,
-                "%s: this component is left out, since its weights are not in safetensors files",
+                "%s: this component is left out, since its weights are in no format that is known here",
                 tl_show_string(component->path).text);
-    if (status != TL_OK || !found.has_shards)
+    if (status != TL_OK || !is_readable)
         return status;
     search->found_variant |= found.has_variant;
     own->variant = found.has_variant ? search->resolver->variant : NULL;

@@ -10,6 +10,7 @@
 tl_status tl_file_head_open(tl_file_head *head, const tl_source_ops *kind, void *context,
                             const char *path, tl_canceller *canceller, tl_error *error) {
     head->source = NULL;
+    head->base = 0;
     head->cancel_check = tl_cancel_check_of(canceller);
     tl_status status = kind->open(context, path, (struct iovec){head->bytes, sizeof head->bytes},
                                   head->cancel_check, &head->source, error);
@@ -22,7 +23,7 @@ tl_status tl_file_head_read(const tl_file_head *head, void *bytes, size_t size, 
     size_t known = offset < head->size ? tl_min(size, head->size - offset) : 0;
     if (known > 0)
         memcpy(bytes, head->bytes + offset, known);
-    return tl_source_read(head->source, (char *)bytes + known, size - known, offset + known,
+    return tl_source_read(head->source, (char *)bytes + known, size - known, head->base + offset + known,
                           head->cancel_check, error);
 }
 

@@ -8,6 +8,7 @@
 typedef struct tl_file_head {
     tl_source *source;
     tl_cancel_check cancel_check;
+    uint64_t base; /* Where the file starts in the source, if it lies within another. */
     size_t size;
     char bytes[4096];
 } tl_file_head;

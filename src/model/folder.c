@@ -182,8 +182,7 @@ static tl_status check_shards(const char *folder, const tl_listing *shards, tl_w
         return TL_FAIL(error, TL_ERROR_NOT_FOUND,
                        "%s: the folder has no *.safetensors file and no index; if the model is "
                        "in a folder below it, as a pipeline's components are, name that one, and "
-                       "if it is a .bin, .pt or .gguf file, "
-                       "look for its safetensors release",
+                       "if it is a .pt or .ckpt file, name that file",
                        tl_show_string(folder).text);
     if (lacks_shard(shards, NULL, missing))
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: the shard %s is missing",

@@ -1,5 +1,7 @@
 #include "model/model.h"
 
+#include <fnmatch.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/header.h"
@@ -10,12 +12,29 @@ static tl_text tensor_name_at(const void *tensors, size_t position) {
     return ((const tl_tensor_info *const *)tensors)[position]->name;
 }
 
+const tl_header *tl_model_header(const tl_model *model, size_t number) {
+    if (number < model->shard_count)
+        return model->shards[number].header;
+    number -= model->shard_count;
+    size_t in_assembly = model->assembly ? model->assembly->header_count : 0;
+    return number < in_assembly    ? model->assembly->headers[number]
+           : number == in_assembly ? model->index.header
+                                   : NULL;
+}
+
+bool tl_model_is_pytorch(const tl_model *model) {
+    bool is_pytorch = false;
+    for (size_t i = 0; !is_pytorch && tl_model_header(model, i); i++)
+        is_pytorch = tl_model_header(model, i)->is_pytorch;
+    return is_pytorch;
+}
+
 static bool merge_metadata(tl_model *model) {
     size_t count = 0;
     bool present = false;
-    for (size_t i = 0; i < model->shard_count; i++) {
-        count += model->shards[i].header->metadata_count;
-        present |= model->shards[i].header->metadata != NULL;
+    for (size_t i = 0; tl_model_header(model, i); i++) {
+        count += tl_model_header(model, i)->metadata_count;
+        present |= tl_model_header(model, i)->metadata != NULL;
     }
     if (!present)
         return true;
@@ -23,8 +42,8 @@ static bool merge_metadata(tl_model *model) {
     model->metadata = tl_allocate(count, sizeof *model->metadata);
     if (!model->metadata || !tl_names_init(&keys, count, tl_metadata_key_at, model->metadata))
         return false;
-    for (size_t i = 0; i < model->shard_count; i++) {
-        const tl_header *header = model->shards[i].header;
+    for (size_t i = 0; tl_model_header(model, i); i++) {
+        const tl_header *header = tl_model_header(model, i);
         for (size_t k = 0; header->metadata && k < header->metadata_count; k++) {
             model->metadata[model->metadata_count] = header->metadata[k];
             if (tl_names_add(&keys, model->metadata_count) == model->metadata_count)
@@ -55,8 +74,10 @@ static tl_status gather(tl_model *model, tl_error *error) {
     return TL_OK;
 }
 
-static tl_status index_names(tl_model *model, tl_error *error) {
-    if (model->shard_count == 1 && model->tensor_count == model->shards[0].header->tensor_count) {
+tl_status tl_model_index_names(tl_model *model, tl_error *error) {
+    tl_names_free(&model->own_names);
+    model->own_names = (tl_names){0};
+    if (!model->assembly && !model->renamed && model->shard_count == 1 && model->tensor_count == model->shards[0].header->tensor_count) {
         model->names = &model->shards[0].header->names;
         return TL_OK;
     }
@@ -78,14 +99,39 @@ static tl_status index_names(tl_model *model, tl_error *error) {
 
 tl_status tl_model_list_all(tl_model *model, tl_error *error) {
     tl_status status = gather(model, error);
-    return status == TL_OK ? index_names(model, error) : status;
+    return status == TL_OK ? tl_model_index_names(model, error) : status;
+}
+
+tl_status tl_model_list_assembled(tl_model *model, tl_error *error) {
+    const tl_assembly *assembly = model->assembly;
+    tl_status status = tl_assembly_finish(model->assembly, model->shard_count, error);
+    if (status == TL_OK && !model->tensors)
+        status = gather(model, error);
+    if (status != TL_OK)
+        return status;
+    free(model->tensors);
+    model->tensor_count = model->bytes = 0;
+    if (!(model->tensors = tl_allocate(assembly->tensor_count, sizeof(const tl_tensor_info *))))
+        return tl_fail_memory(error);
+    for (size_t i = 0; i < assembly->tensor_count; i++) {
+        model->tensors[model->tensor_count++] = &assembly->tensors[i].info;
+        model->bytes += assembly->tensors[i].info.size;
+    }
+    return tl_model_index_names(model, error);
+}
+
+static bool has_tensor(const tl_header *header, tl_text name) {
+    bool has = tl_header_find(header, name);
+    for (size_t i = 0; !has && i < header->refusal_count; i++)
+        has = tl_text_equal(header->refusals[i].name, name);
+    return has;
 }
 
 tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const char *index_path,
                                 tl_error *error) {
     for (size_t i = 0; i < index->entry_count; i++) {
         const tl_index_entry *entry = &index->entries[i];
-        if (!tl_header_find(model->shards[entry->file].header, entry->name))
+        if (!has_tensor(model->shards[entry->file].header, entry->name))
             return TL_FAIL(error, TL_ERROR_FORMAT,
                            "%s: the index puts tensor \"%s\" in %s, which does not have it",
                            tl_show_string(index_path).text, tl_show(entry->name).text,
@@ -106,13 +152,13 @@ tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const ch
             model->bytes -= tensor->size;
     }
     model->tensor_count = kept;
-    return index_names(model, error);
+    return tl_model_index_names(model, error);
 }
 
 const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count) {
     const tl_tensor_info *first = NULL;
     *count = 0;
-    for (size_t i = 0; model->index.path && i < model->shard_count; i++) {
+    for (size_t i = 0; model->index.path && !model->renamed && i < model->shard_count; i++) {
         const tl_header *header = model->shards[i].header;
         for (size_t k = 0; k < header->tensor_count; k++) {
             if (!tl_model_find(model, header->tensors[k].name) && (*count)++ == 0)
@@ -120,6 +166,18 @@ const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count
         }
     }
     return first;
+}
+
+tl_status tl_model_check_refusals(const tl_model *model, tl_text pattern, tl_error *error) {
+    char text[TL_KIB];
+    bool may_be_pattern = model->refusal_count > 0 && tl_copy_text(text, sizeof text, pattern);
+    for (size_t i = 0; i < model->refusal_count; i++) {
+        const tl_refusal *refusal = &model->refusals[i];
+        if (tl_text_equal(refusal->name, pattern) || (may_be_pattern && fnmatch(text, refusal->name.data, 0) == 0))
+            return TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\" cannot be read: %s",
+                           tl_show(refusal->name).text, refusal->reason);
+    }
+    return TL_OK;
 }
 
 static tl_typed_name look_up(const void *model, tl_text name) {
@@ -157,6 +215,18 @@ bool tl_model_holds_scale(const tl_model *model, const tl_tensor_info *tensor) {
     return classify(model, tensor).role == TL_QUANTISED_SCALE;
 }
 
+bool tl_model_is_viewable(const tl_model *model) {
+    bool is_viewable = !model->assembly;
+    for (size_t i = 0; i < model->shard_count; i++)
+        is_viewable &= !model->shards[i].header->has_strides;
+    return is_viewable;
+}
+
+const tl_global *tl_model_globals(const tl_model *model, size_t *count) {
+    *count = model->global_count;
+    return model->globals;
+}
+
 tl_status tl_model_map_shard(const tl_model *model, size_t index, tl_buffer **buffer,
                              tl_error *error) {
     if (!model || !buffer || index >= model->shard_count)
@@ -187,6 +257,10 @@ tl_model *tl_model_use(const tl_model *model) {
 }
 
 void tl_model_clear(tl_model *model) {
+    tl_assembly_free(model->assembly);
+    free(model->renamed);
+    free(model->refusals);
+    free(model->globals);
     for (size_t i = 0; i < model->shard_count; i++) {
         if (model->borrows_sources)
             model->shards[i].source = NULL;

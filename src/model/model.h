@@ -7,8 +7,14 @@
 #include "base/names.h"
 #include "format/quantised.h"
 #include "format/safetensors/index.h"
-#include "model/shard.h"
+#include "model/assembly.h"
 #include "net/endpoint.h"
+
+/* A tensor under the name that a key leaves it. */
+typedef struct tl_renamed_tensor {
+    tl_tensor_info info;
+    const tl_tensor_info *original;
+} tl_renamed_tensor;
 
 struct tl_model {
     atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
@@ -24,7 +30,7 @@ struct tl_model {
     size_t component_count;
     tl_model *original; /* Set in one of whole files. It owns the sources. */
     bool borrows_sources;
-    tl_shard index; /* Its path is NULL unless an index named the shards. It has no header. */
+    tl_shard index; /* Its path is NULL unless an index named the shards. */
     tl_shard *shards;
     tl_source **sources; /* Those of the shards, as a list. */
     size_t shard_count;
@@ -35,6 +41,12 @@ struct tl_model {
     tl_names own_names;
     tl_metadata *metadata;
     size_t metadata_count;
+    tl_assembly *assembly;      /* If it is set, all tensors are read through it. */
+    tl_renamed_tensor *renamed; /* If it is set, all tensors are these. */
+    tl_refusal *refusals;
+    size_t refusal_count;
+    tl_global *globals;
+    size_t global_count;
     atomic_int has_extensions; /* For tl_model_lookup(): 1 or -1, and 0 until the first cast. */
 };
 
@@ -47,10 +59,37 @@ typedef struct tl_stored_tensor {
 } tl_stored_tensor;
 
 static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_tensor_info *info) {
+    if (model->assembly)
+        return (tl_stored_tensor){info, &model->assembly->source, info->offset, NULL};
     const tl_shard *shard = &model->shards[info->shard];
     return (tl_stored_tensor){info, shard->source, shard->header->data_offset + info->offset,
                               tl_header_strides(shard->header, info)};
 }
+
+/* Returns the kind of the sources that its tensors are read from. */
+static inline const tl_source_ops *tl_model_read_kind(const tl_model *model) {
+    return model->assembly ? model->assembly->source.ops : model->kind;
+}
+
+/* Returns the tensor as its header or its assembly has it. */
+static inline const tl_tensor_info *tl_model_original(const tl_model *model,
+                                                      const tl_tensor_info *tensor) {
+    return model->renamed ? ((const tl_renamed_tensor *)tensor)->original : tensor;
+}
+
+/* Counts through the headers of its shards and any others that it has, and then returns NULL. */
+const tl_header *tl_model_header(const tl_model *model, size_t number);
+
+/* Whether any of its files has a pickle. */
+bool tl_model_is_pytorch(const tl_model *model);
+
+/* Whether it is exactly the tensors that its files' headers list as safetensors does. */
+static inline bool tl_model_is_verbatim(const tl_model *model) {
+    return !model->assembly && !model->renamed && !tl_model_is_pytorch(model);
+}
+
+/* Fails with the reason why a tensor that matches the pattern cannot be read, if there is one. */
+tl_status tl_model_check_refusals(const tl_model *model, tl_text pattern, tl_error *error);
 
 /* Whether its shards are files, whose paths are absolute. */
 bool tl_model_is_local(const tl_model *model);
@@ -99,6 +138,12 @@ tl_tensor_lookup tl_model_lookup(const tl_model *model);
 
 /* Lists the tensors of all shards. A name that repeats is TL_ERROR_FORMAT. */
 tl_status tl_model_list_all(tl_model *model, tl_error *error);
+
+/* Lists the tensors of its assembly, in place of any others. */
+tl_status tl_model_list_assembled(tl_model *model, tl_error *error);
+
+/* Makes the table of names anew. */
+tl_status tl_model_index_names(tl_model *model, tl_error *error);
 
 /* Makes a model in which each of the shards is one tensor of bytes, header and all. So whole files
  * can go through the pipeline too. */

@@ -5,6 +5,7 @@
 #include "base/url.h"
 #include "format/filename.h"
 #include "model/components.h"
+#include "model/finish.h"
 #include "model/resolve.h"
 #include "os/path.h"
 #include "source/file/file.h"
@@ -77,6 +78,15 @@ static void keep_warning(void *warnings, const char *message) {
     tl_build(warnings, (tl_text){message, strlen(message) + 1});
 }
 
+/* A key is meant for the model's own tensors. */
+static tl_status finish(const tl_resolver *resolver, tl_error *error) {
+    tl_model *model = resolver->model;
+    tl_status status = tl_model_finish(model, resolver->options.key, resolver->warner, error);
+    for (size_t i = 0; status == TL_OK && i < model->component_count; i++)
+        status = tl_model_finish(model->components[i], (tl_text){0}, resolver->warner, error);
+    return status;
+}
+
 static tl_status attempt(tl_resolver *resolver, const char *path, const tl_model_options *options,
                          tl_error *error) {
     const tl_builder *warnings = &resolver->warnings;
@@ -87,6 +97,8 @@ static tl_status attempt(tl_resolver *resolver, const char *path, const tl_model
     tl_status status = kind_of(path)->resolve(resolver, path, error);
     if (options->components && resolver->model->is_folder)
         status = tl_resolve_components(resolver, status, error);
+    if (status == TL_OK)
+        status = finish(resolver, error);
     if (status == TL_OK && warnings->has_failed)
         status = tl_fail_memory(error);
     for (size_t at = 0; status == TL_OK && at < warnings->size;
@@ -115,7 +127,7 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
     tl_error failure;
     unsigned attempts_left = kind_of(path)->attempts;
     for (unsigned doubts = 0; tl_should_continue(&canceller);) {
-        tl_resolver resolver = {.options = {options.lenient, options.hold_files, false},
+        tl_resolver resolver = {.options = {options.lenient, options.hold_files, .safetensors_only = options.safetensors_only, .key = tl_text_of(options.key ? options.key : "")},
                                 .canceller = &canceller,
                                 .endpoint_options = {options.credentials,
                                                      options.credentials_context,
@@ -136,7 +148,7 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
 }
 
 tl_status tl_model_open_metadata(const char *path, tl_model **result, tl_error *error) {
-    tl_resolver resolver = {.options.metadata_only = true, .canceller = &(tl_canceller){0}};
+    tl_resolver resolver = {.options = {.metadata_only = true, .safetensors_only = true}, .canceller = &(tl_canceller){0}};
     tl_status status = attempt(&resolver, path, &(tl_model_options){0}, error);
     *result = status == TL_OK ? resolver.model : NULL;
     return status;
@@ -149,7 +161,7 @@ tl_status tl_model_open_files(tl_endpoint *endpoint, const char *folder, const c
         return tl_fail_memory(error);
     model->endpoint = tl_endpoint_retain(endpoint);
     model->path = tl_concatenate(folder, tl_missing_slash(folder), "");
-    tl_resolver resolver = {.model = model};
+    tl_resolver resolver = {.model = model, .options.safetensors_only = true};
     tl_status status = model->path ? tl_resolve_shards(&resolver, model->path, names, count, error)
                                    : tl_fail_memory(error);
     if (status == TL_OK)

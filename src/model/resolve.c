@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/filename.h"
+#include "model/distributed.h"
 #include "model/index_file.h"
 #include "os/thread_group.h"
 
@@ -95,21 +96,47 @@ static tl_status check_index(const tl_file_head *head, tl_status status, tl_erro
                : tl_fail_as(error, &cause);
 }
 
-/* It takes the path and the head's source over. */
-static tl_status open_index(tl_resolver *resolver, const char *folder, char *path,
-                            const tl_file_head *head, tl_error *error) {
-    tl_shard *file = &resolver->model->index;
-    *file = (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
-    tl_shard_adopt(file, head->source);
+static tl_status list_indexed(tl_resolver *resolver, const char *folder, const tl_file_head *head,
+                              tl_error *error) {
     tl_index index;
     char *text = NULL;
     tl_status status = tl_file_head_read_index(head, &index, &text, error);
     if (status == TL_OK)
         status = read_shards(resolver, folder, index.files, index.file_count, error);
     if (status == TL_OK)
-        status = tl_model_list_indexed(resolver->model, &index, path, error);
+        status = tl_model_list_indexed(resolver->model, &index, resolver->model->index.path, error);
     tl_index_free(&index);
     free(text);
+    return status;
+}
+
+static tl_status list_dcp(tl_resolver *resolver, const char *folder, const tl_file_head *head,
+                          tl_error *error) {
+    tl_dcp dcp;
+    tl_status status = tl_shard_read_dcp(head, &dcp, error);
+    resolver->model->index.header = dcp.header;
+    resolver->options.has_blobs = true;
+    if (status == TL_OK)
+        status = read_shards(resolver, folder, dcp.files, dcp.file_count, error);
+    resolver->options.has_blobs = false;
+    if (status == TL_OK)
+        status = tl_model_list_dcp(resolver->model, &dcp, resolver->options, resolver->canceller, error);
+    dcp.header = NULL;
+    tl_dcp_free(&dcp);
+    return status;
+}
+
+static bool is_dcp_metadata(const tl_resolver *resolver, const tl_file_head *head) {
+    return !resolver->options.safetensors_only && tl_dcp_recognises((tl_text){head->bytes, head->size});
+}
+
+/* It takes the path and the head's source over. */
+static tl_status open_index(tl_resolver *resolver, const char *folder, char *path,
+                            const tl_file_head *head, tl_error *error) {
+    tl_shard *file = &resolver->model->index;
+    *file = (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
+    tl_shard_adopt(file, head->source);
+    tl_status status = (is_dcp_metadata(resolver, head) ? list_dcp : list_indexed)(resolver, folder, head, error);
     status = check_index(head, status, error);
     tl_source_close(file->source, false);
     return status;
@@ -132,7 +159,7 @@ tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char 
         return tl_fail_memory(error);
     tl_file_head head;
     tl_status status = open_head(resolver, path, &head, error);
-    if (status == TL_OK && tl_file_head_is_index(&head))
+    if (status == TL_OK && (tl_file_head_is_index(&head) || is_dcp_metadata(resolver, &head)))
         return open_index(resolver, folder, path, &head, error);
     free(path);
     return status == TL_OK ? open_lone_shard(resolver, folder, name, &head, error) : status;
@@ -142,6 +169,37 @@ tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const cha
                             size_t count, tl_error *error) {
     tl_status status = read_shards(resolver, folder, names, count, error);
     return status == TL_OK ? tl_model_list_all(resolver->model, error) : status;
+}
+
+tl_status tl_resolve_rank_shards(tl_resolver *resolver, const char *folder, const tl_listing *files,
+                                 tl_error *error) {
+    tl_status status = read_shards(resolver, folder, (const char *const *)files->names, files->count, error);
+    return status == TL_OK ? tl_model_list_dcp_shards(resolver->model, error) : status;
+}
+
+/* A listing leaves hidden names out, so there the other files of a checkpoint must tell. */
+static bool may_have(const tl_resolver *resolver, const char *name) {
+    const tl_file_list *listing = &resolver->listing;
+    bool may = !resolver->is_listed || tl_file_list_find(listing, name, false);
+    for (size_t i = 0; !may && name[0] == '.' && i < listing->count; i++)
+        may = tl_has_suffix(listing->files[i].name, TL_DCP_SUFFIX);
+    return may;
+}
+
+tl_status tl_resolve_pytorch_folder(tl_resolver *resolver, const char *folder, tl_status outcome,
+                                    tl_error *error) {
+    const char *name = "";
+    for (size_t i = 0; name[0] != '.' && !resolver->options.safetensors_only && !resolver->variant; i++) {
+        name = tl_pytorch_name(i) ? tl_pytorch_name(i) : TL_DCP_METADATA_NAME;
+        if (!may_have(resolver, name))
+            continue;
+        tl_error cause;
+        if (tl_resolve_file(resolver, folder, name, &cause) == TL_OK)
+            return TL_OK;
+        if (!tl_resolver_found_nothing(resolver, &cause) || (cause.system_code == EACCES && !resolver->model->endpoint))
+            return tl_fail_as(error, &cause);
+    }
+    return outcome;
 }
 
 /* Counts the tensors that the index puts in the lone file, and says whether that has them all. */

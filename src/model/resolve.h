@@ -3,6 +3,8 @@
 #ifndef TL_MODEL_RESOLVE_H
 #define TL_MODEL_RESOLVE_H
 
+#include <errno.h>
+
 #include "base/warning.h"
 #include "model/lookup.h"
 #include "model/model.h"
@@ -34,6 +36,12 @@ static inline tl_lookup tl_resolver_lookup(const tl_resolver *resolver) {
     return (tl_lookup){resolver->model->endpoint, resolver->canceller, true};
 }
 
+/* S3 answers 403 for a missing key, unless the caller may list the bucket. */
+static inline bool tl_resolver_found_nothing(const tl_resolver *resolver, const tl_error *failure) {
+    return !resolver->model->shards && !resolver->model->index.path &&
+           (failure->status == TL_ERROR_NOT_FOUND || failure->system_code == EACCES);
+}
+
 /* In all of these, `folder` is a path or a URL that ends with a slash. */
 tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char *name,
                           tl_error *error);
@@ -41,6 +49,15 @@ tl_status tl_resolve_file(tl_resolver *resolver, const char *folder, const char 
 /* Reads these files as one model. */
 tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const char *const *names,
                             size_t count, tl_error *error);
+
+/* Reads the safetensors files of a distributed checkpoint. */
+tl_status tl_resolve_rank_shards(tl_resolver *resolver, const char *folder, const tl_listing *files,
+                                 tl_error *error);
+
+/* For a folder that has no safetensors: tries the names of PyTorch's files. If none is there, it
+ * returns `outcome` and leaves the error alone. */
+tl_status tl_resolve_pytorch_folder(tl_resolver *resolver, const char *folder, tl_status outcome,
+                                    tl_error *error);
 
 /* For a model that is model.safetensors so far, beside what may be an index. It becomes that of the
  * index if this names the file as one of several. `*hides_index` says whether it stays in front of

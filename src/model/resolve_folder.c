@@ -81,6 +81,13 @@ static void warn_of_rivals(const tl_resolver *resolver, const tl_listing *files,
     tl_listing_free(&rivals);
 }
 
+static bool are_rank_shards(const tl_listing *files) {
+    bool are_all = files->count > 0;
+    for (size_t i = 0; are_all && i < files->count; i++)
+        are_all = tl_is_rank_shard(files->names[i]);
+    return are_all;
+}
+
 static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl_listing *files,
                              tl_error *error) {
     const tl_model *model = resolver->model;
@@ -93,8 +100,12 @@ static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl
     /* Where a server cannot list, this one is read, and listing must not make that an error. */
     if (!index && resolver->is_listed && tl_listing_find(files, TL_USUAL_INDEX))
         index = TL_USUAL_INDEX;
-    if (!has_single && !index)
-        return open_loose_shards(resolver, folder, files, error);
+    if (!resolver->options.safetensors_only && are_rank_shards(files))
+        return tl_resolve_rank_shards(resolver, folder, files, error);
+    if (!has_single && !index) {
+        tl_status status = open_loose_shards(resolver, folder, files, error);
+        return files->count == 0 ? tl_resolve_pytorch_folder(resolver, folder, status, error) : status;
+    }
     bool hides_index = false;
     tl_status status =
         tl_resolve_file(resolver, folder, has_single ? TL_SINGLE_NAME : index, error);

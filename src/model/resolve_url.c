@@ -9,12 +9,6 @@
 #include "source/file/file.h"
 #include "source/url.h"
 
-/* S3 answers 403 for a missing key, unless the caller may list the bucket. */
-static bool found_nothing(const tl_resolver *resolver, const tl_error *failure) {
-    return !resolver->model->shards && !resolver->model->index.path &&
-           (failure->status == TL_ERROR_NOT_FOUND || failure->system_code == EACCES);
-}
-
 static tl_status look_for_index(tl_resolver *resolver, const char *folder, tl_error *error) {
     bool hides_index = false;
     tl_status status =
@@ -32,10 +26,10 @@ static tl_status probe_folder(tl_resolver *resolver, const char *folder, tl_erro
     tl_error first;
     if (tl_resolve_file(resolver, folder, TL_SINGLE_NAME, &first) == TL_OK)
         return look_for_index(resolver, folder, error);
-    if (!found_nothing(resolver, &first))
+    if (!tl_resolver_found_nothing(resolver, &first))
         return tl_fail_as(error, &first);
     tl_status status = tl_resolve_file(resolver, folder, TL_USUAL_INDEX, error);
-    if (status == TL_OK || !found_nothing(resolver, error))
+    if (status == TL_OK || !tl_resolver_found_nothing(resolver, error))
         return status;
     tl_fail_as(error, &first);
     if (first.status == TL_ERROR_NOT_FOUND && strstr(first.message, "RevisionNotFound"))
@@ -71,10 +65,11 @@ static tl_status open_folder(tl_resolver *resolver, const char *folder, tl_error
                        "own file or index",
                        tl_show_string(resolver->model->path).text);
     tl_status status = probe_folder(resolver, folder, error);
-    bool has_others = resolver->is_listed && resolver->listing.count > 0;
-    return status != TL_OK && has_others && found_nothing(resolver, error)
+    if (status == TL_OK || !tl_resolver_found_nothing(resolver, error))
+        return status;
+    return resolver->is_listed && resolver->listing.count > 0
                ? tl_resolve_folder(resolver, folder, error)
-               : status;
+               : tl_resolve_pytorch_folder(resolver, folder, status, error);
 }
 
 static tl_status open_from_cache(tl_resolver *resolver, opener open, tl_error *error) {
@@ -146,7 +141,7 @@ tl_status tl_resolve_remote_folder(tl_resolver *resolver, tl_error *error) {
         resolver->is_listed ? TL_OK : try_listing(resolver, TL_EFFORT_QUICK, &is_doubtful, error);
     if (status == TL_OK)
         status = open_cached_or_remote(resolver, open_folder, error);
-    if (status == TL_OK || !is_doubtful || !found_nothing(resolver, error))
+    if (status == TL_OK || !is_doubtful || !tl_resolver_found_nothing(resolver, error))
         return status;
     tl_error cause;
     if (try_listing(resolver, TL_EFFORT_FULL, &is_doubtful, &cause) != TL_OK || is_doubtful)
@@ -172,14 +167,14 @@ static tl_status open_file_or_folder(tl_resolver *resolver, tl_error *error) {
     if (status == TL_OK)
         status = open_cached_or_remote(resolver, open_leaf, &as_file);
     bool was_absent =
-        status != TL_OK && (found_nothing(resolver, &as_file) || endpoint->hub_entry.is_offline);
+        status != TL_OK && (tl_resolver_found_nothing(resolver, &as_file) || endpoint->hub_entry.is_offline);
     if (status == TL_OK || tl_has_suffix(endpoint->leaf, TL_SUFFIX) ||
         tl_has_suffix(endpoint->leaf, ".json") || resolver->model->tensors ||
         (!was_absent && status != TL_ERROR_FORMAT))
         return status == TL_OK ? TL_OK : tl_fail_as(error, &as_file);
     tl_model_clear(resolver->model);
     status = open_as_folder(resolver, error);
-    bool was_file = !was_absent && status != TL_OK && found_nothing(resolver, error) &&
+    bool was_file = !was_absent && status != TL_OK && tl_resolver_found_nothing(resolver, error) &&
                     resolver->listing.count == 0;
     return was_file ? tl_fail_as(error, &as_file) : status;
 }

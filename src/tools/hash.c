@@ -140,7 +140,7 @@ static tl_status run(hasher *hasher, const tl_model *model, const tl_hash_option
     hasher->ends[WHOLE] = hasher->ends[PAYLOAD] = shard->info.size;
     hasher->ends[WINDOW] = WINDOW_END;
     tl_status status = absorb_up_to(hasher, shard, hasher->begins[PAYLOAD], error);
-    if (status == TL_OK)
+    if (status == TL_OK && tl_model_is_verbatim(model))
         status = absorb_tensors(hasher, model, options, error);
     if (status == TL_OK)
         status = absorb_up_to(hasher, shard, hasher->ends[WHOLE], error);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/sha256.h"
+#include "base/url.h"
 #include "format/payload_hash.h"
 #include "load/pieces.h"
 #include "load/tensor.h"
@@ -78,7 +79,7 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
 
 static bool keeps_payload(const converter *converter, const tl_output_shard *shard) {
     const tl_model *model = converter->model;
-    bool keeps = model->shard_count == 1 && shard->count == model->shards->header->tensor_count;
+    bool keeps = tl_model_is_verbatim(model) && model->shard_count == 1 && shard->count == model->shards->header->tensor_count;
     for (size_t i = 0; keeps && i < shard->count; i++) {
         const tl_tensor_info *info = &shard->items[i]->info;
         const tl_tensor_info *stored = tl_model_find(model, info->name);
@@ -175,7 +176,7 @@ static bool is_overridden(const converter *converter, const tl_save_options *opt
 /* kohya's sshs_legacy_hash is of the tensors and the "ss_" keys, as kohya would have saved them. */
 static bool outdates_hashes(const converter *converter, const tl_save_options *options) {
     bool outdates = options->dtype || options->max_shard_size || converter->options.only_count ||
-                    converter->model->shard_count > 1;
+                    converter->model->shard_count > 1 || !tl_model_is_verbatim(converter->model);
     for (size_t i = 0; i < converter->options.unset_count; i++)
         outdates |= tl_text_starts_with(converter->options.unset[i], TL_LITERAL("ss_"));
     for (size_t i = 0; i < options->metadata_count; i++)
@@ -190,17 +191,19 @@ static tl_status start_manifest(const converter *converter, tl_save_options opti
         tl_allocate(model->metadata_count + options.metadata_count + 1, sizeof *merged);
     if (!merged)
         return tl_fail_memory(error);
+    bool is_pytorch = tl_model_is_pytorch(model); /* Its "format" would be some plain value. */
     size_t count = 0;
     for (; count < options.metadata_count; count++)
         merged[count] = options.metadata[count];
     for (size_t i = 0; i < model->metadata_count; i++) {
         if (is_overridden(converter, &options, model->metadata[i].key) ||
+            (is_pytorch && tl_text_equal(model->metadata[i].key, TL_FORMAT_METADATA.key)) ||
             (tl_is_opaque_hash(&model->metadata[i]) && outdates_hashes(converter, &options)))
             continue;
         merged[count++] = model->metadata[i];
         options.checksum |= tl_text_equal(model->metadata[i].key, TL_LITERAL(TL_CHECKSUM_KEY));
     }
-    if (model->metadata_count == 0 && count > 0 &&
+    if ((is_pytorch || (model->metadata_count == 0 && count > 0)) &&
         !is_overridden(converter, &options, TL_FORMAT_METADATA.key))
         merged[count++] = TL_FORMAT_METADATA;
     options.struct_size = sizeof options;
@@ -241,6 +244,20 @@ static void warn_of_omitted(const tl_model *model, tl_warner warner) {
             tl_show_string(model->shards[first->shard].info.name).text);
 }
 
+/* PyTorch's files hold more than tensors. They stay beside what is written into their folder. */
+static tl_status check_keeps_source(const tl_model *model, const char *path, bool is_folder,
+                                    tl_error *error) {
+    bool is_replaced = !tl_model_is_verbatim(model) && !(is_folder && tl_model_is_pytorch(model)) &&
+                       tl_replaces_source(path, model);
+    if (model->index.header && !is_folder && tl_is_same_file(path, model->index.path))
+        is_replaced = true;
+    return is_replaced ? TL_FAIL(error, TL_ERROR_FORMAT,
+                                 "%s: this would replace the input with less than it holds; give "
+                                 "another output, or use --force",
+                                 tl_show_location(path).text)
+                       : TL_OK;
+}
+
 static tl_status convert(converter *converter, const char *path, const tl_save_options *options,
                          tl_error *error) {
     tl_save_job *job = &converter->job;
@@ -252,6 +269,8 @@ static tl_status convert(converter *converter, const char *path, const tl_save_o
         tl_error_prefix_path(error, path);
     if (status == TL_OK && options->max_shard_size == 0)
         status = tl_check_not_shard(path, job->source, job->manifest.count, error);
+    if (status == TL_OK && !converter->options.force)
+        status = check_keeps_source(job->source, path, options->max_shard_size > 0, error);
     if (status == TL_OK)
         status = open_stream(converter, &job->manifest, error);
     job->protects_source = !converter->options.force;

@@ -9,12 +9,12 @@ from .._core.progress import Progress, progress_callback
 _FIGURES = ("max_abs", "mse", "snr_db", "cosine", "mismatches", "nonfinite_mismatches")
 
 
-def inspect(model: Path, *, lenient: bool = False, variant: str | None = None) -> dict[str, Any]:
+def inspect(model: Path, *, lenient: bool = False, variant: str | None = None, key: str | None = None) -> dict[str, Any]:
     """Return the header: `__metadata__`, and each name's dtype, shape, offsets and any shard.
 
     For a diffusers pipeline, return the header of each component under its name.
     """
-    opened = open_model(model, lenient, components=True, variant=variant)
+    opened = open_model(model, lenient, components=True, variant=variant, key=key)
     if opened.shards():
         return _header(opened)
     return {name: _header(component) for name, component in opened.components()}

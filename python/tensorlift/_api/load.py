@@ -26,12 +26,16 @@ def load(
     cache: str = "auto",
     group: Any = None,
     *,
+    key: str | None = None,
     lenient: bool = False,
     progress: Progress = False,
     tune: bool = True,
     unaligned_views: bool = False,
 ) -> dict[str, Any]:
     """Load a file, an index or a folder into writable tensors that own their memory.
+
+    The files are those of safetensors or of PyTorch, and nothing in them is run. `key` keeps the
+    tensors below a path such as "state_dict", and drops that from their names.
 
     `framework` is "pt", "numpy" or "jax". `dtype` casts the floating-point tensors. `only` keeps
     the names that match a shell pattern, or any of several. `slices` maps a name to an index
@@ -45,7 +49,7 @@ def load(
         only = tuple(only)  # An iterator would be empty for a second attempt.
     options = read_options(engine, cache, verify, tune)
     options["unaligned_views"] = unaligned_views
-    arguments = framework, device, dtype, only, model, slices, lenient, progress, options
+    arguments = framework, device, dtype, only, model, slices, lenient, progress, options, key
     if group is not None:
         from .._distributed import load as group_load
 
@@ -96,6 +100,7 @@ def stream(
     cache: str = "auto",
     group: Any = None,
     *,
+    key: str | None = None,
     budget: int | str = "1GiB",
     lenient: bool = False,
     progress: Progress = False,
@@ -106,7 +111,7 @@ def stream(
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
     options = read_options(engine, cache, verify, tune)
-    arguments = framework, device, dtype, only, model, slices, lenient, progress, options
+    arguments = framework, device, dtype, only, model, slices, lenient, progress, options, key
     if group is not None:
         from .._distributed import load as group_load
 

@@ -56,6 +56,7 @@ def load_into(
     model: Path,
     strict: bool = True,
     *,
+    key: str | None = None,
     rename: Rename = None,
     atomic: bool = False,
     slices: Mapping[str, Any] | None = None,
@@ -82,7 +83,8 @@ def load_into(
     from .._into.targets import mark_changed
 
     with Rollback() as rollback, _sharing_errors(group) as comm:
-        job = ReadJob(model, slices, lenient, progress, read_options(engine, cache, verify, tune))
+        options = read_options(engine, cache, verify, tune)
+        job = ReadJob(model, slices, lenient, progress, options, key)
         matched = match(module, job, rename, rollback)
         _report(matched, job, strict, comm)
         targets, unverified = matched.targets, matched.unverified

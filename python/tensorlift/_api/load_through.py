@@ -21,6 +21,7 @@ def load_through(
     model: Path,
     group: Any = None,
     *,
+    key: str | None = None,
     only: str | Iterable[str] | None = None,
     verify: bool = False,
     engine: str = "auto",
@@ -41,7 +42,8 @@ def load_through(
 
     def call(trace: "Trace") -> T:
         with trace.unseen():
-            job = ReadJob(model, None, lenient, False, read_options(engine, cache, verify, tune))
+            options = read_options(engine, cache, verify, tune)
+            job = ReadJob(model, None, lenient, False, options, key)
             names = job.names_matching(only)
         return load_weights(trace.tensors(job, names))
 

@@ -21,10 +21,11 @@ def open_model(
     *,
     components: bool = False,
     variant: str | None = None,
+    key: str | None = None,
 ) -> _native.Model:
     try:
         return _native.open_model(
-            path, lenient=lenient, hold_files=hold_files, components=components, variant=variant
+            path, lenient=lenient, hold_files=hold_files, components=components, variant=variant, key=key
         )
     except FileNotFoundError as cause:
         raise not_found(str(cause)) from None

@@ -26,7 +26,8 @@ def _name_of(model: _native.Model) -> str:
 
 
 def _write_header(model: _native.Model, folder: Path) -> None:
-    header: dict[str, object] = {"__metadata__": model.metadata() or {}}
+    metadata = (model.metadata() or {}) if model.is_viewable() else {"format": "pt"}
+    header: dict[str, object] = {"__metadata__": metadata}
     offset = 0
     for name, dtype, shape, _, begin, end in filter(None, map(model.find, model.names())):
         offsets = offset, offset + end - begin

@@ -34,8 +34,9 @@ class ReadJob:
         lenient: bool,
         progress: Progress,
         options: "_native.ReadOptions",
+        key: str | None = None,
     ) -> None:
-        self.opened = open_model(path, lenient, hold_files=True)
+        self.opened = open_model(path, lenient, hold_files=True, key=key)
         self.sliced = {name: self._resolve(name, index) for name, index in (slices or {}).items()}
         self.on_progress, self.read_options = progress_callback(progress), options
 

@@ -85,7 +85,7 @@ class safe_open:
             options = _file_options(framework, device, backend)
         try:
             model = models_by_path and models_by_path.get(os.fsdecode(filename))
-            model = model or _native.open_model(filename, hold_files=True)
+            model = model or _native.open_model(filename, hold_files=True, safetensors_only=True)
         except (FileNotFoundError, NotADirectoryError):
             raise not_found(f"No such file or directory: {os.fsdecode(filename)}") from None
         self._file = _native.open_file(model, *options)

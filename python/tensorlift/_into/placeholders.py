@@ -50,7 +50,7 @@ class LazyViews:
     def __init__(self, job: ReadJob) -> None:
         self._entries = job.entries
         self._files: dict[int, tuple[_native.Tensor, int]] = {}
-        for shard in range(len(job.opened.shards())):
+        for shard in range(len(job.opened.shards())) if job.opened.is_viewable() else ():
             with contextlib.suppress(SafetensorError):  # A URL, or a mount that refuses mmap.
                 self._files[shard] = job.opened.map_shard(shard)
 

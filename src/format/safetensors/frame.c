@@ -9,13 +9,15 @@
 #define SIGNATURE(magic, what)                                                                     \
     { {magic, sizeof(magic) - 1}, (what) }
 
+#define CONVERT "`tensorlift convert` makes a safetensors file of it"
+
 static const struct {
     tl_text magic;
     const char *what;
 } signatures[] = {
     SIGNATURE("version https://git-lfs", "a Git LFS pointer; fetch the data with `git lfs pull`"),
-    SIGNATURE("PK\3\4", "a zip archive, as PyTorch's torch.save writes; convert it first"),
-    SIGNATURE("\x80\2\x8a\x0a", "a pickle, as older PyTorch writes; convert it first"),
+    SIGNATURE("PK\3\4", "a zip archive, as torch.save writes; " CONVERT),
+    SIGNATURE("\x80\2\x8a\x0a", "a pickle, as older PyTorch writes; " CONVERT),
     SIGNATURE("GGUF", "a GGUF model; look for the safetensors release of it"),
     SIGNATURE("\x89HDF", "an HDF5 file, as Keras writes; convert it first"),
     SIGNATURE("\x93NUMPY", "a NumPy array; convert it first"),
@@ -56,6 +58,8 @@ static const char *recognise(tl_text start) {
         if (tl_text_starts_with(start, signatures[i].magic))
             return signatures[i].what;
     }
+    if (start.size > 2 && start.data[0] == '\x80' && start.data[1] >= 2 && start.data[1] <= 5 && start.data[2])
+        return "a pickle that torch.save did not write";
     tl_text text = visible_text(start);
     if (starts_in_any_case(text, "<?xml"))
         return "an XML document, probably a server's error; download the file again";

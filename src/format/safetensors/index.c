@@ -50,7 +50,7 @@ static tl_status read_document(char *text, size_t size, tl_index *index, tl_erro
 }
 
 /* Any ".." is refused, since after a symbolic link even "a/../b" can lead out of the folder. */
-static const char *path_problem(tl_text path) {
+const char *tl_shard_path_problem(tl_text path) {
     if (path.size == 0 || strlen(path.data) != path.size)
         return "is not a file name";
     if (path.data[0] == '/')
@@ -75,7 +75,7 @@ static tl_status number_files(tl_index *index, tl_names *paths, tl_error *error)
         const tl_index_entry *entry = &index->entries[i];
         if (tl_names_add(paths, i) != i)
             continue;
-        const char *problem = path_problem(entry->path);
+        const char *problem = tl_shard_path_problem(entry->path);
         if (problem)
             return TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\": its shard path \"%s\" %s",
                            tl_show(entry->name).text, tl_show(entry->path).text, problem);

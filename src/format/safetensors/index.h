@@ -28,4 +28,7 @@ typedef struct tl_index {
 tl_status tl_index_parse(char *text, size_t size, tl_index *index, tl_error *error);
 void tl_index_free(tl_index *index);
 
+/* Returns NULL for a path that stays within its folder, and otherwise what is wrong with it. */
+const char *tl_shard_path_problem(tl_text path);
+
 #endif

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "model/crc.h"
+#include "os/thread_group.h"
 
 /* Threads that get here together all parse, and the first to finish wins. No lock, so no trouble
  * in a forked child. */
@@ -38,13 +40,48 @@ tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_
     check->sums =
         (tl_sums){check->blocks, (tensor->begin - base) / block_size, block_size, stored->size};
     check->base = base;
-    check->expected = checksums->tensors[stored - shard->header->tensors];
+    check->expected = checksums->tensors[tl_model_original(model, stored) - shard->header->tensors];
     tensor->check = check;
     return TL_OK;
 }
 
+typedef struct crc_job {
+    const tl_model *model;
+    tl_planned_tensor *tensors;
+    size_t count;
+    tl_canceller *canceller;
+} crc_job;
+
+/* The first of a tensor's pieces stands for the others, which follow it. */
+static tl_status check_crcs(void *context, size_t first, tl_error *error) {
+    const crc_job *job = context;
+    const tl_tensor_info *stored = job->tensors[first].stored;
+    if (first > 0 && job->tensors[first - 1].stored == stored)
+        return TL_OK;
+    tl_crc_verdict verdict = TL_CRC_UNCHECKED;
+    tl_status status = tl_model_check_crcs(job->model, stored, tl_cancel_check_of(job->canceller), &verdict, error);
+    for (size_t i = first; i < job->count && job->tensors[i].stored == stored; i++)
+        job->tensors[i].crc = verdict;
+    return status;
+}
+
+tl_status tl_check_crcs(const tl_model *model, tl_planned_tensor *tensors, size_t count,
+                        tl_context *context, tl_canceller canceller, tl_error *error) {
+    if (!tl_model_is_pytorch(model))
+        return TL_OK;
+    crc_job job = {model, tensors, count, &canceller};
+    size_t threads = tl_clamp(tl_context_cpus(context), 8, TL_MOST_THREADS);
+    return tl_run_tasks(&(tl_tasks){check_crcs, &job, count, threads, context, &canceller}, error);
+}
+
 static tl_status compare(const tl_planned_tensor *tensor, tl_error *error) {
+    if (tensor->crc == TL_CRC_DIFFERS)
+        return TL_FAIL(error, TL_ERROR_DAMAGED,
+                       "tensor \"%s\" is damaged: its storage or its pickle does not match the zip's CRC",
+                       tl_show(tensor->stored->name).text);
     const tl_check *check = tensor->check;
+    if (!check)
+        return TL_OK;
     const tl_sums *sums = &check->sums;
     if (!check->expected)
         return TL_FAIL(error, TL_ERROR_DAMAGED,
@@ -67,8 +104,8 @@ static tl_status compare(const tl_planned_tensor *tensor, tl_error *error) {
 
 tl_status tl_check_judge(const tl_planned_tensor *tensor, tl_findings *findings, tl_error *error) {
     tl_error damage;
-    if (!tensor->check || compare(tensor, &damage) == TL_OK) {
-        findings->verified += tensor->check != NULL;
+    if (compare(tensor, &damage) == TL_OK) {
+        findings->verified += tl_is_checked(tensor);
         return TL_OK;
     }
     tl_error_prefix_path(&damage, tensor->source->path);

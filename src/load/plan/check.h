@@ -8,6 +8,10 @@
 /* If the shard has checksums, gives the tensor a check and widens its range to whole blocks. */
 tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_error *error);
 
+/* For PyTorch's files: reads what the tensors' CRCs cover, and gives each its verdict. */
+tl_status tl_check_crcs(const tl_model *model, tl_planned_tensor *tensors, size_t count,
+                        tl_context *context, tl_canceller canceller, tl_error *error);
+
 /* What the checks of one load have found. It belongs to the calling thread. */
 typedef struct tl_findings {
     tl_damage_callback on_damage;

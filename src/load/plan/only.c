@@ -119,7 +119,8 @@ tl_status tl_match_only(const tl_model *model, const tl_load_options *options, b
     for (size_t i = 0; status == TL_OK && i < options->only_count; i++) {
         tl_text pattern = tl_text_of(options->only[i]);
         if (!(is_sorted ? mark_sorted(&candidates, pattern)
-                        : mark(&candidates, pattern, 0, candidates.count)))
+                        : mark(&candidates, pattern, 0, candidates.count)) &&
+            (status = tl_model_check_refusals(model, pattern, error)) == TL_OK)
             status = TL_FAIL(error, TL_ERROR_NOT_FOUND, "no tensor matches \"%s\"",
                              tl_show(pattern).text);
     }

@@ -70,7 +70,7 @@ static void choose_memory(tl_plan *plan, tl_planned_tensor *tensor,
                           const tl_load_options *options) {
     tensor->destination = plan->destination;
     tensor->memory_kind = TL_MEMORY_VIEW;
-    if (options->engine != TL_ENGINE_MAP ||
+    if (options->engine != TL_ENGINE_MAP || !tensor->source->ops->map ||
         (plan->mode.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
         !tl_is_verbatim(tensor) || tensor->end - tensor->begin != tensor->info->size ||
         (tensor->begin % tl_plan_alignment(plan, tensor) != 0 &&
@@ -125,7 +125,7 @@ static tl_status add(planner *planner, const tl_tensor_info *info, const tl_requ
     tensor->end = tensor->begin + layout->extent;
     if (layout->grid)
         tensor->end += tl_layout_row(layout, layout->extent_count - 1).source;
-    if (planner->options->verify && !stored.strides &&
+    if (planner->options->verify && !stored.strides && !plan->model->assembly &&
         (status = tl_check_prepare(tensor, plan->model, error)) != TL_OK)
         return status;
     plan->stored_bytes += layout->extent * layout->extent_count;
@@ -152,6 +152,8 @@ static tl_status add_request(planner *planner, const void *given, tl_error *erro
     if (request.dtype && !tl_is_cast_target(request.dtype))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request can cast only to " TL_CAST_TARGETS);
     const tl_tensor_info *stored = tl_model_find(planner->plan->model, request.name);
+    if (!stored && (status = tl_model_check_refusals(planner->plan->model, request.name, error)) != TL_OK)
+        return status;
     if (!stored)
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "there is no tensor \"%s\"",
                        tl_show(request.name).text);

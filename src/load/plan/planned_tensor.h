@@ -3,6 +3,7 @@
 #define TL_LOAD_PLAN_PLANNED_TENSOR_H
 
 #include "format/checksum.h"
+#include "format/header.h"
 #include "load/plan/slice.h"
 #include "memory/destination.h"
 #include "memory/lease.h"
@@ -32,6 +33,7 @@ typedef struct tl_planned_tensor {
     uint64_t begin;
     uint64_t end;
     tl_check *check; /* NULL unless it is being verified. */
+    tl_crc_verdict crc; /* For a file that has no checksums of ours. */
     tl_destination *destination;
     unsigned char *data; /* NULL until it is placed. */
     tl_lease lease;
@@ -39,6 +41,10 @@ typedef struct tl_planned_tensor {
     bool has_gaps;    /* In its memory, as the request's strides have them. */
     bool ends_buffer; /* It is the last one to be read into the buffer that it shares. */
 } tl_planned_tensor;
+
+static inline bool tl_is_checked(const tl_planned_tensor *tensor) {
+    return tensor->check || tensor->crc != TL_CRC_UNCHECKED;
+}
 
 static inline bool tl_is_cast(const tl_planned_tensor *tensor) {
     return tensor->info->dtype != tensor->stored->dtype;

@@ -179,12 +179,12 @@ tl_status tl_sliced_create(const tl_tensor_info *tensor, tl_strides strides, con
                            size_t slice_count, tl_sliced **sliced, tl_error *error) {
     if (slice_count != 1 || slices->dimension != TL_FLATTENED)
         return create(tensor, strides, slices, slice_count, sliced, error);
-    if (strides.stored)
+    uint64_t elements = tl_count_elements(tensor);
+    if (strides.stored && resolve(slices, elements).count > 0)
         return TL_FAIL(
             error, TL_ERROR_UNSUPPORTED,
             "tensor \"%s\": it is stored with strides, so it cannot be read in flat parts",
             tl_show(tensor->name).text);
-    uint64_t elements = tl_count_elements(tensor);
     tl_tensor_info flat = *tensor;
     flat.rank = 1;
     flat.shape = &elements;

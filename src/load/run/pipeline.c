@@ -29,7 +29,7 @@ static tl_status choose_strategy(tl_pipeline *pipeline, tl_error *error) {
         entry->users--;
     }
     if (status == TL_OK)
-        status = plan->model->kind->choose_strategy(strategy, workload, error);
+        status = tl_model_read_kind(plan->model)->choose_strategy(strategy, workload, error);
     if (status == TL_OK)
         tl_tuning_start(&pipeline->tuner, strategy, workload);
     return status;
@@ -110,6 +110,8 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
     status = tl_scheduler_init(&pipeline->scheduler, plan, error);
     if (status == TL_OK)
         status = choose_strategy(pipeline, error);
+    if (status == TL_OK && options->verify)
+        status = tl_check_crcs(model, plan->tensors, plan->count, plan->context, canceller_of(pipeline), error);
     if (status == TL_OK) {
         prepare_trial(pipeline);
         status = report_progress(pipeline, false, error);
@@ -216,8 +218,10 @@ static tl_status confirm_sources(tl_pipeline *pipeline, tl_error *error) {
                                  canceller_of(pipeline)};
     if (!confirmation.sources)
         return tl_fail_memory(error);
-    for (size_t i = 0; i < plan->count; i++)
-        confirmation.sources[plan->tensors[i].stored->shard] = plan->tensors[i].source;
+    for (size_t i = 0; i < plan->count; i++) {
+        uint32_t shard = plan->tensors[i].stored->shard;
+        confirmation.sources[shard] = plan->model->sources[shard];
+    }
     size_t threads = tl_min(pipeline->strategy.threads * pipeline->strategy.depth, 16);
     tl_status status = tl_run_tasks(&(tl_tasks){confirm_source, &confirmation, count, threads,
                                                 plan->context, &confirmation.canceller},

@@ -17,9 +17,10 @@ static bool is_safe_name(const char *name, const char *suffix) {
 
 static void name_single(tl_pulled_checkpoint *checkpoint, const char *name) {
     char *single = checkpoint->single;
+    const char *suffix = tl_model_is_pytorch(checkpoint->model) ? "" : TL_SUFFIX;
     snprintf(single, sizeof checkpoint->single, "%s%s", name,
-             tl_has_suffix(name, TL_SUFFIX) ? "" : TL_SUFFIX);
-    if (!is_safe_name(single, TL_SUFFIX) || strcmp(single, TL_SINGLE_NAME) == 0)
+             tl_has_suffix(name, suffix) ? "" : suffix);
+    if (!is_safe_name(single, suffix) || strcmp(single, TL_SINGLE_NAME) == 0)
         single[0] = '\0';
 }
 

@@ -1,0 +1,143 @@
+#include "model/finish.h"
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "model/assembly_source.h"
+
+enum {
+    SHOWN_KEYS = 12,
+    SHOWN_REFUSALS = 3,
+};
+
+/* All of the model then goes through the assembly, since a load reads from one kind of source. */
+static tl_status assemble_if_needed(tl_model *model, tl_text key, tl_error *error) {
+    bool is_needed = false;
+    for (size_t i = 0; !model->assembly && i < model->shard_count; i++) {
+        const tl_header *header = model->shards[i].header;
+        for (size_t k = 0; header->has_strides && k < header->tensor_count; k++) {
+            tl_text name = header->tensors[k].name;
+            is_needed |= tl_take_key(&name, key) && tl_header_needs_assembly(header, &header->tensors[k]);
+        }
+    }
+    if (!is_needed)
+        return TL_OK;
+    bool has_memory = (model->assembly = tl_assembly_create(model->path, model->shards));
+    for (size_t i = 0; has_memory && i < model->tensor_count; i++) {
+        const tl_tensor_info *tensor = model->tensors[i];
+        has_memory = tl_assembly_add(
+            model->assembly, tl_tile_of(model->shards[tensor->shard].header, tensor, tensor->shard, 0));
+    }
+    return has_memory ? tl_model_list_assembled(model, error) : tl_fail_memory(error);
+}
+
+static tl_text global_name_at(const void *globals, size_t position) {
+    return ((const tl_global *)globals)[position].name;
+}
+
+static bool merge_refusals_and_globals(tl_model *model, tl_text key, bool *omits_metadata) {
+    size_t refusals = 0;
+    size_t globals = 0;
+    for (size_t i = 0; tl_model_header(model, i); i++) {
+        refusals += tl_model_header(model, i)->refusal_count;
+        globals += tl_model_header(model, i)->global_count;
+        *omits_metadata |= tl_model_header(model, i)->omits_metadata;
+    }
+    if (refusals + globals == 0)
+        return true;
+    model->refusals = tl_allocate(refusals, sizeof *model->refusals);
+    model->globals = tl_allocate(globals, sizeof *model->globals);
+    if (!model->refusals || !model->globals)
+        return false;
+    for (size_t i = 0; tl_model_header(model, i); i++) {
+        const tl_header *header = tl_model_header(model, i);
+        for (size_t k = 0; k < header->refusal_count; k++) {
+            tl_refusal *refusal = &model->refusals[model->refusal_count];
+            *refusal = header->refusals[k];
+            model->refusal_count += tl_take_key(&refusal->name, key);
+        }
+        for (size_t k = 0; k < header->global_count; k++)
+            model->globals[model->global_count++] = header->globals[k];
+    }
+    tl_names names;
+    bool has_memory = tl_names_init_last_wins(&names, model->globals, &model->global_count,
+                                              sizeof *model->globals, global_name_at);
+    tl_names_free(&names);
+    return has_memory;
+}
+
+static tl_status refuse_key(const tl_model *model, tl_text key, tl_error *error) {
+    tl_error_set(error, TL_ERROR_NOT_FOUND, "%s: no tensor is below the key \"%s\"",
+                 tl_show_string(model->path).text, tl_show(key).text);
+    tl_text shown[SHOWN_KEYS];
+    size_t count = 0;
+    for (size_t i = 0; i < model->tensor_count && count < SHOWN_KEYS; i++) {
+        tl_text first = model->tensors[i]->name;
+        first.size = strcspn(first.data, ".");
+        size_t at = 0;
+        while (at < count && !tl_text_equal(shown[at], first))
+            at++;
+        if (at == count)
+            tl_error_append(error, "%s\"%s\"", count > 0 ? ", " : "; the names start with ",
+                            tl_show(shown[count] = first).text);
+        count += at == count;
+    }
+    return TL_ERROR_NOT_FOUND;
+}
+
+/* Only the metadata of PyTorch's files has paths as its keys. */
+static void select_metadata(tl_model *model, tl_text key) {
+    size_t kept = 0;
+    for (size_t i = 0; i < model->metadata_count; i++) {
+        model->metadata[kept] = model->metadata[i];
+        kept += !tl_model_is_pytorch(model) || tl_take_key(&model->metadata[kept].key, key);
+    }
+    if (kept == 0 && model->metadata_count > 0) {
+        free(model->metadata);
+        model->metadata = NULL;
+    }
+    model->metadata_count = kept;
+}
+
+static tl_status select_tensors(tl_model *model, tl_text key, tl_error *error) {
+    if (!(model->renamed = tl_allocate(model->tensor_count, sizeof *model->renamed)))
+        return tl_fail_memory(error);
+    size_t count = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        model->renamed[count] = (tl_renamed_tensor){*model->tensors[i], model->tensors[i]};
+        count += tl_take_key(&model->renamed[count].info.name, key);
+    }
+    if (count + model->refusal_count == 0)
+        return refuse_key(model, key, error);
+    model->bytes = 0;
+    for (model->tensor_count = 0; model->tensor_count < count; model->tensor_count++) {
+        model->tensors[model->tensor_count] = &model->renamed[model->tensor_count].info;
+        model->bytes += model->tensors[model->tensor_count]->size;
+    }
+    select_metadata(model, key);
+    return tl_model_index_names(model, error);
+}
+
+static void warn_of_refusals(const tl_model *model, tl_warner warner) {
+    tl_error warning;
+    tl_error_set(&warning, TL_OK, "%s: %zu tensor%s left out", tl_show_string(model->path).text,
+                 model->refusal_count, model->refusal_count == 1 ? " is" : "s are");
+    for (size_t i = 0; i < tl_min(model->refusal_count, SHOWN_REFUSALS); i++)
+        tl_error_append(&warning, "%s \"%s\" (%s)", i > 0 ? "," : model->refusal_count > SHOWN_REFUSALS ? ", such as" : ":",
+                        tl_show(model->refusals[i].name).text, model->refusals[i].reason);
+    tl_warn(warner, "%s", warning.message);
+}
+
+tl_status tl_model_finish(tl_model *model, tl_text key, tl_warner warner, tl_error *error) {
+    bool omits_metadata = false;
+    tl_status status = assemble_if_needed(model, key, error);
+    if (status == TL_OK && !merge_refusals_and_globals(model, key, &omits_metadata))
+        status = tl_fail_memory(error);
+    if (status == TL_OK && key.size > 0)
+        status = select_tensors(model, key, error);
+    if (status == TL_OK && model->refusal_count > 0)
+        warn_of_refusals(model, warner);
+    if (status == TL_OK && omits_metadata)
+        tl_warn(warner, "%s: some plain values are too many or too long for the metadata, and are left out",
+                tl_show_string(model->path).text);
+    return status;
+}
