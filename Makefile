@@ -82,7 +82,7 @@ $(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
 # The tests that reach PyTorch, less those that need transformers, JAX, the command or the Hub.
 TORCH_TESTS = distributed/test_group dropin/test_drop_in dropin/test_patch dropin/test_save_model \
 	loading/test_load_hooks loading/test_load_into loading/test_load_into_atomic \
-	loading/test_load_through package/test_errors
+	loading/test_load_through package/test_errors pytorch/test_torch_values
 oldest-torch-check: $(BUILD)/oldest-torch/ready
 	@scripts/install-packages build
 	@$(call install_package,oldest-torch,oldest-torch/wheel)

@@ -58,7 +58,8 @@ tl_model *open_model(const arguments *arguments, size_t operand) {
 }
 
 tl_model *open_with_components(const arguments *arguments, bool hold_files) {
-    return open_with(arguments, 0, (tl_model_options){.hold_files = hold_files, .components = true});
+    return open_with(arguments, 0,
+                     (tl_model_options){.hold_files = hold_files, .components = true});
 }
 
 bool is_pipeline(const tl_model *model) {

@@ -67,7 +67,8 @@ extern const command doctor_command;
     { "lenient", NULL, "accept NUL padding and trailing bytes" }
 #define VARIANT_FLAG                                                                               \
     { "variant", "NAME", "in a folder, take the weights of this variant, such as fp16" }
-#define KEY_FLAG { "key", "PATH", "take just the tensors below this path, and drop it from their names" }
+#define KEY_FLAG                                                                                   \
+    { "key", "PATH", "take just the tensors below this path, and drop it from their names" }
 #define WEIGHTS_ONLY_FLAG                                                                          \
     { "weights-only", NULL, "leave out the config, the tokenizer and the like" }
 #define JSON_FLAG                                                                                  \

@@ -33,7 +33,8 @@ typedef struct tl_metadata {
 /* A class or a function that the pickle in one of PyTorch's files names. */
 typedef struct tl_global {
     tl_text name;   /* Such as "collections.OrderedDict". */
-    bool runs_code; /* torch.load would import it, and it is not one of those that only build data. */
+    bool runs_code; /* torch.load would import it, and it is not one of those that only build data.
+                     */
 } tl_global;
 
 typedef struct tl_header_options {

@@ -1,5 +1,5 @@
-/* A model: the headers of a file, or of the shards that an index or a folder names. A file is one of
- * safetensors or of PyTorch, and nothing in it is ever run. */
+/* A model: the headers of a file, or of the shards that an index or a folder names. A file is one
+ * of safetensors or of PyTorch, and nothing in it is ever run. */
 #ifndef TENSORLIFT_MODEL_H
 #define TENSORLIFT_MODEL_H
 
@@ -38,7 +38,8 @@ typedef struct tl_model_options {
     void *credentials_context;
     tl_warning_callback on_wait;
     void *wait_context;
-    /* Keep just the tensors whose names start with this and a dot, and drop that from their names. */
+    /* Keep just the tensors whose names start with this and a dot, and drop that from their names.
+     */
     const char *key;
     bool safetensors_only; /* Refuse PyTorch's files, as safetensors does. */
 } tl_model_options;

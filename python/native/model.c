@@ -2,7 +2,8 @@
 #include "native.h"
 
 static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"", "hold_files", "lenient", "components", "variant", "key", "safetensors_only", NULL};
+    static char *names[] = {"",        "hold_files", "lenient",          "components",
+                            "variant", "key",        "safetensors_only", NULL};
     PyObject *path = NULL;
     int lenient = 0;
     int hold_files = 0;
@@ -10,8 +11,9 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
     int safetensors_only = 0;
     const char *variant = NULL;
     const char *key = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppzzp", names, PyUnicode_FSConverter,
-                                     &path, &hold_files, &lenient, &components, &variant, &key, &safetensors_only))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppzzp", names,
+                                     PyUnicode_FSConverter, &path, &hold_files, &lenient,
+                                     &components, &variant, &key, &safetensors_only))
         return NULL;
     tl_model_options options = {.struct_size = sizeof options,
                                 .lenient = lenient,
@@ -22,7 +24,9 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
                                 .variant = variant,
                                 .components = components,
                                 .credentials = wanted_credentials(),
-                                .on_wait = warn_of_wait, .key = key, .safetensors_only = safetensors_only};
+                                .on_wait = warn_of_wait,
+                                .key = key,
+                                .safetensors_only = safetensors_only};
     const char *text = PyBytes_AsString(path);
     handle *self = create_handle(MODEL_TYPE, NULL);
     tl_status status = TL_ERROR_MEMORY;
@@ -140,11 +144,19 @@ static PyObject *is_cached(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(is);
 }
 
-static PyMethodDef methods[] = {
-    NO_ARGUMENTS(path),        NO_ARGUMENTS(names),      NO_ARGUMENTS(shards),
-    ONE_ARGUMENT(map_shard),   ONE_ARGUMENT(find),       ONE_ARGUMENT(holds_codes),
-    ONE_ARGUMENT(holds_scale), NO_ARGUMENTS(metadata),   NO_ARGUMENTS(storage),
-    NO_ARGUMENTS(is_cached), NO_ARGUMENTS(is_viewable),   NO_ARGUMENTS(components), {0}};
+static PyMethodDef methods[] = {NO_ARGUMENTS(path),
+                                NO_ARGUMENTS(names),
+                                NO_ARGUMENTS(shards),
+                                ONE_ARGUMENT(map_shard),
+                                ONE_ARGUMENT(find),
+                                ONE_ARGUMENT(holds_codes),
+                                ONE_ARGUMENT(holds_scale),
+                                NO_ARGUMENTS(metadata),
+                                NO_ARGUMENTS(storage),
+                                NO_ARGUMENTS(is_cached),
+                                NO_ARGUMENTS(is_viewable),
+                                NO_ARGUMENTS(components),
+                                {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
 PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};

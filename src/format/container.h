@@ -18,7 +18,8 @@ typedef struct tl_container_file {
     bool lenient;
     bool metadata_only; /* The header needs no tensors, and is not held against the file. */
     /* It may be NULL. Runs tasks that each make a small read, many at once. */
-    tl_status (*run)(void *context, tl_container_task task, void *argument, size_t count, tl_error *error);
+    tl_status (*run)(void *context, tl_container_task task, void *argument, size_t count,
+                     tl_error *error);
     tl_text key;    /* Only the names below it will be used. */
     tl_text prefix; /* Unless it is NULL: the path at which the file's contents belong. */
 } tl_container_file;
@@ -34,7 +35,8 @@ static inline tl_status tl_container_run(const tl_container_file *file, tl_conta
 }
 
 /* Tensors can be larger than their file, through shared storages and strides of 0. */
-#define TL_EXPANDS_TOO_FAR "with it, the tensors are over the limit of 1 GiB and 64 times their files' size"
+#define TL_EXPANDS_TOO_FAR                                                                         \
+    "with it, the tensors are over the limit of 1 GiB and 64 times their files' size"
 static inline bool tl_may_expand_to(uint64_t stored_bytes, uint64_t bytes) {
     return bytes <= TL_GIB || (bytes - TL_GIB) / 64 <= stored_bytes;
 }

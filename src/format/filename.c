@@ -121,14 +121,15 @@ bool tl_is_copy_variant(tl_text variant) {
 bool tl_is_rank_shard(const char *name) {
     tl_filename parsed = tl_filename_parse(name);
     tl_text stem = parsed.stem;
-    return parsed.digits.size > 0 && tl_take_word(&stem, "shard-") && tl_take_number(&stem, &(uint64_t){0}) &&
+    return parsed.digits.size > 0 && tl_take_word(&stem, "shard-") &&
+           tl_take_number(&stem, &(uint64_t){0}) &&
            tl_text_equal(stem, TL_LITERAL("-" TL_USUAL_STEM));
 }
 
 const char *tl_pytorch_name(size_t number) {
     static const char *const names[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
-                                        TL_DIFFUSERS_STEM ".bin", TL_DIFFUSERS_STEM ".bin.index.json",
-                                        TL_PEFT_STEM ".bin"};
+                                        TL_DIFFUSERS_STEM ".bin",
+                                        TL_DIFFUSERS_STEM ".bin.index.json", TL_PEFT_STEM ".bin"};
     return number < TL_COUNT_OF(names) ? names[number] : NULL;
 }
 
@@ -176,6 +177,12 @@ const char *tl_library_stem(tl_text stem) {
             return stems[i];
     }
     return NULL;
+}
+
+const char *tl_library_stem_of(const char *name) {
+    tl_filename parsed = tl_filename_parse(name);
+    return tl_library_stem(parsed.role == TL_FILE_OTHER ? (tl_text){name, strcspn(name, ".")}
+                                                        : parsed.stem);
 }
 
 bool tl_is_adapter_stem(const char *stem) {

@@ -72,6 +72,9 @@ bool tl_may_name_other_data(const char *name);
 /* Returns the static stem that diffusers or PEFT looks for, if this is one of them, or NULL. */
 const char *tl_library_stem(tl_text stem);
 
+/* The same for the name of a file of weights, which may be one of PyTorch's. */
+const char *tl_library_stem_of(const char *name);
+
 /* Whether it is one of those stems, and its library reads no shards. It may be NULL. */
 bool tl_is_adapter_stem(const char *stem);
 

@@ -40,7 +40,8 @@ static int compare_tiles(const void *left, const void *right) {
 }
 
 static uint64_t hash_of(uint64_t position, size_t dimension, uint64_t seed) {
-    return tl_text_hash((tl_text){(const char *)(uint64_t[]){position, dimension}, 16}, seed) % PRIME;
+    return tl_text_hash((tl_text){(const char *)(uint64_t[]){position, dimension}, 16}, seed) %
+           PRIME;
 }
 
 /* With a random number for each position along each dimension, this weight adds up as volume does.
@@ -94,7 +95,8 @@ static const char *check_cover(tl_assembled_tensor *tensor, uint64_t seed) {
 
 static const char *make_tensor(tl_assembled_tensor *tensor, uint64_t *shape, uint64_t seed) {
     const tl_tile *first = tensor->tiles;
-    tensor->info = (tl_tensor_info){first->name, first->dtype, first->shard, first->rank, .shape = shape};
+    tensor->info =
+        (tl_tensor_info){first->name, first->dtype, first->shard, first->rank, .shape = shape};
     unsigned width = tl_dtype_bits(first->dtype);
     if (first->rank > TL_MOST_TILE_RANK || (width < 8 && (width != 4 || first->rank == 0)))
         return "a tensor of this rank and dtype cannot be put together from parts";

@@ -1,6 +1,7 @@
 /* Tensors that no single range of a file holds as they are: those that ranks have saved in tiles,
  * and those whose strides overlap or whose values are encoded. An assembly puts them end to end in
- * row-major order, as a source of its own, so that the pipeline reads them as it reads any others. */
+ * row-major order, as a source of its own, so that the pipeline reads them as it reads any others.
+ */
 #ifndef TL_MODEL_ASSEMBLY_H
 #define TL_MODEL_ASSEMBLY_H
 
@@ -8,7 +9,8 @@
 #include "os/listing.h"
 
 typedef struct tl_assembled_tensor {
-    tl_tensor_info info; /* Its offset is one in the assembly, and its shard that of a first tile. */
+    tl_tensor_info
+        info; /* Its offset is one in the assembly, and its shard that of a first tile. */
     tl_tile *tiles;
     size_t tile_count;
 } tl_assembled_tensor;

@@ -35,7 +35,8 @@ static tl_status read_from_tile(reading *reading, tl_tile *tile, unsigned char *
         if (first >= end)
             return TL_OK;
         skipped[i] = first - own;
-        gather->axes[i] = (tl_gather_axis){end - first, .to = reading->strides[i] * reading->element};
+        gather->axes[i] =
+            (tl_gather_axis){end - first, .to = reading->strides[i] * reading->element};
         to += (first - reading->start[i]) * gather->axes[i].to;
     }
     const tl_shard *shards = reading->assembly->shards;
@@ -83,7 +84,8 @@ static tl_status read_from_tensor(reading *reading, unsigned char *to, uint64_t 
     for (uint64_t size = 0; status == TL_OK && begin < end; begin += size, to += size) {
         unsigned char one[sizeof(uint64_t)];
         bool is_partial = begin % element != 0 || end - begin < element;
-        size = choose_box(reading, begin / element, is_partial ? 1 : (end - begin) / element) * element;
+        size = choose_box(reading, begin / element, is_partial ? 1 : (end - begin) / element) *
+               element;
         for (size_t i = 0; status == TL_OK && i < tensor->tile_count; i++)
             status = read_from_tile(reading, &tensor->tiles[i], is_partial ? one : to, error);
         if (is_partial) {
@@ -99,7 +101,8 @@ static tl_status read_range(const tl_source *source, void *bytes, size_t size, u
                             tl_cancel_check cancel_check, tl_error *error) {
     const tl_assembly *assembly = (const tl_assembly *)source;
     const tl_assembled_tensor *last = assembly->tensors + assembly->tensor_count;
-    reading reading = {assembly, tl_assembly_seek(assembly, offset), .gather.cancel_check = cancel_check};
+    reading reading = {assembly, tl_assembly_seek(assembly, offset),
+                       .gather.cancel_check = cancel_check};
     tl_status status = TL_OK;
     for (; status == TL_OK && reading.tensor < last && reading.tensor->info.offset < offset + size;
          reading.tensor++) {
@@ -140,16 +143,20 @@ static tl_status prepare(tl_read *read, uint64_t begin, uint64_t end) {
 static tl_status choose_strategy(tl_strategy *strategy, const tl_workload *workload,
                                  tl_error *error) {
     const tl_load_options *options = workload->options;
-    if (strategy->is_named && options->engine != TL_ENGINE_THREADS && options->engine != TL_ENGINE_MAP)
+    if (strategy->is_named && options->engine != TL_ENGINE_THREADS &&
+        options->engine != TL_ENGINE_MAP)
         return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
                        "%s: the %s engine does not put tensors together from parts; use auto",
                        tl_show_string(workload->path).text, tl_engine_name(options->engine));
     strategy->cpus = tl_context_cpus(strategy->context);
     bool on_network = workload->first && workload->first->source->on_network;
-    size_t threads = tl_clamp(strategy->cpus, on_network ? NETWORK_THREADS : LEAST_THREADS, TL_MOST_THREADS);
+    size_t threads =
+        tl_clamp(strategy->cpus, on_network ? NETWORK_THREADS : LEAST_THREADS, TL_MOST_THREADS);
     size_t size = strategy->setting.request_size;
-    tl_strategy_set(strategy, (tl_setting){TL_ENGINE_THREADS, options->threads ? options->threads : threads, size},
-                    0, tl_count_reads(workload, size));
+    tl_strategy_set(
+        strategy,
+        (tl_setting){TL_ENGINE_THREADS, options->threads ? options->threads : threads, size}, 0,
+        tl_count_reads(workload, size));
     stpcpy(strategy->reason, "threads put the tensors together from their stored parts");
     return TL_OK;
 }

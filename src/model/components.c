@@ -74,9 +74,10 @@ static tl_status open_component(search *search, tl_resolver *own, tl_error *erro
     contents found = classify(&own->listing, search->resolver->variant);
     bool is_readable = found.has_shards || (found.has_pytorch && !own->options.safetensors_only);
     if (status == TL_OK && found.has_weights && !is_readable)
-        tl_warn(search->resolver->warner,
-                "%s: this component is left out, since its weights are in no format that is known here",
-                tl_show_string(component->path).text);
+        tl_warn(
+            search->resolver->warner,
+            "%s: this component is left out, since its weights are in no format that is known here",
+            tl_show_string(component->path).text);
     if (status != TL_OK || !is_readable)
         return status;
     search->found_variant |= found.has_variant;

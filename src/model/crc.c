@@ -21,8 +21,10 @@ static tl_status sum(const checker *checker, const tl_source *source, uint64_t b
     for (uint64_t done = 0; status == TL_OK && done < range->size; done += step) {
         size_t size = tl_min(step, range->size - done);
         status = tl_is_cancelled(checker->cancel_check)
-                     ? TL_FAIL(error, TL_ERROR_CANCELLED, "%s: the load was cancelled", tl_show_string(source->path).text)
-                     : tl_source_read(source, bytes, size, base + range->offset + done, checker->cancel_check, error);
+                     ? TL_FAIL(error, TL_ERROR_CANCELLED, "%s: the load was cancelled",
+                               tl_show_string(source->path).text)
+                     : tl_source_read(source, bytes, size, base + range->offset + done,
+                                      checker->cancel_check, error);
         if (status == TL_OK)
             status = tl_crc32_add(&crc, bytes, size, error);
     }
@@ -49,21 +51,25 @@ static tl_status check(checker *checker, const tl_source *source, uint64_t base,
 static tl_status check_tiles(checker *checker, const tl_assembly *assembly,
                              const tl_assembled_tensor *tensor, tl_error *error) {
     tl_status status = TL_OK;
-    for (tl_tile *tile = tensor->tiles; status == TL_OK && tile < tensor->tiles + tensor->tile_count; tile++) {
+    for (tl_tile *tile = tensor->tiles;
+         status == TL_OK && tile < tensor->tiles + tensor->tile_count; tile++) {
         const tl_tile_bytes *bytes = NULL;
         status = tl_tile_locate(tile, assembly->shards, checker->cancel_check, &bytes, error);
         if (status == TL_OK)
-            status = check(checker, assembly->shards[tile->shard].source, tile->blob_offset, bytes->crcs, error);
+            status = check(checker, assembly->shards[tile->shard].source, tile->blob_offset,
+                           bytes->crcs, error);
     }
     return status;
 }
 
 tl_status tl_model_check_crcs(const tl_model *model, const tl_tensor_info *tensor,
-                              tl_cancel_check cancel_check, tl_crc_verdict *verdict, tl_error *error) {
+                              tl_cancel_check cancel_check, tl_crc_verdict *verdict,
+                              tl_error *error) {
     checker checker = {cancel_check, TL_CRC_MATCHES};
     tl_status status = TL_OK;
     if (tensor->size > 0 && model->assembly) {
-        status = check_tiles(&checker, model->assembly, tl_assembly_seek(model->assembly, tensor->offset), error);
+        status = check_tiles(&checker, model->assembly,
+                             tl_assembly_seek(model->assembly, tensor->offset), error);
     } else if (tensor->size > 0) {
         const tl_shard *shard = &model->shards[tensor->shard];
         tl_crc_range *crcs[2];

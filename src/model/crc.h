@@ -8,6 +8,7 @@
 
 /* The verdict is TL_CRC_UNCHECKED if any part of the tensor has no CRC. Any thread may call it. */
 tl_status tl_model_check_crcs(const tl_model *model, const tl_tensor_info *tensor,
-                              tl_cancel_check cancel_check, tl_crc_verdict *verdict, tl_error *error);
+                              tl_cancel_check cancel_check, tl_crc_verdict *verdict,
+                              tl_error *error);
 
 #endif

@@ -24,11 +24,14 @@ static tl_status read_object(void *context, size_t number, tl_error *error) {
     objects *objects = context;
     const tl_dcp_blob *blob = objects->blobs[number];
     tl_header **header = &objects->model->assembly->headers[number];
-    tl_status status = tl_shard_read_blob(&objects->model->shards[blob->file], blob->offset, blob->size,
-                                          blob->name, tl_cancel_check_of(objects->canceller), header, error);
+    tl_status status =
+        tl_shard_read_blob(&objects->model->shards[blob->file], blob->offset, blob->size,
+                           blob->name, tl_cancel_check_of(objects->canceller), header, error);
     if (status == TL_OK &&
-        (objects->spent += (*header)->text_size + (*header)->tensor_count * sizeof(tl_tile)) > MOST_OBJECT_TEXT)
-        return TL_FAIL(error, TL_ERROR_FORMAT, "%s: its objects have names and values over the limit of 256 MiB",
+        (objects->spent += (*header)->text_size + (*header)->tensor_count * sizeof(tl_tile)) >
+            MOST_OBJECT_TEXT)
+        return TL_FAIL(error, TL_ERROR_FORMAT,
+                       "%s: its objects have names and values over the limit of 256 MiB",
                        tl_show_string(objects->model->path).text);
     return status;
 }
@@ -62,18 +65,18 @@ static tl_status add_blobs(tl_model *model, const tl_dcp *dcp, tl_text key, obje
     bool has_memory = true;
     for (const tl_dcp_blob *blob = dcp->blobs; blob < dcp->blobs + dcp->blob_count; blob++) {
         if (blob->dtype)
-            has_memory &= tl_assembly_add(
-                assembly, (tl_tile){blob->name, blob->dtype, blob->file, blob->rank, blob->shape,
-                                    blob->start, blob->whole, .blob_offset = blob->offset, blob->size});
+            has_memory &= tl_assembly_add(assembly, tl_tile_of_blob(blob));
         else if (is_selected(blob->name, key))
             objects->blobs[assembly->header_count++] = blob;
     }
-    tl_status status = tl_run_tasks(&(tl_tasks){read_object, objects, assembly->header_count, THREADS,
-                                                .canceller = objects->canceller}, error);
+    tl_status status = tl_run_tasks(&(tl_tasks){read_object, objects, assembly->header_count,
+                                                THREADS, .canceller = objects->canceller},
+                                    error);
     for (size_t i = 0; status == TL_OK && i < assembly->header_count; i++) {
         const tl_header *header = assembly->headers[i];
         for (size_t k = 0; k < header->tensor_count; k++)
-            has_memory &= tl_assembly_add(assembly, tl_tile_of(header, &header->tensors[k], objects->blobs[i]->file,
+            has_memory &= tl_assembly_add(assembly, tl_tile_of(header, &header->tensors[k],
+                                                               objects->blobs[i]->file,
                                                                objects->blobs[i]->offset));
     }
     return status != TL_OK || has_memory ? status : tl_fail_memory(error);
@@ -84,7 +87,8 @@ tl_status tl_model_list_dcp(tl_model *model, const tl_dcp *dcp, tl_shard_options
     tl_status status = check_extents(model, dcp, error);
     if (status != TL_OK)
         return status;
-    objects objects = {model, tl_allocate(dcp->blob_count, sizeof(tl_dcp_blob *)), .canceller = canceller};
+    objects objects = {model, tl_allocate(dcp->blob_count, sizeof(tl_dcp_blob *)),
+                       .canceller = canceller};
     if ((model->assembly = tl_assembly_create(model->path, model->shards)))
         model->assembly->headers = tl_allocate_zeroed(dcp->blob_count, sizeof(tl_header *));
     status = objects.blobs && model->assembly && model->assembly->headers
@@ -151,7 +155,8 @@ static tl_status add_shard(tl_assembly *assembly, uint32_t number, tl_error *err
     tl_header *header = shard->header;
     size_t first = assembly->tile_count;
     size_t dimensions = 0;
-    for (const tl_tensor_info *each = header->tensors; each < header->tensors + header->tensor_count; each++) {
+    for (const tl_tensor_info *each = header->tensors;
+         each < header->tensors + header->tensor_count; each++) {
         dimensions += each->rank;
         if (!tl_assembly_add(assembly, tl_tile_of(header, each, number, 0)))
             return tl_fail_memory(error);
@@ -170,7 +175,8 @@ static tl_status add_shard(tl_assembly *assembly, uint32_t number, tl_error *err
     bool is_sound = read_starts(&json, header, assembly->tiles + first, starts);
     free(text);
     return is_sound ? TL_OK
-                    : TL_FAIL(error, TL_ERROR_FORMAT, "%s: its " SHARDING_KEY " does not say where each tensor starts",
+                    : TL_FAIL(error, TL_ERROR_FORMAT,
+                              "%s: its " SHARDING_KEY " does not say where each tensor starts",
                               tl_show_string(shard->path).text);
 }
 

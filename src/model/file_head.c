@@ -23,8 +23,8 @@ tl_status tl_file_head_read(const tl_file_head *head, void *bytes, size_t size, 
     size_t known = offset < head->size ? tl_min(size, head->size - offset) : 0;
     if (known > 0)
         memcpy(bytes, head->bytes + offset, known);
-    return tl_source_read(head->source, (char *)bytes + known, size - known, head->base + offset + known,
-                          head->cancel_check, error);
+    return tl_source_read(head->source, (char *)bytes + known, size - known,
+                          head->base + offset + known, head->cancel_check, error);
 }
 
 tl_status tl_file_head_read_all(const tl_file_head *head, char **bytes, tl_error *error) {

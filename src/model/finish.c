@@ -16,7 +16,8 @@ static tl_status assemble_if_needed(tl_model *model, tl_text key, tl_error *erro
         const tl_header *header = model->shards[i].header;
         for (size_t k = 0; header->has_strides && k < header->tensor_count; k++) {
             tl_text name = header->tensors[k].name;
-            is_needed |= tl_take_key(&name, key) && tl_header_needs_assembly(header, &header->tensors[k]);
+            is_needed |=
+                tl_take_key(&name, key) && tl_header_needs_assembly(header, &header->tensors[k]);
         }
     }
     if (!is_needed)
@@ -24,8 +25,9 @@ static tl_status assemble_if_needed(tl_model *model, tl_text key, tl_error *erro
     bool has_memory = (model->assembly = tl_assembly_create(model->path, model->shards));
     for (size_t i = 0; has_memory && i < model->tensor_count; i++) {
         const tl_tensor_info *tensor = model->tensors[i];
-        has_memory = tl_assembly_add(
-            model->assembly, tl_tile_of(model->shards[tensor->shard].header, tensor, tensor->shard, 0));
+        has_memory =
+            tl_assembly_add(model->assembly, tl_tile_of(model->shards[tensor->shard].header, tensor,
+                                                        tensor->shard, 0));
     }
     return has_memory ? tl_model_list_assembled(model, error) : tl_fail_memory(error);
 }
@@ -122,7 +124,10 @@ static void warn_of_refusals(const tl_model *model, tl_warner warner) {
     tl_error_set(&warning, TL_OK, "%s: %zu tensor%s left out", tl_show_string(model->path).text,
                  model->refusal_count, model->refusal_count == 1 ? " is" : "s are");
     for (size_t i = 0; i < tl_min(model->refusal_count, SHOWN_REFUSALS); i++)
-        tl_error_append(&warning, "%s \"%s\" (%s)", i > 0 ? "," : model->refusal_count > SHOWN_REFUSALS ? ", such as" : ":",
+        tl_error_append(&warning, "%s \"%s\" (%s)",
+                        i > 0                                   ? ","
+                        : model->refusal_count > SHOWN_REFUSALS ? ", such as"
+                                                                : ":",
                         tl_show(model->refusals[i].name).text, model->refusals[i].reason);
     tl_warn(warner, "%s", warning.message);
 }
@@ -137,7 +142,8 @@ tl_status tl_model_finish(tl_model *model, tl_text key, tl_warner warner, tl_err
     if (status == TL_OK && model->refusal_count > 0)
         warn_of_refusals(model, warner);
     if (status == TL_OK && omits_metadata)
-        tl_warn(warner, "%s: some plain values are too many or too long for the metadata, and are left out",
+        tl_warn(warner,
+                "%s: some plain values are too many or too long for the metadata, and are left out",
                 tl_show_string(model->path).text);
     return status;
 }

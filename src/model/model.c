@@ -77,7 +77,8 @@ static tl_status gather(tl_model *model, tl_error *error) {
 tl_status tl_model_index_names(tl_model *model, tl_error *error) {
     tl_names_free(&model->own_names);
     model->own_names = (tl_names){0};
-    if (!model->assembly && !model->renamed && model->shard_count == 1 && model->tensor_count == model->shards[0].header->tensor_count) {
+    if (!model->assembly && !model->renamed && model->shard_count == 1 &&
+        model->tensor_count == model->shards[0].header->tensor_count) {
         model->names = &model->shards[0].header->names;
         return TL_OK;
     }
@@ -173,7 +174,8 @@ tl_status tl_model_check_refusals(const tl_model *model, tl_text pattern, tl_err
     bool may_be_pattern = model->refusal_count > 0 && tl_copy_text(text, sizeof text, pattern);
     for (size_t i = 0; i < model->refusal_count; i++) {
         const tl_refusal *refusal = &model->refusals[i];
-        if (tl_text_equal(refusal->name, pattern) || (may_be_pattern && fnmatch(text, refusal->name.data, 0) == 0))
+        if (tl_text_equal(refusal->name, pattern) ||
+            (may_be_pattern && fnmatch(text, refusal->name.data, 0) == 0))
             return TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\" cannot be read: %s",
                            tl_show(refusal->name).text, refusal->reason);
     }

@@ -127,7 +127,9 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
     tl_error failure;
     unsigned attempts_left = kind_of(path)->attempts;
     for (unsigned doubts = 0; tl_should_continue(&canceller);) {
-        tl_resolver resolver = {.options = {options.lenient, options.hold_files, .safetensors_only = options.safetensors_only, .key = tl_text_of(options.key ? options.key : "")},
+        tl_resolver resolver = {.options = {options.lenient, options.hold_files,
+                                            .safetensors_only = options.safetensors_only,
+                                            .key = tl_text_of(options.key ? options.key : "")},
                                 .canceller = &canceller,
                                 .endpoint_options = {options.credentials,
                                                      options.credentials_context,
@@ -148,7 +150,8 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
 }
 
 tl_status tl_model_open_metadata(const char *path, tl_model **result, tl_error *error) {
-    tl_resolver resolver = {.options = {.metadata_only = true, .safetensors_only = true}, .canceller = &(tl_canceller){0}};
+    tl_resolver resolver = {.options = {.metadata_only = true, .safetensors_only = true},
+                            .canceller = &(tl_canceller){0}};
     tl_status status = attempt(&resolver, path, &(tl_model_options){0}, error);
     *result = status == TL_OK ? resolver.model : NULL;
     return status;

@@ -120,14 +120,16 @@ static tl_status list_dcp(tl_resolver *resolver, const char *folder, const tl_fi
         status = read_shards(resolver, folder, dcp.files, dcp.file_count, error);
     resolver->options.has_blobs = false;
     if (status == TL_OK)
-        status = tl_model_list_dcp(resolver->model, &dcp, resolver->options, resolver->canceller, error);
+        status =
+            tl_model_list_dcp(resolver->model, &dcp, resolver->options, resolver->canceller, error);
     dcp.header = NULL;
     tl_dcp_free(&dcp);
     return status;
 }
 
 static bool is_dcp_metadata(const tl_resolver *resolver, const tl_file_head *head) {
-    return !resolver->options.safetensors_only && tl_dcp_recognises((tl_text){head->bytes, head->size});
+    return !resolver->options.safetensors_only &&
+           tl_dcp_recognises((tl_text){head->bytes, head->size});
 }
 
 /* It takes the path and the head's source over. */
@@ -136,7 +138,8 @@ static tl_status open_index(tl_resolver *resolver, const char *folder, char *pat
     tl_shard *file = &resolver->model->index;
     *file = (tl_shard){.path = path, .info = {.path = path, .name = path + strlen(folder)}};
     tl_shard_adopt(file, head->source);
-    tl_status status = (is_dcp_metadata(resolver, head) ? list_dcp : list_indexed)(resolver, folder, head, error);
+    tl_status status =
+        (is_dcp_metadata(resolver, head) ? list_dcp : list_indexed)(resolver, folder, head, error);
     status = check_index(head, status, error);
     tl_source_close(file->source, false);
     return status;
@@ -173,7 +176,8 @@ tl_status tl_resolve_shards(tl_resolver *resolver, const char *folder, const cha
 
 tl_status tl_resolve_rank_shards(tl_resolver *resolver, const char *folder, const tl_listing *files,
                                  tl_error *error) {
-    tl_status status = read_shards(resolver, folder, (const char *const *)files->names, files->count, error);
+    tl_status status =
+        read_shards(resolver, folder, (const char *const *)files->names, files->count, error);
     return status == TL_OK ? tl_model_list_dcp_shards(resolver->model, error) : status;
 }
 
@@ -189,14 +193,16 @@ static bool may_have(const tl_resolver *resolver, const char *name) {
 tl_status tl_resolve_pytorch_folder(tl_resolver *resolver, const char *folder, tl_status outcome,
                                     tl_error *error) {
     const char *name = "";
-    for (size_t i = 0; name[0] != '.' && !resolver->options.safetensors_only && !resolver->variant; i++) {
+    for (size_t i = 0; name[0] != '.' && !resolver->options.safetensors_only && !resolver->variant;
+         i++) {
         name = tl_pytorch_name(i) ? tl_pytorch_name(i) : TL_DCP_METADATA_NAME;
         if (!may_have(resolver, name))
             continue;
         tl_error cause;
         if (tl_resolve_file(resolver, folder, name, &cause) == TL_OK)
             return TL_OK;
-        if (!tl_resolver_found_nothing(resolver, &cause) || (cause.system_code == EACCES && !resolver->model->endpoint))
+        if (!tl_resolver_found_nothing(resolver, &cause) ||
+            (cause.system_code == EACCES && !resolver->model->endpoint))
             return tl_fail_as(error, &cause);
     }
     return outcome;

@@ -104,7 +104,8 @@ static tl_status open_listed(tl_resolver *resolver, const char *folder, const tl
         return tl_resolve_rank_shards(resolver, folder, files, error);
     if (!has_single && !index) {
         tl_status status = open_loose_shards(resolver, folder, files, error);
-        return files->count == 0 ? tl_resolve_pytorch_folder(resolver, folder, status, error) : status;
+        return files->count == 0 ? tl_resolve_pytorch_folder(resolver, folder, status, error)
+                                 : status;
     }
     bool hides_index = false;
     tl_status status =

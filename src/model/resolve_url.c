@@ -166,8 +166,8 @@ static tl_status open_file_or_folder(tl_resolver *resolver, tl_error *error) {
     tl_status status = tl_resolver_set_folder(resolver, endpoint->folder, "", false, &as_file);
     if (status == TL_OK)
         status = open_cached_or_remote(resolver, open_leaf, &as_file);
-    bool was_absent =
-        status != TL_OK && (tl_resolver_found_nothing(resolver, &as_file) || endpoint->hub_entry.is_offline);
+    bool was_absent = status != TL_OK && (tl_resolver_found_nothing(resolver, &as_file) ||
+                                          endpoint->hub_entry.is_offline);
     if (status == TL_OK || tl_has_suffix(endpoint->leaf, TL_SUFFIX) ||
         tl_has_suffix(endpoint->leaf, ".json") || resolver->model->tensors ||
         (!was_absent && status != TL_ERROR_FORMAT))

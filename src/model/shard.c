@@ -15,8 +15,8 @@ enum {
 };
 
 /* The first that recognises a file reads it. */
-static const tl_container *const containers[] = {&tl_torch_archive_container, &tl_torch_legacy_container,
-                                                 &tl_safetensors_container};
+static const tl_container *const containers[] = {
+    &tl_torch_archive_container, &tl_torch_legacy_container, &tl_safetensors_container};
 
 typedef struct header_reader {
     const tl_file_head *head;
@@ -42,8 +42,8 @@ static tl_status run_for_container(void *context, tl_container_task task, void *
 
 static tl_container_file file_of(header_reader *reader, uint64_t size) {
     const tl_file_head *head = reader->head;
-    return (tl_container_file){{head->bytes, head->size}, size, read_for_container, reader,
-                               .run = run_for_container};
+    return (tl_container_file){
+        {head->bytes, head->size}, size, read_for_container, reader, .run = run_for_container};
 }
 
 static tl_status name_source(const header_reader *reader, tl_status status, tl_error *error) {
@@ -91,15 +91,21 @@ tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_file_head *he
 
 tl_status tl_shard_read_blob(const tl_shard *shard, uint64_t offset, uint64_t size, tl_text prefix,
                              tl_cancel_check cancel_check, tl_header **header, tl_error *error) {
-    size = size > 0 ? size : shard->info.size - offset;
-    tl_file_head head = {shard->source, cancel_check, .size = tl_min(size, sizeof head.bytes), .base = offset};
-    tl_status status = tl_source_read(shard->source, head.bytes, head.size, offset, cancel_check, error);
+    tl_file_head head = {shard->source, cancel_check,
+                         .size = tl_min(shard->info.size - offset, sizeof head.bytes),
+                         .base = offset};
+    tl_status status =
+        tl_source_read(shard->source, head.bytes, head.size, offset, cancel_check, error);
     if (status != TL_OK)
         return status;
     header_reader reader = {&head, false};
     tl_container_file file = file_of(&reader, size);
+    file.head.size = tl_min(file.head.size, size);
+    const tl_container *container = container_for(file.head);
+    if (container == &tl_safetensors_container)
+        file = file_of(&reader, shard->info.size - offset);
     file.prefix = prefix;
-    return name_source(&reader, container_for(file.head)->read_header(&file, header, error), error);
+    return name_source(&reader, container->read_header(&file, header, error), error);
 }
 
 tl_status tl_shard_read_dcp(const tl_file_head *head, tl_dcp *dcp, tl_error *error) {

@@ -32,8 +32,8 @@ void tl_shard_adopt(tl_shard *shard, tl_source *source);
 tl_status tl_shard_read(tl_shard *shard, uint32_t number, const tl_file_head *head,
                         tl_shard_options options, tl_error *error);
 
-/* Reads the header of a file that lies within the shard. A size of 0 goes to the shard's end. The
- * prefix is that of a tl_container_file. */
+/* Reads the header of a file that lies within the shard. One of safetensors goes to the shard's
+ * end, whatever the size. The prefix is that of a tl_container_file. */
 tl_status tl_shard_read_blob(const tl_shard *shard, uint64_t offset, uint64_t size, tl_text prefix,
                              tl_cancel_check cancel_check, tl_header **header, tl_error *error);
 

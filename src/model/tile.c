@@ -12,6 +12,18 @@ tl_tile tl_tile_of(const tl_header *header, const tl_tensor_info *tensor, uint32
                      tensor->shape, .header = header, tensor, .blob_offset = offset};
 }
 
+tl_tile tl_tile_of_blob(const tl_dcp_blob *blob) {
+    return (tl_tile){blob->name,
+                     blob->dtype,
+                     blob->file,
+                     blob->rank,
+                     blob->shape,
+                     blob->start,
+                     blob->whole,
+                     .blob_offset = blob->offset,
+                     .blob_size = blob->size};
+}
+
 /* Returns NULL when memory runs out. */
 static tl_tile_bytes *describe(const tl_tile *tile, const tl_header *header,
                                const tl_tensor_info *stored) {
@@ -39,14 +51,15 @@ static tl_tile_bytes *describe(const tl_tile *tile, const tl_header *header,
 
 static bool is_tile(const tl_tensor_info *stored, const tl_tile *tile) {
     return stored && stored->dtype == tile->dtype && stored->rank == tile->rank &&
-           (tile->rank == 0 || memcmp(stored->shape, tile->shape, tile->rank * sizeof(uint64_t)) == 0);
+           (tile->rank == 0 ||
+            memcmp(stored->shape, tile->shape, tile->rank * sizeof(uint64_t)) == 0);
 }
 
 static tl_status read_blob(const tl_tile *tile, const tl_shard *shard, tl_cancel_check cancel_check,
                            tl_tile_bytes **bytes, tl_error *error) {
     tl_header *header = NULL;
-    tl_status status = tl_shard_read_blob(shard, tile->blob_offset, tile->blob_size,
-                                          (tl_text){0}, cancel_check, &header, error);
+    tl_status status = tl_shard_read_blob(shard, tile->blob_offset, tile->blob_size, (tl_text){0},
+                                          cancel_check, &header, error);
     if (status != TL_OK)
         return status;
     const tl_tensor_info *stored =

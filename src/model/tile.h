@@ -1,4 +1,5 @@
-/* A tile is a box of a tensor's elements that one file holds, at any strides and in any encoding. */
+/* A tile is a box of a tensor's elements that one file holds, at any strides and in any encoding.
+ */
 #ifndef TL_MODEL_TILE_H
 #define TL_MODEL_TILE_H
 
@@ -25,13 +26,15 @@ typedef struct tl_tile {
     const tl_header *header;
     const tl_tensor_info *stored;
     uint64_t blob_offset;
-    uint64_t blob_size; /* 0 if it goes to the end of the shard. */
+    uint64_t blob_size;
     _Atomic(tl_tile_bytes *) bytes;
 } tl_tile;
 
 /* Makes a tile of all of a tensor. Its header starts at `offset` in the shard. */
 tl_tile tl_tile_of(const tl_header *header, const tl_tensor_info *tensor, uint32_t shard,
                    uint64_t offset);
+
+tl_tile tl_tile_of_blob(const tl_dcp_blob *blob);
 
 static inline uint64_t tl_tile_start(const tl_tile *tile, size_t dimension) {
     return tile->start ? tile->start[dimension] : 0;

@@ -55,9 +55,10 @@ static tl_status read_through_staging(tl_gather *gather, uint64_t offset, unsign
         if ((axis->count - 1) * axis->from > (widest->count - 1) * widest->from)
             widest = axis;
     }
-    if (span <= STAGING_SIZE && (span <= NEAR || span / 8 <= needed || gather->source->on_network)) {
-        tl_status status =
-            tl_source_read(gather->source, gather->staging, span, offset, gather->cancel_check, error);
+    if (span <= STAGING_SIZE &&
+        (span <= NEAR || span / 8 <= needed || gather->source->on_network)) {
+        tl_status status = tl_source_read(gather->source, gather->staging, span, offset,
+                                          gather->cancel_check, error);
         if (status == TL_OK)
             copy(gather, gather->axes, to, gather->staging);
         return status;
@@ -67,7 +68,8 @@ static tl_status read_through_staging(tl_gather *gather, uint64_t offset, unsign
     tl_status status = read_through_staging(gather, offset, to, error);
     widest->count = whole.count - half;
     if (status == TL_OK)
-        status = read_through_staging(gather, offset + half * whole.from, to + half * whole.to, error);
+        status =
+            read_through_staging(gather, offset + half * whole.from, to + half * whole.to, error);
     *widest = whole;
     return status;
 }
@@ -81,8 +83,8 @@ tl_status tl_gather_read(tl_gather *gather, uint64_t offset, unsigned char *to, 
             return tl_fail_memory(error);
         return read_through_staging(gather, offset, to, error);
     }
-    tl_status status =
-        tl_source_read(gather->source, to, first.count * element, offset, gather->cancel_check, error);
+    tl_status status = tl_source_read(gather->source, to, first.count * element, offset,
+                                      gather->cancel_check, error);
     if (status == TL_OK)
         tl_decode_elements(to, first.count, element, gather->dtype, gather->encoding);
     return status;

@@ -7,6 +7,7 @@
 #include "base/heap.h"
 #include "base/sha256.h"
 #include "base/url.h"
+#include "format/filename.h"
 #include "format/payload_hash.h"
 #include "load/pieces.h"
 #include "load/tensor.h"
@@ -79,7 +80,8 @@ static tl_status take_piece(converter *converter, tl_piece *rest, tl_error *erro
 
 static bool keeps_payload(const converter *converter, const tl_output_shard *shard) {
     const tl_model *model = converter->model;
-    bool keeps = tl_model_is_verbatim(model) && model->shard_count == 1 && shard->count == model->shards->header->tensor_count;
+    bool keeps = tl_model_is_verbatim(model) && model->shard_count == 1 &&
+                 shard->count == model->shards->header->tensor_count;
     for (size_t i = 0; keeps && i < shard->count; i++) {
         const tl_tensor_info *info = &shard->items[i]->info;
         const tl_tensor_info *stored = tl_model_find(model, info->name);
@@ -247,9 +249,11 @@ static void warn_of_omitted(const tl_model *model, tl_warner warner) {
 /* PyTorch's files hold more than tensors. They stay beside what is written into their folder. */
 static tl_status check_keeps_source(const tl_model *model, const char *path, bool is_folder,
                                     tl_error *error) {
-    bool is_replaced = !tl_model_is_verbatim(model) && !(is_folder && tl_model_is_pytorch(model)) &&
-                       tl_replaces_source(path, model);
-    if (model->index.header && !is_folder && tl_is_same_file(path, model->index.path))
+    bool stays = is_folder && tl_model_is_pytorch(model) &&
+                 tl_filename_parse(tl_model_head(model)->info.name).role == TL_FILE_OTHER;
+    bool is_replaced = !tl_model_is_verbatim(model) && !stays && tl_replaces_source(path, model);
+    if (model->index.path && tl_model_is_pytorch(model) && !is_folder &&
+        tl_is_same_file(path, model->index.path))
         is_replaced = true;
     return is_replaced ? TL_FAIL(error, TL_ERROR_FORMAT,
                                  "%s: this would replace the input with less than it holds; give "

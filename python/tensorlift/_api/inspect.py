@@ -9,7 +9,9 @@ from .._core.progress import Progress, progress_callback
 _FIGURES = ("max_abs", "mse", "snr_db", "cosine", "mismatches", "nonfinite_mismatches")
 
 
-def inspect(model: Path, *, lenient: bool = False, variant: str | None = None, key: str | None = None) -> dict[str, Any]:
+def inspect(
+    model: Path, *, lenient: bool = False, variant: str | None = None, key: str | None = None
+) -> dict[str, Any]:
     """Return the header: `__metadata__`, and each name's dtype, shape, offsets and any shard.
 
     For a diffusers pipeline, return the header of each component under its name.

@@ -25,7 +25,12 @@ def open_model(
 ) -> _native.Model:
     try:
         return _native.open_model(
-            path, lenient=lenient, hold_files=hold_files, components=components, variant=variant, key=key
+            path,
+            lenient=lenient,
+            hold_files=hold_files,
+            components=components,
+            variant=variant,
+            key=key,
         )
     except FileNotFoundError as cause:
         raise not_found(str(cause)) from None

@@ -22,6 +22,7 @@ _kept: list[object] = []  # Programs go back to the folder at any time, so it st
 def _name_of(model: _native.Model) -> str:
     """Return what the weights would be called as one file."""
     shard = re.sub(r"(-v\d+)?-\d+-of-\d+", "", os.path.basename(model.shards()[0]))
+    shard = re.sub(r"\.bin$", ".safetensors", shard)
     return shard if re.fullmatch(_KNOWN_NAME, shard) else "model.safetensors"
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 
 from .. import _native
 from .._core.read_job import FLATTENED, ReadJob
@@ -9,6 +10,17 @@ from .._errors import error
 from .communicator import Communicator
 
 _SAMPLE_ELEMENTS = 8
+
+
+def _middle_elements(shape: Sequence[int]) -> "_native.Slices":
+    start = math.prod(shape) // 16 * 8
+    return ((FLATTENED, start, start + _SAMPLE_ELEMENTS, 1),)
+
+
+def _middle_row(shape: Sequence[int]) -> "_native.Slices":
+    """A tensor that is stored with strides cannot be read flat."""
+    leading = [(at, size // 2, size // 2 + 1, 1) for at, size in enumerate(shape[:-1])]
+    return (*leading, (len(leading), 0, _SAMPLE_ELEMENTS, 1)) if shape else ()
 
 
 def _sample(job: ReadJob, ranks: int) -> bytes:
@@ -20,10 +32,9 @@ def _sample(job: ReadJob, ranks: int) -> bytes:
     most = min(max(size // (100 * 4096 * ranks), 64), 256 if on_network else 4096)
     large = [each for each in job.entries.values() if math.prod(each[2]) >= 128 * _SAMPLE_ELEMENTS]
     chosen = large or list(job.entries.values())
+    choose = _middle_elements if job.opened.is_viewable() else _middle_row
     requests = tuple(
-        (name, ((FLATTENED, start, start + _SAMPLE_ELEMENTS, 1),))
-        for name, _, shape, *_ in chosen[:: len(chosen) // most + 1]
-        for start in [math.prod(shape) // 16 * 8]
+        (name, choose(shape)) for name, _, shape, *_ in chosen[:: len(chosen) // most + 1]
     )
     return b"".join(map(bytes, _native.load(job.opened, requests=requests, tune=False)[0]))
 

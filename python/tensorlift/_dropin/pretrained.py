@@ -19,7 +19,10 @@ def _has_other_weights(folder: str) -> bool:
     names = os.listdir(folder)
     if any(re.fullmatch(r"(?!shard-).*\.safetensors", name) for name in names):
         return False
-    return any(re.fullmatch(r"shard-.*\.safetensors|.*(\.distcp|pytorch_model(-.*)?\.bin)", name) for name in names)
+    return any(
+        re.fullmatch(r"shard-.*\.safetensors|.*(\.distcp|pytorch_model(-.*)?\.bin)", name)
+        for name in names
+    )
 
 
 def _is_left_to_the_class(where: str) -> bool:

@@ -58,7 +58,8 @@ static const char *recognise(tl_text start) {
         if (tl_text_starts_with(start, signatures[i].magic))
             return signatures[i].what;
     }
-    if (start.size > 2 && start.data[0] == '\x80' && start.data[1] >= 2 && start.data[1] <= 5 && start.data[2])
+    if (start.size > 2 && start.data[0] == '\x80' && start.data[1] >= 2 && start.data[1] <= 5 &&
+        start.data[2])
         return "a pickle that torch.save did not write";
     tl_text text = visible_text(start);
     if (starts_in_any_case(text, "<?xml"))

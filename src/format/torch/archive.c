@@ -100,7 +100,8 @@ static tl_status read_header(const tl_container_file *file, tl_header **header, 
         status = tl_torch_list_storages(&archive.contents, error);
     if (status == TL_OK) {
         archive.contents.has_constants = find(&archive, "constants/0", TL_LITERAL(""));
-        status = tl_container_run(file, locate_storage, &archive, archive.contents.storage_count, error);
+        status =
+            tl_container_run(file, locate_storage, &archive, archive.contents.storage_count, error);
     }
     tl_zip_free(&archive.zip);
     return tl_torch_finish(&archive.contents, status, header, error);

@@ -43,8 +43,9 @@ static tl_status rebuild(const tl_torch_contents *contents, const char *text, tl
         if (contents->is_big_endian && tl_dtype_bits(tensor->dtype) > 8)
             tensor->encoding |= TL_BYTE_SWAPPED;
     }
-    return problem ? TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\": %s", tl_show(name).text, problem)
-                   : TL_OK;
+    return problem
+               ? TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\": %s", tl_show(name).text, problem)
+               : TL_OK;
 }
 
 /* Checks every tensor, and makes room for what the header is to have. */
@@ -82,7 +83,8 @@ static tl_status allocate(const tl_torch_contents *contents, const tl_paths *pat
                : tl_fail_memory(error);
 }
 
-static void add_tensors(const tl_torch_contents *contents, const tl_paths *paths, tl_header *header) {
+static void add_tensors(const tl_torch_contents *contents, const tl_paths *paths,
+                        tl_header *header) {
     uint64_t *shape = header->dimensions;
     for (size_t i = 0; i < paths->tensors.count; i++) {
         tl_torch_tensor tensor;
@@ -98,15 +100,17 @@ static void add_tensors(const tl_torch_contents *contents, const tl_paths *paths
         /* Until the tensors are arranged, the shard's number leads to the detail. */
         header->details[header->tensor_count] =
             (tl_tensor_detail){tensor.encoding, &header->crcs[storage + 1]};
-        header->tensors[header->tensor_count] =
-            (tl_tensor_info){name, tensor.dtype, (uint32_t)header->tensor_count, tensor.rank, shape,
-                             contents->storages[storage].offset + tensor.offset, tensor.size};
+        header->tensors[header->tensor_count] = (tl_tensor_info){
+            name,        tensor.dtype, (uint32_t)header->tensor_count,
+            tensor.rank, shape,        contents->storages[storage].offset + tensor.offset,
+            tensor.size};
         header->tensor_count++;
         shape += 2 * tensor.rank;
     }
     if (contents->has_constants)
         header->refusals[header->refusal_count++] =
-            (tl_refusal){TL_LITERAL("constants.pkl"), "its tensors are TorchScript's constants, and no parameters"};
+            (tl_refusal){TL_LITERAL("constants.pkl"),
+                         "its tensors are TorchScript's constants, and no parameters"};
 }
 
 static bool arrange(tl_header *header) {
@@ -134,7 +138,8 @@ static tl_status fill(const tl_torch_contents *contents, tl_paths *paths, tl_hea
         const tl_located_storage *storage = &contents->storages[i];
         header->crcs[i + 1] = (tl_crc_range){storage->offset, storage->size, .crc = storage->crc};
     }
-    for (const tl_found *value = paths->values.items; value && value < paths->values.items + paths->values.count; value++) {
+    for (const tl_found *value = paths->values.items;
+         value && value < paths->values.items + paths->values.count; value++) {
         tl_text key = tl_text_at(header->text, value->name);
         if (!tl_text_equal(key, TL_LITERAL(TL_CHECKSUM_KEY)))
             header->metadata[header->metadata_count++] =

@@ -1,7 +1,8 @@
 /* A pickle of dataclasses:
  *
  *   Metadata(state_dict_metadata={name: TensorStorageMetadata(properties, size, chunks), ...},
- *            storage_data={MetadataIndex(fqn, offset): _StorageInfo(relative_path, offset, length)})
+ *            storage_data={MetadataIndex(fqn, offset): _StorageInfo(relative_path, offset,
+ * length)})
  *
  * Each chunk has offsets and sizes, and is what we call a tile. An item that is no tensor has none
  * of those three fields. */
@@ -80,7 +81,8 @@ static tl_status add_place(reader *reader, tl_pickle_id index, tl_pickle_id info
     tl_pickle_id path = field(reader, info, "relative_path");
     place *added = &reader->places[reader->place_count];
     *added = (place){.path = tl_pickle_text(pickle, path),
-                     .is_transformed = tl_pickle_count(pickle, field(reader, info, "transform_descriptors"))};
+                     .is_transformed =
+                         tl_pickle_count(pickle, field(reader, info, "transform_descriptors"))};
     uint64_t start[TL_MOST_TILE_RANK];
     size_t rank = 0;
     if (!is_name(reader, name) || !is_name(reader, path) ||
@@ -122,7 +124,8 @@ static tl_status read_places(reader *reader, tl_pickle_id storage, tl_error *err
     tl_names paths;
     reader->places = tl_allocate(count, sizeof *reader->places);
     reader->dcp->files = tl_allocate(count, sizeof *reader->dcp->files);
-    if (!reader->places || !reader->dcp->files || !tl_names_init(&reader->names, count, key_at, reader) ||
+    if (!reader->places || !reader->dcp->files ||
+        !tl_names_init(&reader->names, count, key_at, reader) ||
         !tl_names_init(&paths, count, path_at, reader->places))
         return tl_fail_memory(error);
     tl_status status = TL_OK;
@@ -138,8 +141,9 @@ static tl_status read_places(reader *reader, tl_pickle_id storage, tl_error *err
 /* Returns NULL if there is no such entry. */
 static place *find_place(reader *reader, const tl_dcp_blob *blob, size_t rank) {
     tl_text_place key = add_key(reader, blob->name, blob->start, rank);
-    size_t position = reader->keys.has_failed ? TL_NO_POSITION
-                                              : tl_names_find(&reader->names, tl_text_at(reader->keys.data, key));
+    size_t position = reader->keys.has_failed
+                          ? TL_NO_POSITION
+                          : tl_names_find(&reader->names, tl_text_at(reader->keys.data, key));
     reader->keys.size = key.offset;
     return position == TL_NO_POSITION ? NULL : &reader->places[position];
 }
@@ -152,10 +156,11 @@ static tl_status add_blob(reader *reader, tl_dcp_blob blob, tl_error *error) {
         return TL_FAIL(error, TL_ERROR_FORMAT, "item \"%s\": a part of it is %s",
                        tl_show(blob.name).text, found ? "listed twice" : "in no file");
     if (found->is_transformed)
-        return TL_FAIL(error, TL_ERROR_FORMAT,
-                       "item \"%s\": it was compressed by an extension; save the checkpoint without "
-                       "`_extensions`",
-                       tl_show(blob.name).text);
+        return TL_FAIL(
+            error, TL_ERROR_FORMAT,
+            "item \"%s\": it was compressed by an extension; save the checkpoint without "
+            "`_extensions`",
+            tl_show(blob.name).text);
     found->is_used = true;
     blob.file = found->file;
     blob.offset = found->offset;
@@ -169,7 +174,8 @@ static uint64_t *take_size(reader *reader, tl_pickle_id id, size_t *rank) {
     uint64_t *numbers = reader->dcp->header->dimensions + reader->dimension_count;
     size_t count = 0;
     if (reader->dimension_count + TL_MOST_TILE_RANK > reader->most_dimensions ||
-        !tl_rebuild_size(&reader->pickle, id, numbers, &count) || (*rank != SIZE_MAX && *rank != count))
+        !tl_rebuild_size(&reader->pickle, id, numbers, &count) ||
+        (*rank != SIZE_MAX && *rank != count))
         return NULL;
     reader->dimension_count += *rank = count;
     return numbers;
@@ -232,7 +238,8 @@ static tl_status add_item(reader *reader, tl_pickle_id name, tl_pickle_id item, 
     /* Their state is a tuple that starts with the dtype. */
     tl_pickle_id state = tl_pickle_part(pickle, properties, TL_OBJECT_STATE);
     tl_pickle_id named = tl_pickle_member(pickle, state, "dtype");
-    const tl_known_global *type = tl_look_up_global(pickle, named ? named : tl_pickle_child(pickle, state, 0));
+    const tl_known_global *type =
+        tl_look_up_global(pickle, named ? named : tl_pickle_child(pickle, state, 0));
     if ((blob.dtype = type->dtype))
         return add_tiles(reader, blob, item, error);
     tl_header *header = reader->dcp->header;
@@ -246,7 +253,8 @@ static tl_status read_items(reader *reader, tl_pickle_id root, tl_error *error) 
     tl_dcp *dcp = reader->dcp;
     tl_pickle_id items = field(reader, root, "state_dict_metadata");
     tl_pickle_id storage = field(reader, root, "storage_data");
-    if (tl_pickle_kind_of(pickle, items) != TL_PICKLE_DICT || tl_pickle_kind_of(pickle, storage) != TL_PICKLE_DICT)
+    if (tl_pickle_kind_of(pickle, items) != TL_PICKLE_DICT ||
+        tl_pickle_kind_of(pickle, storage) != TL_PICKLE_DICT)
         return malformed("does not say where its items are, as PyTorch's own writer does", error);
     tl_status status = read_places(reader, storage, error);
     if (status != TL_OK)
@@ -256,7 +264,8 @@ static tl_status read_items(reader *reader, tl_pickle_id root, tl_error *error) 
     dcp->header->refusals = tl_allocate(count, sizeof(tl_refusal));
     /* Only the pages that are used take memory. */
     dcp->header->dimensions = malloc(reader->most_dimensions * sizeof(uint64_t));
-    if (!dcp->blobs || !dcp->header->refusals || !dcp->header->dimensions || !tl_list_globals(pickle, dcp->header))
+    if (!dcp->blobs || !dcp->header->refusals || !dcp->header->dimensions ||
+        !tl_list_globals(pickle, dcp->header))
         return tl_fail_memory(error);
     for (size_t i = 0; status == TL_OK && i < count; i++)
         status = add_item(reader, tl_pickle_child(pickle, items, 2 * i),
@@ -270,7 +279,8 @@ tl_status tl_dcp_read(tl_dcp *dcp, const tl_container_file *file, tl_error *erro
         return tl_fail_memory(error);
     reader reader = {.dcp = dcp};
     tl_pickle_id root = 0;
-    tl_status status = tl_pickle_read(&reader.pickle, file, &(uint64_t){0}, file->size, &root, error);
+    tl_status status =
+        tl_pickle_read(&reader.pickle, file, &(uint64_t){0}, file->size, &root, error);
     reader.most_dimensions = BASE_DIMENSIONS + reader.pickle.read_bytes / 2;
     if (status == TL_OK)
         status = read_items(&reader, root, error);

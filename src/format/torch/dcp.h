@@ -8,13 +8,14 @@
 #define TL_DCP_SUFFIX ".distcp"
 
 /* A range of one of the files, which is a whole file of torch.save itself. It holds one tile of a
- * tensor, or any other object. */
+ * tensor, or any other object. With the serialization format of safetensors, all tiles of a file
+ * are in one safetensors file at its end. */
 typedef struct tl_dcp_blob {
     tl_text name;
     tl_dtype dtype; /* 0 for an object. */
     uint32_t file;
     uint64_t offset;
-    uint64_t size; /* 0 if the file's tiles are in a safetensors file that starts at the offset. */
+    uint64_t size;
     size_t rank;
     const uint64_t *whole; /* The tensor's shape. */
     const uint64_t *start;
@@ -22,7 +23,7 @@ typedef struct tl_dcp_blob {
 } tl_dcp_blob;
 
 typedef struct tl_dcp {
-    tl_header *header; /* It has the names, the shapes, the refusals and the globals. */
+    tl_header *header;  /* It has the names, the shapes, the refusals and the globals. */
     const char **files; /* In the order of their names, which stay within the folder. */
     size_t file_count;
     tl_dcp_blob *blobs;

@@ -36,9 +36,10 @@ static tl_status lay_out(tl_torch_contents *contents, tl_pickle_id keys, uint64_
         located->offset = position + COUNT_SIZE;
         located->size = located->storage.size;
         if (!tl_add(located->offset, located->size, &position) || position > contents->file->size)
-            return TL_FAIL(error, TL_ERROR_FORMAT,
-                           "truncated: the storage \"%s\" is cut short; download or save the file again",
-                           tl_show(key).text);
+            return TL_FAIL(
+                error, TL_ERROR_FORMAT,
+                "truncated: the storage \"%s\" is cut short; download or save the file again",
+                tl_show(key).text);
     }
     return TL_OK;
 }
@@ -67,7 +68,8 @@ static tl_status read_header(const tl_container_file *file, tl_header **header, 
     for (size_t i = 0; status == TL_OK && i < TL_COUNT_OF(roots); i++)
         status = tl_pickle_read(&contents.pickle, file, &position, file->size, &roots[i], error);
     contents.root = roots[3];
-    if (status == TL_OK && !(tl_pickle_unsigned(&contents.pickle, roots[1], &version) && version == VERSION))
+    if (status == TL_OK &&
+        !(tl_pickle_unsigned(&contents.pickle, roots[1], &version) && version == VERSION))
         status = TL_FAIL(error, TL_ERROR_FORMAT, "this version of PyTorch's format is unknown");
     if (status == TL_OK)
         status = tl_torch_list_storages(&contents, error);

@@ -57,7 +57,8 @@ static void refuse(search *search, const char *problem) {
 
 /* Follows the references backwards from each tensor. `ends` is zeroed, and has room for two more
  * than there are values. */
-static void spread_marks(search *search, uint32_t *ends, tl_pickle_id *parents, tl_pickle_id *queue) {
+static void spread_marks(search *search, uint32_t *ends, tl_pickle_id *parents,
+                         tl_pickle_id *queue) {
     const tl_pickle *pickle = search->pickle;
     size_t queued = 0;
     for (tl_pickle_id id = 0; id < pickle->count; id++) {
@@ -203,12 +204,14 @@ static void visit_below(search *search, part part, tl_pickle_id id, bool wants_v
         tl_build_number(name, part.position);
     }
     if (search->repeated.data && !name->has_failed) {
-        bool is_string = part.key && tl_pickle_kind_of(search->pickle, *part.key) == TL_PICKLE_STRING;
+        bool is_string =
+            part.key && tl_pickle_kind_of(search->pickle, *part.key) == TL_PICKLE_STRING;
         tl_build_string(&search->indexes, is_string ? "['" : "[");
         tl_build(&search->indexes, (tl_text){tl_built(name).data + start, name->size - start});
         tl_build_string(&search->indexes, is_string ? "']" : "]");
     }
-    *(search->marks[id].has_tensor ? &search->steps : &search->plain_steps) += (name->size - start) / 64;
+    *(search->marks[id].has_tensor ? &search->steps : &search->plain_steps) +=
+        (name->size - start) / 64;
     if (name->size <= TL_LONGEST_NAME)
         visit(search, id, wants_values);
     else if (search->marks[id].has_tensor)
@@ -255,7 +258,8 @@ static void visit_pairs(search *search, tl_pickle_id pairs, bool wants_values) {
     for (size_t at = 0, count = count_children(search, pairs); at < count; at++) {
         tl_pickle_id pair = tl_pickle_child(pickle, pairs, at);
         tl_pickle_id key = tl_pickle_child(pickle, pair, 0);
-        visit_below(search, (part){at, .key = &key}, tl_pickle_child(pickle, pair, 1), wants_values);
+        visit_below(search, (part){at, .key = &key}, tl_pickle_child(pickle, pair, 1),
+                    wants_values);
     }
 }
 
@@ -266,13 +270,15 @@ static void visit_arguments(search *search, tl_pickle_id object, bool wants_valu
     tl_pickle_id arguments = tl_pickle_part(pickle, object, TL_OBJECT_ARGUMENTS);
     tl_pickle_id first = tl_pickle_child(pickle, arguments, 0);
     bool is_sequence = tl_pickle_is_sequence(pickle, first);
-    bool is_conversion = tl_pickle_count(pickle, arguments) == 1 && !pickle->values[object].is_instance &&
+    bool is_conversion = tl_pickle_count(pickle, arguments) == 1 &&
+                         !pickle->values[object].is_instance &&
                          (is_sequence || tl_pickle_kind_of(pickle, first) == TL_PICKLE_DICT);
     if (is_sequence && tl_look_up_global(pickle, callable)->role == TL_GLOBAL_ORDERED_DICT)
         visit_pairs(search, first, wants_values);
     else if (tl_pickle_is_text(pickle, callable, "copy_reg._reconstructor"))
         visit_in_place(search, tl_pickle_child(pickle, arguments, 2), wants_values);
-    else if (is_conversion || tl_pickle_is_text(pickle, callable, "torch.jit._pickle.restore_type_tag"))
+    else if (is_conversion ||
+             tl_pickle_is_text(pickle, callable, "torch.jit._pickle.restore_type_tag"))
         visit_in_place(search, first, wants_values);
     else if (search->marks[tl_pickle_part(pickle, object, TL_OBJECT_STATE)].has_tensor ||
              search->marks[tl_pickle_part(pickle, object, TL_OBJECT_CONTENTS)].has_tensor)
@@ -286,7 +292,8 @@ static void visit_state(search *search, tl_pickle_id state, bool wants_values) {
     const tl_pickle *pickle = search->pickle;
     tl_pickle_id first = tl_pickle_child(pickle, state, 0);
     tl_pickle_id second = tl_pickle_child(pickle, state, 1);
-    if (tl_pickle_kind_of(pickle, state) == TL_PICKLE_TUPLE && tl_pickle_count(pickle, state) == 2 &&
+    if (tl_pickle_kind_of(pickle, state) == TL_PICKLE_TUPLE &&
+        tl_pickle_count(pickle, state) == 2 &&
         (first == 0 || tl_pickle_kind_of(pickle, first) == TL_PICKLE_DICT) &&
         tl_pickle_kind_of(pickle, second) == TL_PICKLE_DICT) {
         visit_in_place(search, first, wants_values);
@@ -305,7 +312,8 @@ static void visit_object(search *search, tl_pickle_id object, bool wants_values)
                         tl_pickle_is_text(pickle, callable, "types.SimpleNamespace");
     visit_arguments(search, object, wants_values);
     visit_in_place(search, tl_pickle_part(pickle, object, TL_OBJECT_CONTENTS), wants_values);
-    visit_state(search, tl_pickle_part(pickle, object, TL_OBJECT_STATE), wants_values && is_namespace);
+    visit_state(search, tl_pickle_part(pickle, object, TL_OBJECT_STATE),
+                wants_values && is_namespace);
 }
 
 static void visit_children(search *search, tl_pickle_id id, bool wants_values) {
@@ -314,17 +322,21 @@ static void visit_children(search *search, tl_pickle_id id, bool wants_values) {
     if (search->marks[id].has_tensor && tl_is_torch_tensor(pickle, id)) {
         add_tensor(search, id);
         if (tl_wraps_tensors(pickle, id))
-            visit_state(search, tl_pickle_child(pickle, tl_pickle_part(pickle, id, TL_OBJECT_ARGUMENTS), 3), false);
+            visit_state(search,
+                        tl_pickle_child(pickle, tl_pickle_part(pickle, id, TL_OBJECT_ARGUMENTS), 3),
+                        false);
     } else if (kind == TL_PICKLE_OBJECT) {
         visit_object(search, id, wants_values);
     } else if (kind == TL_PICKLE_DICT) {
         visit_dict(search, id, wants_values, false);
-    } else if (!search->marks[id].has_tensor && (tl_is_scalar(pickle, id) || has_only_scalars(pickle, id))) {
+    } else if (!search->marks[id].has_tensor &&
+               (tl_is_scalar(pickle, id) || has_only_scalars(pickle, id))) {
         count_children(search, id);
         add_value(search, id);
     } else if (tl_pickle_is_sequence(pickle, id)) {
         for (size_t at = 0, count = count_children(search, id); at < count; at++)
-            visit_below(search, (part){.position = at}, tl_pickle_child(pickle, id, at), wants_values);
+            visit_below(search, (part){.position = at}, tl_pickle_child(pickle, id, at),
+                        wants_values);
     }
     search->paths->omits_values |= kind == TL_PICKLE_OMITTED;
 }
@@ -383,7 +395,8 @@ static void explain_repeated(search *search, tl_pickle_id root) {
     visit_in_place(search, root, false);
     tl_error_set(&search->failure, TL_ERROR_FORMAT,
                  "two tensors would be named \"%s\": those at %s and at %s",
-                 tl_show(search->repeated).text, search->culprits[0].text, search->culprits[1].text);
+                 tl_show(search->repeated).text, search->culprits[0].text,
+                 search->culprits[1].text);
 }
 
 tl_status tl_find_paths(tl_paths *paths, const tl_pickle *pickle, tl_pickle_id root,

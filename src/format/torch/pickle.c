@@ -59,7 +59,8 @@ static const unsigned char *peek(machine *machine, size_t size) {
         fail(machine, "is cut short");
     if (!is_well(machine))
         return NULL;
-    if (!machine->window || machine->position + size > machine->window_start + machine->window_size) {
+    if (!machine->window ||
+        machine->position + size > machine->window_start + machine->window_size) {
         size_t wanted = tl_max(size, tl_clamp(2 * machine->window_size, 2 * TL_KIB, 4 * TL_MIB));
         free(machine->window);
         machine->window_start = machine->position;
@@ -509,7 +510,8 @@ void tl_pickle_free(tl_pickle *pickle) {
 }
 
 tl_pickle_id tl_pickle_member(const tl_pickle *pickle, tl_pickle_id dict, const char *key) {
-    size_t count = tl_pickle_kind_of(pickle, dict) == TL_PICKLE_DICT ? tl_pickle_count(pickle, dict) : 0;
+    size_t count =
+        tl_pickle_kind_of(pickle, dict) == TL_PICKLE_DICT ? tl_pickle_count(pickle, dict) : 0;
     for (size_t at = 0; at < tl_min(count / 2, FIRST_KEYS); at++) {
         if (tl_pickle_is_text(pickle, tl_pickle_child(pickle, dict, 2 * at), key))
             return tl_pickle_child(pickle, dict, 2 * at + 1);

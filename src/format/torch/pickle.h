@@ -7,7 +7,8 @@
 #include "base/text.h"
 #include "format/container.h"
 
-/* Values are numbered, and refer to each other by number. They may form cycles. Number 0 is None. */
+/* Values are numbered, and refer to each other by number. They may form cycles. Number 0 is None.
+ */
 typedef uint32_t tl_pickle_id;
 
 typedef enum tl_pickle_kind {
@@ -94,7 +95,8 @@ static inline tl_pickle_id tl_pickle_child(const tl_pickle *pickle, tl_pickle_id
 }
 
 static inline tl_pickle_id tl_pickle_part(const tl_pickle *pickle, tl_pickle_id object, size_t at) {
-    return pickle->values[object].kind == TL_PICKLE_OBJECT ? tl_pickle_child(pickle, object, at) : 0;
+    return pickle->values[object].kind == TL_PICKLE_OBJECT ? tl_pickle_child(pickle, object, at)
+                                                           : 0;
 }
 
 static inline tl_text tl_pickle_text(const tl_pickle *pickle, tl_pickle_id id) {

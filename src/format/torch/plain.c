@@ -39,7 +39,8 @@ void tl_build_scalar(tl_builder *text, const tl_pickle *pickle, tl_pickle_id id,
         tl_build_string(text, value->integer ? "true" : "false");
     } else if (value->kind == TL_PICKLE_INTEGER) {
         tl_build_string(text, value->integer < 0 ? "-" : "");
-        tl_build_number(text, value->integer < 0 ? -(uint64_t)value->integer : (uint64_t)value->integer);
+        tl_build_number(text,
+                        value->integer < 0 ? -(uint64_t)value->integer : (uint64_t)value->integer);
     } else if (value->kind == TL_PICKLE_FLOAT) {
         build_real(text, value->real);
     } else if (is_quoted && value->kind != TL_PICKLE_BIG_INTEGER) {
@@ -68,7 +69,8 @@ bool tl_build_key(tl_builder *text, const tl_pickle *pickle, tl_pickle_id key, s
     if (tl_pickle_kind_of(pickle, key) != TL_PICKLE_TUPLE)
         return build_simple_key(text, pickle, key);
     bool has_spelling = tl_pickle_count(pickle, key) <= TL_MOST_TILE_RANK;
-    for (size_t i = 0; has_spelling && text->size <= most && i < tl_pickle_count(pickle, key); i++) {
+    for (size_t i = 0; has_spelling && text->size <= most && i < tl_pickle_count(pickle, key);
+         i++) {
         tl_build_string(text, i > 0 ? "." : "");
         has_spelling = build_simple_key(text, pickle, tl_pickle_child(pickle, key, i));
     }

@@ -14,8 +14,9 @@ bool tl_rebuild_storage(const tl_pickle *pickle, tl_pickle_id id, tl_torch_stora
     if (tl_pickle_kind_of(pickle, id) != TL_PICKLE_PERSISTENT ||
         !tl_pickle_is_text(pickle, tl_pickle_child(pickle, fields, 0), "storage"))
         return false;
-    *storage = (tl_torch_storage){tl_pickle_text(pickle, tl_pickle_child(pickle, fields, 2)),
-                                  .type = tl_look_up_global(pickle, tl_pickle_child(pickle, fields, 1))};
+    *storage =
+        (tl_torch_storage){tl_pickle_text(pickle, tl_pickle_child(pickle, fields, 2)),
+                           .type = tl_look_up_global(pickle, tl_pickle_child(pickle, fields, 1))};
     uint64_t count = 0;
     uint64_t element = storage->type->size;
     if (storage->type->role != TL_GLOBAL_STORAGE || storage->key.size > TL_LONGEST_STORAGE_KEY ||
@@ -116,9 +117,9 @@ static const char *rebuild_view(const tl_pickle *pickle, tl_pickle_id arguments,
         return refuse(tensor, "its values are not in a storage of the file");
     if (!tl_rebuild_storage(pickle, storage, &tensor->storage))
         return "the reference to its storage is malformed";
-    const tl_known_global *type = has_dtype
-                                      ? tl_look_up_global(pickle, tl_pickle_child(pickle, arguments, 6))
-                                      : tensor->storage.type;
+    const tl_known_global *type =
+        has_dtype ? tl_look_up_global(pickle, tl_pickle_child(pickle, arguments, 6))
+                  : tensor->storage.type;
     if (!type->dtype)
         return type->refusal ? refuse(tensor, type->refusal) : MALFORMED;
     tl_pickle_id shape = tl_pickle_child(pickle, arguments, 2);
@@ -128,7 +129,8 @@ static const char *rebuild_view(const tl_pickle *pickle, tl_pickle_id arguments,
     size_t stride_count = 0;
     if (!tl_pickle_unsigned(pickle, tl_pickle_child(pickle, arguments, 1), &first) ||
         !tl_rebuild_size(pickle, shape, tensor->shape, &tensor->rank) ||
-        !tl_rebuild_size(pickle, tl_pickle_child(pickle, arguments, 3), tensor->strides, &stride_count) ||
+        !tl_rebuild_size(pickle, tl_pickle_child(pickle, arguments, 3), tensor->strides,
+                         &stride_count) ||
         stride_count != tensor->rank)
         return MALFORMED;
     tl_pickle_id bits = tl_pickle_child(pickle, arguments, has_dtype ? 7 : 6);
@@ -170,12 +172,16 @@ const char *tl_rebuild_tensor(const tl_pickle *pickle, tl_pickle_id id, tl_torch
         }
         if (callable->role == TL_GLOBAL_REFUSED)
             return refuse(tensor, callable->refusal);
-        /* Before 0.4, a parameter had its tensor in its state. */
+        /* In 0.2 and 0.3, a parameter had its tensor in its state. */
         if (callable->role == TL_GLOBAL_PARAMETER) {
-            id = tl_pickle_child(pickle, tl_pickle_is_sequence(pickle, state) ? state : arguments, 0);
+            tl_pickle_id in_state =
+                tl_pickle_is_sequence(pickle, state) ? tl_pickle_child(pickle, state, 0) : 0;
+            id = tl_is_torch_tensor(pickle, in_state) ? in_state
+                                                      : tl_pickle_child(pickle, arguments, 0);
             continue;
         }
-        if (state || (callable->role != TL_GLOBAL_TENSOR && callable->role != TL_GLOBAL_TYPED_TENSOR))
+        if (state ||
+            (callable->role != TL_GLOBAL_TENSOR && callable->role != TL_GLOBAL_TYPED_TENSOR))
             break;
         return rebuild_view(pickle, arguments, callable->role == TL_GLOBAL_TYPED_TENSOR, tensor);
     }

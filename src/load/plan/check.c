@@ -59,7 +59,8 @@ static tl_status check_crcs(void *context, size_t first, tl_error *error) {
     if (first > 0 && job->tensors[first - 1].stored == stored)
         return TL_OK;
     tl_crc_verdict verdict = TL_CRC_UNCHECKED;
-    tl_status status = tl_model_check_crcs(job->model, stored, tl_cancel_check_of(job->canceller), &verdict, error);
+    tl_status status = tl_model_check_crcs(job->model, stored, tl_cancel_check_of(job->canceller),
+                                           &verdict, error);
     for (size_t i = first; i < job->count && job->tensors[i].stored == stored; i++)
         job->tensors[i].crc = verdict;
     return status;
@@ -76,9 +77,10 @@ tl_status tl_check_crcs(const tl_model *model, tl_planned_tensor *tensors, size_
 
 static tl_status compare(const tl_planned_tensor *tensor, tl_error *error) {
     if (tensor->crc == TL_CRC_DIFFERS)
-        return TL_FAIL(error, TL_ERROR_DAMAGED,
-                       "tensor \"%s\" is damaged: its storage or its pickle does not match the zip's CRC",
-                       tl_show(tensor->stored->name).text);
+        return TL_FAIL(
+            error, TL_ERROR_DAMAGED,
+            "tensor \"%s\" is damaged: its storage or its pickle does not match the zip's CRC",
+            tl_show(tensor->stored->name).text);
     const tl_check *check = tensor->check;
     if (!check)
         return TL_OK;

@@ -152,7 +152,8 @@ static tl_status add_request(planner *planner, const void *given, tl_error *erro
     if (request.dtype && !tl_is_cast_target(request.dtype))
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "a request can cast only to " TL_CAST_TARGETS);
     const tl_tensor_info *stored = tl_model_find(planner->plan->model, request.name);
-    if (!stored && (status = tl_model_check_refusals(planner->plan->model, request.name, error)) != TL_OK)
+    if (!stored &&
+        (status = tl_model_check_refusals(planner->plan->model, request.name, error)) != TL_OK)
         return status;
     if (!stored)
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "there is no tensor \"%s\"",

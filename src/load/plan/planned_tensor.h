@@ -32,7 +32,7 @@ typedef struct tl_planned_tensor {
     /* What is read: from the first extent to the last, or the whole blocks that verify them. */
     uint64_t begin;
     uint64_t end;
-    tl_check *check; /* NULL unless it is being verified. */
+    tl_check *check;    /* NULL unless it is being verified. */
     tl_crc_verdict crc; /* For a file that has no checksums of ours. */
     tl_destination *destination;
     unsigned char *data; /* NULL until it is placed. */

@@ -111,7 +111,8 @@ tl_status tl_pipeline_open(const tl_model *model, const tl_load_options *options
     if (status == TL_OK)
         status = choose_strategy(pipeline, error);
     if (status == TL_OK && options->verify)
-        status = tl_check_crcs(model, plan->tensors, plan->count, plan->context, canceller_of(pipeline), error);
+        status = tl_check_crcs(model, plan->tensors, plan->count, plan->context,
+                               canceller_of(pipeline), error);
     if (status == TL_OK) {
         prepare_trial(pipeline);
         status = report_progress(pipeline, false, error);

@@ -64,8 +64,7 @@ static bool has_file(const tl_file_list *files, const char *stem, const char *su
 
 /* As in a local folder, the source's library or else the folder's index decides. */
 static void choose_stem(tl_bucket_plan *plan, const tl_model *source, const tl_file_list *files) {
-    const char *wanted =
-        source ? tl_library_stem(tl_filename_parse(tl_model_head(source)->info.name).stem) : NULL;
+    const char *wanted = source ? tl_library_stem_of(tl_model_head(source)->info.name) : NULL;
     tl_text stem = tl_text_of(wanted ? wanted : TL_USUAL_STEM);
     bool is_open = !wanted && !has_file(files, TL_USUAL_STEM, TL_INDEX_SUFFIX) &&
                    !has_file(files, TL_USUAL_STEM, TL_SUFFIX);

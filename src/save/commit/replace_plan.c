@@ -30,7 +30,7 @@ static void set_stem(tl_replace_plan *plan, tl_text stem, tl_text variant) {
 }
 
 static const char *source_stem(const tl_model *source) {
-    return tl_library_stem(tl_filename_parse(tl_model_head(source)->info.name).stem);
+    return tl_library_stem_of(tl_model_head(source)->info.name);
 }
 
 static tl_status check_unindexed(const tl_replace_plan *plan, const char *shard, tl_error *error) {
@@ -209,7 +209,8 @@ static tl_status choose_stem(tl_replace_plan *plan, bool is_pulled, tl_error *er
     const char *head = plan->has_single ? TL_SINGLE_NAME : plan->index;
     if (plan->has_single || plan->is_indexed)
         return lies_in(plan->folder, source) ? check_source(plan, head, error) : TL_OK;
-    if (lies_in(plan->folder, source) && tl_is_same_file(source->path, plan->folder))
+    if (lies_in(plan->folder, source) && tl_is_same_file(source->path, plan->folder) &&
+        !tl_model_is_pytorch(source))
         return replace_loose_files(plan, error);
     return is_pulled ? TL_OK : use_library_name(plan, error);
 }
@@ -287,7 +288,9 @@ static void warn_of_older_copies(const tl_replace_plan *plan, const char *head, 
 void tl_replace_plan_warn_of_omitted(const tl_replace_plan *plan, tl_warner warner) {
     tl_model *old = NULL;
     if (!warner.callback || !plan->is_indexed ||
-        tl_model_open(tl_path_join(plan->folder, plan->index).text, &(tl_model_options){sizeof(tl_model_options), .safetensors_only = true}, &old, NULL) != TL_OK)
+        tl_model_open(tl_path_join(plan->folder, plan->index).text,
+                      &(tl_model_options){sizeof(tl_model_options), .safetensors_only = true}, &old,
+                      NULL) != TL_OK)
         return;
     size_t count = 0;
     const tl_tensor_info *first = tl_model_find_omitted(old, &count);

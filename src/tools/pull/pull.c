@@ -109,10 +109,11 @@ tl_status tl_pull(const tl_model *model, const char *folder, const tl_pull_optio
     for (size_t i = 0; i < tl_model_part_count(model); i++) {
         const tl_model *part = tl_model_part(model, i);
         if (!tl_model_is_verbatim(part) && (part->index.path || part->shard_count > 1))
-            return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
-                           "%s: a pull cannot replace several files of PyTorch's at once; `tensorlift "
-                           "convert` brings the model as safetensors",
-                           tl_show_string(part->path).text);
+            return TL_FAIL(
+                error, TL_ERROR_UNSUPPORTED,
+                "%s: a pull cannot replace several files of PyTorch's at once; `tensorlift "
+                "convert` brings the model as safetensors",
+                tl_show_string(part->path).text);
     }
     tl_pull_options options;
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_pull_options", error);
