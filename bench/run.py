@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from cases import gpu, group, local, programs, python, remote, training, transfers, tuning
+from cases import gpu, group, local, programs, python, pytorch, remote, training, transfers, tuning
 from runner import ratios
 from runner.jobs import Jobs
 from runner.results import Bench
@@ -16,7 +16,18 @@ from runner.timing import OutOfTimeError, Timer
 
 CASES: dict[str, Callable[[Bench], None]] = {
     case.__name__: case
-    for module in (local, tuning, training, python, programs, remote, transfers, group, gpu)
+    for module in (
+        local,
+        tuning,
+        training,
+        python,
+        pytorch,
+        programs,
+        remote,
+        transfers,
+        group,
+        gpu,
+    )
     for case in module.CASES
 }
 SETS = {

@@ -40,7 +40,11 @@ class Job:
 
 
 def files_of(model: Path) -> list[Path]:
-    return sorted(model.glob("*.safetensors")) if model.is_dir() else [model]
+    return (
+        sorted([*model.glob("*.safetensors"), *model.glob("*.distcp")])
+        if model.is_dir()
+        else [model]
+    )
 
 
 def with_variables(variables: dict[str, str]) -> tuple[str, ...]:

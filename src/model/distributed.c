@@ -27,9 +27,10 @@ static tl_status read_object(void *context, size_t number, tl_error *error) {
     tl_status status =
         tl_shard_read_blob(&objects->model->shards[blob->file], blob->offset, blob->size,
                            blob->name, tl_cancel_check_of(objects->canceller), header, error);
-    if (status == TL_OK &&
-        (objects->spent += (*header)->text_size + (*header)->tensor_count * sizeof(tl_tile)) >
-            MOST_OBJECT_TEXT)
+    if (status != TL_OK)
+        return status;
+    objects->spent += (*header)->text_size + (*header)->tensor_count * sizeof(tl_tile);
+    if (objects->spent > MOST_OBJECT_TEXT)
         return TL_FAIL(error, TL_ERROR_FORMAT,
                        "%s: its objects have names and values over the limit of 256 MiB",
                        tl_show_string(objects->model->path).text);

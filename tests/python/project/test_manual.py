@@ -7,11 +7,13 @@ import shutil
 import socket
 import subprocess
 import sys
+import warnings
 
 import faulty
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint
 from stores import S3
 from support import BUILD, ROOT, examples
 
@@ -51,6 +53,9 @@ def files(tmp_path_factory):
     tensorlift.save(state, f"{folder}/gpt2/")
     config.to_json_file(folder / "gpt2/config.json")
     tensorlift.save(state, folder / "llama", max_shard_size="60KB")
+    torch.save({"state_dict": state, "epoch": 3}, folder / "last.ckpt")
+    with warnings.catch_warnings(action="ignore"):  # That there is no process group.
+        torch.distributed.checkpoint.save({"model": state}, checkpoint_id=folder / "step-1000")
     (folder / "loras").mkdir()
     (folder / "pipeline/unet").mkdir(parents=True)
     (folder / "pipeline/model_index.json").write_text('{"unet": ["diffusers", "UNet2DModel"]}')

@@ -1,0 +1,56 @@
+"""PyTorch's files, beside PyTorch."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from fixtures import launch
+from runner.jobs import PROGRAMS, Job, run
+from runner.results import Bench
+from runner.timing import remove_output
+
+PROGRAM = PROGRAMS / "with_pytorch.py"
+
+
+def zip_file(bench: Bench) -> Path:
+    if not (path := bench.folder / "llama.pt").exists():
+        run([sys.executable, PROGRAM, "save", bench.llama(), path])
+    return path
+
+
+def distributed_checkpoint(bench: Bench) -> Path:
+    if not ((path := bench.folder / "llama-dcp") / ".metadata").exists():
+        with tempfile.TemporaryDirectory() as stores:
+            run(launch.torchrun(4, Path(stores), PROGRAM, "save_on_ranks", bench.llama(), path))
+    return path
+
+
+def pytorch_load(bench: Bench) -> None:
+    jobs, model = bench.jobs, zip_file(bench)
+    for state, goal in ("cached", 6), ("cold", 2):
+        ours, theirs = (
+            jobs.python(each, "load", model, state) for each in ("tensorlift", "torch.load")
+        )
+        bench.at_least(f"A zip file, {state}", ours, [theirs], goal)
+        plain = jobs.tensorlift(bench.llama(), state)
+        plain.name = "the same from safetensors"
+        bench.at_least(f"A zip file, {state}", jobs.tensorlift(model, state), [plain], 0.9)
+
+
+def pytorch_convert(bench: Bench) -> None:
+    program, out = bench.jobs.build / "tensorlift", bench.jobs.out
+    for job, model in ("convert", zip_file(bench)), ("export", distributed_checkpoint(bench)):
+        ours = Job(
+            "tensorlift convert", model, "cached", [program, "convert", model, out, "--json"], None
+        )
+        theirs = Job(
+            f"PyTorch, {job}", model, "cached", [sys.executable, PROGRAM, job, model, out], None
+        )
+        bench.at_least(f"Converting {model.name}", ours, [theirs], 2)
+        bench.memory(f"converting {model.name}", ours, 0, 256)
+        run(ours.command)
+        run([program, "diff", bench.llama(), out, "--json"])  # It fails if they differ.
+        remove_output(out)
+
+
+CASES = (pytorch_load, pytorch_convert)
