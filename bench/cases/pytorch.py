@@ -9,13 +9,9 @@ from runner.jobs import PROGRAMS, Job, run
 from runner.results import Bench
 from runner.timing import remove_output
 
+from cases.python import in_own_format
+
 PROGRAM = PROGRAMS / "with_pytorch.py"
-
-
-def zip_file(bench: Bench) -> Path:
-    if not (path := bench.folder / "llama.pt").exists():
-        run([sys.executable, PROGRAM, "save", bench.llama(), path])
-    return path
 
 
 def distributed_checkpoint(bench: Bench) -> Path:
@@ -26,7 +22,7 @@ def distributed_checkpoint(bench: Bench) -> Path:
 
 
 def pytorch_load(bench: Bench) -> None:
-    jobs, model = bench.jobs, zip_file(bench)
+    jobs, model = bench.jobs, in_own_format(bench, ".pt")
     for state, goal in ("cached", 6), ("cold", 2):
         ours, theirs = (
             jobs.python(each, "load", model, state) for each in ("tensorlift", "torch.load")
@@ -39,7 +35,10 @@ def pytorch_load(bench: Bench) -> None:
 
 def pytorch_convert(bench: Bench) -> None:
     program, out = bench.jobs.build / "tensorlift", bench.jobs.out
-    for job, model in ("convert", zip_file(bench)), ("export", distributed_checkpoint(bench)):
+    for job, model in (
+        ("convert", in_own_format(bench, ".pt")),
+        ("export", distributed_checkpoint(bench)),
+    ):
         ours = Job(
             "tensorlift convert", model, "cached", [program, "convert", model, out, "--json"], None
         )

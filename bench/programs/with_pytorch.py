@@ -7,10 +7,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 
-def save(model: str, out: str) -> None:
-    torch.save({name: each.clone() for name, each in load_file(model).items()}, out)
-
-
 def save_on_ranks(model: str, out: str) -> None:
     """Under torchrun. Each rank saves its rows, as with FSDP."""
     import torch.distributed.checkpoint as dcp
@@ -43,5 +39,5 @@ def export(folder: str, out: str) -> None:
 
 if __name__ == "__main__":
     job, *paths = sys.argv[1:]
-    {each.__name__: each for each in (save, save_on_ranks, convert, export)}[job](*paths)
+    {each.__name__: each for each in (save_on_ranks, convert, export)}[job](*paths)
     print("{}" if job in ("convert", "export") else "", end="")

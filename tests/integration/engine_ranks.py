@@ -33,6 +33,7 @@ def run_ranks(script, size, cases, variables):
     """Return a function that gives, for the key of a case, what each rank has found."""
     environment = os.environ | {"PYTHONPATH": str(HERE.parents[1] / "bench")} | variables
     with tempfile.TemporaryDirectory() as name:
+        environment["XDG_CACHE_HOME"] = f"{name}/cache"
         folder = Path(name)
         (folder / "cases.json").write_text(json.dumps(list(cases.values())))
         command = launch.torchrun(size, folder, HERE / script, folder)

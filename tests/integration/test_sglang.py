@@ -15,6 +15,7 @@ ENVIRONMENT = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "SGLANG_USE_MESSAGE_QUEUE_BROADCASTER": "0",
     "SGLANG_NCCL_SO_PATH": os.devnull,  # With NCCL there, it wants a GPU.
+    "SGLANG_SORT_WEIGHT_FILES": "1",  # Each rank starts with another file.
     "DO_NOT_TRACK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_OFFLINE": "1",

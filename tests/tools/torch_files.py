@@ -78,7 +78,7 @@ def archive(value: object, entries: Mapping[str, bytes] | None = None) -> bytes:
 
 
 def legacy(value: object) -> bytes:
-    pickles = 0x1950A86A20F9469CFC6C, 1001, {}, value, ["0"]
+    pickles: Sequence[object] = 0x1950A86A20F9469CFC6C, 1001, {}, value, ["0"]
     return b"".join(map(pickled, pickles)) + struct.pack("<q", 6) + SIX_FLOATS
 
 

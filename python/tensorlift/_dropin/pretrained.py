@@ -2,6 +2,9 @@
 
 import os
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .._api.remote import fetch
@@ -9,9 +12,28 @@ from .._core.arguments import Path, open_model
 from .._core.header_folder import make_header_folder
 from .patch import patch
 
+_lock = threading.Lock()
+_shared_patch, _callers = ExitStack(), set[object]()
+
+
+@contextmanager
+def _patched() -> Iterator[None]:
+    """Calls may overlap, and the first to return must not undo the patch for the others."""
+    with _lock:
+        _callers.add(caller := object())
+        _shared_patch.enter_context(patch())
+    try:
+        yield
+    finally:
+        with _lock:
+            _callers.remove(caller)
+            if not _callers:
+                _shared_patch.close()
+
 
 def _is_offloaded_to_disk(loaded: Any) -> bool:
-    return "disk" in (getattr(loaded, "hf_device_map", None) or {}).values()
+    model = loaded[0] if isinstance(loaded, tuple) else loaded  # With output_loading_info.
+    return "disk" in (getattr(model, "hf_device_map", None) or {}).values()
 
 
 def _has_other_weights(folder: str) -> bool:
@@ -34,23 +56,27 @@ def _is_left_to_the_class(where: str) -> bool:
     return not any(map(_has_other_weights, parts))
 
 
-def from_pretrained(
-    cls: Any, model: Path, /, *arguments: Any, key: str | None = None, **options: Any
-) -> Any:
+def from_pretrained(cls: Any, model: Path, /, *arguments: Any, **options: Any) -> Any:
     """Return what `cls.from_pretrained` would for a local copy of the model, with no download step.
 
-    `cls` is a class of models, tokenizers, processors or pipelines. `model` is a file, an index, a
+    `cls` is a class of models, tokenizers, processors or diffusers pipelines.
+    `model` is a file, an index, a
     folder, a URL, or a name on the Hub. `key` is that of `load`. The other arguments are those
     of `cls.from_pretrained`.
     """
     where, variant = os.fspath(model), options.get("variant")
-    with patch():
+    key = options.pop("key", None)
+    with _patched():
         if key is None and _is_left_to_the_class(where):
             return cls.from_pretrained(model, *arguments, **options)
         if options.get("revision") is not None:
             raise ValueError("a URL or a file has no `revision`; write hf://owner/name@revision")
         opened = open_model(where, hold_files=True, components=True, variant=variant, key=key)
-        loaded = cls.from_pretrained(make_header_folder(opened), *arguments, **options)
+        folder = make_header_folder(opened)
+        if not os.path.isdir(os.path.join(folder, options.get("subfolder") or "")):
+            raise ValueError(f"{opened.path()}: put the subfolder into the path or the URL itself")
+        options.pop("disable_mmap", None)  # transformers would read the folder's file by itself.
+        loaded = cls.from_pretrained(folder, *arguments, **options)
         if not _is_offloaded_to_disk(loaded):
             return loaded
         if key is not None or not opened.is_viewable():

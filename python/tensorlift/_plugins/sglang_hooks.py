@@ -4,6 +4,7 @@ Several of SGLang's features demand that exact class, so it is not replaced. It 
 files, downloads a Hub name, renames the tensors and processes them afterwards.
 """
 
+import contextlib
 import json
 import logging
 from collections.abc import Callable, Sequence
@@ -16,12 +17,17 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.runtime_context import get_exec, get_model, get_parallel
 from sglang.srt.utils.runai_utils import is_runai_obj_uri
 
+from .._core.arguments import open_model
 from .._through.modes import current_trace
-from .planned_load import Settings, Weights, load_planned, unseen, weights_of
-from .urls import describe, is_url, tokenizer_folder
+from .planned_load import Settings, load_planned, unseen, weights_of
+from .urls import below, describe, is_url, tokenizer_folder
 
 Original = Callable[..., Any]
 _FORMATS = "auto", "safetensors", "mistral"  # The others have readers of their own.
+_REVISIONS = {
+    "speculative_draft_model_path": "speculative_draft_model_revision",
+    "model_path": "revision",
+}
 _logger = logging.getLogger(f"sglang.{__name__}")
 _group: ContextVar[Any] = ContextVar("group", default=None)
 
@@ -45,9 +51,9 @@ def _replace_urls(server_args: Any, previous: Original) -> None:
     if given.load_format in _FORMATS:
         settings = _parsed(given.model_loader_extra_config)
         Settings.split(settings)  # It refuses bad ones before any worker starts.
-        for field in "speculative_draft_model_path", "model_path":
+        for field, revision in _REVISIONS.items():
             if is_url(url := getattr(given, field)):
-                fields[field], name, settings = describe(url, settings)
+                fields[field], name, settings = describe(url, getattr(given, revision), settings)
                 fields["model_loader_extra_config"] = json.dumps(settings)
         if "model_path" in fields:
             fields["served_model_name"] = given.served_model_name or _served_name(name)
@@ -65,6 +71,15 @@ def _validate_extra_config(original: Original, *, extra_config: Any, load_format
     original(extra_config=others, load_format=load_format)
 
 
+def _mistrals_copy(url: str) -> str:
+    """A folder may have that of transformers too, which would count otherwise."""
+    for name in "consolidated.safetensors.index.json", "consolidated.safetensors":
+        with contextlib.suppress(FileNotFoundError):
+            open_model(found := below(url, name))
+            return found
+    return url
+
+
 def _prepare_weights(
     original: Original,
     loader: Any,
@@ -79,7 +94,8 @@ def _prepare_weights(
     model, patterns = model_name_or_path, allow_patterns_overrides
     is_ours = loader.load_config.load_format.value in _FORMATS
     if is_ours and (url := _settings().url_of(model, patterns=patterns)):
-        return model, [url], True
+        is_mistral = loader.load_config.load_format.value == "mistral"
+        return model, [_mistrals_copy(url) if is_mistral else url], True
     with unseen():
         return original(loader, model, revision, fall_back_to_pt, patterns, *arguments, **options)
 
@@ -89,8 +105,11 @@ def _select_files(original: Original, loader: Any, source: Any, files: list[str]
     return files if any(map(is_url, files)) else original(loader, source, files)
 
 
-def _read_files(original: Original, hf_weights_files: list[str], *_: Any, **__: Any) -> Weights:
-    return weights_of(hf_weights_files, _settings())
+def _read_files(original: Original, hf_weights_files: list[str], *rest: Any, **options: Any) -> Any:
+    """SGLang may give each rank another order, and ranks that share their reads need one."""
+    if get_model().load_format not in _FORMATS:
+        return original(hf_weights_files, *rest, **options)
+    return weights_of(sorted(hf_weights_files), _settings())
 
 
 def _load_at_start(original: Original, loader: Any, **options: Any) -> Any:

@@ -23,12 +23,14 @@ def below(url: str, *names: str | None) -> str:
     return "/".join([folder.rstrip("/"), *filter(None, names)]) + mark + query
 
 
-def describe(url: str, settings: Mapping[str, Any]) -> Described:
+def describe(url: str, revision: str | None, settings: Mapping[str, Any]) -> Described:
     from .._core.arguments import open_model
-    from .._core.header_folder import make_header_folder
+    from .._core.header_folder import make_lasting_header_folder
 
+    if revision is not None:
+        raise ValueError("a URL takes no revision; write hf://owner/name@revision")
     opened = open_model(url, components=True)
-    folder = make_header_folder(opened)
+    folder = make_lasting_header_folder(opened)
     urls = {**settings.get("urls", {}), folder: url}
     return Described(folder, opened.path(), {**settings, "urls": urls})
 

@@ -17,8 +17,9 @@ FORMAT = "tensorlift"
 
 def _replace_urls(arguments: Any) -> None:
     if is_url(model := arguments.model):
-        settings = arguments.model_loader_extra_config
-        arguments.model, name, arguments.model_loader_extra_config = describe(model, settings)
+        revision = arguments.revision or arguments.tokenizer_revision or arguments.code_revision
+        described = describe(model, revision, arguments.model_loader_extra_config)
+        arguments.model, name, arguments.model_loader_extra_config = described
         arguments.served_model_name = arguments.served_model_name or name
     arguments.tokenizer = tokenizer_folder(arguments.tokenizer, model, arguments.model)
 

@@ -205,6 +205,8 @@ class Trace:
             copies = [Copy(number, found.job, found.name, *part, True) for part in parts]
             self._pending.add(extent_of(target), copies)
             self._planned_bytes += stored_size(copies)
+            if not target.untyped_storage().resizable():  # NumPy or the like has this memory too.
+                self._land_early(self._pending.take(extent_of(target)))
             return True
 
     def stop_deferring(self, reason: str) -> None:

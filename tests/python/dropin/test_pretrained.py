@@ -1,6 +1,7 @@
 """`from_pretrained`, ours and under the patch, beside that of transformers and diffusers."""
 
 import contextlib
+import threading
 
 import diffusers
 import pytest
@@ -93,7 +94,8 @@ def test_a_device_map_is_followed(place, tmp_path):
     places |= {f"model.{name}": "cpu" for name in ("embed_tokens", "norm", "rotary_emb")}
     options = {"device_map": places, "offload_folder": tmp_path / "offload"}
     with tensorlift.serve(tmp_path / "model", companions=True) as server:
-        ours = tensorlift.from_pretrained(type(model), server.url, **options)
+        options["output_loading_info"] = True
+        ours, _ = tensorlift.from_pretrained(type(model), server.url, **options)
     tokens = torch.arange(9)[None]
     assert torch.equal(ours(tokens).logits, model(tokens).logits)
 
@@ -112,6 +114,30 @@ def test_on_a_network_mount_only_a_cached_file_gives_views(tmp_path, loads):
             held.read()
             assert_same(tensorlift.from_pretrained(type(model), point), model)
         assert len(loads) == 1
+
+
+def test_a_call_that_ends_first_leaves_the_patch_to_another(experts):
+    first_has_begun, second_has_begun = threading.Event(), threading.Event()
+
+    class First:
+        def from_pretrained(_):
+            first_has_begun.set()
+            second_has_begun.wait(60)
+
+    class Second:
+        def from_pretrained(folder, **options):
+            second_has_begun.set()
+            first.join()
+            return hf.AutoModel.from_pretrained(folder, **options)
+
+    with tensorlift.serve(experts, companions=True) as server:
+        first = threading.Thread(target=tensorlift.from_pretrained, args=(First, server.url))
+        first.start()
+        first_has_begun.wait(60)
+        found = tensorlift.from_pretrained(Second, server.url, disable_mmap=True)
+        with pytest.raises(ValueError, match="put the subfolder into"):
+            tensorlift.from_pretrained(hf.AutoModel, server.url, subfolder="checkpoint-9")
+    assert_same(found, hf.AutoModel.from_pretrained(experts))
 
 
 def test_an_unknown_version_of_transformers_loads_as_it_would(experts, loads, monkeypatch):

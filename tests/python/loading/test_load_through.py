@@ -317,3 +317,17 @@ def test_a_large_load_fills_memory_that_was_in_use(tmp_path, cache):
     assert torch.equal(rows, state["a"].view(-1))
     assert torch.equal(columns, state["b"][:, 3:4003])
     assert torch.is_grad_enabled()
+
+
+def test_memory_that_numpy_has_too_is_filled_at_once(tmp_path):
+    tensorlift.save({"w": torch.ones(4)}, tmp_path)
+
+    def load(weights):
+        ((_, tensor),) = weights
+        array, own, buffer = torch.zeros(4).numpy().copy(), torch.zeros(4), bytearray(16)
+        view = own.numpy()
+        for target in torch.from_numpy(array), own, torch.frombuffer(buffer, dtype=torch.float32):
+            target.copy_(tensor)
+        return array.sum(), view.sum(), buffer[3]
+
+    assert tensorlift.load_through(load, tmp_path) == (4, 4, 0x3F)

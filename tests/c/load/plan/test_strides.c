@@ -1,6 +1,8 @@
 /* Strides in a container, laid over the one tensor of a file, and strides in a destination. */
+#include "faults.h"
 #include "gpus.h"
 
+#include "base/builder.h"
 #include "format/cast.h"
 #include "format/header.h"
 #include "memory/device.h"
@@ -11,18 +13,39 @@ enum {
     STORED = 1 << 19, /* Elements of two bytes. */
 };
 
-static const uint64_t *give_strides(tl_model *model, const uint64_t shape_and_strides[2 * RANK]) {
+static void give_strides(tl_model *model, const uint64_t shape_and_strides[2 * RANK]) {
     tl_header *header = model->shards->header;
     header->has_strides = true;
     header->tensors->rank = RANK;
     header->tensors->shape = shape_and_strides;
     header->tensors->size = 2 * shape_and_strides[0] * shape_and_strides[1] * shape_and_strides[2];
-    return shape_and_strides + RANK;
 }
 
 static tl_model *open_stored(void) {
     write_model("m", (spec[]){{"t", TL_DTYPE_BF16, 1, {STORED}}, {0}}, 8);
     return open_model("m");
+}
+
+static void add_numbers(tl_builder *pickle, const uint64_t numbers[RANK]) {
+    for (size_t i = 0; i < RANK; i++)
+        tl_build(pickle, (tl_text){(char[]){'M', (char)numbers[i], (char)(numbers[i] >> 8)}, 3});
+    tl_build_string(pickle, "\x87");
+}
+
+/* The same tensor, in PyTorch's legacy format. */
+static void write_pickled(const uint64_t shape_and_strides[2 * RANK]) {
+    tl_builder file = {0};
+    tl_build(
+        &file,
+        TL_LITERAL("L119547037146038801333356L\n.I1001\n.N.}U\1tctorch._utils\n_rebuild_tensor\n"
+                   "((U\7storagectorch\nBFloat16Storage\nU\1sNJ\0\0\10\0tQK\0"));
+    add_numbers(&file, shape_and_strides);
+    add_numbers(&file, shape_and_strides + RANK);
+    tl_build(&file, TL_LITERAL("tRs.(U\1sl.\0\0\10\0\0\0\0\0"));
+    for (uint64_t i = 0; i < (uint64_t)2 * STORED; i++)
+        tl_build(&file, (tl_text){&(char){(char)byte_of(TL_LITERAL("t"), i)}, 1});
+    write_file("m", file.data, file.size);
+    free(file.data);
 }
 
 /* The dimensions in any order, each with or without a gap after its elements. */
@@ -54,34 +77,84 @@ static void compare(const tl_tensor *tensor, const uint64_t *strides, const tl_s
     free(bytes);
 }
 
+static void load_random_slice(const tl_model *model, tl_load_options options,
+                              const uint64_t shape[2 * RANK], uint64_t round, uint64_t *dice) {
+    static const int64_t steps[] = {1, 1, 1, 2, 5, -1, -3};
+    bool is_whole = round % 4 == 0;
+    tl_slice slices[RANK];
+    for (size_t i = 0; i < RANK; i++) {
+        int64_t step = is_whole ? 1 : steps[random_below(dice, TL_COUNT_OF(steps))];
+        slices[i] = (tl_slice){i, is_whole ? 0 : (int64_t)random_below(dice, shape[i]),
+                               step > 0 ? INT64_MAX : INT64_MIN, step};
+    }
+    options.requests = &(tl_request){sizeof(tl_request), tl_text_of("t"), slices,
+                                     is_whole ? 0 : RANK, .dtype = round % 3 ? 0 : TL_DTYPE_F32};
+    options.request_count = 1;
+    options.request_size = round % 5 ? 0 : 4 * TL_KIB;
+    tl_tensors *tensors = NULL;
+    assert_ok(tl_load(model, &options, &tensors, &error));
+    const tl_tensor *tensor = tl_tensors_get(tensors, 0);
+    if (is_whole)
+        assert_memory_equal(tl_tensor_describe(tensor)->shape, shape, RANK * sizeof *shape);
+    compare(tensor, shape + RANK, slices);
+    tl_tensors_free(tensors);
+}
+
 static void load_random_layouts(tl_load_options options) {
     tl_model *model = open_stored();
-    static const int64_t steps[] = {1, 1, 1, 2, 5, -1, -3};
     for (uint64_t round = 0, dice = 0; round < 40; round++) {
         uint64_t shape[2 * RANK];
         choose_layout(&dice, shape);
-        const uint64_t *strides = give_strides(model, shape);
-        bool is_whole = round % 4 == 0;
-        tl_slice slices[RANK];
-        for (size_t i = 0; i < RANK; i++) {
-            int64_t step = is_whole ? 1 : steps[random_below(&dice, TL_COUNT_OF(steps))];
-            slices[i] = (tl_slice){i, is_whole ? 0 : (int64_t)random_below(&dice, shape[i]),
-                                   step > 0 ? INT64_MAX : INT64_MIN, step};
-        }
-        options.requests =
-            &(tl_request){sizeof(tl_request), tl_text_of("t"), slices, is_whole ? 0 : RANK,
-                          .dtype = round % 3 ? 0 : TL_DTYPE_F32};
-        options.request_count = 1;
-        options.request_size = round % 5 ? 0 : 4 * TL_KIB;
-        tl_tensors *tensors = NULL;
-        assert_ok(tl_load(model, &options, &tensors, &error));
-        const tl_tensor *tensor = tl_tensors_get(tensors, 0);
-        if (is_whole)
-            assert_memory_equal(tl_tensor_describe(tensor)->shape, shape, RANK * sizeof *shape);
-        compare(tensor, strides, slices);
-        tl_tensors_free(tensors);
+        give_strides(model, shape);
+        load_random_slice(model, options, shape, round, &dice);
     }
     tl_model_close(model);
+}
+
+static void load_overlapping_layouts(tl_load_options options) {
+    static const uint64_t layouts[][2 * RANK] = {{9, 70, 11, 0, 11, 1},
+                                                 {30, 40, 5, 1, 1, 0},
+                                                 {17, 31, 50, 2, 7, 10000},
+                                                 {3, 2, 9000, 9000, 0, 1}};
+    for (uint64_t i = 0, dice = 0; i < TL_COUNT_OF(layouts); i++) {
+        write_pickled(layouts[i]);
+        tl_model *model = open_model("m");
+        assert_non_null(model->assembly);
+        for (uint64_t round = 0; round < 12; round++)
+            load_random_slice(model, options, layouts[i], round, &dice);
+        tl_model_close(model);
+    }
+}
+
+static void those_of_pytorch_may_overlap(void **state) {
+    (void)state;
+    load_overlapping_layouts((tl_load_options){.struct_size = sizeof(tl_load_options)});
+}
+
+static void those_of_pytorch_may_overlap_for_a_gpu(void **state) {
+    load_overlapping_layouts(gpu_options(state));
+}
+
+static tl_status open_and_load(const void *context, bool *right) {
+    (void)context;
+    tl_model *model = NULL;
+    tl_tensors *tensors = NULL;
+    tl_status status = tl_model_open("m", &(tl_model_options){sizeof(tl_model_options), .key = "t"},
+                                     &model, &error);
+    if (status == TL_OK)
+        status = tl_load(model, NULL, &tensors, &error);
+    if (status == TL_OK)
+        *right = ((unsigned char *)tl_tensor_data(tl_tensors_get(tensors, 0)))[25] ==
+                 byte_of(TL_LITERAL("t"), 1);
+    tl_tensors_free(tensors);
+    tl_model_close(model);
+    return status;
+}
+
+static void any_call_may_fail_in_a_load_of_pytorchs_file(void **state) {
+    (void)state;
+    write_pickled((uint64_t[]){2, 3, 4, 0, 4, 1});
+    fail_each_call_in_turn(open_and_load, NULL);
 }
 
 static void they_arrive_row_major(void **state) {
@@ -265,6 +338,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_EVERY_WAY(they_arrive_row_major),
         GPU_TEST_EVERY_WAY(they_arrive_row_major_on_a_gpu),
+        TEST(those_of_pytorch_may_overlap),
+        GPU_TEST(those_of_pytorch_may_overlap_for_a_gpu),
+        TEST(any_call_may_fail_in_a_load_of_pytorchs_file),
         TEST(a_large_one_is_converted_and_compared_in_pieces),
         TEST_EVERY_WAY(a_destination_may_have_them),
         GPU_TEST_EVERY_WAY(a_destination_on_a_gpu_may_have_them),
