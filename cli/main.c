@@ -27,7 +27,7 @@ static void show_help(FILE *output) {
     for (const command *const *command = commands; *command; command++)
         fprintf(output, "  %-10s%s\n            tensorlift %s %s\n", (*command)->name,
                 (*command)->summary, (*command)->name, (*command)->example);
-    fputs("\nA MODEL is a safetensors file, an index, or a folder that has either; or the\n"
+    fputs("\nA MODEL is a file of safetensors or of PyTorch, an index, or a folder; or the\n"
           "http://, https://, s3://, gs://, az:// or hf:// URL of one.\n"
           "'tensorlift COMMAND --help' lists a command's options; --version shows the version.\n",
           output);

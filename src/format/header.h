@@ -91,6 +91,11 @@ bool tl_header_needs_assembly(const tl_header *header, const tl_tensor_info *ten
  * below an empty key. */
 bool tl_take_key(tl_text *name, tl_text key);
 
+/* Whether the path is below the key, or leads to it. */
+static inline bool tl_meets_key(tl_text path, tl_text key) {
+    return tl_take_key(&(tl_text){path.data, path.size}, key) || tl_take_key(&key, path);
+}
+
 /* Counts the bits of a dtype and a shape. Returns false on overflow. */
 bool tl_count_bits(const tl_tensor_info *tensor, uint64_t *bits);
 

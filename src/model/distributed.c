@@ -56,10 +56,6 @@ static tl_status check_extents(const tl_model *model, const tl_dcp *dcp, tl_erro
     return TL_OK;
 }
 
-static bool is_selected(tl_text name, tl_text key) {
-    return tl_take_key(&(tl_text){name.data, name.size}, key) || tl_take_key(&key, name);
-}
-
 static tl_status add_blobs(tl_model *model, const tl_dcp *dcp, tl_text key, objects *objects,
                            tl_error *error) {
     tl_assembly *assembly = model->assembly;
@@ -67,7 +63,7 @@ static tl_status add_blobs(tl_model *model, const tl_dcp *dcp, tl_text key, obje
     for (const tl_dcp_blob *blob = dcp->blobs; blob < dcp->blobs + dcp->blob_count; blob++) {
         if (blob->dtype)
             has_memory &= tl_assembly_add(assembly, tl_tile_of_blob(blob));
-        else if (is_selected(blob->name, key))
+        else if (tl_meets_key(blob->name, key))
             objects->blobs[assembly->header_count++] = blob;
     }
     tl_status status = tl_run_tasks(&(tl_tasks){read_object, objects, assembly->header_count,

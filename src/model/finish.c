@@ -4,30 +4,48 @@
 #include "base/heap.h"
 #include "model/assembly_source.h"
 
+#define LARGEST_WITH_STRIDES (48 * TL_MIB)
+
 enum {
     SHOWN_KEYS = 12,
     SHOWN_REFUSALS = 3,
 };
 
+/* A conversion holds all of a tensor that has strides, unless that is in an assembly. Over a
+ * network, the small reads that it would take there cost too much. */
+static bool needs_assembly(const tl_shard *shard, const tl_tensor_info *tensor) {
+    return tl_header_needs_assembly(shard->header, tensor) ||
+           (tensor->size > LARGEST_WITH_STRIDES && !shard->info.on_network &&
+            tl_header_strides(shard->header, tensor));
+}
+
 /* All of the model then goes through the assembly, since a load reads from one kind of source. */
 static tl_status assemble_if_needed(tl_model *model, tl_text key, tl_error *error) {
+    if (model->assembly || tl_model_is_viewable(model))
+        return TL_OK;
     bool is_needed = false;
-    for (size_t i = 0; !model->assembly && i < model->shard_count; i++) {
-        const tl_header *header = model->shards[i].header;
-        for (size_t k = 0; header->has_strides && k < header->tensor_count; k++) {
-            tl_text name = header->tensors[k].name;
-            is_needed |=
-                tl_take_key(&name, key) && tl_header_needs_assembly(header, &header->tensors[k]);
-        }
+    uint64_t stored_bytes = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->shard_count; i++)
+        stored_bytes += model->shards[i].info.size;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const tl_tensor_info *tensor = model->tensors[i];
+        if (!tl_take_key(&(tl_text){tensor->name.data, tensor->name.size}, key))
+            continue;
+        if (!tl_may_expand_to(stored_bytes, bytes += tensor->size))
+            return TL_FAIL(error, TL_ERROR_FORMAT, "%s: tensor \"%s\": " TL_EXPANDS_TOO_FAR,
+                           tl_show_string(model->path).text, tl_show(tensor->name).text);
+        is_needed |= needs_assembly(&model->shards[tensor->shard], tensor);
     }
     if (!is_needed)
         return TL_OK;
     bool has_memory = (model->assembly = tl_assembly_create(model->path, model->shards));
     for (size_t i = 0; has_memory && i < model->tensor_count; i++) {
         const tl_tensor_info *tensor = model->tensors[i];
-        has_memory =
-            tl_assembly_add(model->assembly, tl_tile_of(model->shards[tensor->shard].header, tensor,
-                                                        tensor->shard, 0));
+        if (tl_take_key(&(tl_text){tensor->name.data, tensor->name.size}, key))
+            has_memory =
+                tl_assembly_add(model->assembly, tl_tile_of(model->shards[tensor->shard].header,
+                                                            tensor, tensor->shard, 0));
     }
     return has_memory ? tl_model_list_assembled(model, error) : tl_fail_memory(error);
 }

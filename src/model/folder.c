@@ -182,7 +182,8 @@ static tl_status check_shards(const char *folder, const tl_listing *shards, tl_w
         return TL_FAIL(error, TL_ERROR_NOT_FOUND,
                        "%s: the folder has no *.safetensors file and no index; if the model is "
                        "in a folder below it, as a pipeline's components are, name that one, and "
-                       "if it is a .pt or .ckpt file, name that file",
+                       "if it is a .pt or .ckpt file, name that file; a distributed checkpoint "
+                       "needs its hidden .metadata",
                        tl_show_string(folder).text);
     if (lacks_shard(shards, NULL, missing))
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "%s: the shard %s is missing",

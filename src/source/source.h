@@ -61,6 +61,9 @@ struct tl_source_ops {
     /* Reads exactly `size` bytes, outside any load. */
     tl_status (*read)(const tl_source *source, void *bytes, size_t size, uint64_t offset,
                       tl_cancel_check cancel_check, tl_error *error);
+    /* Optional. The same for so many ranges that are `stride` apart, which it puts end to end. */
+    tl_status (*read_rows)(const tl_source *source, void *bytes, size_t size, uint64_t offset,
+                           size_t count, uint64_t stride, tl_error *error);
     /* Before `close`: fails with TL_ERROR_CHANGED unless the path still leads to this file. */
     tl_status (*check)(const tl_source *source, tl_cancel_check cancel_check, tl_error *error);
     /* Optional. After a load: finds a change that its last reads could not see. */

@@ -267,6 +267,9 @@ static tl_status convert(converter *converter, const char *path, const tl_save_o
     tl_save_job *job = &converter->job;
     job->source = converter->model;
     tl_status status = start_manifest(converter, *options, &job->manifest, error);
+    if (status == TL_OK && job->source->tensor_count == 0 && job->source->refusal_count > 0)
+        status = TL_FAIL(error, TL_ERROR_FORMAT, "%s: none of its tensors can be read",
+                         tl_show_string(job->source->path).text);
     if (status == TL_OK)
         status = fill_manifest(converter, &job->manifest, error);
     if (status == TL_OK && (status = tl_manifest_divide(&job->manifest, error)) != TL_OK)

@@ -121,9 +121,8 @@ def every_dtype() -> bytes:
     return from_tensors(tensors)
 
 
-def pytorch_zip() -> bytes:
-    """Return a zip archive laid out like a PyTorch checkpoint of an empty dict."""
-    members = {"archive/data.pkl": b"\x80\x02}q\x00.", "archive/version": b"3\n"}
+def zipped_folder() -> bytes:
+    members = {"model/config.json": b"{}"}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
@@ -197,7 +196,7 @@ def invalid_cases() -> dict[str, bytes]:
             b"oid sha256:" + b"0123456789abcdef" * 4 + b"\nsize 548105171\n"
         ),
         "html-error-page": (b"<!DOCTYPE html>\n<html><body><h1>404 Not Found</h1></body></html>\n"),
-        "pytorch-zip-renamed": pytorch_zip(),
+        "zip-renamed": zipped_folder(),
         "gguf-renamed": b"GGUF" + struct.pack("<IQQ", 3, 0, 0) + bytes(8),
         "all-zero-bytes": bytes(64),
         # Length prefix.

@@ -22,13 +22,15 @@ typedef struct archive {
 /* With zeros after it, the signature is also the length of a header of safetensors. */
 static bool recognises(tl_text head) {
     return tl_text_starts_with(head, TL_LITERAL("PK\3\4")) && head.size > 8 &&
-           head.data[8] != '{' && !tl_is_space(head.data[8]);
+           (memcmp(head.data + 4, "\0\0\0", 4) != 0 ||
+            (head.data[8] != '{' && !tl_is_space(head.data[8])));
 }
 
 static tl_zip_entry *find(const archive *archive, const char *name, tl_text key) {
     char path[LONGEST_FOLDER + 16 + TL_LONGEST_STORAGE_KEY];
     char *end = mempcpy(path, archive->folder.data, archive->folder.size);
     end = mempcpy(stpcpy(end, name), key.data, key.size);
+    tl_zip_fold_case(path, (size_t)(end - path));
     size_t position = tl_names_find(&archive->zip.names, (tl_text){path, (size_t)(end - path)});
     return position == TL_NO_POSITION ? NULL : &archive->zip.entries[position];
 }
@@ -89,6 +91,16 @@ static tl_status locate_storage(void *context, size_t number, tl_error *error) {
     return status;
 }
 
+/* Entries that share bytes would let a small file take any time to verify. */
+static tl_status check_sizes(const tl_torch_contents *contents, tl_error *error) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < contents->storage_count && sum <= contents->file->size; i++)
+        sum += contents->storages[i].size;
+    return sum <= contents->file->size
+               ? TL_OK
+               : TL_FAIL(error, TL_ERROR_FORMAT, "the zip archive is damaged: its entries overlap");
+}
+
 static tl_status read_header(const tl_container_file *file, tl_header **header, tl_error *error) {
     archive archive = {.contents.file = file};
     tl_status status = tl_zip_read(&archive.zip, file, error);
@@ -103,6 +115,8 @@ static tl_status read_header(const tl_container_file *file, tl_header **header, 
         status =
             tl_container_run(file, locate_storage, &archive, archive.contents.storage_count, error);
     }
+    if (status == TL_OK)
+        status = check_sizes(&archive.contents, error);
     tl_zip_free(&archive.zip);
     return tl_torch_finish(&archive.contents, status, header, error);
 }

@@ -5,7 +5,8 @@
 #include "format/checksum.h"
 #include "format/torch/paths.h"
 
-#define MOST_DIMENSIONS (16 * TL_MIB) /* Of all shapes and strides together. */
+#define MOST_BYTES (UINT64_C(1) << 44) /* So that sums fit. A model has a tighter limit. */
+#define MOST_DIMENSIONS (16 * TL_MIB)  /* Of all shapes and strides together. */
 
 static tl_text key_at(const void *storages, size_t position) {
     return ((const tl_located_storage *)storages)[position].storage.key;
@@ -64,7 +65,7 @@ static tl_status allocate(const tl_torch_contents *contents, const tl_paths *pat
         refusals += tensor.refusal != NULL;
         if (tensor.refusal)
             continue;
-        if (!tl_add(bytes, tensor.size, &bytes) || !tl_may_expand_to(contents->file->size, bytes))
+        if (!tl_add(bytes, tensor.size, &bytes) || bytes > MOST_BYTES)
             return TL_FAIL(error, TL_ERROR_FORMAT, "tensor \"%s\": " TL_EXPANDS_TOO_FAR,
                            tl_show(tl_text_at(header->text, paths->tensors.items[i].name)).text);
         if ((dimensions += 2 * tensor.rank) > MOST_DIMENSIONS)
@@ -108,9 +109,9 @@ static void add_tensors(const tl_torch_contents *contents, const tl_paths *paths
         shape += 2 * tensor.rank;
     }
     if (contents->has_constants)
-        header->refusals[header->refusal_count++] =
-            (tl_refusal){TL_LITERAL("constants.pkl"),
-                         "its tensors are TorchScript's constants, and no parameters"};
+        header->refusals[header->refusal_count++] = (tl_refusal){
+            TL_LITERAL("constants/*"),
+            "TorchScript's constants have no names, and a frozen module has all its weights there"};
 }
 
 static bool arrange(tl_header *header) {

@@ -16,6 +16,7 @@
     {"torch.cuda." name "Storage", TL_GLOBAL_STORAGE, dtype, size, refusal}
 #define BOTH(storage, name, dtype, size) \
     STORAGE(storage, TL_DTYPE_##dtype, size, NULL), DTYPE(name, dtype, size)
+#define ARRAY(name) {"numpy." name, TL_GLOBAL_NUMPY_ARRAY, 0, 0, "it is a NumPy array"}
 #define OTHER_DTYPE(name, refusal) {"torch." name, TL_GLOBAL_DTYPE, 0, 0, refusal}
 
 /* The commonest come first. */
@@ -69,6 +70,8 @@ static const tl_known_global known[] = {
     CALL("_utils._rebuild_meta_tensor_no_storage", REFUSED, "it is on the meta device, with no values"),
     CALL("_utils._rebuild_device_tensor_from_numpy", REFUSED, "its values are pickled by NumPy"),
     CALL("_utils._rebuild_wrapper_subclass", REFUSED, "it only wraps other tensors, as a DTensor does"),
+    ARRAY("core.multiarray._reconstruct"), ARRAY("_core.multiarray._reconstruct"),
+    ARRAY("core.numeric._frombuffer"), ARRAY("_core.numeric._frombuffer"),
     DATA("torch.Tensor"),
     DATA("torch.device"),
     DATA("torch.serialization._get_layout"),
@@ -119,9 +122,10 @@ bool tl_list_globals(const tl_pickle *pickle, tl_header *header) {
         if (tl_pickle_kind_of(pickle, id) != TL_PICKLE_GLOBAL)
             continue;
         tl_text name = tl_pickle_text(pickle, id);
+        tl_global_role role = tl_look_up_global(pickle, id)->role;
         header->globals[header->global_count++] =
             (tl_global){{memcpy(text, name.data, name.size + 1), name.size},
-                        tl_look_up_global(pickle, id)->role == TL_GLOBAL_UNKNOWN};
+                        role == TL_GLOBAL_UNKNOWN || role == TL_GLOBAL_NUMPY_ARRAY};
         text += name.size + 1;
     }
     return true;

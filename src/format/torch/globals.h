@@ -16,6 +16,7 @@ typedef enum tl_global_role {
     TL_GLOBAL_PARAMETER,    /* (tensor, ...) */
     TL_GLOBAL_SUBCLASS,     /* (function, class, its arguments, state) */
     TL_GLOBAL_REFUSED,
+    TL_GLOBAL_NUMPY_ARRAY, /* It is refused too, and is not among what PyTorch trusts. */
 } tl_global_role;
 
 typedef struct tl_known_global {

@@ -17,6 +17,10 @@ enum {
     MOST_VALUES = 65536,
     MOST_STEPS = 1 << 23,
     MOST_PLAIN_STEPS = 1 << 20,
+    /* A model may have many pickles, so a small one gets less. */
+    BASE_STEPS = 1 << 14,
+    STEPS_PER_BYTE = 16,
+    STEPS_FOR_A_NUMBER = 16, /* Printing a float takes that long. */
     NO_CYCLE = MOST_DEPTH + 1,
 };
 
@@ -34,6 +38,8 @@ typedef struct search {
     size_t parts; /* Of the name, which may be empty ones. */
     size_t depth;
     size_t cycle_depth; /* The least depth that a value below the current one refers back to. */
+    tl_text key;
+    uint64_t most_steps;
     uint64_t steps;
     uint64_t plain_steps;
     size_t value_bytes;
@@ -132,7 +138,7 @@ static void add_tensor(search *search, tl_pickle_id id) {
 
 /* Returns false once the budget for plain values is spent. */
 static bool spend_plain(search *search, uint64_t steps) {
-    bool is_left = (search->plain_steps += steps) <= MOST_PLAIN_STEPS &&
+    bool is_left = (search->plain_steps += steps) <= tl_min(search->most_steps, MOST_PLAIN_STEPS) &&
                    search->value_bytes < MOST_VALUE_BYTES &&
                    search->paths->values.count < MOST_VALUES;
     search->paths->omits_values |= !is_left;
@@ -177,10 +183,14 @@ static void visit(search *search, tl_pickle_id id, bool wants_values);
 
 /* Counts a step, and returns whether the value may have anything to give. */
 static bool is_worth_a_visit(search *search, tl_pickle_id id, bool wants_values) {
-    if (search->marks[id].has_tensor && ++search->steps > MOST_STEPS)
+    if (search->marks[id].has_tensor && ++search->steps > search->most_steps)
         refuse(search, "shares its values so often that its paths are over the limit");
     return is_well(search) && (search->marks[id].has_tensor ||
                                (wants_values && !search->repeated.data && spend_plain(search, 1)));
+}
+
+static void charge(search *search, tl_pickle_id id, uint64_t steps) {
+    *(search->marks[id].has_tensor ? &search->steps : &search->plain_steps) += steps;
 }
 
 typedef struct part {
@@ -189,37 +199,50 @@ typedef struct part {
     const char *word;
 } part;
 
-static void visit_below(search *search, part part, tl_pickle_id id, bool wants_values) {
-    if (!is_worth_a_visit(search, id, wants_values))
-        return;
+/* A key that has no spelling becomes "#2" for the third, which passes for no integer. Returns the
+ * steps that this has cost. */
+static uint64_t extend_name(search *search, part part) {
+    const tl_pickle *pickle = search->pickle;
     tl_builder *name = &search->name;
-    size_t name_size = name->size;
-    size_t indexes_size = search->indexes.size;
     tl_build_string(name, search->parts++ > 0 ? "." : "");
     size_t start = name->size;
-    if (part.word) {
-        tl_build_string(name, part.word);
-    } else if (!part.key || !tl_build_key(name, search->pickle, *part.key, TL_LONGEST_NAME)) {
+    tl_pickle_kind kind = part.key ? tl_pickle_kind_of(pickle, *part.key) : TL_PICKLE_INTEGER;
+    tl_build_string(name, part.word ? part.word : "");
+    bool is_spelt =
+        part.word || (part.key && tl_build_key(name, pickle, *part.key, TL_LONGEST_NAME));
+    uint64_t steps = (name->size - start) / 64;
+    if (kind != TL_PICKLE_INTEGER && kind != TL_PICKLE_STRING)
+        steps += STEPS_FOR_A_NUMBER *
+                 (1 + tl_min(tl_pickle_count(pickle, *part.key), TL_MOST_TILE_RANK));
+    if (!is_spelt) {
         name->size = start;
+        tl_build_string(name, part.key ? "#" : "");
         tl_build_number(name, part.position);
     }
     if (search->repeated.data && !name->has_failed) {
-        bool is_string =
-            part.key && tl_pickle_kind_of(search->pickle, *part.key) == TL_PICKLE_STRING;
-        tl_build_string(&search->indexes, is_string ? "['" : "[");
+        tl_build_string(&search->indexes, kind == TL_PICKLE_STRING ? "['" : "[");
         tl_build(&search->indexes, (tl_text){tl_built(name).data + start, name->size - start});
-        tl_build_string(&search->indexes, is_string ? "']" : "]");
+        tl_build_string(&search->indexes, kind == TL_PICKLE_STRING ? "']" : "]");
     }
-    *(search->marks[id].has_tensor ? &search->steps : &search->plain_steps) +=
-        (name->size - start) / 64;
-    if (name->size <= TL_LONGEST_NAME)
+    return steps;
+}
+
+static void visit_below(search *search, part part, tl_pickle_id id, bool wants_values) {
+    if (!is_worth_a_visit(search, id, wants_values))
+        return;
+    size_t name_size = search->name.size;
+    size_t indexes_size = search->indexes.size;
+    charge(search, id, extend_name(search, part));
+    wants_values &= tl_meets_key(tl_built(&search->name), search->key);
+    bool has_tensor = search->marks[id].has_tensor;
+    if (search->name.size <= TL_LONGEST_NAME && (has_tensor || wants_values))
         visit(search, id, wants_values);
-    else if (search->marks[id].has_tensor)
+    else if (has_tensor)
         refuse(search, "has a path that is over the limit of 4096 bytes");
     else
-        search->paths->omits_values = true;
+        search->paths->omits_values |= wants_values;
     search->parts--;
-    name->size = name_size;
+    search->name.size = name_size;
     search->indexes.size = indexes_size;
 }
 
@@ -231,22 +254,41 @@ static void visit_in_place(search *search, tl_pickle_id id, bool wants_values) {
 /* Passing over a child takes time too. */
 static size_t count_children(search *search, tl_pickle_id id) {
     size_t count = tl_pickle_count(search->pickle, id);
-    *(search->marks[id].has_tensor ? &search->steps : &search->plain_steps) += count / 16;
+    charge(search, id, count / 8);
     return count;
 }
 
-/* The state of a module leaves three keys out of its names, as state_dict() does. */
-static void visit_dict(search *search, tl_pickle_id dict, bool wants_values, bool is_module) {
+/* Scalars come first, so that a long history does not push the epoch out of the metadata. */
+static void visit_dict(search *search, tl_pickle_id dict, bool wants_values) {
     const tl_pickle *pickle = search->pickle;
-    for (size_t at = 0, count = count_children(search, dict); at < count; at += 2) {
-        tl_pickle_id key = tl_pickle_child(pickle, dict, at);
-        tl_pickle_id value = tl_pickle_child(pickle, dict, at + 1);
-        if (is_module && (tl_pickle_is_text(pickle, key, "_parameters") ||
-                          tl_pickle_is_text(pickle, key, "_buffers") ||
-                          tl_pickle_is_text(pickle, key, "_modules")))
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t at = 0, count = count_children(search, dict); at < count; at += 2) {
+            tl_pickle_id key = tl_pickle_child(pickle, dict, at);
+            tl_pickle_id value = tl_pickle_child(pickle, dict, at + 1);
+            if (tl_is_scalar(pickle, value) == (pass == 0))
+                visit_below(search, (part){at / 2, .key = &key}, value, wants_values);
+        }
+    }
+}
+
+static bool is_module_state(const tl_pickle *pickle, tl_pickle_id state) {
+    return tl_pickle_member(pickle, state, "_parameters");
+}
+
+/* Three of its keys are left out of the names, as in state_dict(). */
+static void visit_module_state(search *search, tl_pickle_id state, bool has_attributes) {
+    const tl_pickle *pickle = search->pickle;
+    if (!is_worth_a_visit(search, state, false))
+        return;
+    for (size_t at = 0, count = count_children(search, state); at < count; at += 2) {
+        tl_pickle_id key = tl_pickle_child(pickle, state, at);
+        tl_pickle_id value = tl_pickle_child(pickle, state, at + 1);
+        if (tl_pickle_is_text(pickle, key, "_parameters") ||
+            tl_pickle_is_text(pickle, key, "_buffers") ||
+            tl_pickle_is_text(pickle, key, "_modules"))
             visit_in_place(search, value, false);
-        else
-            visit_below(search, (part){at / 2, .key = &key}, value, wants_values);
+        else if (has_attributes)
+            visit_below(search, (part){at / 2, .key = &key}, value, false);
     }
 }
 
@@ -298,10 +340,10 @@ static void visit_state(search *search, tl_pickle_id state, bool wants_values) {
         tl_pickle_kind_of(pickle, second) == TL_PICKLE_DICT) {
         visit_in_place(search, first, wants_values);
         visit_in_place(search, second, wants_values);
-    } else if (!tl_pickle_member(pickle, state, "_parameters")) {
+    } else if (is_module_state(pickle, state)) {
+        visit_module_state(search, state, true);
+    } else {
         visit_in_place(search, state, wants_values);
-    } else if (is_worth_a_visit(search, state, false)) {
-        visit_dict(search, state, false, true);
     }
 }
 
@@ -321,14 +363,11 @@ static void visit_children(search *search, tl_pickle_id id, bool wants_values) {
     tl_pickle_kind kind = tl_pickle_kind_of(pickle, id);
     if (search->marks[id].has_tensor && tl_is_torch_tensor(pickle, id)) {
         add_tensor(search, id);
-        if (tl_wraps_tensors(pickle, id))
-            visit_state(search,
-                        tl_pickle_child(pickle, tl_pickle_part(pickle, id, TL_OBJECT_ARGUMENTS), 3),
-                        false);
+        visit_state(search, tl_attributes_of(pickle, id), false);
     } else if (kind == TL_PICKLE_OBJECT) {
         visit_object(search, id, wants_values);
     } else if (kind == TL_PICKLE_DICT) {
-        visit_dict(search, id, wants_values, false);
+        visit_dict(search, id, wants_values);
     } else if (!search->marks[id].has_tensor &&
                (tl_is_scalar(pickle, id) || has_only_scalars(pickle, id))) {
         count_children(search, id);
@@ -342,12 +381,14 @@ static void visit_children(search *search, tl_pickle_id id, bool wants_values) {
 }
 
 /* Objects that refer to each other, as a trainer and its callbacks do, have more paths than anyone
- * wants. So one that is part of a cycle gives its tensors by its first path only. */
+ * wants. So one that is part of a cycle gives its tensors by its first path only, except that a
+ * module always gives its state_dict(). */
 static void visit(search *search, tl_pickle_id id, bool wants_values) {
     mark *mark = &search->marks[id];
     if (mark->depth > 0)
         search->cycle_depth = tl_min(search->cycle_depth, mark->depth);
-    if (mark->depth > 0 || mark->is_done)
+    tl_pickle_id state = tl_pickle_part(search->pickle, id, TL_OBJECT_STATE);
+    if (mark->depth > 0 || (mark->is_done && !is_module_state(search->pickle, state)))
         return;
     if (search->depth == MOST_DEPTH) {
         refuse(search, "is nested deeper than the limit of 1000");
@@ -356,9 +397,12 @@ static void visit(search *search, tl_pickle_id id, bool wants_values) {
     size_t outer_cycle_depth = search->cycle_depth;
     search->cycle_depth = NO_CYCLE;
     mark->depth = (uint16_t)++search->depth;
-    visit_children(search, id, wants_values);
-    mark->is_done = search->cycle_depth <= mark->depth &&
-                    tl_pickle_kind_of(search->pickle, id) == TL_PICKLE_OBJECT;
+    if (mark->is_done)
+        visit_module_state(search, state, false);
+    else
+        visit_children(search, id, wants_values);
+    mark->is_done |= search->cycle_depth <= mark->depth &&
+                     tl_pickle_kind_of(search->pickle, id) == TL_PICKLE_OBJECT;
     mark->depth = 0;
     search->depth--;
     search->cycle_depth = tl_min(search->cycle_depth, outer_cycle_depth);
@@ -372,7 +416,7 @@ static tl_text name_at(const void *context, size_t position) {
 }
 
 /* An object may have one tensor both as an item and as an attribute, which is no conflict. */
-static void find_repeated(search *search, tl_text key) {
+static void find_repeated(search *search) {
     const tl_paths *paths = search->paths;
     tl_names names;
     if (!tl_names_init(&names, paths->tensors.count, name_at, paths)) {
@@ -382,7 +426,7 @@ static void find_repeated(search *search, tl_text key) {
     for (size_t i = 0; i < paths->tensors.count && !search->repeated.data; i++) {
         tl_text name = name_at(paths, i);
         if (paths->tensors.items[tl_names_add(&names, i)].id != paths->tensors.items[i].id &&
-            tl_take_key(&(tl_text){name.data, name.size}, key))
+            tl_take_key(&(tl_text){name.data, name.size}, search->key))
             search->repeated = name;
     }
     tl_names_free(&names);
@@ -402,7 +446,13 @@ static void explain_repeated(search *search, tl_pickle_id root) {
 tl_status tl_find_paths(tl_paths *paths, const tl_pickle *pickle, tl_pickle_id root,
                         const tl_container_file *file, tl_error *error) {
     *paths = (tl_paths){0};
-    search search = {pickle, paths, .parts = file->prefix.data != NULL, .cycle_depth = NO_CYCLE};
+    uint64_t most_steps = tl_min(BASE_STEPS + STEPS_PER_BYTE * pickle->read_bytes, MOST_STEPS);
+    search search = {pickle,
+                     paths,
+                     .key = file->key,
+                     .most_steps = most_steps,
+                     .parts = file->prefix.data != NULL,
+                     .cycle_depth = NO_CYCLE};
     if (file->prefix.data)
         tl_build(&search.name, file->prefix);
     if (!mark_ways_to_tensors(&search))
@@ -410,7 +460,7 @@ tl_status tl_find_paths(tl_paths *paths, const tl_pickle *pickle, tl_pickle_id r
     else if (root != 0 || file->prefix.data)
         visit(&search, root, true);
     if (is_well(&search))
-        find_repeated(&search, file->key);
+        find_repeated(&search);
     if (search.repeated.data)
         explain_repeated(&search, root);
     free(search.indexes.data);

@@ -41,11 +41,11 @@ bool tl_is_torch_tensor(const tl_pickle *pickle, tl_pickle_id id) {
     return tl_pickle_is_text(pickle, tl_pickle_child(pickle, fields, 0), "storage");
 }
 
-bool tl_wraps_tensors(const tl_pickle *pickle, tl_pickle_id id) {
-    tl_pickle_id arguments = tl_pickle_part(pickle, id, TL_OBJECT_ARGUMENTS);
-    return tl_callable_of(pickle, id)->role == TL_GLOBAL_SUBCLASS &&
-           tl_look_up_global(pickle, tl_pickle_child(pickle, arguments, 0))->role ==
-               TL_GLOBAL_REFUSED;
+tl_pickle_id tl_attributes_of(const tl_pickle *pickle, tl_pickle_id id) {
+    tl_global_role role = tl_callable_of(pickle, id)->role;
+    return role == TL_GLOBAL_SUBCLASS || role == TL_GLOBAL_PARAMETER
+               ? tl_pickle_child(pickle, tl_pickle_part(pickle, id, TL_OBJECT_ARGUMENTS), 3)
+               : 0;
 }
 
 static tl_pickle_id sequence_of(const tl_pickle *pickle, tl_pickle_id id) {
@@ -170,7 +170,7 @@ const char *tl_rebuild_tensor(const tl_pickle *pickle, tl_pickle_id id, tl_torch
             callable = tl_look_up_global(pickle, tl_pickle_child(pickle, arguments, 0));
             arguments = tl_pickle_child(pickle, arguments, 2);
         }
-        if (callable->role == TL_GLOBAL_REFUSED)
+        if (callable->role >= TL_GLOBAL_REFUSED)
             return refuse(tensor, callable->refusal);
         /* In 0.2 and 0.3, a parameter had its tensor in its state. */
         if (callable->role == TL_GLOBAL_PARAMETER) {

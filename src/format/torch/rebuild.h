@@ -33,8 +33,8 @@ typedef struct tl_torch_tensor {
 /* A storage that stands alone counts too. */
 bool tl_is_torch_tensor(const tl_pickle *pickle, tl_pickle_id id);
 
-/* Whether it is a tensor whose values lie in others, which its state has. */
-bool tl_wraps_tensors(const tl_pickle *pickle, tl_pickle_id id);
+/* Returns the state of a tensor that has attributes, or that wraps others. Otherwise None. */
+tl_pickle_id tl_attributes_of(const tl_pickle *pickle, tl_pickle_id id);
 
 /* Returns NULL if the tensor lies within its storage or is refused, and otherwise what is wrong. */
 const char *tl_rebuild_tensor(const tl_pickle *pickle, tl_pickle_id id, tl_torch_tensor *tensor);

@@ -76,9 +76,11 @@ static tl_status read_directory(tl_zip *zip, const tl_container_file *file, tail
                        "truncated: the zip archive has no end; download or save it again");
     *size = field(end, 12, 4);
     zip->directory_offset = field(end, 16, 4);
+    uint64_t directory_end = tail->offset + (uint64_t)(end - tail->bytes);
     if (end - tail->bytes >= LOCATOR_SIZE && memcmp(end - LOCATOR_SIZE, "PK\6\7", 4) == 0) {
         char end64[END64_SIZE];
-        status = read_range(tail, file, end64, END64_SIZE, field(end - LOCATOR_SIZE, 8, 8), error);
+        directory_end -= LOCATOR_SIZE + END64_SIZE;
+        status = read_range(tail, file, end64, END64_SIZE, directory_end, error);
         if (status != TL_OK)
             return status;
         if (memcmp(end64, "PK\6\6", 4) != 0)
@@ -86,6 +88,9 @@ static tl_status read_directory(tl_zip *zip, const tl_container_file *file, tail
         *size = field(end64, 40, 8);
         zip->directory_offset = field(end64, 48, 8);
     }
+    if (zip->directory_offset + *size != directory_end)
+        return damaged("its directory is not at its end; for a .distcp file, name its folder",
+                       error);
     if (*size > MOST_DIRECTORY_BYTES)
         return TL_FAIL(error, TL_ERROR_FORMAT, "the zip's directory is over the limit of 128 MiB");
     if (!(zip->directory = tl_allocate(*size, 1)))
@@ -151,12 +156,19 @@ tl_status tl_zip_read(tl_zip *zip, const tl_container_file *file, tl_error *erro
     for (tl_text rest = {zip->directory, size}; rest.size > 0; zip->count++) {
         if (!take_entry(&rest, &zip->entries[zip->count]))
             return damaged("a record of its directory is malformed", error);
+        tl_zip_fold_case((char *)zip->entries[zip->count].name.data,
+                         zip->entries[zip->count].name.size);
         /* Another reader might take the other one. */
         if (tl_names_add(&zip->names, zip->count) != zip->count)
             return TL_FAIL(error, TL_ERROR_FORMAT, "the zip archive has two entries named \"%s\"",
                            tl_show(zip->entries[zip->count].name).text);
     }
     return TL_OK;
+}
+
+void tl_zip_fold_case(char *name, size_t size) {
+    for (char *at = name; at < name + size; at++)
+        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
 }
 
 void tl_zip_free(tl_zip *zip) {

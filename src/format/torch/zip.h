@@ -25,6 +25,9 @@ typedef struct tl_zip {
 tl_status tl_zip_read(tl_zip *zip, const tl_container_file *file, tl_error *error);
 void tl_zip_free(tl_zip *zip);
 
+/* PyTorch finds an entry in any letter case, so the names here are all in lower case. */
+void tl_zip_fold_case(char *name, size_t size);
+
 /* Reads the entry's local header, and checks that its bytes are within the archive. */
 tl_status tl_zip_locate(const tl_zip *zip, const tl_container_file *file, tl_zip_entry *entry,
                         tl_error *error);

@@ -66,17 +66,22 @@ tl_status tl_file_source_open(const tl_source *source, tl_file *file, tl_error *
     return TL_OK;
 }
 
-static tl_status read_range(const tl_source *source, void *bytes, size_t size, uint64_t offset,
-                            tl_cancel_check cancel_check, tl_error *error) {
-    (void)cancel_check;
+static tl_status read_rows(const tl_source *source, void *bytes, size_t size, uint64_t offset,
+                           size_t count, uint64_t stride, tl_error *error) {
     tl_file file;
     tl_status status = tl_file_source_open(source, &file, error);
-    if (status == TL_OK)
-        status = tl_file_read(&file, bytes, size, offset, error);
+    for (size_t i = 0; status == TL_OK && i < count; i++)
+        status = tl_file_read(&file, (char *)bytes + i * size, size, offset + i * stride, error);
     if (status == TL_OK)
         status = tl_file_check(&file, error);
     tl_file_close(&file);
     return status;
+}
+
+static tl_status read_range(const tl_source *source, void *bytes, size_t size, uint64_t offset,
+                            tl_cancel_check cancel_check, tl_error *error) {
+    (void)cancel_check;
+    return read_rows(source, bytes, size, offset, 1, 0, error);
 }
 
 static tl_status check(const tl_source *source, tl_cancel_check cancel_check, tl_error *error) {
@@ -188,6 +193,7 @@ const tl_source_ops tl_file_source_ops = {
     .open = open_source,
     .close = close_source,
     .read = read_range,
+    .read_rows = read_rows,
     .check = check,
     .map = map,
     .is_cached = is_cached,

@@ -49,7 +49,7 @@ static bool submit(tl_read *read) {
     }
     /* A small load should fetch no more than its range, and a fault that finds its page on the way
      * starts no readahead of its own. On a network mount, faults might each fetch a single page. */
-    if (read->handle->source->on_network)
+    if (read->handle && read->handle->source->on_network)
         read_ahead(read);
     else if (read->strategy->threads == 0)
         tl_sys_fadvise(read->descriptor, read->offset, read->needed, POSIX_FADV_WILLNEED);

@@ -20,7 +20,7 @@ CAUSES = {
     "empty-file": "the file is empty",
     "git-lfs-pointer": "Git LFS pointer",
     "html-error-page": "HTML page",
-    "pytorch-zip-renamed": "zip archive, as PyTorch",
+    "zip-renamed": "unzip it first",
     "gguf-renamed": "GGUF",
     "all-zero-bytes": "starts with zeros",
     "shorter-than-length-prefix": "truncated: 7 bytes",

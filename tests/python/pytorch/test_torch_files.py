@@ -6,12 +6,13 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import torch_files
 from faulty import Server
-from support import ROOT, as_json
+from support import ROOT, as_json, peak_memory
 from support import tensorlift as command
 from torch.utils.serialization import config
 from torch_states import FORMATS, assert_same, save
@@ -78,12 +79,22 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, is_zip):
         "quantised": torch.quantize_per_tensor(torch.ones(3), 0.1, 0, torch.qint8),
         "complex128": torch.ones(2, dtype=torch.complex128),
         "meta": torch.ones(2, device="meta"),
+        "NumPy": np.ones(2),
     }
     path = save(refused | {"w": torch.ones(2)}, tmp_path / "m", is_zip)
-    with pytest.warns(UserWarning, match='4 tensors are left out, such as "sparse"'):
+    with pytest.warns(UserWarning, match='5 tensors are left out, such as "sparse"'):
         assert list(tensorlift.load(path)) == ["w"]
     for name in refused:
         assert name in command("load", path, "--only", name, status=1).stderr.split("read: ")[1]
+    assert "none of its" in command("convert", save(refused, path), tmp_path / "o", status=1).stderr
+
+
+@pytest.mark.slow
+def test_a_large_transposed_tensor_is_converted_in_bounded_memory(tmp_path):
+    state = {"t": torch.arange(9000 * 8001, dtype=torch.int32).view(9000, 8001).t()}
+    out = tmp_path / "out.safetensors"
+    assert peak_memory("convert", save(state, tmp_path / "m"), out, "--no-durable") < 256 << 20
+    assert torch.equal(tensorlift.load(out)["t"], state["t"])
 
 
 def test_nothing_is_run_and_inspect_says_what_would_be(tmp_path):

@@ -105,3 +105,38 @@ def test_two_paths_with_one_name_are_shown(tmp_path):
     with pytest.raises(tensorlift.SafetensorError, match=r"\['a'\]\['b'\] and at \['a.b'\]"):
         tensorlift.load(path := save(state, tmp_path / "m"))
     assert len(tensorlift.load(path, key="c")["tensor"]) == 3
+
+
+class Recorder:
+    def __init__(self, layers):
+        self.layers = layers
+
+    def __call__(self, *_):
+        pass
+
+
+def test_hooks_that_refer_back_cost_a_module_none_of_its_names(tmp_path):
+    module = small_module()
+    for each in module:
+        each.register_forward_hook(Recorder(list(module)))
+    path = save({"best": module, "model": module}, tmp_path / "m")
+    for key in "best", "model":
+        found = tensorlift.load(path, key=key)
+        assert_same({k: v for k, v in found.items() if "hooks" not in k}, module.state_dict())
+
+
+def test_attributes_of_tensors_and_odd_keys_have_names(tmp_path):
+    plain, parameter = torch.ones(2), torch.nn.Parameter(torch.ones(2))
+    plain.scale = parameter.scale = torch.zeros(1)
+    state = {"w": plain, "p": parameter, "by": {np.int64(1): torch.ones(1)}}
+    found = tensorlift.load(save(state, tmp_path / "m"))
+    assert set(found) == {"w", "w.scale", "p", "p.scale", "by.#0"}
+
+
+def test_limits_count_only_what_is_below_the_key(tmp_path):
+    state = {"history": [{"loss": 1.5, "step": at} for at in range(40_000)], "epoch": 3}
+    state |= {"mask": torch.ones(1).expand(1 << 16, 1 << 16), "model": {"w": torch.ones(2)}}
+    assert list(tensorlift.inspect(save(state, tmp_path / "m"), key="model")) == ["w"]
+    with pytest.warns(UserWarning, match="plain values"):
+        header = tensorlift.inspect(save(state | {"mask": None}, tmp_path / "m"))
+    assert header["__metadata__"]["epoch"] == "3"

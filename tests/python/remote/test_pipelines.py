@@ -132,7 +132,7 @@ def test_a_server_without_companions_has_the_components_weights(folder):
 
 
 def test_a_component_without_safetensors_is_warned_of(folder, tmp_path):
-    (folder / "text_encoder/model.safetensors").rename(folder / "text_encoder/pytorch_model.bin")
+    (folder / "text_encoder/model.safetensors").rename(folder / "text_encoder/tf_model.h5")
     assert "text_encoder/: this component is left out" in tensorlift("inspect", folder).stderr
 
 

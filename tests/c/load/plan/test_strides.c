@@ -132,7 +132,8 @@ static void those_of_pytorch_may_overlap(void **state) {
 }
 
 static void those_of_pytorch_may_overlap_for_a_gpu(void **state) {
-    load_overlapping_layouts(gpu_options(state));
+    (void)state;
+    load_overlapping_layouts((tl_load_options){sizeof(tl_load_options), .device = GPU});
 }
 
 static tl_status open_and_load(const void *context, bool *right) {
@@ -170,7 +171,8 @@ static void a_large_one_is_converted_and_compared_in_pieces(void **state) {
     write_model("m", (spec[]){{"t", TL_DTYPE_BF16, 1, {3 * TL_MIB}}, {0}}, 8);
     tl_model *model = open_model("m");
     static const uint64_t shape_and_strides[] = {1025, 1, 2050, 1, 1, 1025};
-    const uint64_t *strides = give_strides(model, shape_and_strides);
+    give_strides(model, shape_and_strides);
+    const uint64_t *strides = shape_and_strides + RANK;
     assert_ok(tl_convert(model, "out", NULL, NULL, &error));
     tl_tensors *tensors = load("out", NULL);
     compare(tl_tensors_get(tensors, 0), strides,
