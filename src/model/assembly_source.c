@@ -26,9 +26,10 @@ typedef struct reading {
 static tl_status read_from_tile(reading *reading, tl_tile *tile, unsigned char *to,
                                 tl_error *error) {
     tl_gather *gather = &reading->gather;
+    size_t rank = tile->rank;
     uint64_t skipped[TL_MOST_TILE_RANK];
-    for (size_t i = 0; i < tile->rank; i++) {
-        uint64_t pair = tl_values_per_element(tile->dtype, tile->rank, i);
+    for (size_t i = 0; i < rank; i++) {
+        uint64_t pair = tl_values_per_element(tile->dtype, rank, i);
         uint64_t own = tl_tile_start(tile, i) / pair;
         uint64_t first = tl_max(own, reading->start[i]);
         uint64_t end = tl_min(own + tile->shape[i] / pair, reading->start[i] + reading->count[i]);
@@ -45,12 +46,12 @@ static tl_status read_from_tile(reading *reading, tl_tile *tile, unsigned char *
     if (status != TL_OK)
         return status;
     uint64_t offset = bytes->offset;
-    for (size_t i = 0; i < tile->rank; i++)
+    for (size_t i = 0; i < rank; i++)
         offset += skipped[i] * (gather->axes[i].from = bytes->strides[i]);
     gather->source = shards[tile->shard].source;
     gather->dtype = tile->dtype;
     gather->encoding = bytes->encoding;
-    gather->rank = tile->rank;
+    gather->rank = rank;
     return tl_gather_read(gather, offset, to, error);
 }
 

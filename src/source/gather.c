@@ -83,8 +83,8 @@ static tl_status read_through_staging(tl_gather *gather, uint64_t offset, unsign
     tl_gather_axis whole = *widest;
     uint64_t row = span - (whole.count - 1) * whole.from;
     bool has_rows = source->ops->read_rows && !source->on_network && whole.from > row + NEAR;
-    if (has_rows && row <= STAGING_SIZE / whole.count &&
-        (row <= NEAR || row / 8 <= needed / whole.count))
+    if (has_rows && row * whole.count <= STAGING_SIZE &&
+        (row <= NEAR || row * whole.count / 8 <= needed))
         return read_rows(gather, widest, row, offset, to, error);
     if (!has_rows && span <= STAGING_SIZE) {
         tl_status status =
