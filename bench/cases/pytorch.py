@@ -39,13 +39,15 @@ def pytorch_convert(bench: Bench) -> None:
         ("convert", in_own_format(bench, ".pt")),
         ("export", distributed_checkpoint(bench)),
     ):
-        ours = Job(
-            "tensorlift convert", model, "cached", [program, "convert", model, out, "--json"], None
-        )
+        command = [program, "convert", model, out, "--json"]
+        ours = Job("tensorlift convert", model, "cached", command, None)
         theirs = Job(
             f"PyTorch, {job}", model, "cached", [sys.executable, PROGRAM, job, model, out], None
         )
-        bench.at_least(f"Converting {model.name}", ours, [theirs], 2)
+        # The rival does not wait for the disk.
+        unsynced = Job("the same, --no-durable", model, "cached", [*command, "--no-durable"], None)
+        bench.at_least(f"Converting {model.name}", unsynced, [theirs], 2)
+        bench.at_least(f"Converting {model.name} durably", ours, [theirs], 2)
         bench.memory(f"converting {model.name}", ours, 0, 256)
         run(ours.command)
         run([program, "diff", bench.llama(), out, "--json"])  # It fails if they differ.

@@ -14,7 +14,7 @@ def save_on_ranks(model: str, out: str) -> None:
     from torch.distributed.tensor import DTensor, Shard
 
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    meeting = f"file://{os.environ['TENSORLIFT_CACHE']}/dcp"
+    meeting = f"file://{os.path.abspath(os.environ['TENSORLIFT_CACHE'])}/dcp"
     torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=size)
     mesh = init_device_mesh("cpu", (size,))
     state = {
