@@ -8,7 +8,19 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from cases import gpu, group, local, programs, python, pytorch, remote, training, transfers, tuning
+from cases import (
+    checkpoints,
+    gpu,
+    group,
+    local,
+    programs,
+    python,
+    pytorch,
+    remote,
+    training,
+    transfers,
+    tuning,
+)
 from runner import ratios
 from runner.jobs import Jobs
 from runner.results import Bench
@@ -22,6 +34,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         training,
         python,
         pytorch,
+        checkpoints,
         programs,
         remote,
         transfers,

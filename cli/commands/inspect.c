@@ -5,6 +5,7 @@
 #include "command.h"
 #include "fold.h"
 #include "output.h"
+#include "warnings.h"
 
 enum {
     ALL,
@@ -161,6 +162,18 @@ static void print_globals(const tl_model *model) {
     }
 }
 
+/* The tensors are shown even if the structure cannot be. */
+static void print_structure(const tl_model *model, bool whole) {
+    char *outline = NULL;
+    tl_error error;
+    tl_status status = tl_state_outline(model, whole, &outline, &error);
+    if (status == TL_OK)
+        printf("\nstructure\n%s\n", outline);
+    else if (status != TL_ERROR_NOT_FOUND)
+        print_warning(NULL, error.message);
+    free(outline);
+}
+
 static void print_pipeline_json(const tl_model *model) {
     for (size_t i = 0; i < tl_model_component_count(model); i++) {
         fputs(i ? ",\n" : "{\n", stdout);
@@ -176,6 +189,7 @@ static void print_model(const arguments *arguments, const tl_model *model, const
     print_metadata(model, has_flag(arguments, ALL));
     print_table(model, has_flag(arguments, ALL));
     print_globals(model);
+    print_structure(model, has_flag(arguments, ALL));
 }
 
 static void print_all(const arguments *arguments, const tl_model *model) {
@@ -216,7 +230,7 @@ const command inspect_command = {
     .example = "model.safetensors",
     .flags =
         {
-            [ALL] = {"all", NULL, "list every tensor, and the metadata in full"},
+            [ALL] = {"all", NULL, "list every tensor, and the metadata and structure in full"},
             [VARIANT] = VARIANT_FLAG,
             [KEY] = KEY_FLAG,
             [LENIENT] = LENIENT_FLAG,

@@ -67,6 +67,9 @@ typedef struct tl_save_options {
     tl_context *context;                 /* It may be NULL. */
     tl_credentials_callback credentials; /* For a path that is a URL. */
     void *credentials_context;
+    /* For tl_save_async(): host memory to copy the tensors into, which a later save may use again
+     * once this one is done. It needs room for their bytes, and 8 KiB for each shard. */
+    tl_buffer *snapshot;
 } tl_save_options;
 
 /* Sends one safetensors file to a sink, right after the bytes used, and sets `*offset`, unless
@@ -99,6 +102,10 @@ typedef struct tl_saving tl_saving;
  * before starting the next. */
 tl_status tl_save_async(const char *path, const tl_input *tensors, size_t count,
                         const tl_save_options *options, tl_saving **saving, tl_error *error);
+
+/* Allocates host memory for the snapshots of many saves, pinned if their tensors are on a GPU,
+ * which `device` then is. A forked child finds it zeroed, so a fork does not slow the next copy. */
+tl_status tl_snapshot_allocate(tl_device device, size_t size, tl_buffer **buffer, tl_error *error);
 
 /* Whether waiting would return at once. Any thread may ask. */
 bool tl_saving_is_done(const tl_saving *saving);

@@ -16,6 +16,7 @@
 
 #include <tensorlift/buffer.h>
 #include <tensorlift/channel.h>
+#include <tensorlift/checkpoints.h>
 #include <tensorlift/context.h>
 #include <tensorlift/convert.h>
 #include <tensorlift/credentials.h>
@@ -37,6 +38,7 @@
 #include <tensorlift/save.h>
 #include <tensorlift/serve.h>
 #include <tensorlift/sink.h>
+#include <tensorlift/state.h>
 #include <tensorlift/storage.h>
 #include <tensorlift/store.h>
 #include <tensorlift/tensor.h>

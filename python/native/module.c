@@ -23,11 +23,22 @@ void free_handle(PyObject *self) {
 }
 
 static const char *kind_of(tl_status status) {
-    if (status == TL_ERROR_ARGUMENT || status == TL_ERROR_CHANGED)
-        return status == TL_ERROR_ARGUMENT ? "argument" : "changed";
-    return status == TL_ERROR_MEMORY        ? "memory"
-           : status == TL_ERROR_UNSUPPORTED ? "unsupported"
-                                            : "";
+    switch (status) {
+    case TL_ERROR_ARGUMENT:
+        return "argument";
+    case TL_ERROR_CHANGED:
+        return "changed";
+    case TL_ERROR_MEMORY:
+        return "memory";
+    case TL_ERROR_UNSUPPORTED:
+        return "unsupported";
+    case TL_ERROR_DAMAGED:
+        return "damaged";
+    case TL_ERROR_FORMAT:
+        return "malformed";
+    default:
+        return "";
+    }
 }
 
 PyObject *raise_as(const char *kind, int system_code, PyObject *message) {
@@ -122,7 +133,8 @@ static bool add_members(PyObject *module) {
                                           [SERVER_TYPE] = &server_spec,
                                           [LOCAL_COPY_TYPE] = &local_copy_spec,
                                           [DRAFT_TYPE] = &draft_spec,
-                                          [SHARD_WRITER_TYPE] = &shard_writer_spec};
+                                          [SHARD_WRITER_TYPE] = &shard_writer_spec,
+                                          [CHECKPOINTS_TYPE] = &checkpoints_spec};
     for (size_t i = 0; i < TYPE_COUNT; i++) {
         types[i] = create_type(specs[i]);
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
@@ -131,12 +143,15 @@ static bool add_members(PyObject *module) {
     PyMethodDef *tables[] = {model_functions,    unpack_functions, value_functions,
                              load_functions,     save_functions,   diff_functions,
                              training_functions, remote_functions, draft_functions,
-                             file_functions,     index_functions};
+                             file_functions,     index_functions,  checkpoints_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return false;
     }
     return PyModule_AddStringConstant(module, "version", tl_version()) == 0 &&
+           PyModule_AddStringConstant(module, "structure_name", TL_STRUCTURE_NAME) == 0 &&
+           PyModule_AddStringConstant(module, "ties_key", TL_TIES_KEY) == 0 &&
+           PyModule_AddStringConstant(module, "step_key", TL_STEP_KEY) == 0 &&
            PyModule_AddIntConstant(module, "usual_shard_size", TL_USUAL_SHARD_SIZE) == 0;
 }
 

@@ -40,6 +40,7 @@ typedef enum type {
     LOCAL_COPY_TYPE,
     DRAFT_TYPE,
     SHARD_WRITER_TYPE,
+    CHECKPOINTS_TYPE,
     TYPE_COUNT,
 } type;
 
@@ -53,10 +54,10 @@ typedef struct type_spec {
 
 extern PyTypeObject *types[TYPE_COUNT];
 extern const type_spec tensor_spec, model_spec, stream_spec, file_spec, slice_spec, saving_spec,
-    recorder_spec, server_spec, local_copy_spec, draft_spec, shard_writer_spec;
+    recorder_spec, server_spec, local_copy_spec, draft_spec, shard_writer_spec, checkpoints_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
-    file_functions[], index_functions[];
+    file_functions[], index_functions[], checkpoints_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -71,6 +72,7 @@ typedef struct handle {
         tl_local_copy *copy;
         tl_draft *draft;
         tl_shard_writer *writer;
+        tl_checkpoints *checkpoints;
     };
     PyObject *kept;
 } handle;
@@ -118,6 +120,9 @@ PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes);
 /* These take their argument over, after a failure too. A buffer becomes a tensor of bytes. */
 PyObject *adopt_tensor(tl_tensor *tensor);
 PyObject *adopt_buffer(tl_buffer *buffer);
+
+/* A converter for "O&", from what adopt_buffer() returned, or from None. */
+int read_buffer(PyObject *tensor_or_none, void *buffer);
 
 /* Raises the library's failure, unless an exception from a callback caused it. Returns NULL. */
 PyObject *fail(const tl_error *error);

@@ -37,7 +37,7 @@ static bool read_metadata(PyObject *pair, void *item, arena **Py_UNUSED(arena)) 
 bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"path",           "inputs",      "metadata", "durable",
                             "max_shard_size", "checksum",    "dtype",    "engine",
-                            "progress",       "shard_count", NULL};
+                            "progress",       "shard_count", "snapshot", NULL};
     job->path_bytes = NULL;
     job->arena = NULL;
     job->inputs = NULL;
@@ -53,11 +53,11 @@ bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
     PyObject *metadata = Py_None;
     int checksum = 0;
     int durable = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|O&O$OpKpO&O&Ok", names,
-                                     PyUnicode_FSConverter, &job->path_bytes, &inputs, &metadata,
-                                     &durable, &options->max_shard_size, &checksum, read_dtype,
-                                     &options->dtype, read_engine, &options->engine,
-                                     &options->progress_context, &job->shard_count))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "|O&O$OpKpO&O&OkO&", names, PyUnicode_FSConverter,
+            &job->path_bytes, &inputs, &metadata, &durable, &options->max_shard_size, &checksum,
+            read_dtype, &options->dtype, read_engine, &options->engine, &options->progress_context,
+            &job->shard_count, read_buffer, &options->snapshot))
         return false;
     job->path = job->path_bytes ? PyBytes_AsString(job->path_bytes) : "";
     options->checksum = checksum;
@@ -137,6 +137,18 @@ static PyObject *save_async(PyObject *Py_UNUSED(module), PyObject *arguments, Py
     return end_save(&job, status, (PyObject *)self);
 }
 
+static PyObject *allocate_snapshot(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned long size = 0;
+    int gpu = -1;
+    if (!PyArg_ParseTuple(arguments, "ki", &size, &gpu))
+        return NULL;
+    tl_device device = gpu < 0 ? (tl_device){0} : (tl_device){TL_DEVICE_CUDA, gpu};
+    tl_buffer *buffer = NULL;
+    tl_error error;
+    WITHOUT_GIL(tl_snapshot_allocate(device, size, &buffer, &error));
+    return buffer ? adopt_buffer(buffer) : fail(&error);
+}
+
 static void await_saving(tl_saving *saving) {
     if (saving)
         tl_saving_wait(saving, NULL);
@@ -179,6 +191,10 @@ static PyMethodDef recorder_methods[] = {
 const type_spec recorder_spec = {"tensorlift._native.Recorder", free_recorder,
                                  .methods = recorder_methods};
 
-PyMethodDef save_functions[] = {WITH_KEYWORDS(save),          WITH_KEYWORDS(serialize),
-                                WITH_KEYWORDS(preview),       WITH_KEYWORDS(save_async),
-                                WITH_KEYWORDS(open_recorder), {0}};
+PyMethodDef save_functions[] = {WITH_KEYWORDS(save),
+                                WITH_KEYWORDS(serialize),
+                                WITH_KEYWORDS(preview),
+                                WITH_KEYWORDS(save_async),
+                                WITH_KEYWORDS(open_recorder),
+                                ROW(allocate_snapshot, METH_VARARGS),
+                                {0}};

@@ -105,6 +105,12 @@ PyObject *adopt_buffer(tl_buffer *buffer) {
     return adopt_block(block, tl_text_of(""));
 }
 
+int read_buffer(PyObject *tensor_or_none, void *buffer) {
+    if (Py_IS_TYPE(tensor_or_none, types[TENSOR_TYPE]))
+        *(tl_buffer **)buffer = ((const block *)pointer_of(tensor_or_none))->buffer;
+    return tensor_or_none == Py_None || *(tl_buffer **)buffer || PyErr_BadArgument();
+}
+
 /* The new pages move in as soon as they are filled, so that only one range exists twice. */
 static bool replace_pages(char *data, size_t size, const int64_t *bounds, size_t count) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

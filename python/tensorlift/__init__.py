@@ -3,6 +3,7 @@
 # Each name is imported when it is first used, and even `typing` would double the time of this.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._api.checkpoints import Checkpoints
     from ._api.inspect import diff, inspect
     from ._api.load import load, stream
     from ._api.load_into import load_into
@@ -10,20 +11,27 @@ if TYPE_CHECKING:
     from ._api.recorder import Recorder
     from ._api.remote import Server, companions, fetch, pull, serve
     from ._api.save import save, save_async
+    from ._api.state import load_state, save_state
     from ._api.training import training_metadata
     from ._dropin.patch import patch, unpatch
     from ._dropin.prefetch import PrefetchLoader
     from ._dropin.pretrained import from_pretrained
     from ._dropin.safe_open import PySafeSlice, TensorMeta, safe_open
     from ._dropin.serialize import TensorSpec, deserialize, serialize, serialize_file
-    from ._errors import SafetensorError
+    from ._errors import DamagedError, SafetensorError
+    from ._state import PerRank
+    from ._state.rng import RNGState
     from ._through import TraceReport
 
 from ._native import version as __version__  # noqa: E402
 
 __all__ = [
+    "Checkpoints",
+    "DamagedError",
+    "PerRank",
     "PrefetchLoader",
     "PySafeSlice",
+    "RNGState",
     "Recorder",
     "SafetensorError",
     "Server",
@@ -39,12 +47,14 @@ __all__ = [
     "inspect",
     "load",
     "load_into",
+    "load_state",
     "load_through",
     "patch",
     "pull",
     "safe_open",
     "save",
     "save_async",
+    "save_state",
     "serialize",
     "serialize_file",
     "serve",
@@ -54,7 +64,11 @@ __all__ = [
 ]
 
 _MODULES = {
-    "_errors": ["SafetensorError"],
+    "_errors": ["DamagedError", "SafetensorError"],
+    "_api.checkpoints": ["Checkpoints"],
+    "_api.state": ["load_state", "save_state"],
+    "_state": ["PerRank"],
+    "_state.rng": ["RNGState"],
     "_api.inspect": ["diff", "inspect"],
     "_api.load_into": ["load_into"],
     "_api.load_through": ["load_through"],

@@ -20,6 +20,12 @@ class SafetensorError(Exception):
     __module__ = "tensorlift"
 
 
+class DamagedError(SafetensorError):
+    """Stored bytes do not match their checksums or hashes."""
+
+    __module__ = "tensorlift"
+
+
 class _GeneratedType(type):
     """The type of the classes that are made on demand, which pickle cannot find by their names."""
 
@@ -30,8 +36,8 @@ def _class_with(*others: Any) -> type[Exception]:
         made_from = type(self), self.args, getattr(self, "errno", None)
         return _create, made_from, self.__dict__ or None
 
-    if not others:
-        return SafetensorError
+    if others in ((), (DamagedError,)):
+        return DamagedError if others else SafetensorError
     members = {"__module__": "tensorlift", "__reduce__": reduce, "_others": others}
     return _GeneratedType("SafetensorError", (*others, SafetensorError), members)  # type: ignore[return-value]
 
@@ -41,7 +47,7 @@ def _reduce_class(kind: _GeneratedType) -> str | tuple[Any, ...]:
     others = vars(kind).get("_others")
     if others is None:  # A caller's subclass.
         return kind.__qualname__
-    built_in = tuple(each for each in others if each.__module__ == "builtins")
+    built_in = tuple(each for each in others if each.__module__ in ("builtins", "tensorlift"))
     return _find_class, (built_in, built_in != others)
 
 
@@ -71,10 +77,12 @@ def from_library(kind: str, code: int, message: str) -> Exception:
     """The extension calls this to raise a tl_error."""
     if kind == "memory":
         return error(message, MemoryError)
-    if kind == "changed":
-        made = error(message)
-        vars(made)["_is_change"] = True
+    if kind in ("changed", "malformed"):
+        made = error(message, type(OSError(code, "")), code=code) if code else error(message)
+        vars(made)["_kind"] = kind
         return made
+    if kind == "damaged":
+        return error(message, DamagedError)
     if code:
         return error(message, type(OSError(code, "")), code=code)
     builtins = {"argument": ValueError, "index": IndexError, "unsupported": NotImplementedError}
@@ -83,7 +91,16 @@ def from_library(kind: str, code: int, message: str) -> Exception:
 
 def is_change(failure: Exception) -> bool:
     """Whether a file was replaced or modified while it was being read."""
-    return "_is_change" in vars(failure)
+    return vars(failure).get("_kind") == "changed"
+
+
+def malformed(message: str) -> Exception:
+    return from_library("malformed", 0, message)
+
+
+def is_malformed(failure: Exception) -> bool:
+    """Whether a file breaks the rules of its format, as one does that was cut short."""
+    return vars(failure).get("_kind") == "malformed"
 
 
 def not_found(message: str) -> FileNotFoundError:

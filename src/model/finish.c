@@ -1,7 +1,11 @@
 #include "model/finish.h"
 
+#include <tensorlift/checkpoints.h>
+#include <tensorlift/state.h>
+
 #include "base/error.h"
 #include "base/heap.h"
+#include "format/ties.h"
 #include "model/assembly_source.h"
 
 #define LARGEST_WITH_STRIDES (48 * TL_MIB)
@@ -104,12 +108,18 @@ static tl_status refuse_key(const tl_model *model, tl_text key, tl_error *error)
     return TL_ERROR_NOT_FOUND;
 }
 
+static bool describes_whole_state(tl_text key) {
+    return tl_text_equal(key, TL_LITERAL(TL_TIES_KEY)) ||
+           tl_text_equal(key, TL_LITERAL(TL_STEP_KEY));
+}
+
 /* Only the metadata of PyTorch's files has paths as its keys. */
 static void select_metadata(tl_model *model, tl_text key) {
     size_t kept = 0;
     for (size_t i = 0; i < model->metadata_count; i++) {
         model->metadata[kept] = model->metadata[i];
-        kept += !tl_model_is_pytorch(model) || tl_take_key(&model->metadata[kept].key, key);
+        tl_text *name = &model->metadata[kept].key;
+        kept += tl_model_is_pytorch(model) ? tl_take_key(name, key) : !describes_whole_state(*name);
     }
     if (kept == 0 && model->metadata_count > 0) {
         free(model->metadata);
@@ -118,12 +128,39 @@ static void select_metadata(tl_model *model, tl_text key) {
     model->metadata_count = kept;
 }
 
+/* A tensor that is stored outside the key may be tied to a name below it. */
+static tl_status rename_tied(tl_model *model, tl_text key, tl_error *error) {
+    const tl_metadata *ties = tl_model_find_metadata(model, TL_LITERAL(TL_TIES_KEY));
+    if (!ties)
+        return TL_OK;
+    if (!(model->tied_names = tl_allocate(ties->value.size + TL_JSON_PADDING, 1)))
+        return tl_fail_memory(error);
+    tl_json json;
+    tl_json_init(&json, memcpy(model->tied_names, ties->value.data, ties->value.size),
+                 ties->value.size);
+    tl_json_enter_array(&json);
+    for (tl_text stored = {0}, below = {0}; tl_next_tie(&json, key, &stored, &below);) {
+        size_t position = tl_names_find(model->names, stored);
+        if (position != TL_NO_POSITION)
+            model->renamed[position].info.name = below;
+    }
+    return tl_json_finish(&json) ? TL_OK
+                                 : TL_FAIL(error, TL_ERROR_FORMAT,
+                                           "%s: the metadata " TL_TIES_KEY " is malformed: %s",
+                                           tl_show_string(model->path).text, json.problem);
+}
+
 static tl_status select_tensors(tl_model *model, tl_text key, tl_error *error) {
     if (!(model->renamed = tl_allocate(model->tensor_count, sizeof *model->renamed)))
         return tl_fail_memory(error);
+    for (size_t i = 0; i < model->tensor_count; i++)
+        model->renamed[i] = (tl_renamed_tensor){*model->tensors[i], model->tensors[i]};
+    tl_status status = rename_tied(model, key, error);
+    if (status != TL_OK)
+        return status;
     size_t count = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
-        model->renamed[count] = (tl_renamed_tensor){*model->tensors[i], model->tensors[i]};
+        model->renamed[count] = model->renamed[i];
         count += tl_take_key(&model->renamed[count].info.name, key);
     }
     if (count + model->refusal_count == 0)

@@ -261,6 +261,7 @@ tl_model *tl_model_use(const tl_model *model) {
 void tl_model_clear(tl_model *model) {
     tl_assembly_free(model->assembly);
     free(model->renamed);
+    free(model->tied_names);
     free(model->refusals);
     free(model->globals);
     for (size_t i = 0; i < model->shard_count; i++) {
@@ -373,4 +374,12 @@ const char *tl_model_part_prefix(const tl_model *model, const tl_model *part) {
 const tl_metadata *tl_model_metadata(const tl_model *model, size_t *count) {
     *count = model->metadata_count;
     return model->metadata;
+}
+
+const tl_metadata *tl_model_find_metadata(const tl_model *model, tl_text key) {
+    for (size_t i = 0; i < model->metadata_count; i++) {
+        if (tl_text_equal(model->metadata[i].key, key))
+            return &model->metadata[i];
+    }
+    return NULL;
 }

@@ -43,6 +43,7 @@ struct tl_model {
     size_t metadata_count;
     tl_assembly *assembly;      /* If it is set, all tensors are read through it. */
     tl_renamed_tensor *renamed; /* If it is set, all tensors are these. */
+    char *tied_names;           /* The text that some of their names may lie in. */
     tl_refusal *refusals;
     size_t refusal_count;
     tl_global *globals;
@@ -79,6 +80,9 @@ static inline const tl_tensor_info *tl_model_original(const tl_model *model,
 
 /* Counts through the headers of its shards and any others that it has, and then returns NULL. */
 const tl_header *tl_model_header(const tl_model *model, size_t number);
+
+/* Returns NULL if it has no such key. */
+const tl_metadata *tl_model_find_metadata(const tl_model *model, tl_text key);
 
 /* Whether any of its files has a pickle. */
 bool tl_model_is_pytorch(const tl_model *model);

@@ -165,20 +165,19 @@ void tl_abort_multipart(tl_bucket_object object, const char *id) {
 
 typedef struct sweep {
     tl_bucket_object prefix;
-    int64_t before;
-    bool (*is_ours)(const char *name);
+    tl_upload_filter is_stale;
+    void *context;
     /* Of the upload so far. */
     char key[1025];
     char id[1025];
     int64_t began_at;
 } sweep;
 
-static void abort_if_old(const sweep *sweep) {
+static void abort_if_stale(const sweep *sweep) {
     tl_bucket_object object = sweep->prefix;
     tl_text rest = tl_text_of(sweep->key);
-    if (sweep->began_at == 0 || sweep->began_at >= sweep->before || !sweep->id[0] ||
-        !tl_take_word(&rest, tl_key_of(object.path)) || strchr(rest.data, '/') ||
-        !sweep->is_ours(rest.data))
+    if (!sweep->id[0] || !tl_take_word(&rest, tl_key_of(object.path)) ||
+        !sweep->is_stale(sweep->context, rest.data, sweep->began_at))
         return;
     char *path = tl_concatenate(object.path, rest.data, "");
     object.path = path;
@@ -199,19 +198,18 @@ static void note_upload(void *context, const char *path, tl_text value) {
     } else if (strcmp(field.data, "/Initiated") == 0) {
         sweep->began_at = tl_parse_time(value);
     } else if (field.size == 0) {
-        abort_if_old(sweep);
+        abort_if_stale(sweep);
         sweep->began_at = 0;
     }
 }
 
-void tl_abort_old_multiparts(tl_bucket_object prefix, int64_t before,
-                             bool (*is_ours)(const char *name)) {
+void tl_abort_stale_multiparts(tl_bucket_object prefix, tl_upload_filter is_stale, void *context) {
     tl_call call = call_for(prefix, "GET", (tl_text){0});
     call.most_tries = 1;
     tl_build_bucket_url(&call.url, prefix.endpoint);
     tl_build_parameter(&call.url, "?uploads&prefix=", tl_key_of(prefix.path));
     if (tl_call_run(&call, NULL) == TL_OK)
         tl_xml_walk(tl_built(&call.reply), note_upload,
-                    &(sweep){prefix, before, .is_ours = is_ours}, NULL);
+                    &(sweep){prefix, is_stale, .context = context}, NULL);
     tl_call_free(&call);
 }

@@ -47,9 +47,9 @@ tl_status tl_complete_multipart(tl_bucket_object object, const char *id, const t
 /* It tries a few times, and cannot be cancelled, since it follows a cancel. */
 void tl_abort_multipart(tl_bucket_object object, const char *id);
 
-/* Aborts the uploads that began before a time, whose paths start with the object's and have no
- * further slash, and whose names a function chooses. */
-void tl_abort_old_multiparts(tl_bucket_object prefix, int64_t before,
-                             bool (*is_ours)(const char *name));
+/* Aborts those that a function chooses of the uploads whose paths start with the object's. It gets
+ * the rest of the path, and the time in seconds, which is 0 if the store does not say. */
+typedef bool (*tl_upload_filter)(void *context, const char *rest, int64_t began_at);
+void tl_abort_stale_multiparts(tl_bucket_object prefix, tl_upload_filter is_stale, void *context);
 
 #endif

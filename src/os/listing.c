@@ -41,6 +41,7 @@ typedef struct selection {
     const char *suffix;
     bool (*is_wanted)(const char *name);
     bool with_folders;
+    bool mixes_folders; /* With the files. */
 } selection;
 
 /* Returns NULL for an entry that is left out. */
@@ -52,7 +53,7 @@ static tl_listing *listing_for(DIR *folder, const struct dirent *entry, selectio
                                        : is_visible && tl_has_suffix(name, selection.suffix);
     if (!matches && !(selection.with_folders && is_visible))
         return NULL;
-    if (is_folder(folder, entry))
+    if (!selection.mixes_folders && is_folder(folder, entry))
         return entry->d_type == DT_LNK ? &contents->linked_folders : &contents->folders;
     return matches ? &contents->files : NULL;
 }
@@ -101,6 +102,34 @@ tl_status tl_folder_list(const char *path, const char *suffix, tl_listing *listi
 tl_status tl_folder_filter(const char *path, bool (*is_wanted)(const char *name),
                            tl_listing *listing, tl_error *error) {
     return list_files(path, (selection){.is_wanted = is_wanted}, listing, error);
+}
+
+static bool is_entry(const char *name) {
+    return strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+tl_status tl_folder_list_all(const char *path, tl_listing *listing, tl_error *error) {
+    return list_files(path, (selection){.is_wanted = is_entry, .mixes_folders = true}, listing,
+                      error);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds the depth. */
+void tl_remove_tree(const char *path) {
+    struct statx found;
+    if (tl_sys_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &found) < 0 || !S_ISDIR(found.stx_mode)) {
+        tl_sys_unlink(path);
+        return;
+    }
+    tl_listing names;
+    tl_folder_list_all(path, &names, NULL);
+    for (size_t i = 0; i < names.count; i++) {
+        char *inner = tl_concatenate(path, "/", names.names[i]);
+        if (inner)
+            tl_remove_tree(inner);
+        free(inner);
+    }
+    tl_listing_free(&names);
+    tl_sys_remove_folder(path);
 }
 
 void tl_contents_free(tl_contents *contents) {

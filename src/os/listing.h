@@ -25,6 +25,12 @@ void tl_listing_free(tl_listing *listing);
 tl_status tl_folder_filter(const char *folder, bool (*is_wanted)(const char *name),
                            tl_listing *listing, tl_error *error);
 
+/* The same for all names but "." and "..", those of folders too. */
+tl_status tl_folder_list_all(const char *folder, tl_listing *listing, tl_error *error);
+
+/* Removes as much as it can of a file or a folder, and follows no link. */
+void tl_remove_tree(const char *path);
+
 bool tl_listing_equal(const tl_listing *a, const tl_listing *b);
 
 /* Appends a name from the heap, or frees it. Returns false if it is NULL or memory runs out. */

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "memory/device.h"
 #include "os/machine.h"
 #include "os/system.h"
 #include "os/thread_group.h"
@@ -26,17 +27,44 @@ static uint64_t offset_after(uint64_t used, const tl_output_shard *shard) {
     return tl_round_up(used, PAGE) + shard->header_size % PAGE;
 }
 
-static tl_status allocate_snapshot(tl_saving *saving, tl_error *error) {
-    const tl_manifest *manifest = &saving->job.manifest;
-    uint64_t size = 0;
-    for (size_t i = 0; i < manifest->shard_count; i++)
-        size = offset_after(size, &manifest->shards[i]) + manifest->shards[i].data_size;
-    /* The kernel would grant the address space, and kill the process when the bytes arrive. */
+/* The kernel would grant the address space, and kill the process when the bytes arrive. */
+static tl_status check_room(uint64_t size, tl_error *error) {
     if (size > 64 * TL_MIB && size > tl_usable_memory())
         return TL_FAIL(error, TL_ERROR_MEMORY,
                        "a snapshot of %" PRIu64 " MB does not fit in memory; use a plain save",
                        size / 1000000);
-    return tl_buffer_allocate_host(size, &saving->snapshot, error);
+    return TL_OK;
+}
+
+tl_status tl_snapshot_allocate(tl_device device, size_t size, tl_buffer **buffer, tl_error *error) {
+    if (!buffer)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_snapshot_allocate needs an output");
+    *buffer = NULL;
+    const tl_gpu *gpu = NULL;
+    tl_status status = check_room(size, error);
+    if (status == TL_OK)
+        status = tl_gpu_find(device, &gpu, error);
+    if (status == TL_OK)
+        status = gpu ? tl_buffer_create_pinned(gpu, size, buffer, error)
+                     : tl_buffer_allocate_host(size, buffer, error);
+    if (status == TL_OK)
+        tl_sys_madvise((*buffer)->data, size, MADV_WIPEONFORK);
+    return status;
+}
+
+static tl_status obtain_snapshot(tl_saving *saving, tl_error *error) {
+    const tl_manifest *manifest = &saving->job.manifest;
+    tl_buffer *given = manifest->options.snapshot;
+    uint64_t size = 0;
+    for (size_t i = 0; i < manifest->shard_count; i++)
+        size = offset_after(size, &manifest->shards[i]) + manifest->shards[i].data_size;
+    if (!given)
+        return tl_snapshot_allocate((tl_device){0}, size, &saving->snapshot, error);
+    if (given->gpu || given->size < size)
+        return TL_FAIL(error, TL_ERROR_ARGUMENT,
+                       "the snapshot needs a buffer of %" PRIu64 " bytes on the host", size);
+    saving->snapshot = tl_buffer_retain(given);
+    return TL_OK;
 }
 
 static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
@@ -51,6 +79,8 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
                    manifest->bytes);
     tl_status status =
         tl_buffer_sink_init(&storage, memory, saving->snapshot->size, 1, &sink, error);
+    if (status == TL_OK)
+        sink->is_pinned = saving->snapshot->pinned_by;
     uint64_t used = 0;
     for (size_t i = 0; status == TL_OK && i < manifest->shard_count; i++) {
         const tl_output_shard *shard = &manifest->shards[i];
@@ -69,7 +99,7 @@ static tl_status take_snapshot(tl_saving *saving, tl_error *error) {
 
 static void free_job_and_snapshot(tl_saving *saving) {
     tl_save_job_close(&saving->job);
-    tl_buffer_release(saving->snapshot);
+    tl_buffer_unref(saving->snapshot);
 }
 
 static void *save_snapshot(void *argument) {
@@ -81,7 +111,7 @@ static void *save_snapshot(void *argument) {
 }
 
 static tl_status start(tl_saving *saving, const char *path, tl_error *error) {
-    tl_status status = allocate_snapshot(saving, error);
+    tl_status status = obtain_snapshot(saving, error);
     if (status == TL_OK)
         status = take_snapshot(saving, error);
     tl_save_job *job = &saving->job;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "memory/copy.h"
 #include "os/machine.h"
 #include "os/thread_group.h"
 
@@ -209,11 +210,17 @@ static tl_status send_from_host(extent *extent, const chunk *chunk, tl_error *er
     return status;
 }
 
-static void gather_into_sink(const extent *extent, const chunk *chunk) {
+/* Fresh pages are in the CPU's cache once the kernel has cleared them, and others are not. */
+static tl_status gather_into_sink(const extent *extent, const chunk *chunk, bool was_resident,
+                                  tl_error *error) {
     unsigned char *output = extent->sink->memory + chunk->begin;
-    gather(extent, chunk, output, (struct iovec){0}, NULL);
-    add_to_sums(chunk, output);
+    const unsigned char *stored = was_resident ? find_stored_form(chunk) : NULL;
+    tl_status status = stored ? TL_OK : gather(extent, chunk, output, (struct iovec){0}, error);
+    if (stored)
+        tl_copy_non_temporal(output, stored, chunk->end - chunk->begin);
+    add_to_sums(chunk, stored ? stored : output);
     tl_sink_mark_used(extent->sink, chunk->end);
+    return status;
 }
 
 /* Returns false unless the chunk is all of one tensor, as it is, and the sink took it from there.
@@ -245,16 +252,18 @@ static tl_status send_chunk(void *argument, size_t index, tl_error *error) {
         return TL_OK;
     chunk chunk = chunk_at(extent, number);
     tl_status status = TL_OK;
-    bool is_memory = extent->sink && extent->sink->memory;
-    if (is_memory)
-        tl_prefault(extent->sink->memory + chunk.begin, chunk.end - chunk.begin);
-    if (is_memory && !extent->gpu)
-        gather_into_sink(extent, &chunk);
+    unsigned char *memory = extent->sink ? extent->sink->memory : NULL;
+    size_t size = chunk.end - chunk.begin;
+    bool is_resident = memory && tl_seems_resident(memory + chunk.begin, size);
+    if (memory && !is_resident)
+        tl_prefault(memory + chunk.begin, size);
+    if (memory && (!extent->gpu || (extent->sink->is_pinned && !extent->cast_buffer_size)))
+        status = gather_into_sink(extent, &chunk, is_resident, error);
     else if (!send_from_gpu(extent, &chunk))
         status = send_from_host(extent, &chunk, error);
     if (status != TL_OK || !extent->sink)
         return status;
-    sending->done += chunk.end - chunk.begin;
+    sending->done += size;
     return pthread_equal(pthread_self(), sending->caller)
                ? report(extent->writer, sending->done, error)
                : TL_OK;

@@ -1,7 +1,6 @@
 """Loading into tensors that exist already."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .._core.arguments import Path
@@ -11,20 +10,13 @@ from .._core.warnings import warn
 from .._errors import error
 from .._into import Mismatches, Rename
 from .._into.mismatches import abridged, describe_mismatches
+from .ranks import sharing_errors
 
 if TYPE_CHECKING:
     import torch
 
     from .._distributed.communicator import Communicator
     from .._into.match import Match
-
-
-def _sharing_errors(group: Any) -> Any:
-    if group is None:
-        return nullcontext()
-    from .._distributed.communicator import Communicator
-
-    return Communicator(group).sharing_errors()
 
 
 def _report(matched: "Match", job: ReadJob, strict: bool, comm: "Communicator | None") -> None:
@@ -82,7 +74,7 @@ def load_into(
     from .._into.rollback import Rollback
     from .._into.targets import mark_changed
 
-    with Rollback() as rollback, _sharing_errors(group) as comm:
+    with Rollback() as rollback, sharing_errors(group) as comm:
         options = read_options(engine, cache, verify, tune)
         job = ReadJob(model, slices, lenient, progress, options, key)
         matched = match(module, job, rename, rollback)

@@ -11,6 +11,7 @@ from .. import _native
 from .._core import dtypes, pending_saves
 from .._core.arguments import Metadata, Path, metadata_pairs, size_in_bytes
 from .._core.progress import Progress, progress_callback
+from .._core.snapshot import Snapshot
 from .._core.warnings import warn
 from .._frameworks import registry
 from .._frameworks.registry import describe_all
@@ -27,19 +28,19 @@ def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
     return _native.usual_shard_size if is_folder or (is_for_group and may_be_one) else 0
 
 
-class _Call(NamedTuple):
+class SaveCall(NamedTuple):
     """The arguments of a save."""
 
     state: Mapping[str, Any]
     path: Path
     metadata: Metadata
-    max_shard_size: int | str | None
-    checksum: bool
-    durable: bool
-    dtype: Any
-    progress: Progress
-    engine: str
-    group: Any
+    max_shard_size: int | str | None = None
+    checksum: bool = False
+    durable: bool = True
+    dtype: Any = None
+    progress: Progress = False
+    engine: str = "auto"
+    group: Any = None
 
     def begin(self) -> tuple[Mapping[str, Any], Path, "_native.SaveOptions"]:
         """Check them, and wait for earlier saves to the path."""
@@ -57,6 +58,28 @@ class _Call(NamedTuple):
             kind = type(self.state).__name__
             raise TypeError(f"the state is a mapping from names to tensors, not a {kind}")
         return self.state, self.path, options
+
+    def take_snapshot(
+        self, snapshot: Snapshot | None = None, then: Callable[[], None] | None = None
+    ) -> Callable[[], None]:
+        """Copy the tensors, and return the rest of the save, which calls `then` if it succeeds."""
+        if self.group is not None:
+            from .._distributed import save as group_save
+
+            return group_save.take_snapshot(self.group, self.begin, snapshot, then)
+        kept: list[object] = []
+        options = self.begin()[2]
+        inputs = describe_all(registry.describe, self.state, kept)
+        if snapshot:
+            options["snapshot"] = snapshot.reserve_for(inputs)
+        saving = _native.save_async(self.path, inputs, **options)
+
+        def finish() -> None:
+            saving.wait()
+            if then:
+                then()
+
+        return finish
 
 
 def save(
@@ -80,7 +103,7 @@ def save(
     `engine` may be "cufile", for GPUDirect Storage. With a torch.distributed `group`, all of
     whose ranks must call, each writes a different part, and DTensors are stored whole.
     """
-    call = _Call(
+    call = SaveCall(
         state, path, metadata, max_shard_size, checksum, durable, dtype, progress, engine, group
     )
     if group is not None:
@@ -94,14 +117,14 @@ def save(
         warn(f"{path} was saved without cuFile: {fallback}")
 
 
-class _SaveFuture(Future[None]):
+class SaveFuture(Future[None]):
     """A lost checkpoint must not go unnoticed because nobody asked."""
 
-    was_asked = False
+    was_asked = was_raised = False
     failure: str | None = None
 
     def result(self, timeout: float | None = None) -> None:
-        self.exception(timeout)
+        self.was_raised = self.exception(timeout) is not None
         super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -114,7 +137,7 @@ class _SaveFuture(Future[None]):
             warnings.warn(f"a save failed: {self.failure}", RuntimeWarning, stacklevel=1)
 
 
-def _complete(finish: Callable[[], None], future: _SaveFuture, ended: threading.Event) -> None:
+def _complete(finish: Callable[[], None], future: SaveFuture, ended: threading.Event) -> None:
     try:
         try:
             finish()
@@ -125,6 +148,17 @@ def _complete(finish: Callable[[], None], future: _SaveFuture, ended: threading.
         future.set_exception(failure.with_traceback(None))
     else:
         future.set_result(None)
+
+
+def run_in_background(finish: Callable[[], None], path: Path, group: Any) -> SaveFuture:
+    future = SaveFuture()
+    future.set_running_or_notify_cancel()
+    work = finish, future, pending_saves.register(path, group)
+    try:
+        threading.Thread(target=_complete, args=work, daemon=False).start()
+    except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
+        _complete(*work)
+    return future
 
 
 def save_async(
@@ -144,24 +178,7 @@ def save_async(
     It first waits for an earlier save to the same path. The program does not exit before it ends.
     With a `group`, it waits for any earlier one of that group too.
     """
-    call = _Call(
+    call = SaveCall(
         state, path, metadata, max_shard_size, checksum, durable, dtype, False, engine, group
     )
-    if group is not None:
-        from .._distributed import save as group_save
-
-        finish = group_save.snapshot(group, call.begin)
-    else:
-        kept: list[object] = []
-        options = call.begin()[2]
-        finish = _native.save_async(
-            path, describe_all(registry.describe, state, kept), **options
-        ).wait
-    future = _SaveFuture()
-    future.set_running_or_notify_cancel()
-    work = finish, future, pending_saves.register(path, group)
-    try:
-        threading.Thread(target=_complete, args=work, daemon=False).start()
-    except RuntimeError:  # The interpreter is exiting, or has no thread to spare.
-        _complete(*work)
-    return future
+    return run_in_background(call.take_snapshot(), path, group)

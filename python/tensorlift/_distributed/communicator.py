@@ -52,6 +52,7 @@ class Communicator:
         self.size: int = group.size()
         self.has_nccl = "nccl" in backends
         self.device = CPU if "cpu:" in backends else self._gpu()
+        self.shared_failure: Exception | None = None  # The same on all ranks, once one has failed.
         self._failure: BaseException | None = None
         self._is_synchronised = True
 
@@ -136,7 +137,8 @@ class Communicator:
             source, size = self.size - (code >> 32), code & 0xFFFFFFFF
             text = self._encode(pickled[:size], size)
             self.broadcast(text, source).wait()
-            raise failure or self._decode(text)
+            shared = self.shared_failure = self._decode(text)
+            raise failure or shared
         self._is_synchronised = True
 
     def all_reduce(self, numbers: Sequence[int], operation: Any) -> list[int]:

@@ -31,7 +31,7 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
     return tensor[tuple(reversed(index))]
 
 
-def _checksum(tensor: torch.Tensor) -> int:
+def checksum_of(tensor: torch.Tensor) -> int:
     bits = as_integers(tensor.detach())
     bits = bits if bits.nbytes <= _WHOLE else _sample(bits)
     content = bytearray(bits.nbytes)
@@ -49,7 +49,7 @@ def require_same_replicas(
         if len(entry.ranks_by_box.get(boxes.whole(entry.shape), ())) > 1
     ]
     sums = {
-        name: _checksum(state[name])
+        name: checksum_of(state[name])
         for name in names
         if name in state and not boxes.is_distributed(state[name])
     }
@@ -66,7 +66,7 @@ def require_same_replicas(
     also = f" (so do {abridged(list(map(repr, differing[1:])))})" if differing[1:] else ""
     raise error(
         f"{path}: tensor {differing[0]!r} differs between rank {first} and {abridged(ranks)}"
-        f"{also}; only one copy would be saved, so give each rank's a name of its own, or pass "
-        "it on one rank only",
+        f"{also}; only one copy would be saved, so give each rank's a name of its own, pass "
+        "it on one rank only, or in a state mark it with tensorlift.PerRank",
         ValueError,
     )

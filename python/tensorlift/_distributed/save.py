@@ -4,6 +4,7 @@ Each tensor has one writer, and each writer files of its own. In a round, every 
 parts of its next bucket while it writes the last. Rank 0 commits.
 """
 
+import math
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -17,15 +18,17 @@ from .. import _native
 from .._core import pending_saves
 from .._core.arguments import Path
 from .._core.dtypes import header_shape
+from .._core.snapshot import Snapshot
 from .._errors import error
 from .._frameworks import boxes, bucketing, pytorch
 from .._frameworks.bucketing import Piece
 from .._frameworks.torch_dtypes import DTYPES, code_for
-from .._frameworks.torch_memory import as_bytes, copy_bits, empty, is_sendable
-from .communicator import CPU, Communicator, Message
+from .._frameworks.torch_memory import as_bytes, copy_bits, is_sendable
+from .communicator import Communicator, Message
 from .replicas import require_same_replicas
 from .save_plan import Entry, LocalPart, Plan
 
+_ALIGNMENT = 64
 _background: "weakref.WeakKeyDictionary[Any, Communicator]" = weakref.WeakKeyDictionary()
 
 
@@ -180,13 +183,21 @@ class _Save:
             for entries in self.plan.by_writer
         ]
 
-    def take_snapshot(self) -> None:
+    def take_snapshot(self, snapshot: Snapshot | None) -> None:
         """Of a replicated tensor, only its writer needs a copy."""
-        originals, self.tensors = self.tensors, {}
-        for name, tensor in originals.items():
-            if self.comm.rank in self.plan.entries[name].senders:
-                self.tensors[name] = empty(tensor.shape, tensor.dtype, CPU)
-                copy_bits(self.tensors[name], tensor)
+        entries, rank = self.plan.entries, self.comm.rank
+        own = {name: each for name, each in self.tensors.items() if rank in entries[name].senders}
+        sizes = {
+            name: math.ceil(each.nbytes / _ALIGNMENT) * _ALIGNMENT for name, each in own.items()
+        }
+        gpu = max(map(pytorch.gpu_of, own.values()), default=-1)
+        size = sum(sizes.values()) + 1
+        memory = snapshot.reserve(size, gpu) if snapshot else _native.allocate_snapshot(size, -1)
+        free, self.tensors = pytorch.receive(memory), {}
+        for name, tensor in own.items():
+            self.tensors[name] = free[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+            copy_bits(self.tensors[name], tensor)
+            free = free[sizes[name] :]
 
     def open_draft(self) -> None:
         """It runs on the caller's thread, which gets the warnings and may then change folders.
@@ -266,7 +277,9 @@ def save(group: Any, arguments: Arguments) -> None:
     prepared.run()
 
 
-def snapshot(group: Any, arguments: Arguments) -> Callable[[], None]:
+def take_snapshot(
+    group: Any, arguments: Arguments, snapshot: Snapshot | None, then: Callable[[], None] | None
+) -> Callable[[], None]:
     """Return the rest of the save, which runs on connections that training does not use."""
     comm = Communicator(group)
     pending_saves.await_group(group)
@@ -277,11 +290,14 @@ def snapshot(group: Any, arguments: Arguments) -> Callable[[], None]:
     background = kept or comm.duplicate()
     with background.sharing_errors():
         prepared = _Save(background, *arguments())
-        prepared.take_snapshot()
+        prepared.take_snapshot(snapshot)
         prepared.open_draft()
 
     def finish() -> None:
         prepared.run()
+        if then:
+            with background.sharing_errors():
+                then()
         _background[group] = background
 
     return finish

@@ -14,7 +14,7 @@ from . import Receiver
 
 
 @functools.cache
-def _dtype_for(code: str) -> np.dtype[Any]:
+def dtype_for(code: str) -> np.dtype[Any]:
     if _native.dtype_bits(code) < 8:
         raise error(f"NumPy has no dtype for the packed elements of {code}", TypeError)
     if not code.startswith(("BF", "F8")):
@@ -34,14 +34,14 @@ def _code_for(dtype: np.dtype[Any]) -> str:
 
 def receive(loaded: _native.Tensor, shape: Sequence[int] | None = None) -> NDArray[Any]:
     memory: Any = loaded
-    return np.ndarray(loaded.shape if shape is None else shape, _dtype_for(loaded.dtype), memory)
+    return np.ndarray(loaded.shape if shape is None else shape, dtype_for(loaded.dtype), memory)
 
 
 def from_torch(tensor: Any, device: object) -> NDArray[Any]:
     from .torch_dtypes import CODES
     from .torch_memory import as_bytes
 
-    return np.ndarray(tensor.shape, _dtype_for(CODES[tensor.dtype]), as_bytes(tensor).numpy())
+    return np.ndarray(tensor.shape, dtype_for(CODES[tensor.dtype]), as_bytes(tensor).numpy())
 
 
 def receiver(device: object) -> Receiver:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _native
 from .._errors import error
-from . import Receiver
+from . import Blob, Receiver
 
 MODULES = {
     **dict.fromkeys(["pt", "torch", "pytorch"], "pytorch"),
@@ -48,6 +48,9 @@ def describe(name: str, tensor: object, kept: list[object]) -> "_native.Input":
         module = "pytorch"
     elif hasattr(tensor, "__array__"):
         module = "numpy"
+    elif isinstance(tensor, Blob):
+        kept.append(tensor)
+        return name, "U8", (len(tensor),), _native.address_of(tensor), None
     else:
         raise TypeError(f"{name!r} is a {type(tensor).__name__}, not a tensor or an array")
     described: _native.Input = _import(module).describe(name, tensor, kept)

@@ -222,6 +222,15 @@ static bool has_generation(const char *name) {
            tl_take_number(&rest, &generation) && generation >= FIRST_GENERATION;
 }
 
+static bool is_old(int64_t seconds) {
+    return seconds > 0 && seconds < time(NULL) - STALE_SECONDS;
+}
+
+static bool is_stale_shard(void *nothing, const char *name, int64_t began_at) {
+    (void)nothing;
+    return is_old(began_at) && !strchr(name, '/') && has_generation(name);
+}
+
 /* Sending an index twice could bring it back after another save has removed its shards. So after an
  * answer is lost, it is sent again only if the old one is still there. */
 static tl_status attempt_index(commit *commit, bool *is_in_doubt, tl_error *error) {
@@ -328,8 +337,7 @@ static tl_status list_obsolete(commit *commit, tl_error *error) {
     tl_listing *obsolete = &commit->old.names;
     for (const tl_listed_file *file = files->files;
          status == TL_OK && file < files->files + files->count; file++) {
-        if (has_generation(file->name) && file->modified > 0 &&
-            file->modified < time(NULL) - STALE_SECONDS &&
+        if (is_stale_shard(NULL, file->name, file->modified) &&
             !tl_listing_adopt(obsolete, tl_concatenate(file->name, "", "")))
             status = tl_fail_memory(error);
     }
@@ -363,7 +371,7 @@ static void clear_up(commit *commit, tl_warner warner) {
                               &error);
     if (status != TL_OK)
         tl_warn(warner, "%s; the save is complete, and some old shards stay", error.message);
-    tl_abort_old_multiparts(plan->folder, time(NULL) - STALE_SECONDS, has_generation);
+    tl_abort_stale_multiparts(plan->folder, is_stale_shard, NULL);
 }
 
 tl_status tl_bucket_commit(tl_bucket_plan *plan, const tl_manifest *manifest, tl_warner warner,
@@ -389,10 +397,11 @@ tl_status tl_bucket_commit(tl_bucket_plan *plan, const tl_manifest *manifest, tl
     return status;
 }
 
-static bool is_empty(const char *rest) {
-    return rest[0] == '\0';
+static bool is_stale_file(void *nothing, const char *rest, int64_t began_at) {
+    (void)nothing;
+    return is_old(began_at) && rest[0] == '\0';
 }
 
 void tl_bucket_sweep_file(tl_bucket_object file) {
-    tl_abort_old_multiparts(file, time(NULL) - STALE_SECONDS, is_empty);
+    tl_abort_stale_multiparts(file, is_stale_file, NULL);
 }

@@ -32,6 +32,7 @@ struct tl_sink {
     /* How many writes at once keep it busy, even with fewer CPUs. 0: it takes one at a time. */
     size_t depth;
     bool serialises_writes; /* It allows writes at once, but they only wait for each other. */
+    bool is_pinned;         /* Its memory, so that a GPU can copy straight into it. */
     unsigned char *memory;  /* If it is memory, which can be filled in place once it is reserved. */
     /* May be NULL. Writes from the current context's memory, or returns false. */
     bool (*write_from_gpu)(tl_sink *sink, uint64_t offset, const void *bytes, size_t size);

@@ -105,6 +105,31 @@ static void a_save_from_a_gpu_writes_the_same_file(void **state) {
     close_source(&source);
 }
 
+static void saves_share_a_pinned_snapshot(void **state) {
+    (void)state;
+    source source = open_source();
+    tl_save_options options = {sizeof options, .checksum = true, .no_durable = true};
+    tl_saving *saving = NULL;
+    assert_ok(tl_snapshot_allocate(GPU, TL_MIB, &options.snapshot, &error));
+    assert_fails(tl_save_async("async", source.inputs, COUNT, &options, &saving, &error),
+                 TL_ERROR_ARGUMENT, "the snapshot needs a buffer of");
+    tl_buffer_release(options.snapshot);
+    assert_ok(tl_snapshot_allocate(GPU, 72 * TL_MIB, &options.snapshot, &error));
+    long pinned = fake ? fake->most_pinned_bytes = fake->pinned_bytes : 0;
+    long pageable = fake ? fake->pageable_bytes : 0;
+    for (int round = 0; round < 2; round++) {
+        assert_ok(tl_save("expected", source.expected, COUNT, &options, &error));
+        assert_ok(tl_save_async("async", source.inputs, COUNT, &options, &saving, &error));
+        assert_ok(tl_saving_wait(saving, &error));
+        assert_true(are_same_files("async", "expected"));
+        if (fake && round == 0) /* The copies went straight into it. */
+            assert_true(fake->most_pinned_bytes == pinned && fake->pageable_bytes == pageable);
+        options.dtype = TL_DTYPE_BF16;
+    }
+    tl_buffer_release(options.snapshot);
+    close_source(&source);
+}
+
 static void a_save_sees_what_the_caller_has_queued(void **state) {
     tl_save_options options = {sizeof options, .engine = gpu_options(state).engine};
     source source = open_source();
@@ -241,6 +266,7 @@ static void each_setup_that_breaks_cufile_is_seen(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         GPU_TEST_EVERY_WAY(a_save_from_a_gpu_writes_the_same_file),
+        GPU_TEST(saves_share_a_pinned_snapshot),
         GPU_TEST_EVERY_WAY(a_save_sees_what_the_caller_has_queued),
         GPU_TEST_EVERY_WAY(a_failure_of_the_drivers_loses_no_checkpoint),
         GPU_TEST_EVERY_WAY(a_channel_moves_any_range_to_any_buffer),

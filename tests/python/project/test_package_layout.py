@@ -14,6 +14,7 @@ LAYERS = [
     "_plugins",
     "_dropin",
     "_api",
+    "_state",
     "_distributed",
     "_through",
     "_into",

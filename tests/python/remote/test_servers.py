@@ -236,6 +236,20 @@ def test_boto_and_safetensors_read_what_is_saved_to_s3(s3, scheme, tmp_path):
         )
 
 
+def test_a_run_is_checkpointed_in_s3(s3, scheme, tmp_path):
+    url = f"{scheme}://models/run {scheme}+é/"
+    key = f"run {scheme}+é/step-1/model.safetensors"
+    boto_client(s3).create_multipart_upload(Bucket="models", Key=key)  # As a killed save leaves.
+    checkpoints = package.Checkpoints(url, keep=2)
+    for step in 2, 3, 4:
+        checkpoints.save(step, {"w": np.full(3_000_000, step), "step": step})
+    assert checkpoints.steps() == [3, 4]
+    state = {"w": np.zeros(3_000_000, int), "step": 0}
+    assert package.Checkpoints(url).restore(state) == state["step"] == state["w"].min() == 4
+    folder = download_folder(s3, f"run {scheme}+é/", tmp_path)
+    assert sorted(each.name for each in folder.iterdir()) == ["step-3", "step-4"]
+
+
 def test_a_model_is_converted_into_s3_with_every_libcurl(s3, libcurl, tmp_path):
     source = write_files(tmp_path / "in", {"model.safetensors": model_bytes(20)})
     write_files(source, {"config.json": b'{"dtype": "float32"}', "below/notes.txt": b""})

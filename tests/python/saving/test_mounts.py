@@ -202,3 +202,14 @@ tensorlift.save({"w": numpy.ones(2)}, sys.argv[1], progress=lambda *a: print(*a,
             child.send_signal(signal.SIGINT)
             assert b"KeyboardInterrupt" in child.communicate(timeout=20)[1]
     assert values(tmp_path) == {1}
+
+
+@pytest.mark.parametrize("traits", ["", "no-flock,no-link,rename-time,fresh-inodes"])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_run_resumes_on_another_host(mount, traits):
+    store, *hosts = mount(traits)
+    for step, host in zip([1, 2, 3, 3], hosts * 2, strict=True):
+        checkpoints, live = tensorlift.Checkpoints(host / "run", keep=2), state(0)
+        assert (checkpoints.restore(live) or 0) == live["w5"][-1]
+        checkpoints.save(step, state(step)).result()
+    assert sorted(os.listdir(store / "run")) == ["step-2", "step-3"]
