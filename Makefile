@@ -82,12 +82,13 @@ $(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
 # The tests that reach PyTorch, less those that need transformers, JAX, the command or the Hub.
 TORCH_TESTS = distributed/test_group dropin/test_drop_in dropin/test_patch dropin/test_save_model \
 	loading/test_load_hooks loading/test_load_into loading/test_load_into_atomic \
-	loading/test_load_through package/test_errors pytorch/test_torch_values
+	loading/test_load_through package/test_errors pytorch/test_torch_values \
+	training/test_restore training/test_runs training/test_state
 oldest-torch-check: $(BUILD)/oldest-torch/ready
 	@scripts/install-packages build
 	@$(call install_package,oldest-torch,oldest-torch/wheel)
 	@$(BUILD)/oldest-torch/bin/python -m pytest $(TORCH_TESTS:%=tests/python/%.py) \
-		-p no:cacheprovider -k 'not (transformers or flax or test_on_gloo[1- or test_on_gloo[3-)'
+		-p no:cacheprovider -k 'not (transformers or flax or test_on_gloo[1- or test_on_gloo[3- or kills or one_snapshot)'
 
 $(BUILD)/venv-vllm/ready: tests/integration/requirements.txt
 	@echo "Installing $< into $(@D)"

@@ -8,7 +8,7 @@ from runner.jobs import PROGRAMS, Job, run
 from runner.results import Bench
 
 PROGRAM = sys.executable, PROGRAMS / "train_state.py"
-DCP_WAYS = "dcp", "dcp-cached", "dcp-stager", "dcp-shared"
+DCP_WAYS = "dcp", "dcp-stager", "dcp-shared"
 
 
 def saved_by(bench: Bench, library: str) -> Path:

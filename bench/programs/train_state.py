@@ -69,16 +69,12 @@ def torch_saver(state: State, folder: Path) -> Saver:
 
 
 def dcp_saver(state: State, folder: Path, way: str) -> Saver:
-    """Each of these ways keeps its staging memory, where PyTorch can without a GPU."""
+    """Its stagers keep their memory from step to step. The pinned ones need a GPU."""
     import torch.distributed.checkpoint as dcp
     from torch.distributed.checkpoint import staging
 
     options = staging.StagingOptions(False, way == "dcp-shared", False, False)
-    stager = (
-        staging.BlockingAsyncStager(cache_staged_state_dict=way == "dcp-cached")
-        if way in ("dcp", "dcp-cached")
-        else staging.DefaultStager(options)
-    )
+    stager = None if way == "dcp" else staging.DefaultStager(options)
 
     def save(step: int) -> Callable[[], object]:
         place = folder / f"step-{step}"

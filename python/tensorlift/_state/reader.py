@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .._distributed.communicator import Communicator
     from .tensors import Allocator
 
-_PIECE = 1 << 20  # Elements, which are whole checksum blocks in any dtype.
+_PIECE = 1 << 22  # Elements, which are whole checksum blocks in any dtype.
 _VERIFY_BUDGET = 96 << 20
 
 
@@ -143,8 +143,18 @@ class Reader:
                     yield name, ((FLATTENED, at * _PIECE, (at + 1) * _PIECE, 1),)
 
     def _verify_live(self) -> bool:
-        requests = tuple(self._pieces())
+        """The page cache keeps the bytes for the read that follows, and a mapping fills it fastest.
+
+        On a network mount, a mapping would turn another machine's removal into SIGBUS.
+        """
+        opened = self.job.opened
         pieces = _native.open_stream(
-            self.job.opened, requests=requests, verify=True, cache="keep", budget=_VERIFY_BUDGET
+            opened,
+            requests=tuple(self._pieces()),
+            engine="auto" if opened.storage()[1] else "map",
+            cache="keep",
+            unaligned_views=True,
+            verify=True,
+            budget=_VERIFY_BUDGET,
         )
         return sum(1 for _ in pieces) > pieces.verified()
