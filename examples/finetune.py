@@ -9,7 +9,6 @@ import os
 from pathlib import Path
 
 import torch
-from torch.distributed.fsdp import fully_shard
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tensorlift
@@ -33,6 +32,8 @@ model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float3
 model.train()
 group = None
 if size > 1:
+    from torch.distributed.fsdp import fully_shard
+
     torch.distributed.init_process_group(None, arguments.init_method, rank=rank, world_size=size)
     group = torch.distributed.group.WORLD
     fully_shard(model)

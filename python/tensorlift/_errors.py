@@ -77,7 +77,7 @@ def from_library(kind: str, code: int, message: str) -> Exception:
     """The extension calls this to raise a tl_error."""
     if kind == "memory":
         return error(message, MemoryError)
-    if kind in ("changed", "malformed"):
+    if kind in ("changed", "malformed", "conflict"):
         made = error(message, type(OSError(code, "")), code=code) if code else error(message)
         vars(made)["_kind"] = kind
         return made
@@ -98,9 +98,30 @@ def malformed(message: str) -> Exception:
     return from_library("malformed", 0, message)
 
 
-def is_malformed(failure: Exception) -> bool:
-    """Whether a file breaks the rules of its format, as one does that was cut short."""
-    return vars(failure).get("_kind") == "malformed"
+def wrong_base(message: str) -> Exception:
+    return from_library("conflict", 0, message)
+
+
+def is_wrong_base(failure: Exception | None) -> bool:
+    return getattr(failure, "_kind", None) == "conflict"
+
+
+def no_state(message: str) -> Exception:
+    made = error(message, ValueError)
+    vars(made)["_kind"] = "no state"
+    return made
+
+
+def is_no_state(failure: Exception | None) -> bool:
+    return getattr(failure, "_kind", None) == "no state"
+
+
+def is_damage(failure: Exception | None) -> bool:
+    """Whether stored files are bad or gone. A network that is down says nothing of that."""
+    if isinstance(failure, DamagedError | FileNotFoundError):
+        return True
+    is_unreadable = getattr(failure, "errno", None) == errno.EIO
+    return is_unreadable or getattr(failure, "_kind", None) in ("malformed", "changed")
 
 
 def not_found(message: str) -> FileNotFoundError:

@@ -1,6 +1,5 @@
 """The checkpoints of a training run."""
 
-import errno
 import operator
 import os
 from collections.abc import Mapping, MutableMapping
@@ -11,7 +10,7 @@ from .. import _native
 from .._core.arguments import Path
 from .._core.snapshot import Snapshot
 from .._core.warnings import warn
-from .._errors import DamagedError, error, is_change, is_malformed, not_found
+from .._errors import DamagedError, error, is_damage, is_no_state, not_found
 from .._state.objects import Restoration, expand
 from .._state.reader import Reader
 from .ranks import sharing_errors
@@ -20,14 +19,6 @@ from .state import flatten
 
 if TYPE_CHECKING:
     from .._distributed.communicator import Communicator
-
-
-def _is_damage(failure: Exception) -> bool:
-    """A network that is down says nothing of a step, and neither does a module that differs."""
-    if isinstance(failure, DamagedError | FileNotFoundError):
-        return True
-    is_unreadable = getattr(failure, "errno", None) == errno.EIO
-    return is_unreadable or is_malformed(failure) or is_change(failure)
 
 
 def _step_number(step: Any) -> int:
@@ -124,11 +115,14 @@ class Checkpoints:
             if isinstance(outcome, Restoration):
                 outcome.apply()
                 return number
-            self._folder.mark_damaged(number)
+            if is_damage(outcome):  # A step without a state may be a C program's, and must stay.
+                self._folder.mark_damaged(number)
             if step is not None:
                 raise outcome
             failure = failure or outcome
             warn(f"step {number} is damaged, and is passed over: {outcome}")
+        if failure and is_no_state(failure):
+            raise failure
         if failure:
             raise error(f"{self._folder.path()}: every step is damaged: {failure}", DamagedError)
         return None
@@ -141,6 +135,6 @@ class Checkpoints:
                 return Restoration(Reader(path, comm, "cpu", False), state)
         except Exception as failure:
             shared = comm.shared_failure if comm else failure
-            if not (shared and _is_damage(shared)):
+            if not (shared and (is_damage(shared) or is_no_state(shared))):
                 raise
             return shared.with_traceback(None)  # Its frames hold the memory that was read into.

@@ -13,30 +13,27 @@ from .._into.mismatches import abridged
 from .communicator import Communicator
 from .save_plan import Plan
 
-_WHOLE = 1 << 20  # Bytes
-_SAMPLES = 1 << 14
+_PIECE = 1 << 20  # Elements
+_COLUMNS = 16_411  # A prime, so that the columns follow no dimension of a tensor.
 _NO_VALUE = 2**62
 
 
-def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    """Take an element from each equal interval, at offsets that follow no row or column."""
-    interval = torch.arange(_SAMPLES, device=tensor.device)
-    size = tensor.numel()
-    positions = interval * size // _SAMPLES + interval * 2654435761 % (size // _SAMPLES)
-    positions[-1] = size - 1
-    index = []
-    for length in reversed(tensor.shape):
-        index.append(positions % length)
-        positions = positions // length
-    return tensor[tuple(reversed(index))]
+def checksum_of(tensor: torch.Tensor, crc: int = 0) -> int:
+    for piece in as_integers(tensor.detach()).reshape(-1).split(_PIECE):
+        if content := bytearray(piece.nbytes):
+            torch.frombuffer(content, dtype=piece.dtype).copy_(piece)
+            crc = zlib.crc32(content, crc)
+    return crc
 
 
-def checksum_of(tensor: torch.Tensor) -> int:
-    bits = as_integers(tensor.detach())
-    bits = bits if bits.nbytes <= _WHOLE else _sample(bits)
-    content = bytearray(bits.nbytes)
-    torch.frombuffer(content, dtype=bits.dtype).view(bits.shape).copy_(bits)
-    return zlib.crc32(content)
+def _quick_checksum_of(tensor: torch.Tensor) -> int:
+    """A large tensor is summed by columns on its own device, so that little of it is copied."""
+    bits = as_integers(tensor.detach()).reshape(-1)
+    if len(bits) <= _PIECE:
+        return checksum_of(bits)
+    end = len(bits) // _COLUMNS * _COLUMNS
+    sums = bits[:end].view(-1, _COLUMNS).sum(0, dtype=bits.dtype)
+    return checksum_of(bits[end:], checksum_of(sums))
 
 
 def require_same_replicas(
@@ -49,7 +46,7 @@ def require_same_replicas(
         if len(entry.ranks_by_box.get(boxes.whole(entry.shape), ())) > 1
     ]
     sums = {
-        name: checksum_of(state[name])
+        name: _quick_checksum_of(state[name])
         for name in names
         if name in state and not boxes.is_distributed(state[name])
     }

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import nullcontext
 from typing import Any
 
+from .._core.warnings import warn
 from .._errors import error
 from . import PerRank, describe_path
 from .flatten import kind_of
@@ -15,6 +16,7 @@ from .structure import Stored
 
 _SEQUENCES = list, tuple, deque
 _MISSING = object()
+_COPIED_BYTES = 64 << 20
 
 
 def _is_object(value: object) -> bool:
@@ -58,20 +60,26 @@ def _unmarked(value: Any) -> Any:
     return value
 
 
+def _precedence(live: Any) -> int:
+    """Memory that several share goes to a module or an optimizer, and last to a bare tensor."""
+    return 2 if not _is_object(live) else 0 if _adapter_for(live) else 1
+
+
 class Restoration:
     """Making one checks all that can be, and changes nothing."""
 
     def __init__(self, reader: Reader, state: MutableMapping[Any, Any]) -> None:
         self._reader, self._state = reader, state
         self._loaders: dict[int, Callable[[Any], object]] = {}
+        self._refilled: set[int] = set()
+        self._room = _COPIED_BYTES
         saved = reader.structure.state
         for key in state:
             if not isinstance(saved, dict) or key not in saved:
                 raise self._mismatch([key], "is not in the checkpoint")
         saved = {key: saved[key] for key in state}
         pairs = list(self._pairs(dict(state), saved, []))
-        # Where an object and a bare tensor share their memory, the object's values count.
-        for live, stored, path in sorted(pairs, key=lambda pair: not _is_object(pair[0])):
+        for live, stored, path in sorted(pairs, key=lambda pair: _precedence(pair[0])):
             (self._match_object if _is_object(live) else self._match_tensor)(live, stored, path)
         self._values = reader.build(saved)
         reader.read_new()
@@ -99,6 +107,8 @@ class Restoration:
 
     def _match_tensor(self, live: Any, stored: Any, path: list[Any]) -> None:
         if not isinstance(stored, Stored):
+            if getattr(live, "requires_grad", False) and live.is_leaf:
+                raise self._mismatch(path, "is a parameter here, and no tensor in the checkpoint")
             return
         if not fits(stored, live):
             raise self._mismatch(path, stored.describe_difference(live))
@@ -112,9 +122,22 @@ class Restoration:
         problem = live._find_mismatch(saved) if isinstance(live, RNGState) else ""
         if problem := problem or (adapter and adapter.find_mismatch(own, saved)):
             raise self._mismatch(path, f"does not match the checkpoint: {problem}")
-        for tensor, stored, _ in self._pairs(own, saved, []):
-            if isinstance(stored, Stored) and fits(stored, tensor):
-                self._reader.use_live(stored, tensor)
+        pairs = self._pairs(own, saved, [])
+        fitting = [
+            (x, tensor) for tensor, x, _ in pairs if isinstance(x, Stored) and fits(x, tensor)
+        ]
+        # An unknown loader may change its own tensors before it looks at those that it is given.
+        size = sum(tensor.nbytes for _, tensor in fitting)
+        is_copied = not adapter and size <= self._room
+        self._room -= size * is_copied
+        for stored, tensor in fitting:
+            if is_copied:
+                self._reader.use_new_like(stored, tensor)
+            elif (other := self._reader.use_live(stored, tensor)) and adapter:
+                warn(
+                    f"{self._reader.job.opened.path()}: {other!r} and {stored.name!r} are tied "
+                    "here and not in the checkpoint, so one takes the other's values"
+                )
         if adapter:
             adapter.allocate(saved, self._reader)
         self._loaders[id(live)] = (adapter or live).load_state_dict
@@ -138,6 +161,10 @@ class Restoration:
             self._loaders[id(live)](_unmarked(value))
             return live
         value = value if live is None else _unmarked(value)
+        if isinstance(live, dict | list | deque | set):
+            if id(live) in self._refilled and not any(self._pairs(live, value, [])):
+                return value  # It has two places, which need not have been saved alike.
+            self._refilled.add(id(live))
         members = [
             (
                 key,

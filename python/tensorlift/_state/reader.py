@@ -55,19 +55,24 @@ class Reader:
         self._names: dict[object, str] = {}  # By the identities of the live tensors.
         self._views: dict[tuple[str, bool, bool], Any] = {}
 
-    def use_live(self, stored: Stored, live: Any) -> None:
-        """Have a tensor that `fits` filled, unless it is to be filled with other values."""
+    def use_live(self, stored: Stored, live: Any) -> str | None:
+        """Have a tensor that `fits` filled, or return the name of what it is to be filled with."""
         identity = stored.kind, _module_for(stored.kind).identity(live)
         is_known = identity in self._names
         if self._names.setdefault(identity, stored.name) != stored.name:
-            return
+            return self._names[identity]
         stored.target = live
         if self._live.setdefault(stored.name, stored) is not stored and not is_known:
             self._untied.append(stored)
+        return None
 
     def use_new(self, stored: Stored, tensor: Any) -> None:
         if stored.name not in self._live and self._new.setdefault(stored.name, stored) is stored:
             stored.target = tensor
+
+    def use_new_like(self, stored: Stored, live: Any) -> None:
+        if stored.kind == "tensor":
+            self.use_new(stored, _module_for(stored.kind).allocate_like(live, stored.dtype))
 
     def _allocate(self, stored: Stored) -> Any:
         if stored.kind == "ndarray":

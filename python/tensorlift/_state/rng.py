@@ -32,14 +32,15 @@ def _gpus(cuda: Any) -> list[int]:
 class RNGState:
     """The global generators of Python, NumPy and PyTorch, those of its GPUs, and any others given.
 
-    The others may be of `random.Random`, NumPy or `torch.Generator`. Each rank has its own.
+    The others may be of `random.Random`, NumPy or `torch.Generator`. None, as a data loader has
+    by default, stands for the global ones. Each rank has its own.
     """
 
     __module__ = "tensorlift"
 
     def __init__(self, *generators: Any) -> None:
-        self._generators = generators
-        for each in generators:
+        self._generators = [each for each in generators if each is not None]
+        for each in self._generators:
             kinds = "getstate", "get_state", "bit_generator"
             if not any(hasattr(each, name) for name in kinds):
                 raise TypeError(f"a {type(each).__name__} is no random number generator")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _native
-from .._errors import SafetensorError, error, malformed
+from .._errors import SafetensorError, error, malformed, no_state
 from . import VERSION, PerRank, plain, rank_prefix
 from .flatten import COLLECTIONS, FACTORIES, MAPPINGS
 
@@ -43,7 +43,7 @@ class Structure:
         self.has_own_values = False
         if opened.find(_native.structure_name) is None:
             message = "this model is no saved state, since it has no structure; use tensorlift.load"
-            raise error(f"{opened.path()}: {message}", ValueError)
+            raise no_state(f"{opened.path()}: {message}")
         try:
             document = self._read(_native.structure_name)
             if (version := int(document["version"])) != VERSION:

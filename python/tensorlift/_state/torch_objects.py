@@ -1,15 +1,15 @@
 """PyTorch's modules and optimizers, of which a restore knows more than their two methods."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.nn import Module
-from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim import Optimizer
 
-from .._frameworks.pytorch import is_plain
+from .._frameworks.pytorch import is_plain, unwrap
 from .._into.mismatches import abridged, describe_mismatches
 from . import PerRank, tensors
 from .flatten import MayDiffer
@@ -17,20 +17,9 @@ from .reader import Reader, fits
 from .structure import Stored
 
 
-def _unwrap(module: Module) -> Module:
-    """Without these wrappers, the names are the same however the module is run."""
-    while True:
-        if isinstance(module, DistributedDataParallel | DataParallel):
-            module = module.module
-        elif isinstance(inner := module._modules.get("_orig_mod"), Module):
-            module = inner
-        else:
-            return module
-
-
 class _ModuleAdapter:
     def __init__(self, module: Module) -> None:
-        self._module = _unwrap(module)
+        self._module = unwrap(module)
         self._buffers = dict(self._module.named_buffers(remove_duplicate=False))
 
     def state_dict(self) -> Any:
@@ -105,7 +94,13 @@ class _OptimizerAdapter:
         if ours != theirs:
             return f"its groups have {ours} parameters here, and {theirs} there"
         kind = type(self._optimizer)
-        if kind.__module__.startswith("torch.optim.") and kind is not torch.optim.LBFGS:
+        if not kind.__module__.startswith("torch.optim."):
+            return ""
+        for name, value in self._optimizer.defaults.items():
+            # Later versions of PyTorch add flags, and fill those in for an older state.
+            if type(value) in (int, float, tuple) and name not in saved["param_groups"][0]:
+                return f"that has no {name!r}, so it is not the state of {kind.__name__}"
+        if kind is not torch.optim.LBFGS:
             for parameter, _, stored in self._tensors(saved):
                 if isinstance(stored, Stored) and not _is_shaped_after(stored, parameter):
                     shapes = list(stored.shape), list(parameter.shape)
@@ -131,6 +126,34 @@ class _OptimizerAdapter:
                 self._optimizer.state[parameter][key] = value.to(loaded.device)
 
 
+class _ZeroAdapter:
+    """The `state_dict` of a ZeroRedundancyOptimizer needs a gather, which its own part does not."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._optimizer, self._local = optimizer, _OptimizerAdapter(optimizer.optim)
+
+    def state_dict(self) -> Any:
+        groups = self._optimizer.param_groups
+        return {
+            "world_size": self._optimizer.world_size,
+            "settings": [{k: v for k, v in each.items() if k != "params"} for each in groups],
+            "local": PerRank(self._local.state_dict()),
+        }
+
+    def find_mismatch(self, own: dict[str, Any], saved: Any) -> str:
+        if not isinstance(saved, dict) or saved.get("world_size") != own["world_size"]:
+            return "a ZeroRedundancyOptimizer takes only its own state, at the same world size"
+        return self._local.find_mismatch(own["local"].value, saved["local"].value)
+
+    def allocate(self, saved: Any, reader: Reader) -> None:
+        self._local.allocate(saved["local"].value, reader)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._local.load_state_dict(state["local"].value)
+        for group, settings in zip(self._optimizer.param_groups, state["settings"], strict=True):
+            group.update(settings)
+
+
 def _is_shaped_after(stored: Stored, parameter: torch.Tensor) -> bool:
     """A scalar is, and so is what has been reduced along some dimensions."""
     if len(stored.shape) != parameter.dim():
@@ -138,7 +161,10 @@ def _is_shaped_after(stored: Stored, parameter: torch.Tensor) -> bool:
     return all(size in (1, own) for size, own in zip(stored.shape, parameter.shape, strict=True))
 
 
-def adapter_for(live: object) -> _ModuleAdapter | _OptimizerAdapter | None:
+def adapter_for(live: object) -> _ModuleAdapter | _OptimizerAdapter | _ZeroAdapter | None:
+    zero = getattr(sys.modules.get("torch.distributed.optim"), "ZeroRedundancyOptimizer", ())
+    if isinstance(live, zero):
+        return _ZeroAdapter(live)
     if isinstance(live, Module):
         return _ModuleAdapter(live)
     return _OptimizerAdapter(live) if isinstance(live, Optimizer) else None

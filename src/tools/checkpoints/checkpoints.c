@@ -208,7 +208,7 @@ static tl_status prepare(tl_checkpoints *checkpoints, uint64_t number, tl_error 
     if (status == TL_OK && replaced->writer == TL_STEP_OF_OTHERS)
         return TL_FAIL(error, TL_ERROR_CONFLICT,
                        "%s: this folder has weights that are no step of these checkpoints, and "
-                       "saving would replace them",
+                       "saving would replace them; move it away",
                        tl_show_string(replaced->path.text).text);
     if (status == TL_OK && is_local)
         status = tl_workspace_open(&checkpoints->workspace, checkpoints->folder.text, error);

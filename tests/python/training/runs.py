@@ -22,6 +22,7 @@ import torch.distributed as dist
 from states import contents, damage, exact
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import tensorlift
@@ -222,6 +223,7 @@ def fail_together(group, rank):
         ),
         (1, {"log": {rank: 0}}, r"'log\.0' differs"),
         (1, {"seen": torch.ones(2) * rank}, r"'seen' differs.*PerRank"),
+        (1, {"large": torch.arange(3 << 20) == 5 + rank}, r"'large' differs.*PerRank"),
         (1, {"code": len if rank else 0}, "cannot store 'code'"),
         (rank, {}, r"different steps: \[0, 1\]"),
     ]:
@@ -242,6 +244,45 @@ def fail_together(group, rank):
     with pytest.raises(RuntimeError, match="'more' is not in the checkpoint"):
         checkpoints.restore(state | ({"more": 1} if rank else {}), step=1)
     assert contents(state) == before
+
+
+def keep_own_buffers(group, rank):
+    bank, checkpoints = nn.Module(), Checkpoints("bank", group=group)
+    bank.register_buffer("seen", torch.zeros(3 << 20))
+    bank.seen[5 + 16_411 * rank] = 1
+    checkpoints.save(1, {"bank": bank})
+    bank.seen.zero_()
+    checkpoints.restore({"bank": bank})
+    assert bank.seen.nonzero().tolist() == [[5 + 16_411 * rank]]
+
+
+def resume_with_zero(group, rank):
+    def make_sharded(seed):
+        state = make(group, rank, None, seed)
+        model = nn.parallel.DistributedDataParallel(state["model"], find_unused_parameters=True)
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+        return state | {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+
+    state, checkpoints = make_sharded(0), Checkpoints("zero", group=group)
+    if checkpoints.steps():
+        with pytest.raises(RuntimeError, match="at the same world size"):
+            checkpoints.restore(state)
+        return
+    for step in range(1, 6):
+        train(state)
+        if step == 2:
+            checkpoints.save(step, state)
+    other = make_sharded(1)
+    for _ in range(checkpoints.restore(other), 5):
+        train(other)
+    assert exact(other["model"].state_dict()) == exact(state["model"].state_dict())
+
+
+def keeps_what_each_rank_has():
+    run(2, keep_own_buffers)
+    for size in 3, 2:
+        run(size, resume_with_zero)
 
 
 def fails_on_all_ranks():

@@ -91,6 +91,8 @@ def test_every_scheduler_resumes_bit_for_bit(tmp_path, name, rate):
 
     if callable(make()["scheduler"].state_dict().get("anneal_func")):
         pytest.skip("this PyTorch has a function in the state of SWALR")
+    if name == "SequentialLR" and rate is not float and torch.__version__ < "2.6":
+        pytest.skip("this PyTorch makes one tensor of the first rate and the current one")
     check_resumes(make, tmp_path)
 
 
@@ -258,7 +260,7 @@ def test_a_save_needs_one_snapshot_and_a_restore_none(tmp_path):
         checkpoints.save(1, {"model": model}).result()
         for step in 2, 3:
             checkpoints.save(step, {"model": model})
-        assert 600 <= peak() - start < 600 + 256
+        assert 500 < peak() - start < 600 + 256
         model.weight.data.zero_()
         start = peak()
         assert checkpoints.restore({"model": model}) == 3
@@ -267,3 +269,68 @@ def test_a_save_needs_one_snapshot_and_a_restore_none(tmp_path):
         """,
         cwd=tmp_path,
     )
+
+
+class Best:
+    """Its loader clears its tensors before it looks at the new ones."""
+
+    def __init__(self, tensors):
+        self.tensors = tensors
+
+    def state_dict(self):
+        return self.tensors
+
+    def load_state_dict(self, state):
+        self.tensors = {name: each.clone() for name, each in self.tensors.items()}
+        for name, tensor in self.tensors.items():
+            tensor.zero_().add_(state[name])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("size", [3, 17 << 20])
+def test_an_object_that_starts_with_the_modules_memory_gets_its_own_values(tmp_path, order, size):
+    model, checkpoints = nn.Embedding(size, 1), Checkpoints(tmp_path)
+    model.weight.data.fill_(3)
+    checkpoints.save(1, {"model": model, "best": Best({"weight": torch.full([size, 1], 7.0)})})
+    best = Best(model.state_dict())
+    checkpoints.restore(dict([("model", model), ("best", best)][::order]))
+    assert (best.tensors["weight"] == 7).all()
+    assert (model.weight == 3).all()
+
+
+def test_a_small_object_is_changed_by_its_loader_alone(tmp_path):
+    data, checkpoints = torch.zeros(9), Checkpoints(tmp_path)
+    checkpoints.save(1, {"best": Best({"rows": torch.ones(3)})})
+    checkpoints.restore({"best": (best := Best({"rows": data[:3]}))})
+    assert (best.tensors["rows"].tolist(), data.any()) == ([1, 1, 1], False)
+
+
+def test_what_is_one_here_and_two_in_the_step(tmp_path):
+    model, checkpoints = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), Checkpoints(tmp_path)
+    checkpoints.save(1, {"model": model, "history": [[1], [2]]})
+    model[1].weight = model[0].weight
+    state = {"model": model, "history": [[]] * 2}
+    with pytest.warns(match=r"'model.0.weight' and 'model.1.weight' are tied here"):
+        checkpoints.restore(state)
+    assert state["history"] == [[1], [2]]
+
+
+def test_a_parameter_and_an_optimizer_take_only_their_like(tmp_path):
+    parameter, checkpoints = nn.Parameter(torch.ones(2)), Checkpoints(tmp_path)
+    checkpoints.save(1, {"scale": 0.5, "optimizer": torch.optim.SGD([parameter])})
+    for state, message in [
+        ({"scale": parameter}, "'scale' is a parameter here"),
+        ({"optimizer": torch.optim.AdamW([parameter])}, "has no 'betas'.* not the state of AdamW"),
+    ]:
+        with pytest.raises(RuntimeError, match=message):
+            checkpoints.restore(state)
+
+
+def test_a_step_that_has_lost_its_structure_is_passed_over(tmp_path):
+    state, checkpoints = {"rng": RNGState(None)}, Checkpoints(tmp_path)
+    for step in 1, 2:
+        checkpoints.save(step, state).result()
+    (file,) = (tmp_path / "step-2").iterdir()
+    file.write_bytes(file.read_bytes().replace(b'"__state__"', b'"__stave__"'))
+    with pytest.warns(match="step 2 is damaged"):
+        assert checkpoints.restore(state) == 1

@@ -17,6 +17,11 @@ import tensorlift
 pytestmark = pytest.mark.slow
 
 
+def skip_without_fsdp():
+    if torch.__version__ < "2.6":
+        pytest.skip("FSDP2 needs a GPU in this PyTorch")
+
+
 @pytest.mark.parametrize(
     "job",
     [
@@ -24,10 +29,13 @@ pytestmark = pytest.mark.slow
         "survives_kills 2 50",
         "changes_world_size",
         "gives_dtensors_back",
+        "keeps_what_each_rank_has",
         "fails_on_all_ranks",
     ],
 )
 def test_a_run(tmp_path, job):
+    if job in ("survives_kills 2 50", "changes_world_size", "fails_on_all_ranks"):
+        skip_without_fsdp()
     paths = filter(None, [str(ROOT / "tests/python/support"), os.environ.get("PYTHONPATH")])
     variables = {"PYTHONPATH": os.pathsep.join(paths), "GLOO_SOCKET_IFNAME": "lo"}
     command = [sys.executable, Path(__file__).with_name("runs.py"), tmp_path, *job.split()]
@@ -46,6 +54,7 @@ def test_the_example_resumes_and_transformers_opens_its_model(tmp_path, monkeypa
         first.send_signal(signal.SIGKILL)
     again = subprocess.check_output([sys.executable, *example, "--steps=4"], text=True)
     assert again.splitlines(keepends=True) in (losses[2:], [])
+    skip_without_fsdp()
     store = f"--init-method=file://{tmp_path}/store"
     command = launch.torchrun(2, tmp_path, *example, "--steps=5", store)
     assert subprocess.check_output(command, text=True, timeout=600).startswith("step 5:")
