@@ -70,7 +70,8 @@ add_library(tensorlift_objects OBJECT ${library_sources})
 target_include_directories(tensorlift_objects PRIVATE include src)
 target_compile_options(tensorlift_objects PRIVATE -fPIC -fno-semantic-interposition)
 # These rely on the compiler to make vector code of their loops.
-set_source_files_properties(src/format/cast.c src/format/loss.c src/tools/measure.c
+set_source_files_properties(src/format/cast.c src/format/loss.c src/patch/block.c
+                            src/patch/compare.c src/tools/measure.c
                             PROPERTIES COMPILE_OPTIONS -O3)
 
 add_library(tensorlift SHARED $<TARGET_OBJECTS:tensorlift_objects>)

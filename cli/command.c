@@ -30,13 +30,18 @@ int report_failure(const tl_error *error) {
     return error->status == TL_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
 }
 
-/* Returns NULL if the command has no such flag, too. */
-static const char *value_named(const arguments *arguments, const char *name) {
+/* There are none if the command has no such flag. */
+static values values_named(const arguments *arguments, const char *name) {
     for (int i = 0; arguments->command->flags[i].name; i++) {
         if (strcmp(arguments->command->flags[i].name, name) == 0)
-            return flag_value(arguments, i);
+            return arguments->flags[i];
     }
-    return NULL;
+    return (values){0};
+}
+
+static const char *value_named(const arguments *arguments, const char *name) {
+    values found = values_named(arguments, name);
+    return found.count > 0 ? found.items[found.count - 1] : NULL;
 }
 
 static tl_model *open_with(const arguments *arguments, size_t operand, tl_model_options options) {
@@ -44,6 +49,8 @@ static tl_model *open_with(const arguments *arguments, size_t operand, tl_model_
     options.lenient = value_named(arguments, "lenient");
     options.variant = value_named(arguments, "variant");
     options.key = value_named(arguments, "key");
+    options.deltas = values_named(arguments, "delta").items;
+    options.delta_count = values_named(arguments, "delta").count;
     options.on_warning = print_warning;
     options.on_wait = print_wait;
     tl_model *model = NULL;

@@ -51,6 +51,7 @@ extern const command inspect_command;
 extern const command convert_command;
 extern const command verify_command;
 extern const command diff_command;
+extern const command delta_command;
 extern const command metadata_command;
 extern const command hash_command;
 extern const command tune_command;
@@ -69,6 +70,8 @@ extern const command doctor_command;
     { "variant", "NAME", "in a folder, take the weights of this variant, such as fp16" }
 #define KEY_FLAG                                                                                   \
     { "key", "PATH", "take just the tensors below this path, and drop it from their names" }
+#define DELTA_FLAG                                                                                 \
+    { "delta", "FILE", "apply this delta to the model; may be repeated, in order" }
 #define WEIGHTS_ONLY_FLAG                                                                          \
     { "weights-only", NULL, "leave out the config, the tokenizer and the like" }
 #define JSON_FLAG                                                                                  \
@@ -88,9 +91,9 @@ int complain(const command *command, const char *problem, const char *word);
 /* Prints the library's message. Returns the exit status that it calls for. */
 int report_failure(const tl_error *error);
 
-/* Opens the model that an operand names, as the command's --lenient, --variant and --key say. Or
- * it reports the failure and returns NULL. It holds its files, so that a save does not take them
- * away meanwhile. */
+/* Opens the model that an operand names, as the command's --lenient, --variant, --key and --delta
+ * say. Or it reports the failure and returns NULL. It holds its files, so that a save does not take
+ * them away meanwhile. */
 tl_model *open_model(const arguments *arguments, size_t operand);
 
 /* The same for the first operand of a command that covers a pipeline's components. */

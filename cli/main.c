@@ -6,19 +6,13 @@
 
 #include "command.h"
 
-static const command *const commands[] = {&load_command,
-                                          &inspect_command,
-                                          &convert_command,
-                                          &verify_command,
-                                          &diff_command,
-                                          &metadata_command,
-                                          &hash_command,
-                                          &tune_command,
-                                          &serve_command,
-                                          &pull_command,
-                                          &cache_command,
-                                          &doctor_command,
-                                          NULL};
+static const command *const commands[] = {&load_command,     &inspect_command,
+                                          &convert_command,  &verify_command,
+                                          &diff_command,     &delta_command,
+                                          &metadata_command, &hash_command,
+                                          &tune_command,     &serve_command,
+                                          &pull_command,     &cache_command,
+                                          &doctor_command,   NULL};
 
 static void show_help(FILE *output) {
     fputs("usage: tensorlift COMMAND [arguments]\n\n"

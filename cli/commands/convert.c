@@ -25,6 +25,7 @@ enum {
     WEIGHTS_ONLY,
     VARIANT,
     KEY,
+    DELTA,
     LENIENT,
     JSON,
 };
@@ -149,7 +150,7 @@ static int convert(const arguments *arguments, const tl_convert_options *options
         return EXIT_FINE;
     }
     int exit_status = report_failure(&error);
-    if (status == TL_ERROR_DAMAGED)
+    if (status == TL_ERROR_DAMAGED && !has_flag(arguments, DELTA))
         fputs("Nothing was written; --no-verify copies the tensors as they are.\n", stderr);
     if (interruption)
         raise(interruption);
@@ -212,6 +213,7 @@ const command convert_command = {
             [WEIGHTS_ONLY] = WEIGHTS_ONLY_FLAG,
             [VARIANT] = VARIANT_FLAG,
             [KEY] = KEY_FLAG,
+            [DELTA] = DELTA_FLAG,
             [LENIENT] = {"lenient", NULL, "repair NUL padding and trailing bytes"},
             [JSON] = JSON_FLAG,
         },

@@ -1,8 +1,10 @@
 /* tensorlift inspect */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "command.h"
+#include "delta_summary.h"
 #include "fold.h"
 #include "output.h"
 #include "warnings.h"
@@ -82,6 +84,8 @@ static void print_totals(const tl_model *model, const char *path) {
     printf(": %s tensor%s, %s parameter%s, %s in %zu file%s\n", format_count(all.tensors).text,
            plural(all.tensors), format_count(all.parameters).text, plural(all.parameters),
            format_bytes(all.bytes).text, files, plural(files));
+    if (tl_model_version(model) > 0)
+        printf("This is version %" PRIu64 " of a published folder.\n", tl_model_version(model));
     if (all.tensors > 0)
         printf("\n%-12s %9s %19s %10s\n", "dtype", "tensors", "parameters", "bytes");
     for (tl_dtype dtype = TL_DTYPE_U64; tl_dtype_name(dtype); dtype++) {
@@ -207,18 +211,41 @@ static void print_all(const arguments *arguments, const tl_model *model) {
     }
 }
 
+static bool is_delta(const tl_model *model) {
+    size_t count = 0;
+    const tl_metadata *metadata = tl_model_metadata(model, &count);
+    while (count > 0 && strcmp(metadata[count - 1].key.data, TL_DELTA_KEY) != 0)
+        count--;
+    return count > 0;
+}
+
+static int inspect_delta(const arguments *arguments) {
+    tl_delta *delta = NULL;
+    tl_error error;
+    if (tl_delta_open(arguments->operands[0], NULL, &delta, &error) != TL_OK)
+        return report_failure(&error);
+    print_delta(delta);
+    if (has_flag(arguments, ALL))
+        print_delta_tensors(delta);
+    tl_delta_close(delta);
+    return EXIT_FINE;
+}
+
 static int run(const arguments *arguments) {
     tl_model *model = open_with_components(arguments, true);
     if (!model)
         return EXIT_FAILED;
+    int outcome = EXIT_FINE;
     if (has_flag(arguments, JSON)) {
         (is_pipeline(model) ? print_pipeline_json : print_json)(model);
         putchar('\n');
+    } else if (is_delta(model)) {
+        outcome = inspect_delta(arguments);
     } else {
         print_all(arguments, model);
     }
     tl_model_close(model);
-    return EXIT_FINE;
+    return outcome;
 }
 
 const command inspect_command = {

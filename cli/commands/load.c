@@ -22,6 +22,7 @@ enum {
     NO_TUNE,
     SHA256,
     KEY,
+    DELTA,
     LENIENT,
     JSON,
 };
@@ -248,6 +249,7 @@ const command load_command = {
             [NO_TUNE] = {"no-tune", NULL, "neither use nor change stored tunings"},
             [SHA256] = {"sha256", NULL, "print the digest of each tensor's loaded memory"},
             [KEY] = KEY_FLAG,
+            [DELTA] = DELTA_FLAG,
             [LENIENT] = LENIENT_FLAG,
             [JSON] = JSON_FLAG,
         },

@@ -42,6 +42,12 @@ typedef struct tl_model_options {
      */
     const char *key;
     bool safetensors_only; /* Refuse PyTorch's files, as safetensors does. */
+    /* The paths or URLs of deltas, in their order. The model is then their result, and each load of
+     * it verifies what it reads of the base. A wrong base or order is TL_ERROR_CONFLICT; but values
+     * that have no checksums in their file are found wrong only by a load, as damage is. */
+    const char *const *deltas;
+    size_t delta_count;
+    uint64_t version; /* Of a published folder. The default is its newest. */
 } tl_model_options;
 
 typedef struct tl_shard_info {
@@ -63,6 +69,9 @@ void tl_model_close(tl_model *model);
 
 /* Absolute, with symbolic links not resolved; or the URL without its user, password and query. */
 const char *tl_model_path(const tl_model *model);
+
+/* Returns which version of a published folder it is, or 0. */
+uint64_t tl_model_version(const tl_model *model);
 
 /* Tensors are numbered by shard, then in the order of their bytes. The pointers live until the
  * model is closed, and are NULL when there is no such tensor. Finding takes constant time. */
@@ -89,7 +98,7 @@ const tl_model *tl_model_component(const tl_model *model, size_t index);
 const char *tl_model_component_name(const tl_model *model, size_t index);
 
 /* Whether each tensor has bytes of its own in its shard, at its offset and in row-major order. That
- * is so in safetensors files, except for those of a distributed checkpoint. */
+ * is so in safetensors files, except for those of a distributed checkpoint, and without deltas. */
 bool tl_model_is_viewable(const tl_model *model);
 
 /* Returns the `count` globals that its pickles name. They live until the model is closed. */

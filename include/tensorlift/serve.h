@@ -33,7 +33,8 @@ typedef struct tl_serve_options {
     void *warning_context;
 } tl_serve_options;
 
-/* Returns once it listens. The model may be closed afterwards. */
+/* Returns once it listens. The model may be closed afterwards. Of a published folder, it serves all
+ * versions as they come. */
 tl_status tl_serve(const tl_model *model, const tl_serve_options *options, tl_server **server,
                    tl_error *error);
 

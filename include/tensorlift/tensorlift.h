@@ -20,6 +20,7 @@
 #include <tensorlift/context.h>
 #include <tensorlift/convert.h>
 #include <tensorlift/credentials.h>
+#include <tensorlift/delta.h>
 #include <tensorlift/device.h>
 #include <tensorlift/diff.h>
 #include <tensorlift/doctor.h>
@@ -47,5 +48,6 @@
 #include <tensorlift/tune.h>
 #include <tensorlift/verify.h>
 #include <tensorlift/version.h>
+#include <tensorlift/versions.h>
 
 #endif

@@ -1,40 +1,63 @@
 /* An open model, and what its headers say. */
 #include "native.h"
 
+tl_model_options usual_model_options(void) {
+    return (tl_model_options){sizeof(tl_model_options),
+                              .progress = on_progress,
+                              .progress_context = Py_None,
+                              .on_warning = warn,
+                              .credentials = wanted_credentials(),
+                              .on_wait = warn_of_wait};
+}
+
+static bool read_path(PyObject *bytes, void *item, arena **Py_UNUSED(arena)) {
+    return PyBytes_AsStringAndSize(bytes, item, NULL) == 0;
+}
+
 static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"",        "hold_files", "lenient",          "components",
-                            "variant", "key",        "safetensors_only", NULL};
+    static char *names[] = {"",    "hold_files",       "lenient", "components", "variant",
+                            "key", "safetensors_only", "deltas",  "version",    NULL};
     PyObject *path = NULL;
+    PyObject *deltas = NULL;
     int lenient = 0;
     int hold_files = 0;
     int components = 0;
     int safetensors_only = 0;
-    const char *variant = NULL;
-    const char *key = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppzzp", names,
+    tl_model_options options = usual_model_options();
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pppzzpOk", names,
                                      PyUnicode_FSConverter, &path, &hold_files, &lenient,
-                                     &components, &variant, &key, &safetensors_only))
+                                     &components, &options.variant, &options.key, &safetensors_only,
+                                     &deltas, &options.version))
         return NULL;
-    tl_model_options options = {.struct_size = sizeof options,
-                                .lenient = lenient,
-                                .hold_files = hold_files,
-                                .progress = on_progress,
-                                .progress_context = Py_None,
-                                .on_warning = warn,
-                                .variant = variant,
-                                .components = components,
-                                .credentials = wanted_credentials(),
-                                .on_wait = warn_of_wait,
-                                .key = key,
-                                .safetensors_only = safetensors_only};
+    options.lenient = lenient;
+    options.hold_files = hold_files;
+    options.components = components;
+    options.safetensors_only = safetensors_only;
+    arena *arena = NULL;
+    if (deltas)
+        options.deltas =
+            read_array(deltas, sizeof(char *), read_path, &options.delta_count, &arena);
     const char *text = PyBytes_AsString(path);
-    handle *self = create_handle(MODEL_TYPE, NULL);
+    handle *self = PyErr_Occurred() ? NULL : create_handle(MODEL_TYPE, NULL);
     tl_status status = TL_ERROR_MEMORY;
     tl_error error;
     if (self)
         WITHOUT_GIL(status = tl_model_open(text, &options, &self->model, &error));
+    free_arena(arena);
     Py_DECREF(path);
     return result_or_fail(status, &error, (PyObject *)self);
+}
+
+static PyObject *verify(PyObject *Py_UNUSED(module), PyObject *model) {
+    if (!Py_IS_TYPE(model, types[MODEL_TYPE]))
+        return PyErr_Format(PyExc_TypeError, "verify takes a model");
+    tl_verify_options options = {sizeof options, .progress = on_progress,
+                                 .progress_context = Py_None};
+    size_t verified = 0;
+    tl_status status = TL_OK;
+    tl_error error;
+    WITHOUT_GIL(status = tl_verify(pointer_of(model), &options, &verified, &error));
+    return status == TL_OK ? unless_raised(PyLong_FromSize_t(verified)) : fail(&error);
 }
 
 /* A component keeps the model that owns it. */
@@ -46,6 +69,10 @@ static void free_model(PyObject *self) {
 
 static PyObject *path(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return PyUnicode_DecodeFSDefault(tl_model_path(pointer_of(self)));
+}
+
+static PyObject *version(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromUnsignedLongLong(tl_model_version(pointer_of(self)));
 }
 
 static PyObject *name_at(void *model, size_t index) {
@@ -144,19 +171,13 @@ static PyObject *is_cached(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(is);
 }
 
-static PyMethodDef methods[] = {NO_ARGUMENTS(path),
-                                NO_ARGUMENTS(names),
-                                NO_ARGUMENTS(shards),
-                                ONE_ARGUMENT(map_shard),
-                                ONE_ARGUMENT(find),
-                                ONE_ARGUMENT(holds_codes),
-                                ONE_ARGUMENT(holds_scale),
-                                NO_ARGUMENTS(metadata),
-                                NO_ARGUMENTS(storage),
-                                NO_ARGUMENTS(is_cached),
-                                NO_ARGUMENTS(is_viewable),
-                                NO_ARGUMENTS(components),
-                                {0}};
+static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(version),
+                                NO_ARGUMENTS(names),       NO_ARGUMENTS(shards),
+                                ONE_ARGUMENT(map_shard),   ONE_ARGUMENT(find),
+                                ONE_ARGUMENT(holds_codes), ONE_ARGUMENT(holds_scale),
+                                NO_ARGUMENTS(metadata),    NO_ARGUMENTS(storage),
+                                NO_ARGUMENTS(is_cached),   NO_ARGUMENTS(is_viewable),
+                                NO_ARGUMENTS(components),  {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
-PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};
+PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), ONE_ARGUMENT(verify), {0}};

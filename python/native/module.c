@@ -36,6 +36,8 @@ static const char *kind_of(tl_status status) {
         return "damaged";
     case TL_ERROR_FORMAT:
         return "malformed";
+    case TL_ERROR_CONFLICT:
+        return "conflict";
     default:
         return "";
     }
@@ -134,16 +136,21 @@ static bool add_members(PyObject *module) {
                                           [LOCAL_COPY_TYPE] = &local_copy_spec,
                                           [DRAFT_TYPE] = &draft_spec,
                                           [SHARD_WRITER_TYPE] = &shard_writer_spec,
-                                          [CHECKPOINTS_TYPE] = &checkpoints_spec};
+                                          [CHECKPOINTS_TYPE] = &checkpoints_spec,
+                                          [DELTA_TYPE] = &delta_spec,
+                                          [DELTA_WRITER_TYPE] = &delta_writer_spec,
+                                          [VERSIONS_TYPE] = &versions_spec,
+                                          [VERSION_DRAFT_TYPE] = &version_draft_spec};
     for (size_t i = 0; i < TYPE_COUNT; i++) {
         types[i] = create_type(specs[i]);
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {model_functions,    unpack_functions, value_functions,
-                             load_functions,     save_functions,   diff_functions,
-                             training_functions, remote_functions, draft_functions,
-                             file_functions,     index_functions,  checkpoints_functions};
+    PyMethodDef *tables[] = {model_functions,    unpack_functions,   value_functions,
+                             load_functions,     save_functions,     diff_functions,
+                             training_functions, remote_functions,   draft_functions,
+                             file_functions,     index_functions,    checkpoints_functions,
+                             delta_functions,    versions_functions, tensor_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return false;
@@ -152,6 +159,7 @@ static bool add_members(PyObject *module) {
            PyModule_AddStringConstant(module, "structure_name", TL_STRUCTURE_NAME) == 0 &&
            PyModule_AddStringConstant(module, "ties_key", TL_TIES_KEY) == 0 &&
            PyModule_AddStringConstant(module, "step_key", TL_STEP_KEY) == 0 &&
+           PyModule_AddStringConstant(module, "checksum_key", TL_CHECKSUM_KEY) == 0 &&
            PyModule_AddIntConstant(module, "usual_shard_size", TL_USUAL_SHARD_SIZE) == 0;
 }
 

@@ -41,6 +41,10 @@ typedef enum type {
     DRAFT_TYPE,
     SHARD_WRITER_TYPE,
     CHECKPOINTS_TYPE,
+    DELTA_TYPE,
+    DELTA_WRITER_TYPE,
+    VERSIONS_TYPE,
+    VERSION_DRAFT_TYPE,
     TYPE_COUNT,
 } type;
 
@@ -54,10 +58,12 @@ typedef struct type_spec {
 
 extern PyTypeObject *types[TYPE_COUNT];
 extern const type_spec tensor_spec, model_spec, stream_spec, file_spec, slice_spec, saving_spec,
-    recorder_spec, server_spec, local_copy_spec, draft_spec, shard_writer_spec, checkpoints_spec;
+    recorder_spec, server_spec, local_copy_spec, draft_spec, shard_writer_spec, checkpoints_spec,
+    delta_spec, delta_writer_spec, versions_spec, version_draft_spec;
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
-    file_functions[], index_functions[], checkpoints_functions[];
+    file_functions[], index_functions[], checkpoints_functions[], delta_functions[],
+    versions_functions[], tensor_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -73,6 +79,10 @@ typedef struct handle {
         tl_draft *draft;
         tl_shard_writer *writer;
         tl_checkpoints *checkpoints;
+        tl_delta *delta;
+        tl_delta_writer *delta_writer;
+        tl_versions *versions;
+        tl_version_draft *version_draft;
     };
     PyObject *kept;
 } handle;
@@ -215,7 +225,9 @@ typedef struct slicing {
  * slices. */
 bool resolve_index(const tl_tensor_info *tensor, PyObject *index, slicing *slicing);
 
-/* What every load from Python starts with. */
+/* What every call from Python starts with. */
+tl_model_options usual_model_options(void);
+tl_save_options usual_save_options(void);
 tl_load_options usual_load_options(void);
 
 bool is_logging(void);

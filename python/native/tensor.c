@@ -193,19 +193,47 @@ const type_spec tensor_spec = {
     "tensorlift._native.Tensor", free_tensor, .methods = methods,
     .more = {SLOT(Py_bf_getbuffer, get_buffer), {Py_tp_getset, properties}}};
 
-PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes) {
+/* The heap may have the pages already. If not, huge ones are quicker to fault in. */
+static block *create_with_memory(const tl_tensor_info *info) {
     block *block = create_block(info, ALIGNMENT + info->size);
     if (!block)
         return NULL;
     char *spare = (char *)(block->shape + info->rank);
     char *data = block->exported.data = spare + -(uintptr_t)spare % ALIGNMENT;
-    if (info->size < WORTH_HUGE_PAGES) {
-        memcpy(data, bytes, info->size);
-    } else {
-        /* The heap may have the pages already. If not, huge ones are quicker to fault in. */
-        size_t lead = (uintptr_t)data % (size_t)getpagesize();
+    size_t lead = (uintptr_t)data % (size_t)getpagesize();
+    if (info->size >= WORTH_HUGE_PAGES)
         madvise(data - lead, lead + info->size, MADV_HUGEPAGE);
-        WITHOUT_GIL(memcpy(data, bytes, info->size));
-    }
+    return block;
+}
+
+PyObject *copy_tensor(const tl_tensor_info *info, const void *bytes) {
+    block *block = create_with_memory(info);
+    if (!block)
+        return NULL;
+    if (info->size < WORTH_HUGE_PAGES)
+        memcpy(block->exported.data, bytes, info->size);
+    else
+        WITHOUT_GIL(memcpy(block->exported.data, bytes, info->size));
     return adopt_block(block, info->name);
 }
+
+/* Its shape is that of a tensor which exists, or which the library has checked. */
+static PyObject *allocate_tensor(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    tl_tensor_info info = {0};
+    PyObject *shape = NULL;
+    arena *arena = NULL;
+    block *block = NULL;
+    if (PyArg_ParseTuple(arguments, "O&O&O", read_text, &info.name, read_dtype, &info.dtype,
+                         &shape) &&
+        (info.shape = read_array(shape, sizeof(uint64_t), read_number, &info.rank, &arena))) {
+        uint64_t bits = tl_dtype_bits(info.dtype);
+        for (size_t i = 0; i < info.rank; i++)
+            bits *= info.shape[i];
+        info.size = bits / 8;
+        block = create_with_memory(&info);
+    }
+    free_arena(arena);
+    return block ? adopt_block(block, info.name) : NULL;
+}
+
+PyMethodDef tensor_functions[] = {ROW(allocate_tensor, METH_VARARGS), {0}};

@@ -4,14 +4,17 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api.checkpoints import Checkpoints
+    from ._api.delta import apply_delta, save_delta
     from ._api.inspect import diff, inspect
     from ._api.load import load, stream
     from ._api.load_into import load_into
     from ._api.load_through import load_through
+    from ._api.publisher import Publisher
     from ._api.recorder import Recorder
     from ._api.remote import Server, companions, fetch, pull, serve
     from ._api.save import save, save_async
     from ._api.state import load_state, save_state
+    from ._api.subscriber import Subscriber
     from ._api.training import training_metadata
     from ._dropin.patch import patch, unpatch
     from ._dropin.prefetch import PrefetchLoader
@@ -30,15 +33,18 @@ __all__ = [
     "DamagedError",
     "PerRank",
     "PrefetchLoader",
+    "Publisher",
     "PySafeSlice",
     "RNGState",
     "Recorder",
     "SafetensorError",
     "Server",
+    "Subscriber",
     "TensorMeta",
     "TensorSpec",
     "TraceReport",
     "__version__",
+    "apply_delta",
     "companions",
     "deserialize",
     "diff",
@@ -54,6 +60,7 @@ __all__ = [
     "safe_open",
     "save",
     "save_async",
+    "save_delta",
     "save_state",
     "serialize",
     "serialize_file",
@@ -67,6 +74,9 @@ _MODULES = {
     "_errors": ["DamagedError", "SafetensorError"],
     "_api.checkpoints": ["Checkpoints"],
     "_api.state": ["load_state", "save_state"],
+    "_api.delta": ["apply_delta", "save_delta"],
+    "_api.publisher": ["Publisher"],
+    "_api.subscriber": ["Subscriber"],
     "_state": ["PerRank"],
     "_state.rng": ["RNGState"],
     "_api.inspect": ["diff", "inspect"],

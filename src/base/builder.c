@@ -7,12 +7,15 @@ static char *extend(tl_builder *builder, size_t size) {
     builder->size += size;
     if (builder->only_counts || builder->has_failed)
         return NULL;
-    while (builder->capacity < builder->size) {
-        char *grown = tl_grow(builder->data, &builder->capacity, 1);
+    if (builder->capacity < builder->size) {
+        /* Not tl_grow(): large aligned blocks that come and go leave the heap full of holes. */
+        size_t capacity = tl_max(builder->size, tl_max(2 * builder->capacity, 16));
+        char *grown = realloc(builder->data, capacity);
         builder->has_failed = !grown;
         if (!grown)
             return NULL;
         builder->data = grown;
+        builder->capacity = capacity;
     }
     return size > 0 ? builder->data + builder->size - size : NULL;
 }

@@ -44,6 +44,13 @@ static void add_block(whole *whole, uint32_t crc) {
     whole->left -= size;
 }
 
+uint32_t tl_join_block_crcs(const uint32_t *crcs, uint64_t block_size, uint64_t size) {
+    whole whole = {.left = size, .block_size = block_size};
+    while (whole.left > 0)
+        add_block(&whole, *crcs++);
+    return whole.crc;
+}
+
 static void print_crc(tl_builder *builder, uint32_t crc) {
     char digits[DIGITS];
     for (size_t i = 0; i < DIGITS; i++, crc <<= 4)

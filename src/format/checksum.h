@@ -36,6 +36,9 @@ typedef struct tl_sums {
 /* Adds the bytes that lie at `offset` in the tensor. Threads may add parts in any order. */
 void tl_sums_add(const tl_sums *sums, uint64_t offset, const void *bytes, size_t size);
 
+/* Returns the CRC of a whole tensor of this size, from those of its blocks. */
+uint32_t tl_join_block_crcs(const uint32_t *crcs, uint64_t block_size, uint64_t size);
+
 /* These print the key's value. Its length does not depend on the sums, so a header can be
  * measured before they are known. A comma goes between two tensors. */
 void tl_checksums_begin(tl_builder *builder);

@@ -101,7 +101,7 @@ static void drop_names_from(search *search, size_t count) {
 static bool note_file(search *search, const char *prefix, const char *name, bool *has_weights) {
     const tl_model *part = find_part(search->model, prefix);
     if (!tl_is_weights_name(name) || tl_may_name_other_data(name))
-        return (part && is_own_file(part, name)) ||
+        return (part && is_own_file(part, name)) || strcmp(name, TL_VERSIONS_NAME) == 0 ||
                tl_listing_adopt(&search->names, tl_concatenate(prefix, name, ""));
     bool is_first = !*has_weights;
     *has_weights = true;
@@ -166,7 +166,7 @@ static tl_status find_names(search *search, tl_error *error) {
     tl_status status = search_folder(search, "", &has_weights, &cause);
     if (status == TL_ERROR_CANCELLED || status == TL_ERROR_MEMORY)
         return tl_fail_as(error, &cause);
-    if (search->other_weights.count > 0)
+    if (search->other_weights.count > 0 && !search->model->version)
         tl_warn_of_files(
             search->rules.warner, path, "",
             "these weights are no part of the model, and are left out:", &search->other_weights);

@@ -17,14 +17,15 @@ enum {
 
 /* A conversion holds all of a tensor that has strides, unless that is in an assembly. Over a
  * network, the small reads that it would take there cost too much. */
-static bool needs_assembly(const tl_shard *shard, const tl_tensor_info *tensor) {
+static bool needs_assembly(const tl_shard *shard, const tl_tensor_info *tensor, bool is_row_major) {
     return tl_header_needs_assembly(shard->header, tensor) ||
-           (tensor->size > LARGEST_WITH_STRIDES && !shard->info.on_network &&
+           ((is_row_major || (tensor->size > LARGEST_WITH_STRIDES && !shard->info.on_network)) &&
             tl_header_strides(shard->header, tensor));
 }
 
 /* All of the model then goes through the assembly, since a load reads from one kind of source. */
-static tl_status assemble_if_needed(tl_model *model, tl_text key, tl_error *error) {
+static tl_status assemble_if_needed(tl_model *model, tl_text key, bool is_row_major,
+                                    tl_error *error) {
     if (model->assembly || tl_model_is_viewable(model))
         return TL_OK;
     bool is_needed = false;
@@ -39,7 +40,7 @@ static tl_status assemble_if_needed(tl_model *model, tl_text key, tl_error *erro
         if (!tl_may_expand_to(stored_bytes, bytes += tensor->size))
             return TL_FAIL(error, TL_ERROR_FORMAT, "%s: tensor \"%s\": " TL_EXPANDS_TOO_FAR,
                            tl_show_string(model->path).text, tl_show(tensor->name).text);
-        is_needed |= needs_assembly(&model->shards[tensor->shard], tensor);
+        is_needed |= needs_assembly(&model->shards[tensor->shard], tensor, is_row_major);
     }
     if (!is_needed)
         return TL_OK;
@@ -187,9 +188,10 @@ static void warn_of_refusals(const tl_model *model, tl_warner warner) {
     tl_warn(warner, "%s", warning.message);
 }
 
-tl_status tl_model_finish(tl_model *model, tl_text key, tl_warner warner, tl_error *error) {
+tl_status tl_model_finish(tl_model *model, tl_text key, bool is_row_major, tl_warner warner,
+                          tl_error *error) {
     bool omits_metadata = false;
-    tl_status status = assemble_if_needed(model, key, error);
+    tl_status status = assemble_if_needed(model, key, is_row_major, error);
     if (status == TL_OK && !merge_refusals_and_globals(model, key, &omits_metadata))
         status = tl_fail_memory(error);
     if (status == TL_OK && key.size > 0)

@@ -6,7 +6,8 @@
 #include "model/model.h"
 
 /* Gives it an assembly if some tensor needs one, selects what is below the key, and warns of what
- * cannot be read. */
-tl_status tl_model_finish(tl_model *model, tl_text key, tl_warner warner, tl_error *error);
+ * cannot be read. With `is_row_major`, no tensor is left with strides. */
+tl_status tl_model_finish(tl_model *model, tl_text key, bool is_row_major, tl_warner warner,
+                          tl_error *error);
 
 #endif

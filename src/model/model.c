@@ -77,7 +77,7 @@ static tl_status gather(tl_model *model, tl_error *error) {
 tl_status tl_model_index_names(tl_model *model, tl_error *error) {
     tl_names_free(&model->own_names);
     model->own_names = (tl_names){0};
-    if (!model->assembly && !model->renamed && model->shard_count == 1 &&
+    if (!model->assembly && !model->renamed && !model->patching && model->shard_count == 1 &&
         model->tensor_count == model->shards[0].header->tensor_count) {
         model->names = &model->shards[0].header->names;
         return TL_OK;
@@ -159,7 +159,8 @@ tl_status tl_model_list_indexed(tl_model *model, const tl_index *index, const ch
 const tl_tensor_info *tl_model_find_omitted(const tl_model *model, size_t *count) {
     const tl_tensor_info *first = NULL;
     *count = 0;
-    for (size_t i = 0; model->index.path && !model->renamed && i < model->shard_count; i++) {
+    for (size_t i = 0;
+         model->index.path && !model->renamed && !model->patching && i < model->shard_count; i++) {
         const tl_header *header = model->shards[i].header;
         for (size_t k = 0; k < header->tensor_count; k++) {
             if (!tl_model_find(model, header->tensors[k].name) && (*count)++ == 0)
@@ -218,7 +219,7 @@ bool tl_model_holds_scale(const tl_model *model, const tl_tensor_info *tensor) {
 }
 
 bool tl_model_is_viewable(const tl_model *model) {
-    bool is_viewable = !model->assembly;
+    bool is_viewable = !model->assembly && !model->patching;
     for (size_t i = 0; i < model->shard_count; i++)
         is_viewable &= !model->shards[i].header->has_strides;
     return is_viewable;
@@ -259,6 +260,8 @@ tl_model *tl_model_use(const tl_model *model) {
 }
 
 void tl_model_clear(tl_model *model) {
+    if (model->patching)
+        model->patching->destroy(model->patching);
     tl_assembly_free(model->assembly);
     free(model->renamed);
     free(model->tied_names);
@@ -275,17 +278,10 @@ void tl_model_clear(tl_model *model) {
     free(model->tensors);
     free(model->sources);
     free(model->shards);
-    *model = (tl_model){model->references,
-                        model->users,
-                        model->path,
-                        model->kind,
-                        model->endpoint,
-                        model->folder,
-                        model->is_folder,
-                        model->name,
-                        model->components,
-                        model->component_count,
-                        .original = model->original};
+    *model = (tl_model){model->references, model->users,           model->path,
+                        model->kind,       model->endpoint,        model->shard_endpoint,
+                        model->folder,     model->is_folder,       model->name,
+                        model->components, model->component_count, .original = model->original};
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): a component has no components.
@@ -297,6 +293,7 @@ static void end_use(tl_model *model) {
     for (size_t i = 0; i < model->component_count; i++)
         end_use(model->components[i]);
     tl_endpoint_close_connections(model->endpoint);
+    tl_endpoint_close_connections(model->shard_endpoint);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): an original has no original.
@@ -314,6 +311,7 @@ void tl_model_release(tl_model *model) {
     tl_model_clear(model);
     tl_model_close(model->original);
     tl_endpoint_release(model->endpoint);
+    tl_endpoint_release(model->shard_endpoint);
     for (size_t i = 0; i < model->component_count; i++)
         tl_model_release(model->components[i]);
     free(model->components);
@@ -325,6 +323,10 @@ void tl_model_release(tl_model *model) {
 
 const char *tl_model_path(const tl_model *model) {
     return model->path;
+}
+
+uint64_t tl_model_version(const tl_model *model) {
+    return model->version;
 }
 
 size_t tl_model_tensor_count(const tl_model *model) {
@@ -382,4 +384,30 @@ const tl_metadata *tl_model_find_metadata(const tl_model *model, tl_text key) {
             return &model->metadata[i];
     }
     return NULL;
+}
+
+/* Threads that get here together all parse, and the first to finish wins. No lock, so no trouble
+ * in a forked child. */
+tl_status tl_model_find_checksums(const tl_model *model, const tl_tensor_info *tensor,
+                                  uint64_t *block_size, const uint32_t **crcs, tl_error *error) {
+    tl_shard *shard = &model->shards[tensor->shard];
+    tl_checksums *known = shard->checksums;
+    tl_checksums *parsed = NULL;
+    tl_status status = known ? TL_OK : tl_checksums_parse(shard->header, &parsed, error);
+    if (parsed && !atomic_compare_exchange_strong(&shard->checksums, &known, parsed))
+        free(parsed);
+    known = shard->checksums;
+    *block_size = known ? known->block_size : 0;
+    *crcs = *block_size ? known->tensors[tl_model_original(model, tensor) - shard->header->tensors]
+                        : NULL;
+    return status;
+}
+
+tl_status tl_model_require_files(const tl_model *model, const char *job, tl_error *error) {
+    if (!model->patching && !model->version)
+        return TL_OK;
+    return TL_FAIL(error, TL_ERROR_UNSUPPORTED,
+                   "%s: %s takes a model's own files, and this one is published or has deltas; "
+                   "`tensorlift convert` makes files of it",
+                   tl_show_string(model->path).text, job);
 }

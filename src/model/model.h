@@ -9,6 +9,7 @@
 #include "format/safetensors/index.h"
 #include "model/assembly.h"
 #include "net/endpoint.h"
+#include "patch/block.h"
 
 /* A tensor under the name that a key leaves it. */
 typedef struct tl_renamed_tensor {
@@ -16,16 +17,34 @@ typedef struct tl_renamed_tensor {
     const tl_tensor_info *original;
 } tl_renamed_tensor;
 
+/* A tensor of the result of deltas. Its stored bytes are in row-major order. */
+typedef struct tl_patched_tensor {
+    tl_tensor_info info;
+    const tl_source *source;
+    uint64_t offset;
+    const uint32_t *stored_crcs; /* For each checksum block, or NULL if nothing is stored. */
+    uint32_t crc;                /* Of all of it, once it is patched. */
+    tl_patch *patches;           /* In the order in which they apply. */
+    size_t patch_count;
+} tl_patched_tensor;
+
+/* Whoever patches a model has a struct that starts with this. */
+typedef struct tl_patching {
+    tl_patched_tensor *tensors;
+    void (*destroy)(struct tl_patching *patching);
+} tl_patching;
+
 struct tl_model {
     atomic_size_t references; /* Loaded tensors keep it, for their names and shapes. */
     atomic_size_t users;      /* Those that may still read, and so keep held files open. */
     char *path;
     const tl_source_ops *kind; /* Of all its sources. */
-    tl_endpoint
-        *endpoint;  /* NULL unless its path is a URL, whose files may lie in the Hub's cache. */
-    char *folder;   /* The path or URL that its shards' names follow. */
-    bool is_folder; /* Its own path names that. */
-    char *name;     /* Of a component. */
+    /* NULL unless its path is a URL, whose files may lie in the Hub's cache. */
+    tl_endpoint *endpoint;
+    tl_endpoint *shard_endpoint; /* NULL unless they lie in a folder of their own below it. */
+    char *folder;                /* The path or URL that its shards' names follow. */
+    bool is_folder;              /* Its own path names that. */
+    char *name;                  /* Of a component. */
     tl_model **components;
     size_t component_count;
     tl_model *original; /* Set in one of whole files. It owns the sources. */
@@ -44,6 +63,8 @@ struct tl_model {
     tl_assembly *assembly;      /* If it is set, all tensors are read through it. */
     tl_renamed_tensor *renamed; /* If it is set, all tensors are these. */
     char *tied_names;           /* The text that some of their names may lie in. */
+    tl_patching *patching;      /* If it has tensors, those take the place of all the above. */
+    uint64_t version;           /* In a published folder, which is then its path. */
     tl_refusal *refusals;
     size_t refusal_count;
     tl_global *globals;
@@ -59,7 +80,16 @@ typedef struct tl_stored_tensor {
     const uint64_t *strides; /* In elements. NULL if it is row-major. */
 } tl_stored_tensor;
 
+/* Returns NULL unless the model is the result of deltas. */
+static inline const tl_patched_tensor *tl_model_patched(const tl_model *model,
+                                                        const tl_tensor_info *info) {
+    return model->patching && model->patching->tensors ? (const tl_patched_tensor *)info : NULL;
+}
+
 static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_tensor_info *info) {
+    const tl_patched_tensor *patched = tl_model_patched(model, info);
+    if (patched)
+        return (tl_stored_tensor){info, patched->source, patched->offset, NULL};
     if (model->assembly)
         return (tl_stored_tensor){info, &model->assembly->source, info->offset, NULL};
     const tl_shard *shard = &model->shards[info->shard];
@@ -72,7 +102,7 @@ static inline const tl_source_ops *tl_model_read_kind(const tl_model *model) {
     return model->assembly ? model->assembly->source.ops : model->kind;
 }
 
-/* Returns the tensor as its header or its assembly has it. */
+/* Returns the tensor as its header or its assembly has it, for a model that is not patched. */
 static inline const tl_tensor_info *tl_model_original(const tl_model *model,
                                                       const tl_tensor_info *tensor) {
     return model->renamed ? ((const tl_renamed_tensor *)tensor)->original : tensor;
@@ -80,6 +110,15 @@ static inline const tl_tensor_info *tl_model_original(const tl_model *model,
 
 /* Counts through the headers of its shards and any others that it has, and then returns NULL. */
 const tl_header *tl_model_header(const tl_model *model, size_t number);
+
+/* For a model that is neither patched nor assembled: gives what the tensor's file says of it, as
+ * tl_checksums does. */
+tl_status tl_model_find_checksums(const tl_model *model, const tl_tensor_info *tensor,
+                                  uint64_t *block_size, const uint32_t **crcs, tl_error *error);
+
+/* Fails for a model that its files are not: the result of deltas, or a published folder. `job` says
+ * what would take just the files. */
+tl_status tl_model_require_files(const tl_model *model, const char *job, tl_error *error);
 
 /* Returns NULL if it has no such key. */
 const tl_metadata *tl_model_find_metadata(const tl_model *model, tl_text key);
@@ -89,7 +128,7 @@ bool tl_model_is_pytorch(const tl_model *model);
 
 /* Whether it is exactly the tensors that its files' headers list as safetensors does. */
 static inline bool tl_model_is_verbatim(const tl_model *model) {
-    return !model->assembly && !model->renamed && !tl_model_is_pytorch(model);
+    return !model->assembly && !model->renamed && !model->patching && !tl_model_is_pytorch(model);
 }
 
 /* Fails with the reason why a tensor that matches the pattern cannot be read, if there is one. */
@@ -120,6 +159,11 @@ tl_model *tl_model_use(const tl_model *model);
 
 /* Leaves a model that is being opened with no files, so that others can be tried. */
 void tl_model_clear(tl_model *model);
+
+/* As tl_model_open(), for options that have been copied. It knows no deltas or versions, but puts
+ * all tensors in row-major order if there are deltas. */
+tl_status tl_model_open_stored(const char *path, const tl_model_options *options, tl_model **model,
+                               tl_error *error);
 
 /* Opens a file for nothing but its metadata, so that the rest of it may be anything. */
 tl_status tl_model_open_metadata(const char *path, tl_model **model, tl_error *error);

@@ -1,7 +1,6 @@
 /* Opening a model, and starting again when a save replaces it meanwhile. */
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/options.h"
 #include "base/url.h"
 #include "format/filename.h"
 #include "model/components.h"
@@ -79,11 +78,13 @@ static void keep_warning(void *warnings, const char *message) {
 }
 
 /* A key is meant for the model's own tensors. */
-static tl_status finish(const tl_resolver *resolver, tl_error *error) {
+static tl_status finish(const tl_resolver *resolver, bool is_row_major, tl_error *error) {
     tl_model *model = resolver->model;
-    tl_status status = tl_model_finish(model, resolver->options.key, resolver->warner, error);
+    tl_status status =
+        tl_model_finish(model, resolver->options.key, is_row_major, resolver->warner, error);
     for (size_t i = 0; status == TL_OK && i < model->component_count; i++)
-        status = tl_model_finish(model->components[i], (tl_text){0}, resolver->warner, error);
+        status =
+            tl_model_finish(model->components[i], (tl_text){0}, false, resolver->warner, error);
     return status;
 }
 
@@ -98,7 +99,7 @@ static tl_status attempt(tl_resolver *resolver, const char *path, const tl_model
     if (options->components && resolver->model->is_folder)
         status = tl_resolve_components(resolver, status, error);
     if (status == TL_OK)
-        status = finish(resolver, error);
+        status = finish(resolver, options->delta_count > 0, error);
     if (status == TL_OK && warnings->has_failed)
         status = tl_fail_memory(error);
     for (size_t at = 0; status == TL_OK && at < warnings->size;
@@ -111,32 +112,24 @@ static tl_status attempt(tl_resolver *resolver, const char *path, const tl_model
     return status;
 }
 
-tl_status tl_model_open(const char *path, const tl_model_options *given, tl_model **result,
-                        tl_error *error) {
-    if (result)
-        *result = NULL;
-    if (!result || !path)
-        return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_model_open needs a path and an output");
+tl_status tl_model_open_stored(const char *path, const tl_model_options *options, tl_model **result,
+                               tl_error *error) {
     if (path[0] == '\0')
         return TL_FAIL(error, TL_ERROR_NOT_FOUND, "the model's path is empty");
-    tl_model_options options;
-    tl_status status = tl_options_copy(&options, sizeof options, given, "tl_model_options", error);
-    if (status != TL_OK)
-        return status;
-    tl_canceller canceller = tl_canceller_of(options.progress, options.progress_context, 0, 0);
+    tl_canceller canceller = tl_canceller_of(options->progress, options->progress_context, 0, 0);
     tl_error failure;
     unsigned attempts_left = kind_of(path)->attempts;
     for (unsigned doubts = 0; tl_should_continue(&canceller);) {
-        tl_resolver resolver = {.options = {options.lenient, options.hold_files,
-                                            .safetensors_only = options.safetensors_only,
-                                            .key = tl_text_of(options.key ? options.key : "")},
-                                .canceller = &canceller,
-                                .endpoint_options = {options.credentials,
-                                                     options.credentials_context,
-                                                     {options.on_wait, options.wait_context}},
-                                .variant =
-                                    options.variant && options.variant[0] ? options.variant : NULL};
-        status = attempt(&resolver, path, &options, &failure);
+        tl_resolver resolver = {
+            .options = {options->lenient, options->hold_files,
+                        .safetensors_only = options->safetensors_only,
+                        .key = tl_text_of(options->key ? options->key : "")},
+            .canceller = &canceller,
+            .endpoint_options = {options->credentials,
+                                 options->credentials_context,
+                                 {options->on_wait, options->wait_context}},
+            .variant = options->variant && options->variant[0] ? options->variant : NULL};
+        tl_status status = attempt(&resolver, path, options, &failure);
         if (status == TL_OK) {
             *result = resolver.model;
             return TL_OK;

@@ -227,12 +227,27 @@ static bool add_listings(tl_file_table *table) {
     return works;
 }
 
+static tl_status follow_versions(tl_file_table *table, const tl_serve_options *options,
+                                 tl_error *error) {
+    const tl_model *model = table->model;
+    if (model->endpoint || options->resident)
+        return TL_FAIL(
+            error, TL_ERROR_UNSUPPORTED,
+            "%s: a published folder is served from a mount, and not from a URL or resident",
+            tl_show_string(model->path).text);
+    return (table->published = tl_concatenate(model->folder, "", "")) ? TL_OK
+                                                                      : tl_fail_memory(error);
+}
+
 tl_status tl_file_table_fill(tl_file_table *table, const tl_model *model,
                              const tl_serve_options *options, tl_error *error) {
     *table = (tl_file_table){tl_model_use(model), .entry = "", .descriptor = -1};
     tl_canceller canceller =
         tl_canceller_of(options->progress, options->progress_context, 0, model->bytes);
-    tl_status status = add_weights(table, options, &canceller, error);
+    tl_status status = model->version ? follow_versions(table, options, error)
+                                      : tl_model_require_files(model, "a server", error);
+    if (status == TL_OK && !table->published)
+        status = add_weights(table, options, &canceller, error);
     if (status == TL_OK && options->companions)
         status = add_companions(table, options, &canceller, error);
     if (status != TL_OK)
@@ -245,12 +260,17 @@ tl_status tl_file_table_fill(tl_file_table *table, const tl_model *model,
     for (size_t i = 0; i < table->count;
          i++) /* A name that is taken stays with the first that had it. */
         tl_names_add(&table->names, i);
+    if (table->published) { /* Its files would keep their room on the disk once they are pruned. */
+        tl_model_close(table->model);
+        table->model = NULL;
+    }
     return TL_OK;
 }
 
 void tl_file_table_free(tl_file_table *table) {
-    if (!table->model)
+    if (!table->model && !table->published)
         return;
+    free(table->published);
     for (size_t i = 0; i < table->count; i++)
         free(table->files[i].name);
     free(table->files);

@@ -10,6 +10,7 @@
 
 typedef struct tl_file_table {
     tl_model *model;
+    char *published; /* The folder whose versions are served in place of the model, or NULL. */
     tl_served_file *files;
     size_t count;
     size_t capacity;

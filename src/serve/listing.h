@@ -11,6 +11,7 @@ typedef struct tl_served_file {
     char tag[64];
     const tl_shard *shard; /* NULL for any other file. */
     bool is_alias;         /* So it is not listed. */
+    bool is_passing;       /* It is open for one request, and RDMA does not know it. */
     unsigned char *bytes;  /* NULL unless it is in memory. */
     uint64_t offset;       /* Of a resident shard, in the file table's memory. */
 } tl_served_file;

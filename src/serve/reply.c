@@ -8,6 +8,7 @@
 #include "base/heap.h"
 #include "net/rdma/protocol.h"
 #include "os/system.h"
+#include "serve/published.h"
 #include "source/file/file.h"
 
 #define RELAY_SIZE (2 * TL_MIB)
@@ -91,15 +92,15 @@ static tl_mhd_response *from_file(const tl_mhd *mhd, int descriptor, uint64_t of
     return response;
 }
 
-static tl_status send_local_file(reply *reply, const tl_shard *shard, tl_range range) {
+static tl_status send_local_file(reply *reply, const tl_served_file *served, tl_range range) {
     tl_file file;
-    tl_status status = tl_file_source_open(shard->source, &file, NULL);
+    tl_status status = tl_file_source_open(served->shard->source, &file, NULL);
     if (status == TL_OK && (status = tl_file_check(&file, NULL)) == TL_OK) {
         /* A held file was last set up for reading its header, with no readahead. */
         tl_sys_fadvise(file.descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
         reply->response = from_file(reply->server->mhd, file.descriptor, 0, range);
     }
-    if (reply->response)
+    if (reply->response && !served->is_passing)
         tl_connection_limit_set_download(&reply->server->connection_limit, reply->connection,
                                          &file);
     else
@@ -120,7 +121,7 @@ static tl_status send_body(reply *reply, const tl_served_file *file, tl_range ra
         status = server->upstream_has_changed ? TL_ERROR_CHANGED : TL_OK;
         reply->response = status == TL_OK ? from_remote(server, file->shard, range) : NULL;
     } else {
-        status = send_local_file(reply, file->shard, range);
+        status = send_local_file(reply, file, range);
     }
     return status;
 }
@@ -150,7 +151,8 @@ static void send_served_file(reply *reply, const tl_served_file *file, bool want
                  range.first + range.size - 1, file->size);
     else if (range.status == 416)
         snprintf(span, sizeof span, "bytes */%" PRIu64, file->size);
-    bool is_written = range.status == 206 && wants_body && try_rdma(reply, file, range);
+    bool is_written =
+        range.status == 206 && wants_body && !file->is_passing && try_rdma(reply, file, range);
     reply->status = range.status;
     if (is_written || range.size == 0) {
         set_text_response(reply, is_written ? 204 : range.status, "");
@@ -173,7 +175,24 @@ static void send_served_file(reply *reply, const tl_served_file *file, bool want
         add_header(reply, "Server", TL_SERVER_NAME);
     add_header(reply, TL_HEADER_RDMA, reply->rdma_status);
     add_header(reply, TL_HEADER_PAIR, reply->pairing.text);
-    add_header(reply, "Cache-Control", is_written || reply->pairing.text[0] ? "no-store" : NULL);
+    add_header(reply, "Cache-Control",
+               is_written || reply->pairing.text[0] ||
+                       (file->is_passing && !strchr(file->name, '/'))
+                   ? "no-store"
+                   : NULL);
+}
+
+static void send_other_file(reply *reply, const char *path, bool wants_body) {
+    const char *folder = reply->server->file_table.published;
+    tl_published_file file = {0};
+    tl_status status = folder ? tl_published_file_open(&file, folder, path) : TL_ERROR_NOT_FOUND;
+    if (status == TL_OK)
+        send_served_file(reply, &file.served, wants_body);
+    else if (status == TL_ERROR_NOT_FOUND)
+        set_text_response(reply, 404, "The model has no such file.\n");
+    else
+        set_text_response(reply, 503, "The file cannot be read just now.\n");
+    tl_published_file_close(&file);
 }
 
 static void compose(reply *reply, const char *path, const char *method) {
@@ -185,7 +204,7 @@ static void compose(reply *reply, const char *path, const char *method) {
         set_text_response(reply, 405, "This server only sends files.\n");
         add_header(reply, "Allow", "GET, HEAD");
     } else if (!file) {
-        set_text_response(reply, 404, "The model has no such file.\n");
+        send_other_file(reply, path, strcmp(method, "GET") == 0);
     } else {
         send_served_file(reply, file, strcmp(method, "GET") == 0);
     }

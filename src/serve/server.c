@@ -152,7 +152,9 @@ static tl_status start(tl_server *server, const tl_model *model, const tl_serve_
                                   options->token || options->allow_anonymous, error);
     if (status == TL_OK)
         status = tl_file_table_fill(&server->file_table, model, options, error);
-    if (status == TL_OK && options->rdma)
+    if (status == TL_OK && options->rdma && server->file_table.published)
+        server->rdma_server.refusal = "the files of a published folder come and go";
+    else if (status == TL_OK && options->rdma)
         tl_rdma_server_open(&server->rdma_server, &server->file_table, &server->canceller);
     return status == TL_OK ? start_listening(server, options, error) : status;
 }

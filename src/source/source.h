@@ -32,7 +32,7 @@ typedef struct tl_workload {
     tl_source *const *sources; /* Of all the model's shards. */
     size_t source_count;
     size_t drive_count; /* So many are read at once. */
-    tl_handle *first;   /* Where reading starts. NULL if there is no tensor. */
+    tl_handle *first;   /* Where reading starts. NULL if none of the sources is read. */
     uint64_t stored_bytes;
     uint64_t bytes;       /* What those are after any cast. */
     uint64_t owned_bytes; /* The part of that which needs new memory. */

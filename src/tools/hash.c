@@ -154,7 +154,7 @@ tl_status tl_hash(const tl_model *model, const tl_hash_options *given, tl_hashes
     memset(hashes, 0, sizeof *hashes);
     tl_hash_options options;
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_hash_options", error);
-    if (status != TL_OK)
+    if (status != TL_OK || (status = tl_model_require_files(model, "a hash", error)) != TL_OK)
         return status;
     if (model->shard_count != 1 ||
         model->tensor_count != tl_header_tensor_count(model->shards->header))

@@ -251,7 +251,12 @@ static tl_status check_keeps_source(const tl_model *model, const char *path, boo
                                     tl_error *error) {
     bool stays = is_folder && tl_model_is_pytorch(model) &&
                  tl_filename_parse(tl_model_head(model)->info.name).role == TL_FILE_OTHER;
-    bool is_replaced = !tl_model_is_verbatim(model) && !stays && tl_replaces_source(path, model);
+    bool is_less = model->assembly || model->renamed || tl_model_is_pytorch(model);
+    bool is_replaced = is_less && !stays && tl_replaces_source(path, model);
+    if (model->version && (tl_is_same_file(path, model->path) || tl_replaces_source(path, model)))
+        return TL_FAIL(error, TL_ERROR_CONFLICT,
+                       "%s: this would hide or break the published versions; give another output",
+                       tl_show_location(path).text);
     if (model->index.path && tl_model_is_pytorch(model) && !is_folder &&
         tl_is_same_file(path, model->index.path))
         is_replaced = true;

@@ -116,7 +116,8 @@ static tl_status verify_shard(verifier *verifier, const tl_tensor_info *const *t
     const tl_header *header = shard->header;
     tl_payload_hashes claims = {0};
     tl_status status =
-        count == header->tensor_count && !header->is_pytorch && !verifier->model->assembly
+        count == header->tensor_count && !header->is_pytorch && !verifier->model->assembly &&
+                !verifier->model->patching
             ? tl_find_payload_hashes(header->metadata, header->metadata_count, &claims, error)
             : TL_OK;
     char in_place[TL_SHA256_DIGITS + 1] = "";

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from .. import _native
-from .._core.arguments import Path, is_local, size_in_bytes
+from .._core.arguments import Deltas, Path, delta_paths, is_local, size_in_bytes
 from .._core.progress import Progress
 from .._core.read_job import read_options
 from .._core.warnings import warn
@@ -27,6 +27,7 @@ def load(
     group: Any = None,
     *,
     key: str | None = None,
+    deltas: Deltas = None,
     lenient: bool = False,
     progress: Progress = False,
     tune: bool = True,
@@ -35,7 +36,8 @@ def load(
     """Load a file, an index or a folder into writable tensors that own their memory.
 
     The files are those of safetensors or of PyTorch, and nothing in them is run. `key` keeps the
-    tensors below a path such as "state_dict", and drops that from their names.
+    tensors below a path such as "state_dict", and drops that from their names. `deltas` are
+    applied in their order as the model is read.
 
     `framework` is "pt", "numpy" or "jax". `dtype` casts the floating-point tensors. `only` keeps
     the names that match a shell pattern, or any of several. `slices` maps a name to an index
@@ -49,7 +51,8 @@ def load(
         only = tuple(only)  # An iterator would be empty for a second attempt.
     options = read_options(engine, cache, verify, tune)
     options["unaligned_views"] = unaligned_views
-    arguments = framework, device, dtype, only, model, slices, lenient, progress, options, key
+    common = model, slices, lenient, progress, options, key, delta_paths(deltas)
+    arguments = framework, device, dtype, only, *common
     if group is not None:
         from .._distributed import load as group_load
 
@@ -59,18 +62,21 @@ def load(
         try:
             return _load_all(job)
         except SafetensorError as failure:
-            if not (is_change(failure) and _may_lose_files(job.opened)):
+            is_pruned = job.opened.version() and isinstance(failure, FileNotFoundError)
+            if not (is_pruned or (is_change(failure) and _may_lose_files(job.opened))):
                 raise
     return _load_all(LoadJob(*arguments))
 
 
 def _may_lose_files(opened: _native.Model) -> bool:
     """A file that is held outlives a save, except in a bucket, or if another machine saves."""
+    if opened.version():
+        return True
     return opened.storage()[1] if is_local(opened) else opened.path().startswith(("s3:", "gs:"))
 
 
 def _warn_of_unaligned(opened: _native.Model) -> None:
-    shards = range(len(opened.shards())) if is_local(opened) else ()
+    shards = range(len(opened.shards())) if is_local(opened) and opened.is_viewable() else ()
     if any(opened.map_shard(shard)[1] % 4 for shard in shards):
         warn(
             f"{opened.path()}: tensors that the file does not align are copied, so processes do "
@@ -101,6 +107,7 @@ def stream(
     group: Any = None,
     *,
     key: str | None = None,
+    deltas: Deltas = None,
     budget: int | str = "1GiB",
     lenient: bool = False,
     progress: Progress = False,
@@ -111,7 +118,8 @@ def stream(
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
     options = read_options(engine, cache, verify, tune)
-    arguments = framework, device, dtype, only, model, slices, lenient, progress, options, key
+    common = model, slices, lenient, progress, options, key, delta_paths(deltas)
+    arguments = framework, device, dtype, only, *common
     if group is not None:
         from .._distributed import load as group_load
 

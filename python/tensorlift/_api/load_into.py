@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._core.arguments import Path
+from .._core.arguments import Deltas, Path
 from .._core.progress import Progress
 from .._core.read_job import ReadJob, read_options
 from .._core.warnings import warn
@@ -49,6 +49,7 @@ def load_into(
     strict: bool = True,
     *,
     key: str | None = None,
+    deltas: Deltas = None,
     rename: Rename = None,
     atomic: bool = False,
     slices: Mapping[str, Any] | None = None,
@@ -76,7 +77,9 @@ def load_into(
 
     with Rollback() as rollback, sharing_errors(group) as comm:
         options = read_options(engine, cache, verify, tune)
-        job = ReadJob(model, slices, lenient, progress, options, key)
+        job = ReadJob(model, slices, lenient, progress, options, key, deltas)
+        if deltas:
+            job.require_base()
         matched = match(module, job, rename, rollback)
         _report(matched, job, strict, comm)
         targets, unverified = matched.targets, matched.unverified

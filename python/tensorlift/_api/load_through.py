@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._core.arguments import Path
+from .._core.arguments import Deltas, Path
 from .._core.progress import Progress, progress_callback
 from .._core.read_job import ReadJob, read_options
 from .._through import TraceReport
@@ -22,6 +22,7 @@ def load_through(
     group: Any = None,
     *,
     key: str | None = None,
+    deltas: Deltas = None,
     only: str | Iterable[str] | None = None,
     verify: bool = False,
     engine: str = "auto",
@@ -43,7 +44,9 @@ def load_through(
     def call(trace: "Trace") -> T:
         with trace.unseen():
             options = read_options(engine, cache, verify, tune)
-            job = ReadJob(model, None, lenient, False, options, key)
+            job = ReadJob(model, None, lenient, False, options, key, deltas)
+            if deltas:
+                job.require_base()
             names = job.names_matching(only)
         return load_weights(trace.tensors(job, names))
 

@@ -1,7 +1,7 @@
 """Arguments that several calls take: models, sizes and metadata."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from .. import _native
@@ -9,9 +9,21 @@ from .._errors import not_found
 
 Path: TypeAlias = str | os.PathLike[str]
 Metadata: TypeAlias = Mapping[str, str] | None
+Deltas: TypeAlias = Path | Iterable[Path] | None
 
 models_by_path: dict[str, _native.Model] = {}
 """For `safe_open`: the model that each file of a header folder stands for."""
+
+
+def delta_paths(deltas: Deltas) -> tuple[bytes, ...]:
+    is_one = isinstance(deltas, str | bytes | os.PathLike)
+    return tuple(map(os.fsencode, [deltas] if is_one else deltas or ()))  # type: ignore[arg-type]
+
+
+def absolute(folder: Path) -> str:
+    """For a path or a URL that is kept while the program may change folders."""
+    text = os.fsdecode(folder)
+    return text if "://" in text or not text else os.path.join(os.getcwd(), text)
 
 
 def open_model(
@@ -22,6 +34,8 @@ def open_model(
     components: bool = False,
     variant: str | None = None,
     key: str | None = None,
+    deltas: Deltas = None,
+    version: int = 0,
 ) -> _native.Model:
     try:
         return _native.open_model(
@@ -31,6 +45,8 @@ def open_model(
             components=components,
             variant=variant,
             key=key,
+            deltas=delta_paths(deltas),
+            version=version,
         )
     except FileNotFoundError as cause:
         raise not_found(str(cause)) from None

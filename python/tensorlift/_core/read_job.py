@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._errors import error
-from .arguments import Path, open_model
+from .arguments import Deltas, Path, open_model
 from .progress import Progress, progress_callback
 from .warnings import warn
 
@@ -35,8 +35,12 @@ class ReadJob:
         progress: Progress,
         options: "_native.ReadOptions",
         key: str | None = None,
+        deltas: Deltas = None,
+        version: int = 0,
     ) -> None:
-        self.opened = open_model(path, lenient, hold_files=True, key=key)
+        self.opened = open_model(
+            path, lenient, hold_files=True, key=key, deltas=deltas, version=version
+        )
         self.sliced = {name: self._resolve(name, index) for name, index in (slices or {}).items()}
         self.on_progress, self.read_options = progress_callback(progress), options
 
@@ -65,6 +69,11 @@ class ReadJob:
             return self.opened.names()
         patterns = (only,) if isinstance(only, str) else tuple(only)
         return [each.name for each in self.ask_for_nothing(patterns, None)] if patterns else []
+
+    def require_base(self) -> None:
+        """Before deltas land in live tensors: check a base whose header could not tell."""
+        if _native.checksum_key not in (self.opened.metadata() or {}):
+            _native.verify(self.opened)
 
     def warn_if_unverified(self, count: int | str) -> None:
         if count and self.read_options["verify"]:

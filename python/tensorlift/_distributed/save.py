@@ -37,7 +37,7 @@ def _find_local_parts(
 ) -> tuple[dict[str, torch.Tensor], dict[str, LocalPart]]:
     tensors, local_parts = {}, {}
     for name, tensor in state.items():
-        if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
+        if not isinstance(name, str) or not isinstance(tensor, torch.Tensor | boxes.PlacedTensor):
             raise TypeError(
                 f"a group saves PyTorch tensors by name, and {name!r} is a {type(tensor).__name__}"
             )
@@ -271,7 +271,11 @@ Arguments = Callable[[], tuple[Mapping[str, Any], Path, "_native.SaveOptions"]]
 
 
 def save(group: Any, arguments: Arguments) -> None:
-    with Communicator(group).sharing_errors() as comm:
+    save_on(Communicator(group), arguments)
+
+
+def save_on(comm: Communicator, arguments: Arguments) -> None:
+    with comm.sharing_errors():
         prepared = _Save(comm, *arguments())
         prepared.open_draft()
     prepared.run()

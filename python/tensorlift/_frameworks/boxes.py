@@ -8,7 +8,7 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -73,8 +73,25 @@ def _has_gaps(placements: Sequence[Any]) -> bool:
     )
 
 
+class PlacedTensor(NamedTuple):
+    """A group saves it as it would a DTensor. It has a rank's part, and where that lies."""
+
+    local: torch.Tensor
+    shape: tuple[int, ...]
+    box: Box
+
+    @classmethod
+    def of_header(cls, local: torch.Tensor, code: str, shape: Sequence[int], box: Box) -> Self:
+        if code != "F4":
+            return cls(local, tuple(shape), box)
+        pairs = range(box[-1].start // 2, box[-1].stop // 2)
+        return cls(local, (*shape[:-1], shape[-1] // 2), (*box[:-1], pairs))
+
+
 def local_part(name: str, tensor: Any) -> tuple[torch.Tensor, Box | None]:
     """Return this rank's part of a tensor, and its box, which is None outside a DTensor's mesh."""
+    if isinstance(tensor, PlacedTensor):
+        return tensor.local, tensor.box
     if not is_distributed(tensor):
         return tensor, whole(tensor.shape)
     if any(each.is_partial() for each in tensor.placements) or _has_gaps(tensor.placements):

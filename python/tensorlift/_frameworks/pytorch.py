@@ -56,6 +56,17 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return found
 
 
+def unwrap(module: Any) -> Any:
+    """Without these wrappers, the names are the same however the module is run."""
+    while True:
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+            module = module.module
+        elif isinstance(inner := getattr(module, "_modules", {}).get("_orig_mod"), torch.nn.Module):
+            module = inner
+        else:
+            return module
+
+
 def gpu_of(tensor: torch.Tensor) -> int:
     """Return -1 for a tensor that is on no GPU that the library reaches."""
     return tensor.get_device() if tensor.is_cuda and not torch.version.hip else -1

@@ -73,10 +73,10 @@ def weights_of(
     options["copy_from_mapping"] = True  # So do the programs' own loaders.
     trace = current_trace()
     for job in [ReadJob(model, None, False, False, options) for model in models]:
-        yield from (trace.tensors if trace else _stream)(job, choose_names(job))
+        yield from (trace.tensors if trace else stream_weights)(job, choose_names(job))
 
 
-def _stream(job: ReadJob, names: Sequence[str]) -> Weights:
+def stream_weights(job: ReadJob, names: Sequence[str]) -> Weights:
     requests = tuple((name, ()) for name in names)
     stream = _native.open_stream(job.opened, requests=requests, budget=_BUDGET, **job.read_options)
     for each in stream:

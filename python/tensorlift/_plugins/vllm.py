@@ -46,7 +46,13 @@ def _register_loader(module: ModuleType) -> None:
     module.register_model_loader(FORMAT)(TensorliftLoader)
 
 
+def _register_engine(module: ModuleType) -> None:
+    engine = f"{__package__}.vllm_updates", "TensorliftEngine"
+    module.WeightTransferEngineFactory.register_engine(FORMAT, *engine)
+
+
 _ACTIONS = {
+    "vllm.distributed.weight_transfer.factory": _register_engine,
     "vllm.engine.arg_utils": _extend_arguments,
     "vllm.model_executor.model_loader": _register_loader,
 }

@@ -92,6 +92,8 @@ class Trace:
         self._failure: Exception | None = None  # The function may have caught it.
         self._planned_bytes = self._early_bytes = self._fallback_bytes = self._unverified = 0
         self._fallbacks: dict[str, str] = {}
+        self.landed_early: set[str] = set()
+        self.last_copies: list[Copy] = []  # Those that `finish` returned.
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
@@ -170,6 +172,7 @@ class Trace:
     def _land_early(self, copies: list[Copy]) -> None:
         if copies:
             self._early_bytes += stored_size(copies)
+            self.landed_early.update(each.name for each in copies)
             with self._reading():
                 wait_for_gpus(copies)
                 self._unverified += read_copies(copies)
@@ -232,7 +235,8 @@ class Trace:
             for each in kept:
                 self._mark_read(each, "being kept")
             self._unread.clear()
-            return self._pending.take_all()
+            self.last_copies = self._pending.take_all()
+            return self.last_copies
 
     def _kept(self) -> list[_Placeholder]:
         return [each for each in self._unread.values() if not each.storage.expired()]  # type: ignore[no-untyped-call]

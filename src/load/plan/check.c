@@ -7,27 +7,15 @@
 #include "model/crc.h"
 #include "os/thread_group.h"
 
-/* Threads that get here together all parse, and the first to finish wins. No lock, so no trouble
- * in a forked child. */
-static tl_status find_checksums(tl_shard *shard, const tl_checksums **found, tl_error *error) {
-    tl_checksums *known = shard->checksums;
-    tl_checksums *parsed = NULL;
-    tl_status status = known ? TL_OK : tl_checksums_parse(shard->header, &parsed, error);
-    if (parsed && !atomic_compare_exchange_strong(&shard->checksums, &known, parsed))
-        free(parsed);
-    *found = shard->checksums;
-    return status;
-}
-
 tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_error *error) {
-    tl_shard *shard = &model->shards[tensor->stored->shard];
-    const tl_checksums *checksums = NULL;
-    tl_status status = find_checksums(shard, &checksums, error);
-    if (status != TL_OK || checksums->block_size == 0)
-        return status;
-
     const tl_tensor_info *stored = tensor->stored;
-    uint64_t block_size = checksums->block_size;
+    const tl_patched_tensor *patched = tensor->patched;
+    const uint32_t *expected = patched ? patched->stored_crcs : NULL;
+    uint64_t block_size = expected ? TL_CHECKSUM_BLOCK : 0;
+    tl_status status =
+        patched ? TL_OK : tl_model_find_checksums(model, stored, &block_size, &expected, error);
+    if (status != TL_OK || block_size == 0)
+        return status;
     uint64_t base = tl_model_locate(model, stored).offset;
     if (tensor->begin < tensor->end) {
         tensor->begin = base + tl_round_down(tensor->begin - base, block_size);
@@ -40,7 +28,7 @@ tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_
     check->sums =
         (tl_sums){check->blocks, (tensor->begin - base) / block_size, block_size, stored->size};
     check->base = base;
-    check->expected = checksums->tensors[tl_model_original(model, stored) - shard->header->tensors];
+    check->expected = expected;
     tensor->check = check;
     return TL_OK;
 }
@@ -68,7 +56,7 @@ static tl_status check_crcs(void *context, size_t first, tl_error *error) {
 
 tl_status tl_check_crcs(const tl_model *model, tl_planned_tensor *tensors, size_t count,
                         tl_context *context, tl_canceller canceller, tl_error *error) {
-    if (!tl_model_is_pytorch(model))
+    if (!tl_model_is_pytorch(model) || model->patching)
         return TL_OK;
     crc_job job = {model, tensors, count, &canceller};
     size_t threads = tl_clamp(tl_context_cpus(context), 8, TL_MOST_THREADS);
@@ -94,6 +82,12 @@ static tl_status compare(const tl_planned_tensor *tensor, tl_error *error) {
         if (sums->blocks[i].bytes == 0 ||
             sums->blocks[i].crc == check->expected[sums->first_block + i])
             continue;
+        if (tensor->patched)
+            return TL_FAIL(
+                error, TL_ERROR_DAMAGED,
+                "tensor \"%s\" is not that of the delta's base: it is of another version, "
+                "which may be the result already, or it is damaged",
+                tl_show(tensor->stored->name).text);
         uint64_t begin = tensor->begin + i * sums->block_size;
         return TL_FAIL(error, TL_ERROR_DAMAGED,
                        "tensor \"%s\" is damaged: bytes %" PRIu64 " to %" PRIu64

@@ -5,7 +5,8 @@
 #include "load/plan/planned_tensor.h"
 #include "model/model.h"
 
-/* If the shard has checksums, gives the tensor a check and widens its range to whole blocks. */
+/* If its shard or its first delta has checksums, gives the tensor a check and widens its range to
+ * whole blocks. */
 tl_status tl_check_prepare(tl_planned_tensor *tensor, const tl_model *model, tl_error *error);
 
 /* For PyTorch's files: reads what the tensors' CRCs cover, and gives each its verdict. */

@@ -48,12 +48,11 @@ static uint64_t stretch_end(const tl_planned_tensor *tensor, uint64_t offset) {
                : end;
 }
 
-/* A cast takes whole elements. */
+/* A cast takes whole elements, and so does a patch. */
 static uint64_t element_end(const tl_planned_tensor *tensor, uint64_t offset) {
-    if (!tl_is_cast(tensor) || offset <= tensor->origin)
+    if (!(tl_is_cast(tensor) || tl_has_patches(tensor)) || offset <= tensor->begin)
         return offset;
-    return tensor->origin +
-           tl_round_up(offset - tensor->origin, tl_dtype_bits(tensor->stored->dtype) / 8);
+    return tensor->begin + tl_round_up(offset - tensor->begin, tl_word_size(tensor->stored->dtype));
 }
 
 /* Two threads that fault the same huge page both clear one, and one of them for nothing. So a
@@ -127,7 +126,9 @@ uint64_t tl_chunk_bytes(const tl_chunk *chunk) {
 
 /* They are spread evenly over what the plan wants of its first source. */
 static void take_samples(const tl_plan *plan, tl_workload *workload) {
-    const tl_source *source = plan->sequence[0]->source;
+    const tl_source *source = tl_plan_first_source(plan);
+    if (!source)
+        return;
     size_t most = TL_COUNT_OF(workload->samples);
     uint64_t step = tl_min(plan->stored_bytes, source->size) / most + 1;
     uint64_t passed = 0;
@@ -165,12 +166,11 @@ tl_workload tl_workload_of(const tl_plan *plan, const tl_load_options *options) 
         workload.range_bytes += own * (stretch_end(tensor, tensor->begin) - tensor->begin);
         workload.drive_count +=
             previous && !plan->mode.is_stream && tensor->source->drive > previous->source->drive;
-        if (tl_is_verbatim(tensor) && tensor->info->size >= 256 * TL_KIB)
+        if (tl_is_verbatim(tensor) && !tl_has_patches(tensor) && tensor->info->size >= 256 * TL_KIB)
             plain_bytes += tensor->info->size;
         previous = tensor;
     }
     workload.is_plain = plan->bytes - plain_bytes <= plan->bytes / 16;
-    if (plan->count > 0)
-        take_samples(plan, &workload);
+    take_samples(plan, &workload);
     return workload;
 }

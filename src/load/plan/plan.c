@@ -72,7 +72,8 @@ static void choose_memory(tl_plan *plan, tl_planned_tensor *tensor,
     tensor->memory_kind = TL_MEMORY_VIEW;
     if (options->engine != TL_ENGINE_MAP || !tensor->source->ops->map ||
         (plan->mode.is_alone && tensor->info->size < SMALLEST_LONE_VIEW) ||
-        !tl_is_verbatim(tensor) || tensor->end - tensor->begin != tensor->info->size ||
+        !tl_is_verbatim(tensor) || tl_has_patches(tensor) ||
+        tensor->end - tensor->begin != tensor->info->size ||
         (tensor->begin % tl_plan_alignment(plan, tensor) != 0 &&
          (!options->unaligned_views || tensor->begin % tl_max(options->alignment, 1) != 0))) {
         tensor->memory_kind = TL_MEMORY_OWNED;
@@ -115,8 +116,12 @@ static tl_status add(planner *planner, const tl_tensor_info *info, const tl_requ
         return TL_OK;
     tl_stored_tensor stored = tl_model_locate(plan->model, info);
     tl_planned_tensor *tensor = &plan->tensors[plan->count++];
-    *tensor = (tl_planned_tensor){info, info, .source = stored.source,
-                                  .layout = {info->size, 1, NULL}, .origin = stored.offset};
+    *tensor = (tl_planned_tensor){info,
+                                  info,
+                                  .source = stored.source,
+                                  .layout = {info->size, 1, NULL},
+                                  .origin = stored.offset,
+                                  .patched = tl_model_patched(plan->model, info)};
     tl_status status = slice_and_cast(planner, tensor, stored.strides, request, error);
     if (status != TL_OK)
         return status;
@@ -125,7 +130,8 @@ static tl_status add(planner *planner, const tl_tensor_info *info, const tl_requ
     tensor->end = tensor->begin + layout->extent;
     if (layout->grid)
         tensor->end += tl_layout_row(layout, layout->extent_count - 1).source;
-    if (planner->options->verify && !stored.strides && !plan->model->assembly &&
+    if ((tensor->patched ||
+         (planner->options->verify && !stored.strides && !plan->model->assembly)) &&
         (status = tl_check_prepare(tensor, plan->model, error)) != TL_OK)
         return status;
     plan->stored_bytes += layout->extent * layout->extent_count;
@@ -135,7 +141,7 @@ static tl_status add(planner *planner, const tl_tensor_info *info, const tl_requ
         status = use_callers_buffer(planner, tensor, request, error);
     else
         choose_memory(plan, tensor, planner->options);
-    plan->converts |= !tl_is_verbatim(tensor);
+    plan->converts |= !tl_is_verbatim(tensor) || tl_has_patches(tensor);
     plan->needs_packing |= tensor->destination != &plan->host && !tl_is_verbatim(tensor);
     return status;
 }
@@ -180,6 +186,8 @@ static int compare_places(const void *left, const void *right) {
         return tl_compare((uintptr_t)a->destination->gpu, (uintptr_t)b->destination->gpu);
     if (a->source->drive != b->source->drive)
         return tl_compare(a->source->drive, b->source->drive);
+    if (a->source != b->source && a->info->shard == b->info->shard)
+        return tl_compare((uintptr_t)a->source, (uintptr_t)b->source);
     return a->info->shard != b->info->shard ? tl_compare(a->info->shard, b->info->shard)
                                             : tl_compare(a->begin, b->begin);
 }
@@ -275,6 +283,15 @@ void tl_plan_free(tl_plan *plan) {
     free(plan->sequence);
     free(plan->tensors);
     free(plan);
+}
+
+const tl_source *tl_plan_first_source(const tl_plan *plan) {
+    const tl_source_ops *kind = tl_model_read_kind(plan->model);
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->sequence[i]->source->ops == kind)
+            return plan->sequence[i]->source;
+    }
+    return NULL;
 }
 
 bool tl_plan_is_sparse(const tl_plan *plan) {

@@ -48,6 +48,9 @@ static inline bool tl_share_partition(const tl_planned_tensor *a, const tl_plann
     return a->source->drive == b->source->drive && a->destination == b->destination;
 }
 
+/* Returns the first of the model's own sources that it reads, or NULL. */
+const tl_source *tl_plan_first_source(const tl_plan *plan);
+
 /* Whether the plan leaves so much of the model out that readahead would mostly be wasted. */
 bool tl_plan_is_sparse(const tl_plan *plan);
 

@@ -7,7 +7,7 @@
 #include "load/plan/slice.h"
 #include "memory/destination.h"
 #include "memory/lease.h"
-#include "source/source.h"
+#include "model/model.h"
 
 typedef enum tl_memory_kind {
     TL_MEMORY_OWNED,  /* Memory that we allocate, or have the caller's allocator give. */
@@ -32,8 +32,9 @@ typedef struct tl_planned_tensor {
     /* What is read: from the first extent to the last, or the whole blocks that verify them. */
     uint64_t begin;
     uint64_t end;
-    tl_check *check;    /* NULL unless it is being verified. */
-    tl_crc_verdict crc; /* For a file that has no checksums of ours. */
+    tl_check *check;                  /* NULL unless it is being verified. */
+    const tl_patched_tensor *patched; /* NULL unless the model is the result of deltas. */
+    tl_crc_verdict crc;               /* For a file that has no checksums of ours. */
     tl_destination *destination;
     unsigned char *data; /* NULL until it is placed. */
     tl_lease lease;
@@ -43,11 +44,15 @@ typedef struct tl_planned_tensor {
 } tl_planned_tensor;
 
 static inline bool tl_is_checked(const tl_planned_tensor *tensor) {
-    return tensor->check || tensor->crc != TL_CRC_UNCHECKED;
+    return tensor->check || tensor->patched || tensor->crc != TL_CRC_UNCHECKED;
 }
 
 static inline bool tl_is_cast(const tl_planned_tensor *tensor) {
     return tensor->info->dtype != tensor->stored->dtype;
+}
+
+static inline bool tl_has_patches(const tl_planned_tensor *tensor) {
+    return tensor->patched && tensor->patched->patch_count > 0;
 }
 
 /* Returns what a number of stored bytes, which are whole elements, become in memory. */

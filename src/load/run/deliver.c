@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "load/run/span.h"
+#include "load/run/patch.h"
 #include "memory/copy.h"
 
 static void sum(const tl_chunk *chunk, const tl_planned_tensor *tensor, tl_finder *finder) {
@@ -147,23 +147,28 @@ static void pack(packer *packer, const tl_chunk *chunk, const tl_planned_tensor 
     }
 }
 
-/* In ascending order, a span that landed too high is summed and moved before anything overwrites
- * it. */
+/* In ascending order, a span that landed too high is summed, patched and moved before anything
+ * overwrites it. */
 tl_status tl_deliver(const tl_chunk *chunk, const tl_read *read, struct iovec room,
                      bool is_non_temporal, tl_writes *writes, tl_error *error) {
     const tl_destination_ops *ops = writes->destination->ops;
     packer packer = {writes, ops, TL_OK, error, .room = room, .high = room.iov_len};
     tl_finder for_sums = {read->vectors, read->offset};
     tl_finder for_spans = for_sums;
-    for (size_t i = 0; i < chunk->count; i++) {
+    tl_codec *codec = NULL;
+    for (size_t i = 0; packer.status == TL_OK && i < chunk->count; i++) {
         const tl_planned_tensor *tensor = chunk->tensors[i];
+        tl_finder for_patches = for_sums;
         if (tensor->check)
             sum(chunk, tensor, &for_sums);
+        if (tl_has_patches(tensor))
+            packer.status = tl_patch_chunk(chunk, tensor, for_patches, &codec, error);
         if (!ops->is_addressable)
             pack(&packer, chunk, tensor, &for_spans);
         else if (!read->is_view)
             store(chunk, tensor, &for_spans, is_non_temporal);
     }
+    tl_codec_free(codec);
     submit(&packer);
     return packer.status;
 }

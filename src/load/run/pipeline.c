@@ -18,12 +18,13 @@ static tl_status choose_strategy(tl_pipeline *pipeline, tl_error *error) {
     strategy->cache = tl_cache_policy(&pipeline->options);
     strategy->context = plan->context;
     strategy->gpu = plan->host.next ? plan->host.next->gpu : NULL;
-    strategy->copies_from_mapping = pipeline->options.copy_from_mapping && !strategy->gpu;
+    strategy->copies_from_mapping =
+        pipeline->options.copy_from_mapping && !strategy->gpu && !plan->model->patching;
     strategy->is_sparse = tl_plan_is_sparse(plan);
     tl_status status = TL_OK;
-    if (plan->count > 0) {
-        tl_fd_entry *entry =
-            tl_fd_cache_reserve(&pipeline->scheduler.fd_cache, 0, plan->sequence[0]->source);
+    const tl_source *first = tl_plan_first_source(plan);
+    if (first) {
+        tl_fd_entry *entry = tl_fd_cache_reserve(&pipeline->scheduler.fd_cache, 0, first);
         status = tl_fd_entry_open(entry, strategy, error);
         workload->first = entry->handle;
         entry->users--;

@@ -52,7 +52,7 @@ static void land_spans(builder *builder, const tl_chunk *chunk) {
     for (size_t i = 0; i < chunk->count; i++) {
         const tl_planned_tensor *tensor = chunk->tensors[i];
         if (tl_is_cast(tensor) ||
-            (!is_addressable && (!builder->read->reaches_device || tensor->check)) ||
+            (!is_addressable && (!builder->read->reaches_device || tl_is_checked(tensor))) ||
             (tensor->layout.grid && tensor->layout.extent < builder->shortest))
             continue;
         if (!is_addressable && i > 0 &&

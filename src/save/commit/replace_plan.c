@@ -288,9 +288,10 @@ static void warn_of_older_copies(const tl_replace_plan *plan, const char *head, 
 void tl_replace_plan_warn_of_omitted(const tl_replace_plan *plan, tl_warner warner) {
     tl_model *old = NULL;
     if (!warner.callback || !plan->is_indexed ||
-        tl_model_open(tl_path_join(plan->folder, plan->index).text,
-                      &(tl_model_options){sizeof(tl_model_options), .safetensors_only = true}, &old,
-                      NULL) != TL_OK)
+        tl_model_open_stored(
+            tl_path_join(plan->folder, plan->index).text,
+            &(tl_model_options){sizeof(tl_model_options), .safetensors_only = true}, &old,
+            NULL) != TL_OK)
         return;
     size_t count = 0;
     const tl_tensor_info *first = tl_model_find_omitted(old, &count);

@@ -124,9 +124,9 @@ tl_status tl_choose_file_strategy(tl_strategy *strategy, const tl_workload *work
     if (reads <= FEW_READS)
         return TL_OK;
     if (!strategy->is_named)
-        strategy->setting.engine =
-            choose_engine(strategy, slowest_mount(workload),
-                          ((const tl_file_handle *)workload->first)->refuses_direct);
+        strategy->setting.engine = choose_engine(
+            strategy, slowest_mount(workload),
+            workload->first && ((const tl_file_handle *)workload->first)->refuses_direct);
     choose_threads(strategy, workload, reads);
     return TL_OK;
 }

@@ -352,6 +352,9 @@ tl_status tl_fetch(const tl_model *model, const tl_fetch_options *given, tl_loca
     if (!model || !result || (options->weights_only && options->companions_only))
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "tl_fetch needs a model, an output, and the weights or the companions");
+    if (!options->companions_only &&
+        (status = tl_model_require_files(model, "a pull", error)) != TL_OK)
+        return status;
     tl_local_copy *copy = tl_allocate(1, sizeof *copy);
     if (!copy)
         return tl_fail_memory(error);

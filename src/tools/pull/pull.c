@@ -102,6 +102,8 @@ tl_status tl_pull(const tl_model *model, const char *folder, const tl_pull_optio
                   tl_error *error) {
     if (!model || !folder)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "tl_pull needs a model and a folder");
+    if (tl_model_require_files(model, "a pull", error) != TL_OK)
+        return TL_ERROR_UNSUPPORTED;
     if (!model->endpoint)
         return TL_FAIL(error, TL_ERROR_ARGUMENT,
                        "%s: a pull takes a URL, and this is a local model",

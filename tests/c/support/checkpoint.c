@@ -109,7 +109,8 @@ static int write_at(void *context, uint64_t offset, const void *bytes, size_t si
         return tape->failure;
     if (offset + size > tape->used) {
         unsigned char *grown = realloc(tape->bytes, offset + size);
-        assert_non_null(grown);
+        if (!grown)
+            return ENOMEM;
         memset(grown + tape->used, 0, offset + size - tape->used);
         tape->bytes = grown;
         tape->used = offset + size;

@@ -74,6 +74,10 @@ WRAP(void *, calloc, size_t count, size_t size) {
     return fails() ? NULL : __real_calloc(count, size);
 }
 
+WRAP(void *, realloc, void *memory, size_t size) {
+    return fails() ? NULL : __real_realloc(memory, size);
+}
+
 WRAP(void *, aligned_alloc, size_t alignment, size_t size) {
     return fails() ? NULL : __real_aligned_alloc(alignment, size);
 }

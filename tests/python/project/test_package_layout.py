@@ -15,6 +15,7 @@ LAYERS = [
     "_dropin",
     "_api",
     "_state",
+    "_delta",
     "_distributed",
     "_through",
     "_into",

@@ -34,6 +34,12 @@ static bool read_metadata(PyObject *pair, void *item, arena **Py_UNUSED(arena)) 
     return PyArg_ParseTuple(pair, "O&O&", read_text, &entry->key, read_text, &entry->value);
 }
 
+tl_save_options usual_save_options(void) {
+    return (tl_save_options){sizeof(tl_save_options),      .progress = on_progress,
+                             .progress_context = Py_None,  .on_warning = warn,
+                             .context = process_context(), .credentials = wanted_credentials()};
+}
+
 bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"path",           "inputs",      "metadata", "durable",
                             "max_shard_size", "checksum",    "dtype",    "engine",
@@ -42,12 +48,7 @@ bool begin_save(save_job *job, PyObject *arguments, PyObject *keywords) {
     job->arena = NULL;
     job->inputs = NULL;
     job->count = job->shard_count = 0;
-    job->options = (tl_save_options){.struct_size = sizeof job->options,
-                                     .progress = on_progress,
-                                     .progress_context = Py_None,
-                                     .on_warning = warn,
-                                     .context = process_context(),
-                                     .credentials = wanted_credentials()};
+    job->options = usual_save_options();
     tl_save_options *options = &job->options;
     PyObject *inputs = NULL;
     PyObject *metadata = Py_None;
