@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cases import (
     checkpoints,
+    deltas,
     gpu,
     group,
     local,
@@ -35,6 +36,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         python,
         pytorch,
         checkpoints,
+        deltas,
         programs,
         remote,
         transfers,

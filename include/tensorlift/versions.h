@@ -11,6 +11,9 @@
 extern "C" {
 #endif
 
+/* The list that makes a folder a published one. */
+#define TL_VERSIONS_NAME "tensorlift-versions.json"
+
 /* The versions that a folder had at one moment. It never changes, so threads may share it. */
 typedef struct tl_versions tl_versions;
 

@@ -157,6 +157,7 @@ static bool add_members(PyObject *module) {
     }
     return PyModule_AddStringConstant(module, "version", tl_version()) == 0 &&
            PyModule_AddStringConstant(module, "structure_name", TL_STRUCTURE_NAME) == 0 &&
+           PyModule_AddStringConstant(module, "versions_name", TL_VERSIONS_NAME) == 0 &&
            PyModule_AddStringConstant(module, "ties_key", TL_TIES_KEY) == 0 &&
            PyModule_AddStringConstant(module, "step_key", TL_STEP_KEY) == 0 &&
            PyModule_AddStringConstant(module, "checksum_key", TL_CHECKSUM_KEY) == 0 &&

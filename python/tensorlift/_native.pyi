@@ -68,6 +68,7 @@ class SaveOptions(TypedDict, total=False):
 
 version: str
 structure_name: str
+versions_name: str
 ties_key: str
 step_key: str
 checksum_key: str

@@ -30,8 +30,6 @@
 #define TL_PIPELINE_INDEX "model_index.json"
 #define TL_MODULE_INDEX "modules.json"
 
-#define TL_VERSIONS_NAME "tensorlift-versions.json" /* The list in a published folder. */
-
 typedef enum tl_file_role {
     TL_FILE_OTHER, /* Hidden names too. */
     TL_FILE_SHARD,

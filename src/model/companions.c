@@ -1,5 +1,7 @@
 #include "model/companions.h"
 
+#include <tensorlift/versions.h>
+
 #include "base/error.h"
 #include "base/heap.h"
 #include "format/filename.h"

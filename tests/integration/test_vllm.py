@@ -4,10 +4,12 @@ import functools
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+import torch
 from engine_ranks import LAYOUTS, layouts_of, run_ranks, size_of
 from fixtures import vllm_on_cpu
 from small_models import MODELS
@@ -59,6 +61,51 @@ def test_every_parameter_is_the_default_loader_s(models, layout, case):
         assert report["is_shared"] == (layout != "1")
         assert case in ("neox", "fp8") or report["fallbacks"] == {}
         assert ours["name"].startswith("http://") == ("url" in case)
+
+
+UPDATED = {x: CASES[x] for x in ("llama", "tied", "expert parallel", "gpt2", "neox", "fp8", "cast")}
+UPDATED |= dict.fromkeys(["experts", "repacked"], CASES["experts"])
+
+
+def publish_steps(model, folder):
+    """Write five versions, and the last as a plain model too."""
+    state, publisher = tensorlift.load(model), tensorlift.Publisher(folder / "published")
+    for _ in range(5):
+        for tensor in state.values():
+            flat = tensor.view(-1).view(torch.uint8)[:: tensor.dtype.itemsize]
+            flat[torch.randint(len(flat), [len(flat) // 50 + 1])] ^= 2
+        publisher.publish(state)
+    publisher.wait()
+    tensorlift.save(state, f"{folder}/last/")
+    for name in "published", "last":
+        shutil.copy(model / "config.json", folder / name)
+
+
+@functools.cache
+def update_all(models):
+    for name in {name for name, _ in UPDATED.values()}:
+        publish_steps(models / name, models / f"{name}-steps")
+    engine, cases = '--weight-transfer-config={"backend": "tensorlift"}', {}
+    with tensorlift.serve(models / "tied-steps/published", companions=True) as server:
+        for case, (name, flags) in UPDATED.items():
+            steps, flags = models / f"{name}-steps", [*flags, "-tp=2", "--skip-tokenizer-init"]
+            published = server.url if case == "tied" else str(steps / "published")
+            repacks = case == "repacked"
+            updates = published, [1, 2, 3, 5], 4 if repacks or case == "fp8" else 1
+            for side, words, does in [
+                ("fresh", [f"--model={steps / 'last'}"], (repacks, None)),
+                ("newest", [f"--model={published}", "--load-format=tensorlift"], (repacks, None)),
+                ("updated", [f"--model={models / name}", engine], (False, updates)),
+            ]:
+                cases[case, side] = [*words, *flags], *does, repacks
+        return run_vllm(2, cases, HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize("case", UPDATED)
+def test_after_updates_every_parameter_is_that_of_a_fresh_load(models, case):
+    sides = (update_all(models)((case, side)) for side in ("fresh", "updated", "newest"))
+    for fresh, updated, newest in zip(*sides, strict=True):
+        assert fresh["digests"] == updated["digests"] == newest["digests"]
 
 
 def test_a_name_on_the_hub_and_its_url_load_with_their_tokenizer(tmp_path):

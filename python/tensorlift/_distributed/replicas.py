@@ -19,7 +19,7 @@ _NO_VALUE = 2**62
 
 
 def checksum_of(tensor: torch.Tensor, crc: int = 0) -> int:
-    for piece in as_integers(tensor.detach()).reshape(-1).split(_PIECE):
+    for piece in torch.split(as_integers(tensor.detach()).reshape(-1), _PIECE):
         if content := bytearray(piece.nbytes):
             torch.frombuffer(content, dtype=piece.dtype).copy_(piece)
             crc = zlib.crc32(content, crc)

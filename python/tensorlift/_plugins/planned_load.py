@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -41,12 +42,12 @@ class Settings:
                 raise ValueError(f"the loader's {key} must be a {kind.__name__}, not {value!r}")
         return cls(**ours), others
 
-    def url_of(
+    def location_of(
         self, model: str, subfolder: str | None = None, patterns: Sequence[str] | None = None
     ) -> str | None:
-        """Return None for a folder or a name on the Hub."""
+        """Return None for what the program can find itself: a plain folder or a name on the Hub."""
         if not is_url(url := self.urls.get(model, model)):
-            return None
+            return model if os.path.isfile(os.path.join(model, _native.versions_name)) else None
         name = patterns[0] if patterns and patterns[0] not in _WHOLE_MODEL else None
         name = name and name.removesuffix("/*.safetensors")
         return below(url, subfolder, name) if subfolder or name else url

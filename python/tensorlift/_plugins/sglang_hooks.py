@@ -93,7 +93,7 @@ def _prepare_weights(
     """Return a folder, its files of weights, and whether they are safetensors files."""
     model, patterns = model_name_or_path, allow_patterns_overrides
     is_ours = loader.load_config.load_format.value in _FORMATS
-    if is_ours and (url := _settings().url_of(model, patterns=patterns)):
+    if is_ours and (url := _settings().location_of(model, patterns=patterns)):
         is_mistral = loader.load_config.load_format.value == "mistral"
         return model, [_mistrals_copy(url) if is_mistral else url], True
     with unseen():

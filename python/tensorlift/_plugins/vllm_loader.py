@@ -37,7 +37,7 @@ class TensorliftLoader(DefaultModelLoader):  # type: ignore[misc]
         patterns = source.allow_patterns_overrides
         if self.load_config.safetensors_load_strategy == "torchao":
             return None
-        if url := self._settings.url_of(source.model_or_path, source.subfolder, patterns):
+        if url := self._settings.location_of(source.model_or_path, source.subfolder, patterns):
             return [url]
         where = source.model_or_path, source.subfolder, source.revision
         _, files, are_safetensors, *_ = self._prepare_weights(
@@ -73,7 +73,7 @@ class TensorliftLoader(DefaultModelLoader):  # type: ignore[misc]
             yield source.prefix + name, tensor
 
     def download_model(self, model_config: Any) -> None:
-        if not self._settings.url_of(model_config.model):
+        if not self._settings.location_of(model_config.model):
             super().download_model(model_config)
 
     def load_weights(self, model: torch.nn.Module, model_config: Any) -> None:

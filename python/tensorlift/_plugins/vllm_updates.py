@@ -54,7 +54,7 @@ def _sample(model: torch.nn.Module) -> list[bytes]:
     samples = []
     for each in model.parameters():
         bits = as_integers(each.detach())
-        first_row = torch.atleast_1d(bits[(0,) * (bits.dim() - 1)] if bits.numel() else bits)
+        first_row = (bits[(0,) * (bits.dim() - 1)] if bits.numel() else bits).reshape(-1)
         samples.append(repr((each.data_ptr(), first_row[:_SAMPLED].tolist())).encode())
     return samples
 

@@ -1,24 +1,16 @@
-"""runs.py FOLDER JOB ARGUMENT...: training runs for test_runs.py.
+"""runs.py FOLDER JOB ARGUMENT...: training runs for test_runs.py."""
 
-Each rank is a fork of this process, since importing PyTorch takes longer than a run does.
-"""
-
-import itertools
 import os
 import random
 import signal
-import sys
 import time
-import traceback
-import warnings
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch._dynamo
-import torch.distributed as dist
+from forks import main, outcomes, run, start
 from states import contents, damage, exact
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -32,34 +24,6 @@ try:
     from torch.distributed.fsdp import fully_shard
 except ImportError:
     from torch.distributed._composable.fsdp import fully_shard
-
-STORES = itertools.count()
-
-
-def start(size, job, *arguments):
-    """Return the ranks' process ids. A size of 0 is one process with no group."""
-    store, children = f"file://{os.getcwd()}/store-{next(STORES)}", []
-    for rank in range(max(size, 1)):
-        if child := os.fork():
-            children.append(child)
-            continue
-        try:
-            if size:
-                dist.init_process_group("gloo", store, timedelta(seconds=60), size, rank)
-            job(dist.group.WORLD if size else None, rank, *arguments)
-            os._exit(0)
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-    return children
-
-
-def outcomes(children):
-    return {os.waitpid(child, 0)[1] for child in children}
-
-
-def run(size, job, *arguments):
-    assert outcomes(start(size, job, *arguments)) == {0}
 
 
 def make(group, rank, wrapper, seed=0):
@@ -290,7 +254,4 @@ def fails_on_all_ranks():
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    warnings.filterwarnings("error", module="__main__", category=UserWarning)
-    os.chdir(sys.argv[1])
-    globals()[sys.argv[2]](*map(int, sys.argv[3:]))
+    main(globals())

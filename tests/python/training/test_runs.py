@@ -1,6 +1,5 @@
 """Whole training runs, which are killed, resumed and resharded. The jobs are in runs.py."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from fixtures import launch
+from forks import run_script
 from states import exact
 from support import ROOT, hub_model
 
@@ -36,12 +36,7 @@ def skip_without_fsdp():
 def test_a_run(tmp_path, job):
     if job in ("survives_kills 2 50", "changes_world_size", "fails_on_all_ranks"):
         skip_without_fsdp()
-    paths = filter(None, [str(ROOT / "tests/python/support"), os.environ.get("PYTHONPATH")])
-    variables = {"PYTHONPATH": os.pathsep.join(paths), "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, Path(__file__).with_name("runs.py"), tmp_path, *job.split()]
-    environment = os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
-    assert result.returncode == 0, result.stderr[-8000:]
+    run_script(Path(__file__).with_name("runs.py"), tmp_path, job)
 
 
 def test_the_example_resumes_and_transformers_opens_its_model(tmp_path, monkeypatch):
