@@ -42,7 +42,7 @@ uint32_t tl_crc32c_portable(const void *bytes, size_t size) {
 }
 
 #if defined(__x86_64__)
-#include <nmmintrin.h>
+#include <immintrin.h>
 #define HARDWARE __attribute__((target("sse4.2")))
 #define HAS_HARDWARE __builtin_cpu_supports("sse4.2")
 #define ADD_WORD _mm_crc32_u64
@@ -75,8 +75,8 @@ static inline uint64_t word_at(const unsigned char *bytes) {
     return word;
 }
 
-HARDWARE static uint32_t with_hardware(const unsigned char *bytes, size_t size) {
-    crc_register first = UINT32_MAX;
+HARDWARE static uint32_t with_hardware(uint32_t state, const unsigned char *bytes, size_t size) {
+    crc_register first = state;
     for (; size >= 3 * STRIPE; bytes += 3 * STRIPE, size -= 3 * STRIPE) {
         crc_register second = 0;
         crc_register third = 0;
@@ -97,10 +97,41 @@ HARDWARE static uint32_t with_hardware(const unsigned char *bytes, size_t size) 
 
 #endif
 
+#ifdef __x86_64__
+
+/* Carry-less multiplication folds each 16 bytes onto those that lie a round later, which leaves the
+ * CRC as it is. The factors for their halves are x^(8 * ROUND + 31) and x^(8 * ROUND - 33). */
+#define ROUND (4 * sizeof(__m512i))
+#define LOW_FACTOR 0xDCB17AA4U
+#define HIGH_FACTOR 0xB9E02B86U
+
+__attribute__((target("avx512f,vpclmulqdq"))) static uint32_t
+with_folding(const unsigned char *bytes, size_t size) {
+    __m512i factors = _mm512_broadcast_i32x4(_mm_set_epi64x(HIGH_FACTOR, LOW_FACTOR));
+    __m512i sums[4];
+    memcpy(sums, bytes, ROUND);
+    sums[0] ^= _mm512_maskz_set1_epi32(1, -1);
+    for (bytes += ROUND, size -= ROUND; size >= ROUND; bytes += ROUND, size -= ROUND) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; i++)
+            sums[i] = _mm512_clmulepi64_epi128(sums[i], factors, 0x00) ^
+                      _mm512_clmulepi64_epi128(sums[i], factors, 0x11) ^
+                      _mm512_loadu_si512(bytes + i * sizeof *sums);
+    }
+    return with_hardware(~with_hardware(0, (const unsigned char *)sums, ROUND), bytes, size);
+}
+
+#endif
+
 uint32_t tl_crc32c(const void *bytes, size_t size) {
+#ifdef __x86_64__
+    if (size >= 2 * ROUND && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("vpclmulqdq"))
+        return with_folding(bytes, size);
+#endif
 #ifdef HARDWARE
     if (HAS_HARDWARE)
-        return with_hardware(bytes, size);
+        return with_hardware(UINT32_MAX, bytes, size);
 #endif
     return tl_crc32c_portable(bytes, size);
 }

@@ -13,6 +13,10 @@
 /* Below this size a copy is cheap, and is safe from a writer that cuts the file short. */
 #define WORTH_MAPPING (4 * TL_MIB)
 
+enum {
+    MOST_EXPANSION = 8 /* Of what is kept decompressed, over the size of the files. */
+};
+
 tl_model_options tl_callbacks_of(const tl_model_options *options) {
     tl_model_options callbacks = *options;
     callbacks.struct_size = sizeof callbacks;
@@ -30,6 +34,7 @@ void tl_delta_close(tl_delta *delta) {
     for (size_t i = 0; i < delta->file_count; i++)
         tl_tensors_free(delta->files[i]);
     tl_delta_index_free(&delta->index);
+    free(delta->planes);
     free(delta->files);
     free((char *)delta->info.path);
     free(delta);
@@ -147,25 +152,54 @@ tl_status tl_delta_read(const char *const *paths, size_t count, const tl_model_o
     return status;
 }
 
+/* The planes of its blocks are kept, if they have places. */
 static tl_status validate_entry(void *context, size_t number, tl_error *error) {
     const tl_delta *delta = context;
     const tl_delta_entry *entry = delta->index.entries[number];
+    unsigned char *kept = entry->planes;
     tl_codec *codec = NULL;
     tl_status status = entry->tensor.changes > 0 ? tl_codec_create(&codec, error) : TL_OK;
-    for (size_t i = 0; status == TL_OK && i < entry->block_count; i++) {
-        if (entry->blocks[i].count > 0 && !tl_decode_changes(codec, &entry->blocks[i]))
+    for (size_t i = 0; codec && status == TL_OK && i < entry->block_count; i++) {
+        tl_block *block = &entry->blocks[i];
+        if (block->count > 0 && !tl_decode_changes(codec, block)) {
             status =
                 TL_FAIL(error, TL_ERROR_FORMAT, "%s: a block for tensor \"%s\" is malformed",
                         tl_show_string(delta->info.path).text, tl_show(entry->tensor.name).text);
+        } else if (kept) {
+            block->planes = memcpy(kept, codec->planes, tl_planes_size(block));
+            kept += tl_planes_size(block);
+        }
     }
     tl_codec_free(codec);
     return status;
 }
 
+static uint64_t measure_planes(const tl_delta_entry *entry) {
+    uint64_t size = 0;
+    for (size_t i = 0; i < entry->block_count; i++)
+        size += tl_planes_size(&entry->blocks[i]);
+    return size;
+}
+
+/* Decompressing is a third of the pause in which a delta is applied, unless it is done before. */
+static bool place_planes(tl_delta *delta) {
+    uint64_t size = 0;
+    for (size_t i = 0; i < delta->index.count; i++)
+        size += measure_planes(delta->index.entries[i]);
+    if (size / MOST_EXPANSION > delta->info.size)
+        return true;
+    unsigned char *next = delta->planes = tl_allocate(size, 1);
+    for (size_t i = 0; next && i < delta->index.count; i++) {
+        delta->index.entries[i]->planes = next;
+        next += measure_planes(delta->index.entries[i]);
+    }
+    return delta->planes;
+}
+
 tl_status tl_delta_validate(tl_delta **delta, tl_error *error) {
     size_t threads = tl_min(tl_context_cpus(NULL), (*delta)->info.size / (256 * TL_KIB) + 1);
-    tl_status status = tl_run_tasks(
-        &(tl_tasks){validate_entry, *delta, (*delta)->index.count, .threads = threads}, error);
+    tl_tasks tasks = {validate_entry, *delta, (*delta)->index.count, .threads = threads};
+    tl_status status = place_planes(*delta) ? tl_run_tasks(&tasks, error) : tl_fail_memory(error);
     if (status != TL_OK) {
         tl_delta_close(*delta);
         *delta = NULL;

@@ -9,6 +9,7 @@ struct tl_delta {
     tl_delta_index index;
     tl_tensors **files;
     size_t file_count;
+    unsigned char *planes; /* Of all blocks, or NULL. */
 };
 
 /* Reads the files of one delta, and verifies their checksums. It decodes no block. */

@@ -50,6 +50,8 @@ typedef struct comparison {
     size_t count;
     const tl_box_range *ranges; /* Of the batch. */
     tl_builder *blocks;         /* For each of those. */
+    size_t range_count;
+    atomic_size_t next_range;
 } comparison;
 
 static void add_crc(uint32_t *sum, uint32_t crc) {
@@ -119,15 +121,13 @@ static void take_step(task *task, uint64_t offset, unsigned char *base, tl_text 
         memcpy(base, result.data, result.size);
 }
 
-static tl_status compare_range(void *context, size_t number, tl_error *error) {
-    const comparison *comparison = context;
+static tl_status compare_range(const comparison *comparison, size_t number, tl_codec *codec,
+                               tl_error *error) {
     const tl_box_range *range = &comparison->ranges[number];
     const tl_box *box = &comparison->boxes[range->box];
     task task = {comparison->roles[range->box], comparison->writer->options.updates_base,
                  .comparer.word_size = box->word_size};
-    tl_status status = tl_codec_create(&task.comparer.codec, error);
-    if (status != TL_OK)
-        return status;
+    task.comparer.codec = codec;
     for (uint64_t at = range->begin, size = 0; at < range->end; at += size / box->word_size) {
         tl_stretch stretch = tl_box_stretch(box, at, range->end);
         uint64_t offset = stretch.in_tensor * box->word_size;
@@ -142,9 +142,21 @@ static tl_status compare_range(void *context, size_t number, tl_error *error) {
     if (task.role.is_result)
         conclude(&task.result, &entry->tensor.result_crc, entry->result.size);
     tl_comparer_flush(&task.comparer);
-    tl_codec_free(task.comparer.codec);
     comparison->blocks[number] = task.comparer.blocks;
     return task.comparer.blocks.has_failed ? tl_fail_memory(error) : TL_OK;
+}
+
+/* One codec serves all the ranges that a thread takes. */
+static tl_status compare_ranges(void *context, size_t thread, tl_error *error) {
+    (void)thread;
+    comparison *comparison = context;
+    tl_codec *codec = NULL;
+    tl_status status = tl_codec_create(&codec, error);
+    for (size_t number = 0;
+         status == TL_OK && (number = comparison->next_range++) < comparison->range_count;)
+        status = compare_range(comparison, number, codec, error);
+    tl_codec_free(codec);
+    return status;
 }
 
 typedef struct named_input {
@@ -224,9 +236,12 @@ static tl_status compare_batch(comparison *comparison, size_t count, size_t thre
     tl_delta_writer *writer = comparison->writer;
     if (!(comparison->blocks = tl_allocate_zeroed(count, sizeof *comparison->blocks)))
         return tl_fail_memory(error);
-    tl_status status = tl_run_tasks(
-        &(tl_tasks){compare_range, comparison, count, threads, writer->saving.context, canceller},
-        error);
+    comparison->range_count = count;
+    comparison->next_range = 0;
+    threads = tl_min(threads, count);
+    tl_status status = tl_run_tasks(&(tl_tasks){compare_ranges, comparison, threads, threads,
+                                                writer->saving.context, canceller},
+                                    error);
     for (size_t i = 0; i < count; i++) {
         if (status == TL_OK)
             status = append(writer, comparison->roles[comparison->ranges[i].box].entry,
@@ -387,7 +402,7 @@ tl_status tl_delta_writer_open(const char *path, const tl_delta_writer_options *
     return status;
 }
 
-static int compare_ranges(const void *left, const void *right) {
+static int order_ranges(const void *left, const void *right) {
     const tl_block_range *a = left;
     const tl_block_range *b = right;
     if (a->entry != b->entry)
@@ -429,7 +444,7 @@ tl_status tl_delta_writer_close(tl_delta_writer *writer, tl_error *error) {
     if (!writer)
         return TL_OK;
     if (writer->range_count > 1)
-        qsort(writer->ranges, writer->range_count, sizeof *writer->ranges, compare_ranges);
+        qsort(writer->ranges, writer->range_count, sizeof *writer->ranges, order_ranges);
     tl_builder index = {0};
     tl_status status =
         tl_delta_index_print(&writer->index, writer->ranges, writer->range_count, &index, error);

@@ -55,7 +55,7 @@ bool tl_take_block(tl_text *text, size_t word_size, uint64_t words, tl_block *bl
                         (uint32_t)size,
                         (uint8_t)gaps,
                         (uint8_t)differences,
-                        (const unsigned char *)text->data};
+                        .bytes = (const unsigned char *)text->data};
     *text = (tl_text){text->data + size, text->size - size};
     return true;
 }
@@ -156,10 +156,9 @@ void tl_encode_words(uint64_t first, tl_text words, size_t word_size, tl_builder
     tl_build(blocks, words);
 }
 
-static void join_differences(tl_codec *codec, size_t planes) {
+static void join_differences(tl_codec *codec, const unsigned char *restrict bytes, size_t planes) {
     size_t count = codec->count;
     uint64_t *restrict differences = codec->differences;
-    const unsigned char *restrict bytes = codec->planes;
     if (planes == 1 || planes == 2) { /* The usual case, in one pass. */
         const unsigned char *restrict high = bytes + (planes - 1) * count;
         int32_t weight = planes == 2 ? 256 : 0;
@@ -197,13 +196,14 @@ static uint64_t join_offsets(tl_codec *codec, const unsigned char *restrict byte
 
 bool tl_decode_changes(tl_codec *codec, const tl_block *block) {
     size_t count = codec->count = block->count;
-    size_t size = count * (block->difference_planes + block->gap_planes);
-    if (codec->zstd->decompress(codec->decompressor, codec->planes, size, block->bytes,
-                                block->size) != size)
+    size_t size = tl_planes_size(block);
+    if (!block->planes && codec->zstd->decompress(codec->decompressor, codec->planes, size,
+                                                  block->bytes, block->size) != size)
         return false;
-    join_differences(codec, block->difference_planes);
-    return join_offsets(codec, codec->planes + block->difference_planes * count,
-                        block->gap_planes) <= block->span;
+    const unsigned char *planes = block->planes ? block->planes : codec->planes;
+    join_differences(codec, planes, block->difference_planes);
+    return join_offsets(codec, planes + block->difference_planes * count, block->gap_planes) <=
+           block->span;
 }
 
 size_t tl_seek_change(const tl_codec *codec, uint64_t offset) {

@@ -29,7 +29,12 @@ typedef struct tl_block {
     uint8_t gap_planes;
     uint8_t difference_planes;
     const unsigned char *bytes;
+    const unsigned char *planes; /* What those decompress to, or NULL if that is not kept. */
 } tl_block;
+
+static inline size_t tl_planes_size(const tl_block *block) {
+    return (size_t)block->count * (block->difference_planes + block->gap_planes);
+}
 
 /* Moves the text past a block of a tensor that has so many words. Returns false if it is none. */
 bool tl_take_block(tl_text *text, size_t word_size, uint64_t words, tl_block *block);

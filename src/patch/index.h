@@ -21,6 +21,7 @@ typedef struct tl_delta_entry {
     tl_block *blocks;
     size_t block_count;
     size_t block_capacity;
+    unsigned char *planes; /* Its share of those that the delta keeps, or NULL. */
     tl_patch *patches;
     size_t patch_count;
 } tl_delta_entry;
