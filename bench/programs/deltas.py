@@ -58,8 +58,9 @@ def size_of(folder: Path, pattern: str) -> int:
 
 def train(name: str, rate: str, parent: str) -> dict[str, list[int]]:
     """Return the sizes of each step's update, from AdamW with FP32 masters on Python's manual."""
-    import transformers
     from pydoc_data.topics import topics
+
+    import transformers
 
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
@@ -71,7 +72,7 @@ def train(name: str, rate: str, parent: str) -> dict[str, list[int]]:
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         publisher = tensorlift.Publisher(folder)
         publisher.publish(old := {k: v.detach().bfloat16() for k, v in model.named_parameters()})
-        for batch in windows[: 2 * STEPS].split(2):
+        for batch in torch.split(windows[: 2 * STEPS], 2):
             model(batch, labels=batch).loss.backward()
             optimizer.step()
             optimizer.zero_grad()

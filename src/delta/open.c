@@ -76,6 +76,14 @@ static tl_status open_version(const tl_versions *versions, const tl_model_option
     return status;
 }
 
+/* Whether a failure to read a list says more than that to open the folder did. */
+static bool says_more(const tl_error *cause, tl_status outcome) {
+    tl_status status = cause->status;
+    return status == TL_ERROR_CANCELLED || status == TL_ERROR_UNSUPPORTED ||
+           status == TL_ERROR_MEMORY || cause->system_code == EIO ||
+           (status == TL_ERROR_FORMAT && outcome == TL_ERROR_NOT_FOUND);
+}
+
 /* `outcome` is what came of opening it as any other folder. It stands, with its error, unless the
  * folder has a list of versions. */
 static tl_status open_published(const char *path, const tl_model_options *options,
@@ -87,9 +95,7 @@ static tl_status open_published(const char *path, const tl_model_options *option
         bool is_listed = status == TL_OK && versions->count > 0;
         if (is_listed)
             outcome = open_version(versions, options, model, error);
-        else if (status == TL_ERROR_CANCELLED || status == TL_ERROR_UNSUPPORTED ||
-                 (status != TL_OK && (options->version || (status == TL_ERROR_FORMAT &&
-                                                           outcome == TL_ERROR_NOT_FOUND))))
+        else if (status != TL_OK && (options->version || says_more(&cause, outcome)))
             outcome = tl_fail_as(error, &cause);
         tl_versions_close(versions);
         if (!is_listed || (outcome != TL_ERROR_NOT_FOUND && outcome != TL_ERROR_CHANGED))
@@ -143,6 +149,7 @@ tl_status tl_model_open(const char *path, const tl_model_options *given, tl_mode
     tl_status status = tl_options_copy(&options, sizeof options, given, "tl_model_options", error);
     if (status != TL_OK)
         return status;
+    options.struct_size = sizeof options;
     if (options.delta_count > 0 && !options.deltas)
         return TL_FAIL(error, TL_ERROR_ARGUMENT, "delta_count is set, but deltas is NULL");
     tl_model *model = NULL;

@@ -8,7 +8,7 @@
 #define LEVEL_WITHOUT_MATCHES (-100000)
 
 enum {
-    PREFETCH_DISTANCE = 48
+    PREFETCH_DISTANCE = 128
 };
 
 static bool take_varint(tl_text *text, uint64_t *number) {

@@ -1,5 +1,5 @@
 # Without TENSORLIFT_FUZZ the targets are only compiled, so that they keep up with the library.
-foreach(reader json header index checksums metadata http listing zip pickle dcp)
+foreach(reader json header index checksums metadata http listing zip pickle dcp delta)
   if(TENSORLIFT_FUZZ)
     add_executable(fuzz_${reader} ${reader}.c)
     target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
