@@ -46,7 +46,7 @@ typedef struct tl_version_options {
     bool has_full;
     size_t delta_files; /* One for each rank that compares, or 0 for a version with no delta. */
     /* An old version goes once two later ones are full, and the first of those has been there for
-     * so many seconds. 0 is the default: 600, or none on a local disk, where readers hold files. */
+     * so many seconds. 0 is the default: 600, or none on a local disk, whose files are held. */
     uint64_t grace_seconds;
     tl_warning_callback on_warning; /* Hears of what could not be removed. */
     void *warning_context;

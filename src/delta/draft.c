@@ -53,10 +53,11 @@ static tl_status check_folder(tl_version_draft *draft, tl_error *error) {
     for (size_t i = 0; status == TL_OK && i < files.count; i++) {
         const char *name = files.files[i].name;
         if (!files.files[i].is_folder && tl_is_weights_name(name) && !tl_may_name_other_data(name))
-            status =
-                TL_FAIL(error, TL_ERROR_CONFLICT,
-                        "%s: the folder has %s, which would hide the versions; publish to another",
-                        tl_show_string(folder).text, tl_show_string(name).text);
+            status = TL_FAIL(
+                error, TL_ERROR_CONFLICT,
+                "%s: the folder has %s, which would hide the versions; move it, or publish to "
+                "another",
+                tl_show_string(folder).text, tl_show_string(name).text);
     }
     tl_file_list_free(&files);
     return status;
@@ -79,8 +80,9 @@ static tl_status locate(tl_version_draft *draft, tl_error *error) {
         status =
             tl_bucket_open(tl_versions_path(versions, "").text, callbacks,
                            tl_cancel_check_of(&draft->canceller), &draft->lookup.endpoint, error);
-    if (status == TL_OK && versions->count == 0 &&
-        (status = make_folder(draft, "", error)) == TL_OK)
+    if (status == TL_OK && versions->count == 0)
+        status = make_folder(draft, "", error);
+    if (status == TL_OK)
         status = check_folder(draft, error);
     if (status == TL_OK && draft->options.delta_files > 0)
         status = make_folder(draft, tl_delta_folder(&draft->version).text, error);
@@ -139,7 +141,7 @@ const char *tl_version_draft_delta_path(const tl_version_draft *draft, size_t fi
 
 static tl_status examine_delta(tl_version_draft *draft, tl_error *error) {
     tl_version *version = &draft->version;
-    const tl_version_info *last = &last_of(draft->versions)->info;
+    const tl_version_info *last = &draft->versions->items[draft->versions->count - 1].info;
     tl_delta *delta = NULL;
     tl_status status = tl_version_read_delta(draft->versions, version, &delta, error);
     if (status != TL_OK)

@@ -67,6 +67,10 @@ bool tl_is_published_file(const char *path) {
             tl_is_plain_name(rest) && tl_filename_parse(rest.data).role != TL_FILE_OTHER);
 }
 
+bool tl_is_in_full_folder(const char *path) {
+    return tl_take_word(&(tl_text){path, strlen(path)}, "full-");
+}
+
 void tl_print_versions(tl_builder *text, const tl_version *items, size_t count) {
     tl_build_string(text, "{\"" FORMAT_KEY "\": 1, \"versions\": [");
     for (const tl_version *version = items; version < items + count; version++) {

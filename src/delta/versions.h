@@ -47,6 +47,7 @@ bool tl_take_version_folder(tl_text *text, uint64_t *number);
 
 /* Whether a path in a published folder is that of one of its own files. */
 bool tl_is_published_file(const char *path);
+bool tl_is_in_full_folder(const char *path);
 
 void tl_print_versions(tl_builder *text, const tl_version *items, size_t count);
 

@@ -87,8 +87,8 @@ static inline const tl_patched_tensor *tl_model_patched(const tl_model *model,
 }
 
 static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_tensor_info *info) {
-    const tl_patched_tensor *patched = tl_model_patched(model, info);
-    if (patched)
+    const tl_patched_tensor *patched = (const tl_patched_tensor *)info;
+    if (model->patching && model->patching->tensors)
         return (tl_stored_tensor){info, patched->source, patched->offset, NULL};
     if (model->assembly)
         return (tl_stored_tensor){info, &model->assembly->source, info->offset, NULL};

@@ -235,8 +235,8 @@ static tl_status follow_versions(tl_file_table *table, const tl_serve_options *o
             error, TL_ERROR_UNSUPPORTED,
             "%s: a published folder is served from a mount, and not from a URL or resident",
             tl_show_string(model->path).text);
-    return (table->published = tl_concatenate(model->folder, "", "")) ? TL_OK
-                                                                      : tl_fail_memory(error);
+    return (table->published = tl_published_folder_open(model->folder)) ? TL_OK
+                                                                        : tl_fail_memory(error);
 }
 
 tl_status tl_file_table_fill(tl_file_table *table, const tl_model *model,
@@ -270,7 +270,7 @@ tl_status tl_file_table_fill(tl_file_table *table, const tl_model *model,
 void tl_file_table_free(tl_file_table *table) {
     if (!table->model && !table->published)
         return;
-    free(table->published);
+    tl_published_folder_close(table->published);
     for (size_t i = 0; i < table->count; i++)
         free(table->files[i].name);
     free(table->files);

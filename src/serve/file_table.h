@@ -6,11 +6,11 @@
 
 #include "base/builder.h"
 #include "model/model.h"
-#include "serve/listing.h"
+#include "serve/published.h"
 
 typedef struct tl_file_table {
     tl_model *model;
-    char *published; /* The folder whose versions are served in place of the model, or NULL. */
+    tl_published_folder *published; /* Its versions are served in place of the model; or NULL. */
     tl_served_file *files;
     size_t count;
     size_t capacity;

@@ -183,7 +183,7 @@ static void send_served_file(reply *reply, const tl_served_file *file, bool want
 }
 
 static void send_other_file(reply *reply, const char *path, bool wants_body) {
-    const char *folder = reply->server->file_table.published;
+    tl_published_folder *folder = reply->server->file_table.published;
     tl_published_file file = {0};
     tl_status status = folder ? tl_published_file_open(&file, folder, path) : TL_ERROR_NOT_FOUND;
     if (status == TL_OK)

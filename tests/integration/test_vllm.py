@@ -64,7 +64,7 @@ def test_every_parameter_is_the_default_loader_s(models, layout, case):
 
 
 UPDATED = {x: CASES[x] for x in ("llama", "tied", "expert parallel", "gpt2", "neox", "fp8", "cast")}
-UPDATED |= dict.fromkeys(["experts", "repacked"], CASES["experts"])
+UPDATED |= dict.fromkeys(["experts", "repacked"], CASES["experts"]) | {"disturbed": CASES["llama"]}
 
 
 def publish_steps(model, folder):
@@ -90,8 +90,13 @@ def update_all(models):
         for case, (name, flags) in UPDATED.items():
             steps, flags = models / f"{name}-steps", [*flags, "-tp=2", "--skip-tokenizer-init"]
             published = server.url if case == "tied" else str(steps / "published")
-            repacks = case == "repacked"
-            updates = published, [1, 2, 3, 5], 4 if repacks or case == "fp8" else 1
+            repacks, disturbs = case == "repacked", case == "disturbed"
+            updates = (
+                published,
+                [1, 2, 3, 5],
+                4 if repacks or case == "fp8" else 1 + disturbs,
+                disturbs,
+            )
             for side, words, does in [
                 ("fresh", [f"--model={steps / 'last'}"], (repacks, None)),
                 ("newest", [f"--model={published}", "--load-format=tensorlift"], (repacks, None)),

@@ -26,13 +26,15 @@ def shuffle(backend, *, w13_weight, w2_weight, **others):
     return w13_weight.flip(-1), w2_weight.flip(-1)
 
 
-def follow(config, model, published, versions, reloads):
+def follow(config, model, published, versions, reloads, disturbs):
     """As vLLM's worker does. `reloads` is how many of the updates may load a whole model."""
     arguments = config.weight_transfer_config, config, torch.device("cpu"), model
     engine = WeightTransferEngineFactory.create_engine(*arguments)
     engine.init_transfer_engine(engine.parse_init_info({"folder": published}))
     with mock.patch.object(engine, "_reload", wraps=engine._reload) as reload:
         for version in versions:
+            if version == versions[-1] and disturbs:
+                max(model.parameters(), key=torch.numel).data[-1] += 1
             engine.start_weight_update()
             engine.update_weights({"version": version})
             engine.finish_weight_update()

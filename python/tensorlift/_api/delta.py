@@ -49,6 +49,7 @@ def apply_delta(module: Any, delta: Path | Iterable[Path], group: Any = None) ->
     ranks of their mesh or of `group` must call.
     """
     with sharing_errors(shards.group_of(module, group)) as comm:
+        shards.require_own_memory(module)
         deltas = [_native.open_delta(path) for path in delta_paths(delta)]
         update = LiveState(module, comm).patching(deltas) if deltas else None
     if update:

@@ -26,7 +26,7 @@ class Publisher:
     """Writes numbered versions to a folder or a bucket: each as a delta, and some in full too.
 
     `dtype` casts the floating-point tensors, such as FP32 masters, to what is served. With a
-    torch.distributed `group`, all of whose ranks must call `publish`, each compares its own shards.
+    torch.distributed `group` or with DTensors, all ranks call `publish` and compare their shards.
     Old versions go once two later ones are full, and `grace` seconds have passed for slow readers.
     """
 
@@ -63,6 +63,7 @@ class Publisher:
 
         The tensors may change once this returns. It first waits for the last version's files.
         """
+        self._group = shards.group_of(state, self._group)
         with sharing_errors(self._group) as comm:
             self.wait()
             new = shards.shards_of(state, self._cast)

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from .._distributed.communicator import Communicator
 
 _ATTEMPTS = 8  # While the publisher keeps pruning what is being fetched.
+_SAMPLED_TENSORS, _SAMPLED_BYTES = 8, 64 << 10
 
 
 class _Fetched(NamedTuple):
@@ -27,11 +30,21 @@ class _Fetched(NamedTuple):
     stamp: object
 
 
+def _sample(shard: shards.Shard) -> shards.Shard:
+    rows = max(_SAMPLED_BYTES * len(shard.box[0]) // shard.size, 1)
+    return shard._replace(box=(shard.box[0][:rows], *shard.box[1:]), value=shard.value[:rows])
+
+
 def _stamp(live: LiveState) -> object:
-    """Return what changes when a tensor is replaced, or when PyTorch sees it written to."""
-    values = (each.value for each in live.shards.values())
-    counted = (each for each in values if shards.is_torch(each) and not each.is_inference())
-    return list(map(shards.identity, live.shards.values())), [each._version for each in counted]
+    """Return what changes when a tensor is replaced or written to.
+
+    PyTorch does not count all writes, and a checksum of everything would double the pause.
+    """
+    found = list(live.shards.values())
+    counted = (x.value for x in found if shards.is_torch(x.value) and not x.value.is_inference())
+    large = sorted((x for x in found if x.size and x.box and x.code != "F4"), key=lambda x: -x.size)
+    sums = shards.crcs_of({x.name: _sample(x) for x in large[:_SAMPLED_TENSORS]}, None)
+    return list(map(shards.identity, found)), [each._version for each in counted], sums
 
 
 class Subscriber:
@@ -46,9 +59,17 @@ class Subscriber:
     def __init__(self, folder: Path, module: Any, group: Any = None) -> None:
         self._folder, self._module = absolute(folder), module
         self._group = shards.group_of(module, group)
+        shards.require_own_memory(module)
+        self._sharded = self._capture_sharded()
         self._current: Version | None = None
         self._fetched: _Fetched | None = None
         self._lock = threading.RLock()
+
+    def _capture_sharded(self) -> Any:
+        """Asking FSDP for its tensors reshards them, which a forward pass would not survive."""
+        if isinstance(self._module, Mapping) or shards.group_of(self._module, None) is None:
+            return None
+        return MappingProxyType(shards.tensors_of(self._module))
 
     @property
     def version(self) -> int | None:
@@ -88,9 +109,10 @@ class Subscriber:
             return None
         if self._fetched and self._fetched.version == history[-1]:
             return self._fetched
-        live, newest = LiveState(self._module, comm), history[-1]
+        live, newest = LiveState(self._sharded or self._module, comm), history[-1]
         stamp = _stamp(live)
-        own_id = self._current.id if self._current else live.content_id()
+        own_ids = [self._current.id] if self._current else live.content_ids()
+        own_id = next((each.id for each in reversed(history) if each.id in own_ids), None)
         if comm and len(set(comm.all_gather(own_id))) > 1:
             own_id = None
         numbers = cheapest_deltas(history, own_id) if may_patch else None
@@ -118,7 +140,8 @@ class Subscriber:
     def _require_unchanged(self, fetched: _Fetched) -> None:
         self._fetched = None
         with sharing_errors(self._group):
-            if _stamp(LiveState(self._module, None)) != fetched.stamp:
+            self._sharded = self._sharded and self._capture_sharded()
+            if _stamp(LiveState(self._sharded or self._module, None)) != fetched.stamp:
                 raise error("the module has changed since `fetch`; fetch again", RuntimeError)
         self._fetched = fetched
 

@@ -1,8 +1,9 @@
 """Checking a module or a mapping against deltas or a model, and preparing its update."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import _native
 from .._errors import error, wrong_base
@@ -27,15 +28,23 @@ class LiveState:
     def __init__(self, state: Any, comm: "Communicator | None") -> None:
         self._state, self._comm = state, comm
         self.shards = shards.shards_of(state)
+        self._is_resizable = shards.is_resizable(state)
 
     @functools.cached_property
     def _crcs(self) -> dict[str, int | None]:
         return shards.crcs_of(self.shards, self._comm)
 
-    def content_id(self) -> str | None:
-        crcs = tuple(crc for name in self.shards if (crc := self._crcs[name]) is not None)
-        parts = tuple(each.part() for each in self.shards.values())
-        return _native.content_id(parts, crcs) if len(crcs) == len(parts) else None
+    def content_ids(self) -> list[str]:
+        """A version may have all the names of a tied tensor, or just the first."""
+        if None in self._crcs.values():
+            return []
+        firsts = {shards.identity(x): x for x in reversed(self.shards.values())}
+        return [
+            _native.content_id(
+                tuple(x.part() for x in some), tuple(self._crcs[x.name] or 0 for x in some)
+            )
+            for some in (self.shards.values(), firsts.values())
+        ]
 
     def _uncovered(self, names: Iterable[str]) -> list[str]:
         """Return its names that are neither among these nor tied to one that is."""
@@ -45,10 +54,10 @@ class LiveState:
     def _require_mapping(self, path: str, name: str) -> MutableMapping[str, Any]:
         shard = self.shards.get(name)
         is_whole = shard is None or shard.box == shards.whole(*shard[:3]).box
-        if not isinstance(self._state, MutableMapping) or not is_whole:
-            message = f"tensor {name!r} comes, goes or changes its shape, which only a dict allows"
-            raise error(f"{path}: {message}", RuntimeError)
-        return self._state
+        if not self._is_resizable or not is_whole:
+            message = "comes, goes or changes its shape or dtype, which only a plain dict allows"
+            raise error(f"{path}: tensor {name!r} {message}", RuntimeError)
+        return cast(MutableMapping[str, Any], self._state)
 
     def _replace(self, update: Update, path: str, name: str, value: Any) -> None:
         """A value of None removes it."""
@@ -85,6 +94,15 @@ class LiveState:
                 raise error(f"{path}: {message}", RuntimeError)
         return list(first.values())
 
+    def _check_ties(self, path: str, loaded: Sequence[_native.Tensor]) -> None:
+        counts = Counter(map(shards.identity, self.shards.values()))
+        tied = [x for x in loaded if counts[shards.identity(self.shards[x.name])] > 1]
+        parts = (
+            self.shards[x.name]._replace(code=x.dtype).part(_native.address_of(x)) for x in tied
+        )
+        crcs = _native.parts_crc(tuple(parts))
+        self._untied(path, {x.name: crc for x, crc in zip(tied, crcs, strict=True)})
+
     def _create(self, deltas: "Sequence[_native.Delta]", shard: Shard) -> Any:
         memory = _native.allocate_tensor(shard.name, shard.code, shard.shape)
         _native.apply_deltas(tuple(deltas), (shard.part(_native.address_of(memory)),))
@@ -119,7 +137,7 @@ class LiveState:
         entries = {each[0]: each for each in map(opened.find, opened.names()) if each}
         extra = self._uncovered(entries)
         lacking = [name for name in entries if name not in self.shards]
-        if (extra or lacking) and not isinstance(self._state, MutableMapping):
+        if (extra or lacking) and not self._is_resizable:
             raise error(f"{path}: {describe_mismatches(extra, lacking)}", RuntimeError)
         for name in extra:
             self._replace(update, path, name, None)
@@ -133,11 +151,11 @@ class LiveState:
         requests = tuple(
             (name, fitting[name].slices if name in fitting else ()) for name in entries
         )
-        for loaded in _native.load(opened, requests=requests, verify=True)[0]:
+        tensors = _native.load(opened, requests=requests, verify=True)[0]
+        self._check_ties(path, [each for each in tensors if each.name in fitting])
+        for loaded in tensors:
             shard = fitting.get(loaded.name)
-            if shard and (
-                shard.code == loaded.dtype or not isinstance(self._state, MutableMapping)
-            ):
+            if shard and (shard.code == loaded.dtype or not self._is_resizable):
                 on_host = (
                     shard._replace(value=shard.value.new_empty(0, device="cpu"))
                     if shards.is_torch(shard.value)

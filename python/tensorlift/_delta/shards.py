@@ -2,11 +2,12 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
 from .._core import dtypes
+from .._errors import error
 from .._frameworks import registry
 
 if TYPE_CHECKING:
@@ -82,8 +83,16 @@ def tensors_of(state: Any) -> Mapping[str, Any]:
         raise TypeError(f"the state is a module or a mapping, not a {type(state).__name__}")
     from .._frameworks.pytorch import unwrap
 
-    found: Mapping[str, Any] = unwrap(state).state_dict()
-    return found
+    found = unwrap(state).state_dict().items()
+    return {k.replace("_orig_mod.", ""): v for k, v in found if not k.endswith("_extra_state")}
+
+
+def is_resizable(state: Any) -> bool:
+    """A module would never see new entries in its `state_dict()` or in a dict of its parameters."""
+    parameter = getattr(sys.modules.get("torch.nn"), "Parameter", ())
+    if not isinstance(state, MutableMapping) or hasattr(state, "_metadata"):
+        return False
+    return not any(isinstance(each, parameter) for each in state.values())
 
 
 def shards_of(state: Any, cast: str | None = None) -> dict[str, Shard]:
@@ -165,6 +174,12 @@ def identity(shard: Shard) -> object:
     if is_torch(value):
         return value.device, value.data_ptr(), value.stride(), shard[1:4]
     return _native.address_of(value), value.strides, shard[1:4]
+
+
+def require_own_memory(state: Any) -> None:
+    first, second = shards_of(state), shards_of(state)
+    for name in (name for name in first if identity(first[name]) != identity(second[name])):
+        raise error(f"state_dict() gives a copy of {name!r}, which cannot be patched", ValueError)
 
 
 def crcs_of(shards: Mapping[str, Shard], comm: "Communicator | None") -> dict[str, int | None]:

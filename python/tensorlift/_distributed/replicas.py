@@ -26,7 +26,7 @@ def checksum_of(tensor: torch.Tensor, crc: int = 0) -> int:
     return crc
 
 
-def _quick_checksum_of(tensor: torch.Tensor) -> int:
+def quick_checksum_of(tensor: torch.Tensor) -> int:
     """A large tensor is summed by columns on its own device, so that little of it is copied."""
     bits = as_integers(tensor.detach()).reshape(-1)
     if len(bits) <= _PIECE:
@@ -46,7 +46,7 @@ def require_same_replicas(
         if len(entry.ranks_by_box.get(boxes.whole(entry.shape), ())) > 1
     ]
     sums = {
-        name: _quick_checksum_of(state[name])
+        name: quick_checksum_of(state[name])
         for name in names
         if name in state and not boxes.is_distributed(state[name])
     }

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from .. import _native
 from .._api.remote import fetch
 from .._core.arguments import Path, open_model
 from .._core.header_folder import make_header_folder
@@ -41,7 +42,7 @@ def _has_other_weights(folder: str) -> bool:
     names = os.listdir(folder)
     if any(re.fullmatch(r"(?!shard-).*\.safetensors", name) for name in names):
         return False
-    return any(
+    return _native.versions_name in names or any(
         re.fullmatch(r"shard-.*\.safetensors|.*(\.distcp|pytorch_model(-.*)?\.bin)", name)
         for name in names
     )

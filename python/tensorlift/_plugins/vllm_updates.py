@@ -24,13 +24,12 @@ from .._delta import shards
 from .._delta.traced_plan import TracedPlan
 from .._delta.update import Update
 from .._delta.versions import Version, cheapest_deltas, listed, open_deltas
+from .._distributed.replicas import quick_checksum_of
 from .._errors import not_found
-from .._frameworks.torch_memory import as_integers
 from .._through.trace import Trace
 from .planned_load import names_in_order, stream_weights
 
 _logger = init_logger(f"vllm.{__name__}")
-_SAMPLED = 64  # Elements of each parameter.
 
 
 @dataclasses.dataclass
@@ -49,14 +48,15 @@ def _fingerprint(model: torch.nn.Module) -> object:
     return shards.crcs_of(found, None), list(map(shards.identity, found.values()))
 
 
-def _sample(model: torch.nn.Module) -> list[bytes]:
-    """Return a little of each parameter, which tells that it was reloaded or discarded."""
-    samples = []
-    for each in model.parameters():
-        bits = as_integers(each.detach())
-        first_row = (bits[(0,) * (bits.dim() - 1)] if bits.numel() else bits).reshape(-1)
-        samples.append(repr((each.data_ptr(), first_row[:_SAMPLED].tolist())).encode())
-    return samples
+def _quick_fingerprint(model: torch.nn.Module) -> object:
+    """As `_fingerprint`, but from sums that are taken on each parameter's own device."""
+    return [(each.data_ptr(), quick_checksum_of(each)) for each in model.parameters()]
+
+
+def _verify(job: ReadJob, names: Sequence[str]) -> None:
+    """Loading writes as it reads, so damage must be found before."""
+    for _ in stream_weights(job, names):
+        pass
 
 
 class TensorliftEngine(base.WeightTransferEngine):  # type: ignore[misc]
@@ -68,7 +68,7 @@ class TensorliftEngine(base.WeightTransferEngine):  # type: ignore[misc]
     _current: Version | None = None
     _plan: TracedPlan | None = None
     _may_plan = True
-    _samples: Sequence[bytes] = ()
+    _seen: object = None  # The quick fingerprint after the last update.
 
     def init_transfer_engine(self, init_info: InitInfo) -> None:
         _native.open_versions(os.fsencode(init_info.folder))  # It refuses a bad URL now.
@@ -96,12 +96,12 @@ class TensorliftEngine(base.WeightTransferEngine):  # type: ignore[misc]
         history = [each for each in listed(versions) if each.number <= update_info.version]
         if not history or history[-1].number != update_info.version:
             raise not_found(f"version {update_info.version} is not in the published folder")
-        is_known = self._current and self._plan and _sample(self.model) == self._samples
+        is_known = self._current and self._plan and _quick_fingerprint(self.model) == self._seen
         numbers = cheapest_deltas(history, self._current.id if self._current and is_known else None)
         deltas = open_deltas(versions, numbers) if numbers else []
         if numbers is None or not self._patch(deltas, update_info.version):
             self._reload(update_info.version)
-        self._current, self._samples = history[-1], _sample(self.model)
+        self._current, self._seen = history[-1], self._plan and _quick_fingerprint(self.model)
         seconds = time.perf_counter() - start
         _logger.info("Tensorlift went to version %d in %.2f seconds", update_info.version, seconds)
 
@@ -126,6 +126,8 @@ class TensorliftEngine(base.WeightTransferEngine):  # type: ignore[misc]
             return False
         update, places = Update(), self._plan.places
         job = self._open(version) if changed & set(self._plan.reloaded) else None
+        if job:
+            _verify(job, self._plan.reloaded)
         if deltas:
             update.patch(deltas, (each for each in places if each.name in changed))
         self._current = None
@@ -139,12 +141,14 @@ class TensorliftEngine(base.WeightTransferEngine):  # type: ignore[misc]
     def _reload(self, version: int) -> None:
         """A plan holds only if vLLM's own reload, which processes weights, gives the same bytes."""
         job = self._open(version)
-        names = names_in_order(job)
+        _verify(job, names := names_in_order(job))
         self._current = self._plan = plan = expected = None
         if self._may_plan and self.model_config.quantization is None:
             try:
                 plan = TracedPlan(self._load_traced(job, names), job, names)
                 expected = _fingerprint(self.model)
+            except OSError:
+                raise
             except Exception as failure:
                 _logger.info("Tensorlift cannot trace the running model: %s", failure)
         reload_weights(self.vllm_config, self.model, stream_weights(job, names), None, True)

@@ -115,7 +115,9 @@ static void saves_share_a_pinned_snapshot(void **state) {
                  TL_ERROR_ARGUMENT, "the snapshot needs a buffer of");
     tl_buffer_release(options.snapshot);
     assert_ok(tl_snapshot_allocate(GPU, 72 * TL_MIB, &options.snapshot, &error));
-    long pinned = fake ? fake->most_pinned_bytes = fake->pinned_bytes : 0;
+    long pinned = fake ? (long)fake->pinned_bytes : 0;
+    if (fake)
+        fake->most_pinned_bytes = pinned;
     long pageable = fake ? fake->pageable_bytes : 0;
     for (int round = 0; round < 2; round++) {
         assert_ok(tl_save("expected", source.expected, COUNT, &options, &error));

@@ -113,8 +113,8 @@ def test_a_tied_tensor_is_patched_once(tmp_path, dropped):
     ("change", "message"),
     [
         ({"1.weight": torch.ones(50, 40)}, "are tied here, and differ in the result"),
-        ({"1.bias": torch.ones(3)}, "only a dict allows"),
-        ({"more": torch.ones(3)}, "only a dict allows"),
+        ({"1.bias": torch.ones(3)}, "only a plain dict allows"),
+        ({"more": torch.ones(3)}, "only a plain dict allows"),
     ],
 )
 def test_a_module_refuses_what_it_cannot_become(tmp_path, change, message):

@@ -67,12 +67,12 @@ def test_a_slow_reader_outlives_the_pruning(places):
     publisher, source = places
     publish(publisher, 2)
     subscriber = Subscriber(source, live := cloned(STATES[1]))
-    stream = tensorlift.stream(source, budget="1KB") if "http" not in str(source) else None
+    stream = tensorlift.stream(source, budget="1KB")
     assert subscriber.fetch() == 2
     publish(publisher, *range(3, 10))
     assert (subscriber.apply(), bits(live)) == (2, bits(STATES[2]))
     assert (subscriber.update(), bits(live)) == (9, bits(STATES[9]))
-    assert not stream or bits(dict(stream)) == bits(STATES[2])
+    assert bits(dict(stream)) == bits(STATES[2])
 
 
 def test_old_versions_and_leftovers_go_and_nothing_else_does(tmp_path):
@@ -201,6 +201,81 @@ def test_a_module_that_does_not_fit_is_refused(tmp_path):
         with pytest.raises(RuntimeError, match=str(tmp_path)):
             Subscriber(tmp_path, module).update()
         assert bits(module.state_dict()) == before
+
+
+def layers(seed, dtype=torch.bfloat16):
+    torch.manual_seed(seed)
+    return torch.nn.Sequential(torch.nn.Embedding(99, 64), torch.nn.Linear(64, 99, False)).to(dtype)
+
+
+def publish_all(folder, *states):
+    publisher = Publisher(folder)
+    for state in states:
+        publisher.publish(state)
+    publisher.wait()
+
+
+@pytest.mark.parametrize("view", [lambda m: m.state_dict(), lambda m: dict(m.named_parameters())])
+def test_a_modules_own_tensors_are_filled_and_never_replaced(tmp_path, view):
+    publish_all(tmp_path, layers(0))
+    Subscriber(tmp_path, view(module := layers(1, torch.float32))).update()
+    assert bits(module.bfloat16().state_dict()) == bits(layers(0).state_dict())
+    with pytest.raises(RuntimeError, match=r"0\.0\.weight"):
+        Subscriber(tmp_path, view(torch.nn.Sequential(module))).update()
+
+
+def test_a_write_that_pytorch_does_not_count_is_seen(tmp_path):
+    module = layers(0)
+    publish_all(tmp_path, module, new := stepped(module.state_dict(), 1))
+    (subscriber := Subscriber(tmp_path, module)).fetch()
+    module[0].weight.data.copy_(new["0.weight"])
+    with pytest.raises(RuntimeError, match="has changed since"):
+        subscriber.apply()
+    assert (subscriber.update(), bits(module.state_dict())) == (2, bits(new))
+
+
+def test_a_tied_module_takes_one_name_and_refuses_two_values(tmp_path):
+    module = layers(0)
+    module[1].weight = module[0].weight
+    first = {"0.weight": module[0].weight.data}
+    publish_all(tmp_path / "tied", first, new := stepped(first, 1))
+    shutil.rmtree(next(tmp_path.glob("tied/full-*")))
+    assert Subscriber(tmp_path / "tied", module).update() == 2
+    publish_all(tmp_path / "untied", layers(1))
+    with pytest.raises(RuntimeError, match="are tied here"):
+        Subscriber(tmp_path / "untied", module).update()
+    assert bits({"0.weight": module[1].weight}) == bits(new)
+
+
+def test_compiled_layers_and_extra_state_are_no_obstacle_and_copies_are(tmp_path):
+    class Extra(torch.nn.Module):
+        def get_extra_state(self):
+            return {"calls": 1}
+
+    first, second = layers(0)
+    publish_all(tmp_path, torch.nn.Sequential(first, torch.compile(second), Extra()))
+    module = layers(1)
+    assert Subscriber(tmp_path, module).update() == 1
+    module._register_state_dict_hook(lambda _, state, *__: cloned(state))
+    with pytest.raises(ValueError, match=r"gives a copy of '0\.weight'"):
+        Subscriber(tmp_path, module)
+
+
+def test_transformers_opens_the_newest_version(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=100, n_embd=32, n_layer=1, n_head=2)
+    models = [transformers.GPT2LMHeadModel(config) for _ in range(2)]
+    publish_all(tmp_path, *models)
+    config.save_pretrained(tmp_path)
+    loaded = tensorlift.from_pretrained(transformers.AutoModelForCausalLM, tmp_path)
+    assert bits(loaded.state_dict()) == bits(models[1].state_dict())
+
+
+def test_a_publisher_notices_a_model_that_hides_its_versions(tmp_path):
+    publisher = publish(Publisher(tmp_path), 1)
+    tensorlift.save(STATES[0], tmp_path)
+    with pytest.raises(SafetensorError, match="would hide the versions"):
+        publisher.publish(STATES[2])
 
 
 def test_the_commands_take_a_published_folder(tmp_path):

@@ -39,7 +39,7 @@ def placed(state, group, layout):
 
 
 def publish(group, rank, layout, numbers):
-    publisher = Publisher("run", full_every=4, group=group)
+    publisher = Publisher("run", full_every=4, group=group if layout == "copies" else None)
     subscriber = Subscriber("run", live := placed(STATES[0], group, "rows"), group)
     for number in numbers:
         assert publisher.publish(placed(STATES[number], group, layout)) == number
@@ -52,7 +52,26 @@ def publish(group, rank, layout, numbers):
             assert sum(each.stat().st_size for each in files) < 100_000
 
 
+def fetch_in_a_forward_pass(group, rank):
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cpu", (2,))
+    trained, served = (fully_shard(torch.nn.Linear(8, 8), mesh=mesh) for _ in range(2))
+    publisher, subscriber = Publisher("sharded"), Subscriber("sharded", served)
+    served.register_forward_pre_hook(lambda *_: subscriber.fetch() and None)
+    for number in 1, 2:
+        trained.bias.data.add_(1)
+        publisher.publish(trained)
+        publisher.wait()
+        served(torch.ones(8))
+        assert subscriber.apply() == number
+        assert torch.equal(served(torch.ones(8)), trained(torch.ones(8)))
+        trained.reshard()
+
+
 def publishes_shards():
+    if torch.__version__ >= "2.6":  # Before that, FSDP2 needs a GPU.
+        run(2, fetch_in_a_forward_pass)
     run(2, publish, "rows", [1, 2, 3])
     run(3, publish, "columns", [4, 5])
     run(4, publish, "grid", [6, 7])
