@@ -80,7 +80,8 @@ $(BUILD)/oldest-torch/ready: scripts/install-oldest-torch pyproject.toml
 	@scripts/install-oldest-torch $(@D) && touch $@
 
 # The tests that reach PyTorch, less those that need transformers, JAX, the command or the Hub.
-TORCH_TESTS = distributed/test_group dropin/test_drop_in dropin/test_patch dropin/test_save_model \
+TORCH_TESTS = deltas/test_apply deltas/test_publishing deltas/test_updates \
+	distributed/test_group dropin/test_drop_in dropin/test_patch dropin/test_save_model \
 	loading/test_load_hooks loading/test_load_into loading/test_load_into_atomic \
 	loading/test_load_through package/test_errors pytorch/test_torch_values \
 	training/test_restore training/test_runs training/test_state
