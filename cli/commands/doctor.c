@@ -6,16 +6,9 @@ enum {
     JSON
 };
 
-static const char *const verdicts[] = {
-    [TL_VERDICT_GOOD] = "good",
-    [TL_VERDICT_SLOW] = "slow",
-    [TL_VERDICT_UNAVAILABLE] = "unavailable",
-    [TL_VERDICT_UNTESTED] = "untested",
-};
-
 static void print_line(void *context, const tl_finding *finding) {
     (void)context;
-    printf("%-12s%-13s%s\n", finding->topic, verdicts[finding->verdict], finding->detail);
+    printf("%-12s%-13s%s\n", finding->topic, tl_verdict_name(finding->verdict), finding->detail);
     if (finding->advice)
         printf("%25s-> %s\n", "", finding->advice);
 }
@@ -23,7 +16,7 @@ static void print_line(void *context, const tl_finding *finding) {
 static void print_member(void *context, const tl_finding *finding) {
     size_t *printed = context;
     printf("%s\n  \"%s\": {\"verdict\": \"%s\", \"detail\": ", (*printed)++ ? "," : "{",
-           finding->topic, verdicts[finding->verdict]);
+           finding->topic, tl_verdict_name(finding->verdict));
     print_json_string(finding->detail);
     fputs(", \"advice\": ", stdout);
     if (finding->advice)

@@ -15,6 +15,9 @@ typedef enum tl_verdict {
     TL_VERDICT_UNTESTED = 3,    /* There was nothing to try it on. */
 } tl_verdict;
 
+/* Returns a static name, such as "slow", or "unknown" for a number that is no verdict. */
+const char *tl_verdict_name(tl_verdict verdict);
+
 /* The texts are safe to print, and live only as long as the callback runs. */
 typedef struct tl_finding {
     const char *topic; /* A fixed name, such as "huge_pages" or "uring". */

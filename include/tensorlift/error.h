@@ -18,8 +18,11 @@ typedef enum tl_status {
     TL_ERROR_CANCELLED = 8,   /* The progress callback asked to stop. */
     TL_ERROR_DAMAGED = 9,     /* Tensors do not match their checksums. */
     TL_ERROR_FULL = 10,       /* A buffer, a disk or a quota has no room for a write. */
-    TL_ERROR_CONFLICT = 11,   /* A store has another value for the key. */
+    TL_ERROR_CONFLICT = 11,   /* Another value, base, step or version is there. */
 } tl_status;
+
+/* Returns a static name, such as "not_found", or "unknown" for a number that is no status. */
+const char *tl_status_name(tl_status status);
 
 /* Owned by the caller, and written only by a call that fails. */
 typedef struct tl_error {

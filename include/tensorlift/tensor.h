@@ -9,12 +9,13 @@
 extern "C" {
 #endif
 
+/* The calls below take the NULL of a missing tensor too, and then give NULL, or the host. */
 typedef struct tl_tensor tl_tensor;
 
 /* Lives as long as the tensor. After a slice or a cast, it describes the result. */
 const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor);
 
-/* The elements: row-major, without gaps, writable. Never NULL, even when there are none. */
+/* The elements: row-major, without gaps, writable. Not NULL, even when there are none. */
 void *tl_tensor_data(const tl_tensor *tensor);
 tl_device tl_tensor_device(const tl_tensor *tensor);
 

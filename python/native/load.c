@@ -6,6 +6,7 @@
 typedef struct job {
     const tl_model *model;
     tl_load_options options;
+    PyObject *on_report;
     arena *arena;
     tl_error error;
 } job;
@@ -36,7 +37,7 @@ static bool read_request(PyObject *tuple, void *item, arena **arena) {
     return tl_buffer_wrap(device, address, size, &request->buffer, &error) == TL_OK || fail(&error);
 }
 
-static bool read_pattern(PyObject *string, void *item, arena **Py_UNUSED(arena)) {
+bool read_pattern(PyObject *string, void *item, arena **Py_UNUSED(arena)) {
     return PyArg_Parse(string, "s", item);
 }
 
@@ -70,8 +71,10 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
                             "allocator",
                             "unaligned_views",
                             "copy_from_mapping",
+                            "report",
                             NULL};
     job->arena = NULL;
+    job->on_report = NULL;
     job->options = usual_load_options();
     tl_load_options *options = &job->options;
     PyObject *model = NULL;
@@ -83,11 +86,11 @@ static bool begin(job *job, PyObject *arguments, PyObject *keywords) {
     int unaligned_views = 0;
     int copy_from_mapping = 0;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!|$O&sKOOO&ppOiO&Opp", names, types[MODEL_TYPE], &model,
+            arguments, keywords, "O!|$O&sKOOO&ppOiO&OppO", names, types[MODEL_TYPE], &model,
             read_engine, &options->engine, &cache, &options->budget, &requests, &only, read_dtype,
             &options->dtype, &verify, &tune, &options->progress_context, &options->device.number,
             read_address, &options->cuda_stream, &options->allocator_context, &unaligned_views,
-            &copy_from_mapping) ||
+            &copy_from_mapping, &job->on_report) ||
         !read_cache(cache, options))
         return false;
     job->model = pointer_of(model);
@@ -128,6 +131,17 @@ void log_report(const tl_model *model, const tl_report *report) {
                        report->reason);
 }
 
+/* `callable` may be NULL. It gets the fields of LoadReport, and its exception stays set. */
+static void give_report(const tl_model *model, const tl_report *report, PyObject *callable) {
+    log_report(model, report);
+    if (callable && !PyErr_Occurred())
+        Py_XDECREF(PyObject_CallFunction(
+            callable, "ssNkkkkkkkkzk", tl_engine_name(report->engine), report->reason,
+            PyBool_FromLong(report->tuned), report->threads, report->bytes, report->read_bytes,
+            report->direct_bytes, report->verified, report->queue_depth, report->request_size,
+            report->cufile_bytes, report->transport, report->rdma_bytes));
+}
+
 static PyObject *take(void *tensors, size_t index) {
     return adopt_tensor(tl_tensors_take(tensors, index));
 }
@@ -139,8 +153,9 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     PyObject *result = NULL;
     if (begin(&job, arguments, keywords))
         WITHOUT_GIL(status = tl_load(job.model, &job.options, &tensors, &job.error));
+    if (status == TL_OK && !PyErr_Occurred())
+        give_report(job.model, tl_tensors_report(tensors), job.on_report);
     if (status == TL_OK && !PyErr_Occurred()) {
-        log_report(job.model, tl_tensors_report(tensors));
         result = Py_BuildValue("Nk", make_list(tl_tensors_count(tensors), take, tensors),
                                tl_tensors_report(tensors)->verified);
     }
@@ -169,9 +184,12 @@ static PyObject *next_in_stream(PyObject *self) {
     tl_error error;
     tl_status status = TL_OK;
     WITHOUT_GIL(status = tl_stream_next(pointer_of(self), &tensor, &error));
+    PyObject *kept = ((handle *)self)->kept;
     if (status == TL_OK && !tensor)
-        log_report(pointer_of(PyTuple_GetItem(((handle *)self)->kept, 0)),
-                   tl_stream_report(pointer_of(self)));
+        give_report(pointer_of(PyTuple_GetItem(kept, 0)), tl_stream_report(pointer_of(self)),
+                    PyTuple_Size(kept) > 1
+                        ? PyDict_GetItemString(PyTuple_GetItem(kept, 1), "report")
+                        : NULL);
     if (status == TL_OK && !PyErr_Occurred())
         return tensor ? adopt_tensor(tensor) : NULL;
     tl_tensor_free(tensor);

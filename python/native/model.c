@@ -48,18 +48,6 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *arguments, Py
     return result_or_fail(status, &error, (PyObject *)self);
 }
 
-static PyObject *verify(PyObject *Py_UNUSED(module), PyObject *model) {
-    if (!Py_IS_TYPE(model, types[MODEL_TYPE]))
-        return PyErr_Format(PyExc_TypeError, "verify takes a model");
-    tl_verify_options options = {sizeof options, .progress = on_progress,
-                                 .progress_context = Py_None};
-    size_t verified = 0;
-    tl_status status = TL_OK;
-    tl_error error;
-    WITHOUT_GIL(status = tl_verify(pointer_of(model), &options, &verified, &error));
-    return status == TL_OK ? unless_raised(PyLong_FromSize_t(verified)) : fail(&error);
-}
-
 /* A component keeps the model that owns it. */
 static void free_model(PyObject *self) {
     if (!((handle *)self)->kept)
@@ -180,4 +168,4 @@ static PyMethodDef methods[] = {NO_ARGUMENTS(path),        NO_ARGUMENTS(version)
                                 NO_ARGUMENTS(components),  {0}};
 const type_spec model_spec = {"tensorlift._native.Model", free_model, .methods = methods};
 
-PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), ONE_ARGUMENT(verify), {0}};
+PyMethodDef model_functions[] = {WITH_KEYWORDS(open_model), {0}};

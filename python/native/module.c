@@ -22,27 +22,6 @@ void free_handle(PyObject *self) {
     Py_DECREF(type);
 }
 
-static const char *kind_of(tl_status status) {
-    switch (status) {
-    case TL_ERROR_ARGUMENT:
-        return "argument";
-    case TL_ERROR_CHANGED:
-        return "changed";
-    case TL_ERROR_MEMORY:
-        return "memory";
-    case TL_ERROR_UNSUPPORTED:
-        return "unsupported";
-    case TL_ERROR_DAMAGED:
-        return "damaged";
-    case TL_ERROR_FORMAT:
-        return "malformed";
-    case TL_ERROR_CONFLICT:
-        return "conflict";
-    default:
-        return "";
-    }
-}
-
 PyObject *raise_as(const char *kind, int system_code, PyObject *message) {
     PyObject *errors = message ? PyImport_ImportModule("tensorlift._errors") : NULL;
     PyObject *exception =
@@ -61,7 +40,7 @@ PyObject *fail(const tl_error *error) {
         raise_allocator_error();
     if (PyErr_Occurred())
         return NULL;
-    return raise_as(kind_of(error->status), error->system_code,
+    return raise_as(tl_status_name(error->status), error->system_code,
                     PyUnicode_FromString(error->message));
 }
 
@@ -146,11 +125,11 @@ static bool add_members(PyObject *module) {
         if (!types[i] || PyModule_AddType(module, types[i]) < 0)
             return false;
     }
-    PyMethodDef *tables[] = {model_functions,    unpack_functions,   value_functions,
-                             load_functions,     save_functions,     diff_functions,
-                             training_functions, remote_functions,   draft_functions,
-                             file_functions,     index_functions,    checkpoints_functions,
-                             delta_functions,    versions_functions, tensor_functions};
+    PyMethodDef *tables[] = {
+        model_functions, unpack_functions,   value_functions,    load_functions,
+        save_functions,  diff_functions,     training_functions, remote_functions,
+        draft_functions, file_functions,     index_functions,    checkpoints_functions,
+        delta_functions, versions_functions, tensor_functions,   tool_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return false;

@@ -63,7 +63,7 @@ extern const type_spec tensor_spec, model_spec, stream_spec, file_spec, slice_sp
 extern PyMethodDef model_functions[], unpack_functions[], value_functions[], load_functions[],
     save_functions[], diff_functions[], training_functions[], remote_functions[], draft_functions[],
     file_functions[], index_functions[], checkpoints_functions[], delta_functions[],
-    versions_functions[], tensor_functions[];
+    versions_functions[], tensor_functions[], tool_functions[];
 
 /* Every object of ours: a handle of the library, and perhaps one object that it needs. */
 typedef struct handle {
@@ -208,6 +208,9 @@ void free_arena(arena *arena);
 /* Reads each member of a tuple into a new array, with `read(member, item, arena)`. */
 typedef bool (*item_reader)(PyObject *member, void *item, arena **arena);
 void *read_array(PyObject *tuple, size_t item_size, item_reader read, size_t *count, arena **arena);
+
+/* An item_reader for a C string. */
+bool read_pattern(PyObject *string, void *item, arena **arena);
 
 /* An item_reader for an int64_t. */
 bool read_number(PyObject *number, void *item, arena **arena);

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from ._api.save import save, save_async
     from ._api.state import load_state, save_state
     from ._api.subscriber import Subscriber
+    from ._api.tools import convert, doctor, hash, verify
     from ._api.training import training_metadata
+    from ._core.report import LoadReport
     from ._dropin.patch import patch, unpatch
     from ._dropin.prefetch import PrefetchLoader
     from ._dropin.pretrained import from_pretrained
@@ -31,6 +33,7 @@ from ._native import version as __version__  # noqa: E402
 __all__ = [
     "Checkpoints",
     "DamagedError",
+    "LoadReport",
     "PerRank",
     "PrefetchLoader",
     "Publisher",
@@ -46,10 +49,13 @@ __all__ = [
     "__version__",
     "apply_delta",
     "companions",
+    "convert",
     "deserialize",
     "diff",
+    "doctor",
     "fetch",
     "from_pretrained",
+    "hash",
     "inspect",
     "load",
     "load_into",
@@ -68,6 +74,7 @@ __all__ = [
     "stream",
     "training_metadata",
     "unpatch",
+    "verify",
 ]
 
 _MODULES = {
@@ -92,6 +99,8 @@ _MODULES = {
     "_api.remote": ["Server", "companions", "fetch", "pull", "serve"],
     "_api.save": ["save", "save_async"],
     "_dropin.serialize": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
+    "_api.tools": ["convert", "doctor", "hash", "verify"],
+    "_core.report": ["LoadReport"],
     "_api.training": ["training_metadata"],
 }
 

@@ -74,10 +74,10 @@ def error(message: str, *also: type[Exception], code: int | None = None) -> Exce
 
 
 def from_library(kind: str, code: int, message: str) -> Exception:
-    """The extension calls this to raise a tl_error."""
+    """The extension calls this to raise a tl_error, with the name of its status."""
     if kind == "memory":
         return error(message, MemoryError)
-    if kind in ("changed", "malformed", "conflict"):
+    if kind in ("changed", "format", "conflict"):
         made = error(message, type(OSError(code, "")), code=code) if code else error(message)
         vars(made)["_kind"] = kind
         return made
@@ -86,7 +86,7 @@ def from_library(kind: str, code: int, message: str) -> Exception:
     if code:
         return error(message, type(OSError(code, "")), code=code)
     builtins = {"argument": ValueError, "index": IndexError, "unsupported": NotImplementedError}
-    return error(message, builtins[kind]) if kind else error(message)
+    return error(message, builtins[kind]) if kind in builtins else error(message)
 
 
 def is_change(failure: Exception) -> bool:
@@ -95,7 +95,7 @@ def is_change(failure: Exception) -> bool:
 
 
 def malformed(message: str) -> Exception:
-    return from_library("malformed", 0, message)
+    return from_library("format", 0, message)
 
 
 def wrong_base(message: str) -> Exception:
@@ -121,7 +121,7 @@ def is_damage(failure: Exception | None) -> bool:
     if isinstance(failure, DamagedError | FileNotFoundError):
         return True
     is_unreadable = getattr(failure, "errno", None) == errno.EIO
-    return is_unreadable or getattr(failure, "_kind", None) in ("malformed", "changed")
+    return is_unreadable or getattr(failure, "_kind", None) in ("format", "changed")
 
 
 def not_found(message: str) -> FileNotFoundError:

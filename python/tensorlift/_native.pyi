@@ -38,6 +38,7 @@ class ReadOptions(TypedDict, total=False):
     tune: bool  # True unless it is given
     unaligned_views: bool
     copy_from_mapping: bool
+    report: Callable[..., object]  # It gets the fields of LoadReport.
 
 class _Allocator(Protocol):
     # It returns an address and its owner.
@@ -196,7 +197,28 @@ def open_delta_writer(path: bytes, durable: bool, is_for_publisher: bool, /) -> 
 def save_delta(base: Model, result: Model, path: bytes, durable: bool, /) -> None: ...
 def open_versions(folder: bytes, /) -> Versions: ...
 def allocate_tensor(name: str, dtype: str, shape: tuple[int, ...], /) -> Tensor: ...
-def verify(model: Model, /) -> int: ...  # how many tensors matched
+def convert(
+    model: Model,
+    only: tuple[str, ...],
+    unset: tuple[str, ...],
+    verify: bool,
+    force: bool,
+    weights_only: bool,
+    align_data: bool,
+    /,
+    *,
+    path: bytes,
+    **options: Unpack[SaveOptions],
+) -> None: ...
+def verify(
+    model: Model,
+    progress: ProgressCallback = None,
+    damaged: list[tuple[str, str]] = ...,  # names and messages
+    hashes: list[tuple[bytes, str, str | None]] = ...,  # files, keys, and what is wrong
+    /,
+) -> int: ...  # how many tensors matched
+def hash(model: Model, progress: ProgressCallback, /) -> dict[str, str | None]: ...
+def doctor(path: bytes, /) -> list[tuple[str, dict[str, str | None]]]: ...
 def open_checkpoints(folder: bytes, keep: int, /) -> Checkpoints: ...
 def allocate_snapshot(size: int, gpu: int, /) -> Tensor: ...
 def address_of(array: Any, /) -> int: ...

@@ -2,7 +2,26 @@
 
 #include <stdio.h>
 
+#include "base/arithmetic.h"
 #include "base/text.h"
+
+const char *tl_status_name(tl_status status) {
+    static const char *const names[] = {
+        [TL_OK] = "ok",
+        [TL_ERROR_ARGUMENT] = "argument",
+        [TL_ERROR_NOT_FOUND] = "not_found",
+        [TL_ERROR_FORMAT] = "format",
+        [TL_ERROR_IO] = "io",
+        [TL_ERROR_MEMORY] = "memory",
+        [TL_ERROR_UNSUPPORTED] = "unsupported",
+        [TL_ERROR_CHANGED] = "changed",
+        [TL_ERROR_CANCELLED] = "cancelled",
+        [TL_ERROR_DAMAGED] = "damaged",
+        [TL_ERROR_FULL] = "full",
+        [TL_ERROR_CONFLICT] = "conflict",
+    };
+    return (size_t)status < TL_COUNT_OF(names) ? names[status] : "unknown";
+}
 
 void tl_error_vappend(tl_error *error, const char *format, va_list arguments) {
     char addition[sizeof error->message + 4];

@@ -43,21 +43,21 @@ tl_status tl_tensor_copy_flat(const tl_tensor *tensor, const tl_slice *slice, tl
 }
 
 const tl_tensor_info *tl_tensor_describe(const tl_tensor *tensor) {
-    return tensor->sliced ? &tensor->sliced->info : tensor->stored;
+    return !tensor ? NULL : tensor->sliced ? &tensor->sliced->info : tensor->stored;
 }
 
 void *tl_tensor_data(const tl_tensor *tensor) {
     /* An empty tensor has no memory, but memcpy and most frameworks refuse NULL. */
     static _Alignas(4096) unsigned char nothing[1];
-    return tensor->data ? tensor->data : nothing;
+    return !tensor ? NULL : tensor->data ? tensor->data : nothing;
 }
 
 tl_device tl_tensor_device(const tl_tensor *tensor) {
-    return tl_device_of(tensor->gpu);
+    return tl_device_of(tensor ? tensor->gpu : NULL);
 }
 
 void *tl_tensor_owner(const tl_tensor *tensor) {
-    return tensor->lease.buffer ? tensor->lease.buffer->owner : NULL;
+    return tensor && tensor->lease.buffer ? tensor->lease.buffer->owner : NULL;
 }
 
 void tl_tensor_warn_of_cast(const tl_tensor *tensor, bool of_role, tl_warner warner) {

@@ -7,6 +7,7 @@ from .. import _native
 from .._core.arguments import Deltas, Path, delta_paths, is_local, size_in_bytes
 from .._core.progress import Progress
 from .._core.read_job import read_options
+from .._core.report import OnReport, ask_for_report
 from .._core.warnings import warn
 from .._errors import SafetensorError, is_change
 from .._frameworks.load_job import LoadJob
@@ -30,6 +31,7 @@ def load(
     deltas: Deltas = None,
     lenient: bool = False,
     progress: Progress = False,
+    report: OnReport = None,
     tune: bool = True,
     unaligned_views: bool = False,
 ) -> dict[str, Any]:
@@ -45,11 +47,13 @@ def load(
     for a bar, or a function of the bytes done and their total. `tune` lets a large load use and
     store the settings that suit this storage. With a torch.distributed `group`, all of whose ranks
     must call, each reads a different part. With `unaligned_views`, the engine "map" gives views
-    even of tensors that their file does not align, as safetensors does.
+    even of tensors that their file does not align, as safetensors does. `report` is called with
+    a `LoadReport` once all is read.
     """
     if group is None and not isinstance(only, str | None):
         only = tuple(only)  # An iterator would be empty for a second attempt.
     options = read_options(engine, cache, verify, tune)
+    ask_for_report(options, report, group)
     options["unaligned_views"] = unaligned_views
     common = model, slices, lenient, progress, options, key, delta_paths(deltas)
     arguments = framework, device, dtype, only, *common
@@ -111,6 +115,7 @@ def stream(
     budget: int | str = "1GiB",
     lenient: bool = False,
     progress: Progress = False,
+    report: OnReport = None,
     tune: bool = True,
 ) -> Generator[tuple[str, Any], None, None]:
     """Yield each name and tensor while later ones are read, up to `budget` bytes ahead.
@@ -118,6 +123,7 @@ def stream(
     The other arguments are those of `load`. Closing or dropping the generator stops the reads.
     """
     options = read_options(engine, cache, verify, tune)
+    ask_for_report(options, report, group)
     common = model, slices, lenient, progress, options, key, delta_paths(deltas)
     arguments = framework, device, dtype, only, *common
     if group is not None:

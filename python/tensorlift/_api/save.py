@@ -17,7 +17,7 @@ from .._frameworks import registry
 from .._frameworks.registry import describe_all
 
 
-def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
+def shard_size_for(path: Path, size: int | str | None, prefers_folder: bool) -> int:
     """Return 0 for one file. A group prefers a folder, as one rank must write all of a file."""
     if size is not None:
         return size_in_bytes("max_shard_size", size)
@@ -25,7 +25,7 @@ def _shard_size(path: Path, size: int | str | None, is_for_group: bool) -> int:
     is_in_bucket = "://" in name and not name.endswith(".safetensors")
     is_folder = name.endswith("/") or is_in_bucket or os.path.isdir(path)
     may_be_one = not (name.endswith(".safetensors") or os.path.isfile(path))
-    return _native.usual_shard_size if is_folder or (is_for_group and may_be_one) else 0
+    return _native.usual_shard_size if is_folder or (prefers_folder and may_be_one) else 0
 
 
 class SaveCall(NamedTuple):
@@ -45,7 +45,9 @@ class SaveCall(NamedTuple):
     def begin(self) -> tuple[Mapping[str, Any], Path, "_native.SaveOptions"]:
         """Check them, and wait for earlier saves to the path."""
         options: _native.SaveOptions = {
-            "max_shard_size": _shard_size(self.path, self.max_shard_size, self.group is not None),
+            "max_shard_size": shard_size_for(
+                self.path, self.max_shard_size, self.group is not None
+            ),
             "metadata": metadata_pairs(self.metadata),
             "checksum": self.checksum,
             "durable": self.durable,

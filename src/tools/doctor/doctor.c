@@ -147,3 +147,13 @@ tl_status tl_doctor(const char *path, tl_finding_callback callback, void *contex
     tl_model_close(model);
     return status;
 }
+
+const char *tl_verdict_name(tl_verdict verdict) {
+    static const char *const names[] = {
+        [TL_VERDICT_GOOD] = "good",
+        [TL_VERDICT_SLOW] = "slow",
+        [TL_VERDICT_UNAVAILABLE] = "unavailable",
+        [TL_VERDICT_UNTESTED] = "untested",
+    };
+    return (size_t)verdict < TL_COUNT_OF(names) ? names[verdict] : "unknown";
+}

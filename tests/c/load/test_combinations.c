@@ -1,10 +1,12 @@
 /* Every source, engine, destination and manner of loading together. The slices, casts, checksums,
- * settings and cancelling of each load come from a seed, which TENSORLIFT_SEED changes. */
+ * strides, contexts, settings and cancelling of each load come from a seed, which TENSORLIFT_SEED
+ * changes. */
 #include "checkpoint.h"
 #include "gpus.h"
 #include "peers.h"
 #include "reference.h"
 
+#include "driver/zstd.h"
 #include "memory/buffer.h"
 #include "memory/device.h"
 
@@ -18,6 +20,7 @@ typedef enum source {
     SHARDS,
     DAMAGED,
     SERVED,
+    PATCHED, /* Another version, and the delta from there. */
     SOURCES
 } source;
 typedef enum destination {
@@ -53,6 +56,9 @@ typedef struct trial {
     tl_request requests[MOST_REQUESTS];
     tl_slice slices[MOST_REQUESTS][4];
     reference expected[MOST_REQUESTS];
+    size_t spacings[MOST_REQUESTS]; /* In a buffer, the elements lie so many apart. */
+    int64_t strides[MOST_REQUESTS][4];
+    bool has_arrived[MOST_REQUESTS];
     tl_buffer *buffer;
     uint64_t reports_left; /* Before the progress callback cancels. */
     size_t arrived;
@@ -60,6 +66,7 @@ typedef struct trial {
 } trial;
 
 static uint64_t seed;
+static tl_context *shared_context;
 
 static uint64_t below(uint64_t limit) {
     return random_below(&seed, limit);
@@ -90,6 +97,15 @@ static void write_sources(void) {
         tl_save("damaged", inputs, count, SAVING(.checksum = true, .align_data = true), &error));
     assert_ok(tl_save("shards", inputs, count, SAVING(.checksum = true, .max_shard_size = 200000),
                       &error));
+    for (size_t i = 0; i + 1 < count; i++) { /* The first changes a little, and later ones more. */
+        size_t size = tl_dtype_bits(specs[i].dtype) / 8;
+        for (size_t k = 0; k < specs[i].rank; k++)
+            size *= specs[i].shape[k];
+        for (size_t at = 0; at < size; at += 1 + below(300 >> i))
+            ((unsigned char *)inputs[i].data)[at] ^= (unsigned char)below(256);
+    }
+    inputs[2].name = tl_text_of("renamed");
+    assert_ok(tl_save("base", inputs, count, SAVING(.checksum = below(2)), &error));
     for (size_t i = 0; i < count; i++)
         free((void *)inputs[i].data);
     tl_model *model = open_model("damaged");
@@ -113,6 +129,16 @@ static tl_slice choose_slice(size_t dimension, uint64_t length) {
     return (tl_slice){dimension, last, first > 0 ? first - 1 : INT64_MIN, -step};
 }
 
+static void choose_strides(trial *trial, size_t index, size_t rank) {
+    const reference *expected = &trial->expected[index];
+    bool has_buffer = trial->destination == BUFFER || trial->destination == GPU_BUFFER;
+    trial->spacings[index] = has_buffer && below(4) == 0 ? 2 + below(2) : 1;
+    uint64_t stride = trial->spacings[index] * tl_dtype_bits(expected->dtype) / 8;
+    for (size_t k = rank; k-- > 0; stride *= tl_max(expected->shape[k], 1))
+        trial->strides[index][k] = (int64_t)stride;
+    trial->requests[index].strides = trial->spacings[index] > 1 ? trial->strides[index] : NULL;
+}
+
 /* A reader reads ahead only when it is asked for neighbours, whole. */
 static void choose_requests(trial *trial, const tl_model *plain) {
     bool is_in_order = below(3) == 0;
@@ -132,7 +158,8 @@ static void choose_requests(trial *trial, const tl_model *plain) {
         trial->expected[i] =
             read_reference(plain, request, request->dtype ? request->dtype : trial->options.dtype);
         request->buffer_offset = end + GUARD + below(64);
-        end = request->buffer_offset + trial->expected[i].size;
+        choose_strides(trial, i, tensor->rank);
+        end = request->buffer_offset + trial->expected[i].size * trial->spacings[i];
     }
     if (trial->destination != BUFFER && trial->destination != GPU_BUFFER)
         return;
@@ -189,6 +216,7 @@ static void choose_options(trial *trial, tl_engine engine) {
     options->request_size = below(4) ? 16 * TL_KIB << below(4) : 0;
     options->alignment = below(2) ? 0 : (size_t)8 << below(10);
     options->dtype = choose_cast();
+    options->context = below(2) ? shared_context : NULL;
     options->verify = trial->source == DAMAGED || below(2);
     trial->reports_left = below(5) ? UINT64_MAX : below(4);
 }
@@ -204,9 +232,12 @@ static void check_tensor(trial *trial, size_t index, const tl_tensor *tensor) {
     assert_int_equal(tl_tensor_device(tensor).kind, trial->destination >= OWN_ON_GPU);
     if (!trial->buffer && !trial->options.allocate && trial->options.alignment)
         assert_int_equal((uintptr_t)tl_tensor_data(tensor) % trial->options.alignment, 0);
-    unsigned char *bytes = fetch(tensor);
-    assert_true(memcmp(bytes, expected->bytes, expected->size) == 0);
-    free(bytes);
+    if (!trial->requests[index].strides) {
+        unsigned char *bytes = fetch(tensor);
+        assert_true(memcmp(bytes, expected->bytes, expected->size) == 0);
+        free(bytes);
+    }
+    trial->has_arrived[index] = true;
     trial->arrived++;
 }
 
@@ -215,7 +246,7 @@ static tl_status load_at_once(trial *trial) {
     tl_status status = tl_load(trial->model, &trial->options, &tensors, &error);
     for (size_t i = 0; tensors && i < tl_tensors_count(tensors); i++)
         check_tensor(trial, i, tl_tensors_get(tensors, i));
-    if (tensors)
+    if (tensors && trial->source != PATCHED)
         assert_int_equal(tl_tensors_report(tensors)->verified,
                          trial->options.verify ? trial->arrived : 0);
     tl_tensors_free(tensors);
@@ -252,6 +283,20 @@ static tl_status load_one_by_one(trial *trial) {
     return status == TL_OK && damaged > 0 ? TL_ERROR_DAMAGED : status;
 }
 
+/* Returns where the tensor's place in the buffer ends. */
+static size_t check_spaced(const trial *trial, size_t index, const unsigned char *buffer) {
+    const reference *expected = &trial->expected[index];
+    const unsigned char *start = buffer + trial->requests[index].buffer_offset;
+    size_t width = tl_dtype_bits(expected->dtype) / 8;
+    size_t spacing = trial->spacings[index];
+    for (size_t at = 0; spacing > 1 && at < expected->size; at += width) {
+        const unsigned char *place = start + at * spacing;
+        assert_true(!trial->has_arrived[index] || memcmp(place, expected->bytes + at, width) == 0);
+        assert_true(memcmp(place + width, (uint64_t[2]){0}, (spacing - 1) * width) == 0);
+    }
+    return (size_t)(start - buffer) + expected->size * spacing;
+}
+
 static void check_guards(const trial *trial) {
     const tl_buffer *buffer = trial->buffer;
     unsigned char *bytes = malloc(buffer->size);
@@ -264,7 +309,7 @@ static void check_guards(const trial *trial) {
         bool is_last = i == trial->options.request_count;
         for (; at < (is_last ? buffer->size : trial->requests[i].buffer_offset); at++)
             assert_int_equal(bytes[at], 0);
-        at += is_last ? 0 : trial->expected[i].size;
+        at = is_last ? at : check_spaced(trial, i, bytes);
     }
     free(bytes);
 }
@@ -314,6 +359,18 @@ static void try_destinations(source source, const tl_model *model, tl_engine eng
     tl_model_close(plain);
 }
 
+static tl_model *open_patched(void) {
+    tl_model *base = open_model("base");
+    tl_model *result = open_model("file");
+    assert_ok(tl_save_delta(base, result, "delta", NULL, &error));
+    tl_model_close(result);
+    tl_model_close(base);
+    tl_model_options options = {sizeof options, .deltas = &(const char *){"delta"},
+                                .delta_count = 1};
+    assert_ok(tl_model_open("base", &options, &result, &error));
+    return result;
+}
+
 typedef struct pairing {
     source source;
     tl_engine engine;
@@ -329,18 +386,24 @@ static void every_load_gives_what_a_plain_read_does(void **state) {
     if (engine == TL_ENGINE_URING ||
         engine == TL_ENGINE_THREADS) /* Named, they insist on O_DIRECT. */
         need_disk();
+    if (source == PATCHED && tl_zstd_start(&(const tl_zstd *){NULL}, NULL) != TL_OK)
+        skip();
     const char *chosen = getenv("TENSORLIFT_SEED");
     seed = (chosen ? strtoull(chosen, NULL, 10) << 40 : 0) + ((source * 8ULL + engine) << 32);
     write_sources();
     tl_server *server = source == SERVED ? start_server(paths[source], NULL) : NULL;
-    tl_model *model = open_model(server ? tl_server_url(server) : paths[source]);
+    tl_model *model = source == PATCHED
+                          ? open_patched()
+                          : open_model(server ? tl_server_url(server) : paths[source]);
+    assert_ok(tl_context_open(NULL, &shared_context, &error));
     try_destinations(source, model, engine);
+    tl_context_close(shared_context);
     tl_model_close(model);
     tl_server_close(server);
 }
 
 int main(void) {
-    static const char *const sources[] = {"a file", "shards", "a damaged file", "a URL"};
+    static const char *const sources[] = {"a file", "shards", "a damaged file", "a URL", "a delta"};
     static pairing pairings[SOURCES * (TL_ENGINE_HTTP + 1)];
     struct CMUnitTest tests[TL_COUNT_OF(pairings)];
     for (size_t i = 0; i < TL_COUNT_OF(pairings); i++) {

@@ -282,6 +282,22 @@ static void one_model_serves_many_threads_and_a_forked_child(void **state) {
     tl_model_close(model);
 }
 
+static void a_missing_tensor_is_safe_to_ask_about_and_a_status_has_a_name(void **state) {
+    (void)state;
+    write_many("m", "t", 1, 8, 0);
+    tl_tensors *tensors = load("m", NULL);
+    const tl_tensor *missing = tl_tensors_find(tensors, tl_text_of("none"));
+    assert_null(tl_tensor_data(missing));
+    assert_null(tl_tensor_describe(missing));
+    assert_null(tl_tensor_owner(missing));
+    assert_int_equal(tl_tensor_device(missing).kind, TL_DEVICE_CPU);
+    tl_tensors_free(tensors);
+    assert_string_equal(tl_status_name(TL_ERROR_NOT_FOUND), "not_found");
+    for (int status = -1; status <= TL_ERROR_CONFLICT + 1; status++)
+        assert_int_equal(strcmp(tl_status_name((tl_status)status), "unknown") == 0,
+                         status < TL_OK || status > TL_ERROR_CONFLICT);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_EVERY_WAY(loads_the_right_bytes_wherever_the_data_starts),
@@ -293,6 +309,7 @@ int main(void) {
         TEST_EVERY_WAY(fills_the_callers_memory_and_not_a_byte_more),
         TEST(an_allocated_buffer_lives_as_long_as_its_tensors),
         TEST(wrong_options_are_refused),
+        TEST(a_missing_tensor_is_safe_to_ask_about_and_a_status_has_a_name),
         TEST_EVERY_WAY(progress_runs_from_nothing_to_everything),
         TEST_EVERY_WAY(a_cancelled_load_stops_writing_before_it_returns),
         TEST(one_model_serves_many_threads_and_a_forked_child),
