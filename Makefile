@@ -21,7 +21,8 @@ c_tests = cd $(BUILD)/$(1) && $$(setarch -R true 2>/dev/null && echo setarch -R)
 	{ grep -E '^skipped|^\[  SKIPPED \] [0-9]' Testing/Temporary/LastTest.log | sort | uniq -c; }
 
 .PHONY: all run install test-build check test oldest-torch-check sanitize-build sanitize rdma-check \
-	integration-check aarch64-check fuzz lint interface format bench gpu-kit gpu-check clean
+	integration-check aarch64-check fuzz lint interface format bench gpu-kit gpu-check clean \
+	wheel wheel-check
 .NOTPARALLEL:
 
 all:
@@ -147,7 +148,8 @@ lint: test-build $(BUILD)/venv-tests/ready
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
-	shellcheck .ci/run scripts/* cli/completion.bash tests/fuzz/run tests/tools/with-soft-roce
+	shellcheck .ci/run scripts/* cli/completion.bash tests/fuzz/run tests/tools/with-soft-roce \
+		tests/tools/check-wheel
 	$(BUILD)/venv-tests/bin/ruff check
 	$(BUILD)/venv-tests/bin/ruff format --check
 	$(BUILD)/venv-tests/bin/mypy
@@ -171,6 +173,12 @@ bench:
 	@$(BUILD)/venv-bench/bin/python bench/run.py --build $(BUILD)/release \
 		--models "$(or $(BENCH_FOLDER),$(BUILD)/models)" $(ROUNDS:%=--rounds %) \
 		$(PATIENCE:%=--seconds %) $(CASES)
+
+wheel:
+	@scripts/build-wheel $(BUILD)/manylinux
+
+wheel-check: wheel
+	@tests/tools/check-wheel $(BUILD)/manylinux "$$(ls -t dist/*manylinux*.whl | head -n 1)"
 
 gpu-kit:
 	@scripts/pack-gpu-kit $(BUILD)/gpu-kit.tar.xz

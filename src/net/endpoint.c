@@ -55,8 +55,11 @@ static bool choose_certificates(tl_endpoint *endpoint) {
         is_named |= named != NULL;
         file = named && (!usual || strcmp(named, usual) != 0) ? named : NULL;
     }
-    if (!file && usual && tl_sys_access(usual, R_OK) == 0)
-        file = usual;
+    /* The wheel's libcurl does not know where this system keeps them. */
+    const char *places[] = {usual, "/etc/ssl/certs/ca-certificates.crt",
+                            "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
+    for (size_t i = 0; usual && !file && i < TL_COUNT_OF(places); i++)
+        file = tl_sys_access(places[i], R_OK) == 0 ? places[i] : NULL;
     const char *folder = is_named ? NULL : tl_variable("SSL_CERT_DIR");
     endpoint->ca_file = file ? tl_concatenate(file, "", "") : NULL;
     endpoint->ca_folder = folder ? tl_concatenate(folder, "", "") : NULL;

@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
+#include "os/condition.h"
 #include "os/machine.h"
-#include "os/system.h"
 
 #define DEFAULT_POOL_SIZE (64 * TL_MIB)
 #define DEFAULT_IDLE_TIME (2 * TL_SECOND)
@@ -93,11 +93,10 @@ static void *run_timer(void *argument) {
         uint64_t now = tl_sys_now();
         uint64_t oldest = expire(context, now - tl_min(now, context->idle_time));
         uint64_t due = tl_min(oldest, context->kept_at) + context->idle_time;
-        struct timespec time = {(time_t)(due / TL_SECOND), (long)(due % TL_SECOND)};
         if (is_timer(context) && !context->idle && !has_pages(context) && due <= now)
             context->timer_state = TIMER_ENDED;
         if (is_timer(context))
-            pthread_cond_clockwait(&context->wakes_timer, &context->lock, CLOCK_MONOTONIC, &time);
+            tl_condition_wait_until(&context->wakes_timer, &context->lock, due);
     }
     pthread_mutex_unlock(&context->lock);
     return NULL;
@@ -248,12 +247,13 @@ void tl_context_unref(tl_context *context) {
 
 tl_context *tl_context_for_pages(uint64_t pool_size) {
     tl_context *context = tl_allocate(1, sizeof *context);
-    if (context)
-        *context = (tl_context){.references = 1,
-                                .process = tl_sys_process(),
-                                .pool_size = pool_size,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .wakes_timer = PTHREAD_COND_INITIALIZER};
+    if (!context)
+        return NULL;
+    *context = (tl_context){.references = 1,
+                            .process = tl_sys_process(),
+                            .pool_size = pool_size,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_condition_init(&context->wakes_timer);
     return context;
 }
 

@@ -5,16 +5,14 @@
 #include <poll.h>
 
 #include "base/heap.h"
-#include "os/system.h"
+#include "os/condition.h"
 
 #define PAUSE (TL_SECOND / 20)
 #define GRACE (TL_SECOND / 2) /* A connection is not closed before it could send a request. */
 
 /* The lock is held. */
 static void pause_briefly(tl_connection_limit *limit) {
-    uint64_t due = tl_sys_now() + PAUSE;
-    pthread_cond_clockwait(&limit->changed, &limit->lock, CLOCK_MONOTONIC,
-                           &(struct timespec){(time_t)(due / TL_SECOND), (long)(due % TL_SECOND)});
+    tl_condition_wait_until(&limit->changed, &limit->lock, tl_sys_now() + PAUSE);
 }
 
 static void close_longest_idle(tl_connection_limit *limit) {

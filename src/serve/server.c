@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/options.h"
-#include "os/system.h"
+#include "os/condition.h"
 #include "serve/reply.h"
 
 #define STACK_SIZE TL_MIB
@@ -174,9 +174,8 @@ tl_status tl_serve(const tl_model *model, const tl_serve_options *given, tl_serv
         return tl_fail_memory(error);
     *server = (tl_server){.process = tl_sys_process(),
                           .listener.descriptor = -1,
-                          .connection_limit = {.listener = -1,
-                                               .lock = PTHREAD_MUTEX_INITIALIZER,
-                                               .changed = PTHREAD_COND_INITIALIZER}};
+                          .connection_limit = {.listener = -1, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    tl_condition_init(&server->connection_limit.changed);
     status = start(server, model, &options, error);
     if (status == TL_OK)
         *result = server;

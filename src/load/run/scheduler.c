@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "os/system.h"
+#include "os/condition.h"
 
 enum {
     MOST_PARTITIONS = 64 /* The last one takes all the rest. */
@@ -35,9 +35,9 @@ tl_status tl_scheduler_init(tl_scheduler *scheduler, const tl_plan *plan, tl_err
     *scheduler = (tl_scheduler){.count = plan->count,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .wakes_worker = PTHREAD_COND_INITIALIZER,
-                                .wakes_caller = PTHREAD_COND_INITIALIZER,
                                 .partitions = tl_allocate(count, sizeof(tl_partition)),
                                 .claims_of = tl_allocate_zeroed(plan->count, sizeof(unsigned))};
+    tl_condition_init(&scheduler->wakes_caller);
     if (!tl_fd_cache_init(&scheduler->fd_cache, count) || !scheduler->partitions ||
         !scheduler->claims_of)
         return tl_fail_memory(error);
@@ -142,13 +142,11 @@ static bool is_wait_over(tl_scheduler *scheduler, uint64_t now, tl_wait_result *
 tl_wait_result tl_scheduler_wait(tl_scheduler *scheduler, tl_wait wait) {
     tl_wait_result result = TL_WAIT_FAILED;
     bool is_timed = wait.time_due != UINT64_MAX;
-    struct timespec due = {(time_t)(wait.time_due / TL_SECOND), (long)(wait.time_due % TL_SECOND)};
     pthread_mutex_lock(&scheduler->lock);
     scheduler->wait = wait;
     while (!is_wait_over(scheduler, is_timed ? tl_sys_now() : 0, &result)) {
         if (is_timed)
-            pthread_cond_clockwait(&scheduler->wakes_caller, &scheduler->lock, CLOCK_MONOTONIC,
-                                   &due);
+            tl_condition_wait_until(&scheduler->wakes_caller, &scheduler->lock, wait.time_due);
         else
             pthread_cond_wait(&scheduler->wakes_caller, &scheduler->lock);
     }
