@@ -202,6 +202,9 @@ static tl_status read_list(tl_versions *versions, tl_error *error) {
         path = tl_path_join(lookup.endpoint->folder, TL_VERSIONS_NAME);
     versions->shown = status == TL_OK && lookup.endpoint ? tl_path_join(lookup.endpoint->folder, "")
                                                          : versions->folder;
+    if (status == TL_OK && lookup.endpoint && lookup.endpoint->hub_entry.is_offline)
+        status = TL_FAIL(&cause, TL_ERROR_IO, "%s: HF_HUB_OFFLINE forbids asking for its versions",
+                         tl_show_string(versions->shown.text).text);
     for (int left = MOST_ATTEMPTS; status == TL_OK; status = TL_OK) {
         status = read_file(versions, lookup, path.text, &cause);
         if (status != TL_ERROR_CHANGED || --left == 0)

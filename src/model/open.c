@@ -57,7 +57,7 @@ typedef struct source_kind {
 } source_kind;
 
 static const source_kind source_kinds[] = {
-    {tl_is_url, &tl_url_source_ops, tl_resolve_url, 3},
+    {tl_is_url, &tl_url_source_ops, tl_resolve_url, 8},
     {NULL, &tl_file_source_ops, resolve_path, 32},
 };
 

@@ -81,7 +81,7 @@ def test_the_man_page_has_each_commands_flags_and_every_setting(prefix):
 @pytest.mark.parametrize(
     ("line", "offers"),
     [
-        ("d", "diff doctor"),
+        ("d", "diff delta doctor"),
         ("--v", "--version"),
         ("convert a b --no", "--no-durable --no-verify"),
         ("load --engine ", "auto threads uring map cufile http"),

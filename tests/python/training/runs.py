@@ -72,7 +72,7 @@ def digests(path):
 
 
 def survives_kills(size, count):
-    """A kill comes within the time that a restore, three steps and their saves take."""
+    """A kill comes within a time that adapts, so that about every other run saves a step."""
     chooser, started = random.Random(1), os.pipe()
 
     def launch(last):
@@ -85,13 +85,14 @@ def survives_kills(size, count):
     assert outcomes(children) == {0}
     longest = time.monotonic() - began
     for _ in range(count):
-        children = launch(10**6)
+        before, children = Checkpoints("killed").steps(), launch(10**6)
         time.sleep(chooser.uniform(0, longest))
         for child in chooser.sample(children, chooser.randint(1, len(children))):
             os.kill(child, signal.SIGKILL)
         assert signal.SIGKILL in outcomes(children)
         for step in Path("killed").glob("step-*"):
             digests(step)
+        longest *= 1.3 if Checkpoints("killed").steps() == before else 0.8
     last = Checkpoints("killed").steps()[-1] + 2
     assert last > 10
     run(size, resume, "killed", last)
