@@ -15,8 +15,14 @@ static bool is_of_a_checkpoint(const char *name) {
 static tl_status drop_obsolete(const char *folder, const char *journal_name, tl_listing *files,
                                tl_error *error) {
     tl_journal journal;
-    tl_status status = tl_journal_read(folder, journal_name, &journal, error);
-    if (status == TL_OK)
+    tl_error cause;
+    tl_status status = tl_journal_read(folder, journal_name, &journal, &cause);
+    /* A mount may still show the old size of a journal that another machine has replaced. */
+    if (status == TL_ERROR_IO && cause.system_code == 0)
+        cause.status = TL_ERROR_CHANGED;
+    if (status != TL_OK)
+        status = tl_fail_as(error, &cause);
+    else
         status = tl_journal_keep_obsolete(&journal, folder, false, error);
     for (size_t i = 0; status == TL_OK && i < journal.count; i++) {
         if (!tl_is_journal_name(journal.entries[i].name))

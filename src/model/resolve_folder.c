@@ -64,8 +64,9 @@ static tl_status scan(const tl_resolver *resolver, bool is_again, tl_listing *fi
 
 static bool has_changed(const tl_resolver *resolver, const tl_listing *before) {
     tl_listing after;
+    tl_status status = scan(resolver, true, &after, NULL);
     bool has_changed =
-        scan(resolver, true, &after, NULL) == TL_OK && !tl_listing_equal(before, &after);
+        status == TL_ERROR_CHANGED || (status == TL_OK && !tl_listing_equal(before, &after));
     tl_listing_free(&after);
     return has_changed;
 }
