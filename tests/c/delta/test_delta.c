@@ -175,7 +175,7 @@ static void a_publisher_that_fails_or_is_killed_leaves_a_whole_version(void **st
     (void)state;
     write_versions();
     for (int kills = 0; kills <= 1; kills++) {
-        for (long call = 1, is_reached = true; is_reached; call++) {
+        for (long call = 1, is_reached = true; is_reached; call += FORKED_CALL_STEP) {
             assert_ok(publish(0));
             assert_ok(publish(1));
             pid_t child = fork();

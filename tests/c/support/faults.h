@@ -4,6 +4,13 @@
 
 #include "fixture.h"
 
+/* A fork is slow under a sanitizer, so tests that fork for each call try only some there. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define FORKED_CALL_STEP 5
+#else
+#define FORKED_CALL_STEP 1
+#endif
+
 /* It clears `*right` if it sees a wrong result. */
 typedef tl_status (*scenario)(const void *context, bool *right);
 

@@ -47,7 +47,7 @@ static int newest_step(void) {
 static void a_kill_at_any_call_leaves_whole_steps_and_the_next_save_clears_up(void **state) {
     (void)state;
     for (int step = 1; step <= 2; step++) {
-        for (long call = 1, outcome = 1; outcome != 0; call++) {
+        for (long call = 1, outcome = 1; outcome != 0; call += FORKED_CALL_STEP) {
             assert_ok(save_step(1, 400));
             pid_t child = fork();
             if (child == 0) {
