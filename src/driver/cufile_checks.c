@@ -55,7 +55,7 @@ const char *tl_cufile_check_file(int descriptor) {
     if (tl_sys_statfs(descriptor, NULL, &mount) == 0 && mount.f_type == OVERLAY_MAGIC)
         return "cuFile takes no file on overlayfs; put the model on a volume";
     if (tl_sys_stat(descriptor, "", AT_EMPTY_PATH, &file) == 0 && file.stx_dev_major != 0 &&
-        !can_open("/run/udev", O_PATH))
+        tl_sys_access("/run/udev", F_OK) != 0)
         return "cuFile needs /run/udev to identify a disk; mount that into the container";
     return NULL;
 }

@@ -190,8 +190,7 @@ static void many_shards_need_few_descriptors(void **state) {
     }
     options.threads = 40;
     assert_int_equal(load_and_check("m", &options).bytes, 200 * 2 * 5000);
-    assert_in_range(seam.most_open_files, 1,
-                    25); /* Several threads may be opening files at once. */
+    assert_in_range(seam.most_open_files, 1, 17);
 }
 
 static void a_replaced_shard_is_an_error(void **state) {

@@ -128,6 +128,11 @@ WRAP(int, tl_sys_statfs, int descriptor, const char *path, struct statfs *status
 }
 
 WRAP(int, tl_sys_access, const char *path, int mode) {
+    char moved[PATH_MAX];
+    if (seam.system_root && is_of_the_system(path)) {
+        snprintf(moved, sizeof moved, "%s%s", seam.system_root, path);
+        path = moved;
+    }
     return fails() ? -EIO : __real_tl_sys_access(path, mode);
 }
 
