@@ -18,6 +18,7 @@ from support import (
     COMMAND,
     REAL,
     as_json,
+    crc32c,
     loaded_digests,
     peak_memory,
     safetensors_digests,
@@ -32,15 +33,6 @@ VALID = make_cases.valid_cases()
 def metadata_of(path):
     with safe_open(path, "numpy") as file:
         return file.metadata()
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return f"{crc ^ 0xFFFFFFFF:08x}"
 
 
 def flip_last_bit(path):
@@ -180,7 +172,7 @@ def test_the_checksums_are_stored_as_the_manual_says(tmp_path):
     tensors = {'a"b': b"123456789", "empty": b"", "large": large}
     save_file({name: np.frombuffer(data, np.uint8) for name, data in tensors.items()}, path)
     tensorlift("convert", path, path, "--checksum")
-    blocks = f"{crc32c(large)}:{crc32c(large[:262144])}{crc32c(large[262144:])}"
+    blocks = f"{crc32c(large):08x}:{crc32c(large[:262144]):08x}{crc32c(large[262144:]):08x}"
     assert metadata_of(path) == {
         "format": "pt",
         KEY: '{"block_size":262144,"tensors":'

@@ -16,7 +16,7 @@ import zstandard
 from faulty import Server
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import ROOT, as_json, peak_memory
+from support import ROOT, as_json, crc32c, peak_memory
 from support import tensorlift as command
 from weights import bits, cloned, noise, stepped, versions
 
@@ -234,15 +234,6 @@ def test_the_command_streams(tmp_path):
     paths = [tmp_path / name for name in ("old", "new", "delta")]
     assert peak_memory("delta", *paths, "--no-durable") < 256 << 20
     assert np.all(load(paths[0], "np", deltas=paths[2])["w"] == 2)
-
-
-def crc32c(content):
-    crc = 0xFFFFFFFF
-    for byte in content:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc ^ 0xFFFFFFFF
 
 
 def content_id(state):

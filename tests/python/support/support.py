@@ -104,3 +104,12 @@ def content_digests(*contents):
         for content in contents
         for name, tensor in safetensors_tensors(content).items()
     }
+
+
+def crc32c(content):
+    crc = 0xFFFFFFFF
+    for byte in content:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc ^ 0xFFFFFFFF
