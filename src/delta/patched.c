@@ -4,7 +4,7 @@
 #include "base/heap.h"
 #include "format/header.h"
 #include "patch/identity.h"
-#include "source/zeros.h"
+#include "source/computed.h"
 
 /* What a model owns for its deltas. */
 typedef struct patching {

@@ -145,7 +145,7 @@ tl_status tl_assembly_finish(tl_assembly *assembly, size_t shard_count, tl_error
     uint64_t stored_bytes = 0;
     for (size_t i = 0; i < shard_count; i++) {
         stored_bytes += assembly->shards[i].info.size;
-        assembly->source.on_network |= assembly->shards[i].info.on_network;
+        assembly->base.source.on_network |= assembly->shards[i].info.on_network;
     }
     uint64_t *shape = assembly->dimensions;
     uint64_t seed = tl_sys_now() ^ (uintptr_t)assembly;
@@ -157,10 +157,10 @@ tl_status tl_assembly_finish(tl_assembly *assembly, size_t shard_count, tl_error
             problem = TL_EXPANDS_TOO_FAR;
         if (problem)
             return TL_FAIL(error, TL_ERROR_FORMAT, "%s: tensor \"%s\": %s",
-                           tl_show_string(assembly->source.path).text,
+                           tl_show_string(assembly->base.source.path).text,
                            tl_show(tensor->info.name).text, problem);
-        tensor->info.offset = tl_round_up(assembly->source.size, ALIGNMENT);
-        assembly->source.size = tensor->info.offset + tensor->info.size;
+        tensor->info.offset = tl_round_up(assembly->base.source.size, ALIGNMENT);
+        assembly->base.source.size = tensor->info.offset + tensor->info.size;
         shape += tensor->info.rank;
     }
     return TL_OK;

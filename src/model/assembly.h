@@ -7,6 +7,7 @@
 
 #include "model/tile.h"
 #include "os/listing.h"
+#include "source/computed.h"
 
 typedef struct tl_assembled_tensor {
     tl_tensor_info
@@ -16,8 +17,7 @@ typedef struct tl_assembled_tensor {
 } tl_assembled_tensor;
 
 typedef struct tl_assembly {
-    tl_source source; /* First, so that its source is the assembly. */
-    tl_handle handle;
+    tl_computed_source base; /* First, so that its source is the assembly. */
     const tl_shard *shards;
     tl_tile *tiles;
     size_t tile_count;

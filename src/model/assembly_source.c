@@ -117,29 +117,6 @@ static tl_status read_range(const tl_source *source, void *bytes, size_t size, u
     return status;
 }
 
-/* Many vectors would each cost a request, so they are filled from one. */
-static bool submit(tl_read *read) {
-    const struct iovec *vector = read->vectors;
-    unsigned char *joined = read->vector_count > 1 ? malloc(read->needed) : NULL;
-    read->status = read->vector_count > 1 && !joined
-                       ? tl_fail_memory(read->failure)
-                       : read_range(read->handle->source, joined ? joined : vector->iov_base,
-                                    read->needed, read->offset, read->cancel_check, read->failure);
-    for (size_t done = 0; joined && read->status == TL_OK && done < read->needed; vector++) {
-        memcpy(vector->iov_base, joined + done, tl_min(vector->iov_len, read->needed - done));
-        done += vector->iov_len;
-    }
-    free(joined);
-    return true;
-}
-
-static tl_status prepare(tl_read *read, uint64_t begin, uint64_t end) {
-    static const tl_engine_ops engine = {.submit = submit};
-    (void)begin, (void)end;
-    read->engine = &engine;
-    return TL_OK;
-}
-
 /* The map engine copies whatever it cannot view. */
 static tl_status choose_strategy(tl_strategy *strategy, const tl_workload *workload,
                                  tl_error *error) {
@@ -162,22 +139,13 @@ static tl_status choose_strategy(tl_strategy *strategy, const tl_workload *workl
     return TL_OK;
 }
 
-static tl_status open_handle(const tl_source *source, const tl_strategy *strategy,
-                             tl_handle **handle, tl_error *error) {
-    (void)strategy, (void)error;
-    *handle = &((tl_assembly *)source)->handle;
-    return TL_OK;
-}
-
 tl_assembly *tl_assembly_create(const char *path, const tl_shard *shards) {
     static const tl_source_ops ops = {.read = read_range,
                                       .choose_strategy = choose_strategy,
-                                      .open_handle = open_handle,
-                                      .prepare = prepare};
-    tl_assembly *assembly = tl_source_create(&ops, sizeof *assembly, path);
-    if (assembly) {
-        assembly->handle = (tl_handle){&assembly->source, 1};
+                                      .open_handle = tl_computed_open_handle,
+                                      .prepare = tl_computed_prepare};
+    tl_assembly *assembly = tl_computed_create(&ops, sizeof *assembly, path);
+    if (assembly)
         assembly->shards = shards;
-    }
     return assembly;
 }

@@ -91,7 +91,7 @@ static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_t
     if (model->patching && model->patching->tensors)
         return (tl_stored_tensor){info, patched->source, patched->offset, NULL};
     if (model->assembly)
-        return (tl_stored_tensor){info, &model->assembly->source, info->offset, NULL};
+        return (tl_stored_tensor){info, &model->assembly->base.source, info->offset, NULL};
     const tl_shard *shard = &model->shards[info->shard];
     return (tl_stored_tensor){info, shard->source, shard->header->data_offset + info->offset,
                               tl_header_strides(shard->header, info)};
@@ -99,7 +99,7 @@ static inline tl_stored_tensor tl_model_locate(const tl_model *model, const tl_t
 
 /* Returns the kind of the sources that its tensors are read from. */
 static inline const tl_source_ops *tl_model_read_kind(const tl_model *model) {
-    return model->assembly ? model->assembly->source.ops : model->kind;
+    return model->assembly ? model->assembly->base.source.ops : model->kind;
 }
 
 /* Returns the tensor as its header or its assembly has it, for a model that is not patched. */

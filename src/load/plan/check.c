@@ -56,7 +56,7 @@ static tl_status check_crcs(void *context, size_t first, tl_error *error) {
 
 tl_status tl_check_crcs(const tl_model *model, tl_planned_tensor *tensors, size_t count,
                         tl_context *context, tl_canceller canceller, tl_error *error) {
-    if (!tl_model_is_pytorch(model) || model->patching)
+    if (!tl_model_has_crcs(model))
         return TL_OK;
     crc_job job = {model, tensors, count, &canceller};
     size_t threads = tl_clamp(tl_context_cpus(context), 8, TL_MOST_THREADS);
