@@ -25,15 +25,28 @@ def _compare(writer: _native.DeltaWriter, old: Any, new: Any) -> None:
         writer.add(tuple(removed), (None,) * len(removed))
 
 
-def save_delta(old: Any, new: Any, path: Path, *, durable: bool = True) -> None:
+def save_delta(
+    old: Any,
+    new: Any,
+    path: Path,
+    *,
+    key: str | None = None,
+    lenient: bool = False,
+    durable: bool = True,
+) -> None:
     """Write the elements that differ between two versions, as one file.
 
-    Both are mappings from names to tensors, or modules; or both are the paths of models.
+    Both are mappings from names to tensors, or modules; or both are the paths of models, for which
+    `key` and `lenient` are those of `load`.
     """
     if isinstance(old, str | os.PathLike) and isinstance(new, str | os.PathLike):
-        models = (open_model(each, hold_files=True) for each in (old, new))
+        models = (open_model(each, lenient, hold_files=True, key=key) for each in (old, new))
         _native.save_delta(next(models), next(models), os.fsencode(path), durable)
         return
+    if key is not None:
+        raise ValueError(
+            "`key` needs the paths of two models; pass that part of each state instead"
+        )
     writer = _native.open_delta_writer(os.fsencode(path), durable, False)
     try:
         _compare(writer, old, new)

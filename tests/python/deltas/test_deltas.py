@@ -366,3 +366,15 @@ def test_a_small_file_does_not_expand_past_the_limits(tmp_path, entry, blocks, m
     tensors = {"index": np.frombuffer(index, "u1"), "blocks.0": np.frombuffer(blocks, "u1")}
     save(tensors, tmp_path / "delta", {"tensorlift.delta": "1"}, checksum=True)
     assert message in command("inspect", tmp_path / "delta", status=1).stderr
+
+
+def test_a_key_makes_the_delta_of_a_part_of_two_files(tmp_path):
+    old, new = versions(2)
+    paths = tmp_path / "old.pt", tmp_path / "new.pt"
+    for step, state in enumerate([old, new]):
+        torch.save({"model": state, "moment": torch.full([9], step)}, paths[step])
+    save_delta(*paths, tmp_path / "delta", key="model")
+    save(old, tmp_path / "base.safetensors")
+    assert bits(load(tmp_path / "base.safetensors", deltas=tmp_path / "delta")) == bits(new)
+    with pytest.raises(ValueError, match="needs the paths"):
+        save_delta(old, new, tmp_path / "other", key="model")
