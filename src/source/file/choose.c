@@ -11,6 +11,7 @@
 #include "source/file/state.h"
 
 #define MAPPED_PER_THREAD (16 * TL_MIB)
+#define NETWORK_REQUEST (8 * TL_MIB)
 
 enum {
     DISK_DEPTH = 32,
@@ -76,6 +77,15 @@ bool tl_looks_cached(const tl_workload *workload) {
     return true;
 }
 
+/* A network mount cuts a read into requests of about 1 MiB, and the block that a direct read has
+ * beyond its range costs one more. So reads are large, if that leaves two for each thread. */
+static bool wants_large_reads(const tl_strategy *strategy, const tl_workload *workload,
+                              size_t depth) {
+    return !workload->options->request_size && !strategy->gpu && workload->is_plain &&
+           strategy->cache != TL_CACHE_KEEP && slowest_mount(workload)->kind == TL_MOUNT_NETWORK &&
+           tl_min(workload->stored_bytes, workload->budget) / depth >= 2 * NETWORK_REQUEST;
+}
+
 /* Mapping cached pages is so quick that a thread must have many of them to be worth starting. For
  * few, even counting the CPUs takes longer. */
 static void choose_threads(tl_strategy *strategy, const tl_workload *workload, uint64_t reads) {
@@ -91,6 +101,11 @@ static void choose_threads(tl_strategy *strategy, const tl_workload *workload, u
     strategy->cpus = options->threads ? options->threads : tl_context_cpus(strategy->context);
     setting.depth = choose_depth(strategy, workload,
                                  is_cached ? TL_MOUNT_MEMORY : slowest_mount(workload)->kind);
+    if (wants_large_reads(strategy, workload, setting.depth)) {
+        setting.request_size = NETWORK_REQUEST;
+        strategy->staging_bytes = TL_NETWORK_DEPTH / 2 * NETWORK_REQUEST;
+        reads = tl_count_reads(workload, NETWORK_REQUEST);
+    }
     tl_strategy_set(strategy, setting, options->threads, reads);
     if (is_only_mapping)
         strategy->threads = tl_min(strategy->threads, worthwhile);

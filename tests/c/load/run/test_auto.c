@@ -137,6 +137,18 @@ static void a_network_mount_gets_large_parallel_reads_across_shards(void **state
     assert_in_range(seam.reads, 8, 16);
 }
 
+static void reads_from_a_network_mount_grow_if_each_thread_still_gets_two(void **state) {
+    (void)state;
+    write_many("m", "t", 4, SIZE / 4, 8);
+    tl_load_options options = {.struct_size = sizeof options, .threads = 2};
+    assert_int_equal(load_and_check("m", &options).request_size, 2 * TL_MIB);
+    seam.file_system = NFS;
+    assert_int_equal(load_and_check("m", &options).request_size, 8 * TL_MIB);
+    assert_int_equal(load_and_check("m", NULL).request_size, 2 * TL_MIB);
+    options.request_size = TL_MIB;
+    assert_int_equal(load_and_check("m", &options).request_size, TL_MIB);
+}
+
 static void a_file_in_memory_is_copied_by_one_thread_for_each_cpu(void **state) {
     (void)state;
     write_many("m", "t", 4, SIZE / 4, 8);
@@ -272,6 +284,7 @@ int main(void) {
         TEST(another_users_file_is_judged_truly),
         TEST(mincore_is_not_believed_about_another_users_file),
         TEST(a_network_mount_gets_large_parallel_reads_across_shards),
+        TEST(reads_from_a_network_mount_grow_if_each_thread_still_gets_two),
         TEST(a_file_in_memory_is_copied_by_one_thread_for_each_cpu),
         TEST(available_memory_is_the_kernels_figure_or_a_lower_limit),
         TEST(a_shard_says_whether_it_is_on_a_network),
