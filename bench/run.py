@@ -21,6 +21,7 @@ from cases import (
     training,
     transfers,
     tuning,
+    waits,
 )
 from runner import ratios
 from runner.jobs import Jobs
@@ -42,12 +43,14 @@ CASES: dict[str, Callable[[Bench], None]] = {
         transfers,
         group,
         gpu,
+        waits,
     )
     for case in module.CASES
 }
 SETS = {
     "headline": ["cold", "owned", "header", "stream", "mounts", "second", "served", "standin"],
-    "all": [name for name in CASES if not name.startswith(("gpu", "vllm"))],
+    "waits": [*waits.MEASURED_BY, "waits_chart"],
+    "all": [name for name in CASES if not name.startswith(("gpu", "vllm", "waits"))],
 }
 
 

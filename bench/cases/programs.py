@@ -66,16 +66,23 @@ def vllm(bench: Bench) -> None:
         compare_vllm(bench, state, ours, [default], goal)
 
 
-def vllm_mount(bench: Bench) -> None:
+def compare_on_mount(bench: Bench, ranks: int) -> None:
     with slow_mount(bench.jobs.build, llama_folder(bench)) as point:
-        for ranks in 1, 2:
-            ours, default, *others = (
-                vllm_job(bench, name, point, "cold", ranks, flags)
-                for name, flags in ({"tensorlift": OURS, "default": []} | OTHER_SETTINGS).items()
-            )
-            compare_vllm(bench, f"slow mount, -tp={ranks}", ours, [default], 7)
-            bench.timer.survey("vLLM's other settings", others, rounds=1)
-            compare_vllm(bench, f"slow mount, -tp={ranks}", ours, others, 1.2)
+        ours, default, *others = (
+            vllm_job(bench, name, point, "cold", ranks, flags)
+            for name, flags in ({"tensorlift": OURS, "default": []} | OTHER_SETTINGS).items()
+        )
+        compare_vllm(bench, f"slow mount, -tp={ranks}", ours, [default], 7)
+        bench.timer.survey("vLLM's other settings", others, rounds=1)
+        compare_vllm(bench, f"slow mount, -tp={ranks}, its best setting", ours, others, 1.2)
+
+
+def vllm_mount(bench: Bench) -> None:
+    compare_on_mount(bench, 1)
+
+
+def vllm_ranks(bench: Bench) -> None:
+    compare_on_mount(bench, 2)
 
 
 def vllm_remote(bench: Bench) -> None:
@@ -117,6 +124,10 @@ def pretrained(bench: Bench) -> None:
     folder = llama_folder(bench)
     compare_pretrained(bench, "cold", folder, "cold", "pretrained", 1.1)
     compare_pretrained(bench, "cached", folder, "cached", "pretrained", 0.95)
+
+
+def pretrained_cast(bench: Bench) -> None:
+    folder = llama_folder(bench)
     compare_pretrained(bench, "to F32, cold", folder, "cold", "pretrained_float", 1.5)
     compare_pretrained(bench, "to F32, cached", folder, "cached", "pretrained_float", 2.5)
 
@@ -139,4 +150,13 @@ def pretrained_remote(bench: Bench) -> None:
         bench.at_least("from_pretrained, of a URL", ours, [stock], 2)
 
 
-CASES = (pretrained, pretrained_mount, pretrained_remote, vllm, vllm_mount, vllm_remote)
+CASES = (
+    pretrained,
+    pretrained_cast,
+    pretrained_mount,
+    pretrained_remote,
+    vllm,
+    vllm_mount,
+    vllm_ranks,
+    vllm_remote,
+)

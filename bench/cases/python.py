@@ -64,7 +64,7 @@ def peers(bench: Bench) -> None:
                 rows.setdefault(name, {})[state] = max(each.rate for each in settings) / 1e9
         bench.at_least(f"tensorlift.load, {state}", ours, [library], 0.95)
         bench.at_least(f"tensorlift.load, {state}", ours, others, 1.5)
-    chart.draw(rates, bench.folder / "peers.svg")
+    chart.draw_rates(rates, bench.folder / "peers.svg")
     print(f"\nThe chart is in {bench.folder / 'peers.svg'}")
 
 

@@ -27,12 +27,21 @@ class Result:
         return f"{self.case:72} {self.value:38} {self.target:10} {verdict}"
 
 
+@dataclass(frozen=True)
+class Comparison:
+    seconds: float
+    rival: str
+    rival_seconds: float
+    ratio: Ratio
+
+
 @dataclass
 class Bench:
     jobs: Jobs
     timer: Timer
     folder: Path
     results: list[Result] = field(default_factory=list)
+    comparisons: dict[str, Comparison] = field(default_factory=dict)  # By case.
     loads: list[Job] = field(default_factory=list)
     saves: list[Job] = field(default_factory=list)
 
@@ -58,6 +67,7 @@ class Bench:
         """Compare our rate with that of the fastest rival."""
         rival = self.timer.fastest(case, rivals)
         ratio = self.timer.compare(case, ours, rival, ours.size / rival.size)
+        self.comparisons[case] = Comparison(ours.seconds, rival.name, rival.seconds, ratio)
         self.ratio_at_least(f"{case} / {rival.name}", ratio, goal)
 
     def ratio_at_least(self, case: str, ratio: Ratio, goal: float) -> None:
