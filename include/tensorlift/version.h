@@ -6,7 +6,7 @@
 extern "C" {
 #endif
 
-#define TL_VERSION "1.0.0"
+#define TL_VERSION "1.1.0"
 
 /* Returns a static string in the form of TL_VERSION. */
 const char *tl_version(void);
