@@ -148,8 +148,8 @@ lint: test-build $(BUILD)/venv-tests/ready
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD)/release --quiet --extra-arg=-fno-caret-diagnostics
-	shellcheck .ci/run scripts/* cli/completion.bash tests/fuzz/run tests/tools/with-soft-roce \
-		tests/tools/check-wheel
+	shellcheck .ci/run $(filter-out %.py %__,$(wildcard scripts/*)) cli/completion.bash tests/fuzz/run \
+		tests/tools/with-soft-roce tests/tools/check-wheel
 	$(BUILD)/venv-tests/bin/ruff check
 	$(BUILD)/venv-tests/bin/ruff format --check
 	$(BUILD)/venv-tests/bin/mypy
