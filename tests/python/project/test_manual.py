@@ -52,6 +52,8 @@ def files(tmp_path_factory):
     state = transformers.GPT2Model(config).state_dict()
     tensorlift.save(state, f"{folder}/gpt2/")
     config.to_json_file(folder / "gpt2/config.json")
+    letters = {chr(ord("!") + number): number for number in range(100)}
+    transformers.GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(folder / "gpt2")
     tensorlift.save(state, folder / "llama", max_shard_size="60KB")
     torch.save({"state_dict": state, "epoch": 3}, folder / "last.ckpt")
     with warnings.catch_warnings(action="ignore"):  # That there is no process group.
