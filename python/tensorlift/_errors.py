@@ -5,6 +5,8 @@ import copyreg
 import errno
 import functools
 import importlib
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 # While safetensors is patched, this holds its own SafetensorError.
@@ -24,6 +26,8 @@ class DamagedError(SafetensorError):
     """Stored bytes do not match their checksums or hashes."""
 
     __module__ = "tensorlift"
+    damaged: Mapping[str, str] = MappingProxyType({})
+    """A message for each damaged tensor. Only `verify` reads on to find them all, and fills it."""
 
 
 class _GeneratedType(type):

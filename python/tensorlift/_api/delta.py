@@ -39,7 +39,10 @@ def save_delta(
     Both are mappings from names to tensors, or modules; or both are the paths of models, for which
     `key` and `lenient` are those of `load`.
     """
-    if isinstance(old, str | os.PathLike) and isinstance(new, str | os.PathLike):
+    are_paths = {isinstance(each, str | bytes | os.PathLike) for each in (old, new)}
+    if len(are_paths) > 1:
+        raise TypeError("the two versions must both be paths, or both be modules or mappings")
+    if all(are_paths):
         models = (open_model(each, lenient, hold_files=True, key=key) for each in (old, new))
         _native.save_delta(next(models), next(models), os.fsencode(path), durable)
         return

@@ -41,6 +41,9 @@ def load_through(
     """
     from .traced import run_traced
 
+    if report is not None and not callable(report):
+        raise TypeError(f"report is a function that takes a TraceReport, not {report!r}")
+
     def call(trace: "Trace") -> T:
         with trace.unseen():
             options = read_options(engine, cache, verify, tune)

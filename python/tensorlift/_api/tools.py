@@ -6,15 +6,29 @@ from typing import Any
 
 from .. import _native
 from .._core import dtypes, pending_saves
-from .._core.arguments import Deltas, Metadata, Path, metadata_pairs, open_model
+from .._core.arguments import Deltas, Metadata, Path, metadata_pairs, open_model, size_in_bytes
 from .._core.progress import Progress, progress_callback
 from .._errors import DamagedError, error
 from .._into.mismatches import abridged
-from .save import shard_size_for
 
 
 def _strings(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _output(model: Path, out: Path, size: int | str | None) -> tuple[str, int]:
+    """Return its path and its shard size. An input that is its own output stays what it is."""
+    path = os.fsdecode(out)
+    is_input = os.path.isfile(model) and os.path.isfile(path) and os.path.samefile(model, path)
+    if path.lower().endswith(".json"):
+        if not is_input:
+            raise ValueError(f"{path}: the output must be the folder, not the index")
+        path = os.path.dirname(path) or "."
+    elif is_input or path.lower().endswith(".safetensors"):
+        if size is not None:
+            raise ValueError(f"{path}: max_shard_size needs a folder as the output")
+        return path, 0
+    return path, _native.usual_shard_size if size is None else size_in_bytes("max_shard_size", size)
 
 
 def convert(
@@ -46,8 +60,9 @@ def convert(
     patterns = () if only is None else _strings(only)
     if only is not None and not patterns:
         raise ValueError("only is empty, which would leave no tensor")
+    out, shard_size = _output(model, out, max_shard_size)
     options: _native.SaveOptions = {
-        "max_shard_size": shard_size_for(out, max_shard_size, prefers_folder=True),
+        "max_shard_size": shard_size,
         "metadata": metadata_pairs(metadata),
         "checksum": checksum,
         "durable": durable,
@@ -95,8 +110,8 @@ def verify(
         raise failure
     if require_checksums and verified < tensors:
         raise error(f"{opened.path()}: {tensors - verified} of its tensors have no checksums")
-    unchecked = tensors - verified
-    return {"tensors": tensors, "verified": verified, "unchecked": unchecked, "hashes": hashes}
+    counts = {"tensors": tensors, "verified": verified, "unchecked": tensors - verified}
+    return counts | {"damaged": damaged, "hashes": hashes}
 
 
 def hash(file: Path, *, lenient: bool = False, progress: Progress = False) -> dict[str, str | None]:

@@ -37,6 +37,9 @@ def open_model(
     deltas: Deltas = None,
     version: int = 0,
 ) -> _native.Model:
+    for name, value in ("key", key), ("variant", variant):
+        if not isinstance(value, str | None):
+            raise TypeError(f"{name} is text, not {value!r}")
     try:
         return _native.open_model(
             path,

@@ -29,6 +29,8 @@ OnReport = Callable[[LoadReport], object] | None
 
 
 def ask_for_report(options: "_native.ReadOptions", report: OnReport, group: object) -> None:
+    if report is not None and not callable(report):
+        raise TypeError(f"report is a function that takes a LoadReport, not {report!r}")
     if report is not None and group is not None:
         raise ValueError("a load with a group has no report")
     if report is not None:

@@ -54,6 +54,40 @@ def test_convert_writes_what_the_command_does(model, tmp_path, name, options, fl
     assert files_in(ours) == files_in(theirs)
 
 
+@pytest.mark.parametrize("name", ["last.ckpt", "notes", "config.json", "model/config.json"])
+def test_convert_leaves_another_file_alone_as_the_command_does(model, tmp_path, name):
+    (other := tmp_path / name).write_text("precious")
+    assert command("convert", model, other, status=None).returncode
+    with pytest.raises((NotADirectoryError, ValueError), match=name):
+        tensorlift.convert(model, other)
+    assert other.read_text() == "precious"
+
+
+@pytest.mark.parametrize("name", ["weights", "shards/model.safetensors.index.json"])
+def test_an_input_that_is_its_own_output_stays_what_it_is(tmp_path, name):
+    for side in "ours", "theirs":
+        (tmp_path / side).mkdir()
+        tensorlift.save(STATE, tmp_path / side / "weights")
+        tensorlift.save(STATE, tmp_path / side / "shards", max_shard_size="2MB")
+    tensorlift.convert(ours := tmp_path / "ours" / name, ours, dtype="float16")
+    command("convert", theirs := tmp_path / "theirs" / name, theirs, "--dtype=F16")
+    written = [each.parent if each.suffix else each for each in (ours, theirs)]
+    assert files_in(written[0]) == files_in(written[1])
+    assert tensorlift.inspect(written[0])["a.w"]["dtype"] == "F16"
+
+
+def test_arguments_of_the_wrong_kind_are_named_before_anything_is_read(model):
+    calls = {
+        "report": lambda: tensorlift.load(model, report=True),
+        "TraceReport": lambda: tensorlift.load_through(dict, model, report=True),
+        "key": lambda: tensorlift.load(model, key=3),
+        "both be paths": lambda: tensorlift.save_delta(model, STATE, model / "delta"),
+    }
+    for name, call in calls.items():
+        with pytest.raises(TypeError, match=name):
+            call()
+
+
 def test_a_conversion_that_fails_or_is_cancelled_changes_nothing(model):
     def cancel(done, total):
         raise KeyboardInterrupt
@@ -65,14 +99,15 @@ def test_a_conversion_that_fails_or_is_cancelled_changes_nothing(model):
         tensorlift.convert(model, model, only=[])
     assert files_in(model) == before
     damage(model)
-    with pytest.raises(tensorlift.DamagedError):
+    with pytest.raises(tensorlift.DamagedError) as caught:
         tensorlift.convert(model, model)
+    assert pickle.loads(pickle.dumps(caught.value)).damaged == {}
     tensorlift.convert(model, model, verify=False)
     assert tensorlift.verify(model)["verified"] == 3
 
 
 def test_verify_counts_and_names_the_damage(model, tmp_path):
-    assert tensorlift.verify(model) | {"damaged": {}} == as_json("verify", model)
+    assert tensorlift.verify(model) == as_json("verify", model)
     (tmp_path / "model_index.json").write_text('{"model": ["diffusers", "UNet2DModel"]}')
     damage(model)
     for path, name in (model, "é\0"), (tmp_path, "model/é\0"):
