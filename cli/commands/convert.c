@@ -209,7 +209,7 @@ const command convert_command = {
                             "start the data on a 4 KiB boundary, for the fastest loads"},
             [NO_DURABLE] = {"no-durable", NULL, "do not wait for the storage"},
             [NO_VERIFY] = {"no-verify", NULL, "copy tensors that do not match their checksums too"},
-            [FORCE] = {"force", NULL, "replace MODEL itself even with a cast that is warned of"},
+            [FORCE] = {"force", NULL, "replace MODEL itself even if that loses data"},
             [WEIGHTS_ONLY] = WEIGHTS_ONLY_FLAG,
             [VARIANT] = VARIANT_FLAG,
             [KEY] = KEY_FLAG,

@@ -21,7 +21,8 @@ typedef struct tl_convert_options {
     tl_stored_hash_callback on_hash;
     void *hash_context;
     /* Replace the model itself even with a cast that changes a quantised weight or its scale, makes
-     * finite values infinite or makes scales zero. Otherwise that is TL_ERROR_FORMAT. */
+     * finite values infinite or makes scales zero, or with just a part of what it holds, as for a
+     * key or a file of PyTorch. Otherwise that is TL_ERROR_FORMAT. */
     bool force;
     /* Leave the companions behind. It lies past the padding, which older callers need not zero. */
     bool weights_only __attribute__((aligned(8)));

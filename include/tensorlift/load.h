@@ -154,7 +154,7 @@ typedef struct tl_report {
 tl_status tl_load(const tl_model *model, const tl_load_options *options, tl_tensors **tensors,
                   tl_error *error);
 
-/* Lives as long as the set. */
+/* Lives as long as the set, and is NULL if that is. */
 const tl_report *tl_tensors_report(const tl_tensors *tensors);
 
 /* A load that hands each tensor over while later ones are read. One thread at a time may use it,

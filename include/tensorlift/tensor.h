@@ -28,7 +28,8 @@ void *tl_tensor_owner(const tl_tensor *tensor);
 void tl_tensor_free(tl_tensor *tensor);
 
 /* The result of a load, in the order of its requests, or else of the model. Threads may share a
- * set, as long as none of them takes a tensor that another one is asking for. */
+ * set, as long as none of them takes a tensor that another one is asking for. The NULL of a
+ * load that failed counts as an empty set. */
 typedef struct tl_tensors tl_tensors;
 
 size_t tl_tensors_count(const tl_tensors *tensors);

@@ -131,19 +131,19 @@ tl_status tl_load(const tl_model *model, const tl_load_options *given, tl_tensor
 }
 
 const tl_report *tl_tensors_report(const tl_tensors *tensors) {
-    return &tensors->report_buffer.report;
+    return tensors ? &tensors->report_buffer.report : NULL;
 }
 
 size_t tl_tensors_count(const tl_tensors *tensors) {
-    return tensors->count;
+    return tensors ? tensors->count : 0;
 }
 
 const tl_tensor *tl_tensors_get(const tl_tensors *tensors, size_t index) {
-    return index < tensors->count ? tensors->entries[index].tensor : NULL;
+    return index < tl_tensors_count(tensors) ? tensors->entries[index].tensor : NULL;
 }
 
 const tl_tensor *tl_tensors_find(const tl_tensors *tensors, tl_text name) {
-    return tl_tensors_get(tensors, tl_names_find(tensors->names, name));
+    return tensors ? tl_tensors_get(tensors, tl_names_find(tensors->names, name)) : NULL;
 }
 
 tl_tensor *tl_tensors_take(tl_tensors *tensors, size_t index) {

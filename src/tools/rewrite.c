@@ -262,7 +262,7 @@ static tl_status check_keeps_source(const tl_model *model, const char *path, boo
         is_replaced = true;
     return is_replaced ? TL_FAIL(error, TL_ERROR_FORMAT,
                                  "%s: this would replace the input with less than it holds; give "
-                                 "another output, or use --force",
+                                 "another output, or use --force (the force option)",
                                  tl_show_location(path).text)
                        : TL_OK;
 }

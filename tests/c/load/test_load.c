@@ -292,6 +292,10 @@ static void a_missing_tensor_is_safe_to_ask_about_and_a_status_has_a_name(void *
     assert_null(tl_tensor_owner(missing));
     assert_int_equal(tl_tensor_device(missing).kind, TL_DEVICE_CPU);
     tl_tensors_free(tensors);
+    assert_int_equal(tl_tensors_count(NULL), 0);
+    assert_null(tl_tensors_find(NULL, tl_text_of("none")));
+    assert_null(tl_tensors_take(NULL, 0));
+    assert_null(tl_tensors_report(NULL));
     assert_string_equal(tl_status_name(TL_ERROR_NOT_FOUND), "not_found");
     for (int status = -1; status <= TL_ERROR_CONFLICT + 1; status++)
         assert_int_equal(strcmp(tl_status_name((tl_status)status), "unknown") == 0,
