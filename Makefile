@@ -166,7 +166,7 @@ bench:
 	@scripts/install-packages build bench
 	@scripts/install-servers $(BUILD)/servers
 	@$(call compile,release,-DTENSORLIFT_TESTS=ON)
-	@$(MAKE) $(BUILD)/venv-bench/ready
+	@$(MAKE) $(BUILD)/venv-bench/ready $(if $(filter waits vllm%,$(CASES)),$(BUILD)/venv-vllm/ready)
 	@$(call install_package,venv-bench)
 	@if [ -e $(BUILD)/venv-vllm/ready ]; then $(call install_package,venv-vllm,wheel-vllm) && \
 		$(BUILD)/venv-vllm/bin/pip install -q 'runai-model-streamer[s3]'; fi

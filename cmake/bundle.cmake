@@ -11,6 +11,4 @@ foreach(name libcurl.so.4 libexpat.so.1 libmicrohttpd.so.12 libz.so.1 libzstd.so
   get_filename_component(file ${TENSORLIFT_BUNDLE}/${name} REALPATH)
   install(PROGRAMS ${file} DESTINATION tensorlift/_libraries RENAME ${name})
 endforeach()
-if(EXISTS ${TENSORLIFT_BUNDLE}/licenses)
-  install(DIRECTORY ${TENSORLIFT_BUNDLE}/licenses/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
-endif()
+install(DIRECTORY ${TENSORLIFT_BUNDLE}/licenses/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)

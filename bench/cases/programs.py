@@ -1,4 +1,4 @@
-"""Loads inside vLLM and transformers. Those of vLLM need `make integration-check` to have run."""
+"""Loads inside vLLM and transformers. vLLM has an environment of its own."""
 
 import json
 import os

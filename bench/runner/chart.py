@@ -74,7 +74,7 @@ def draw_waits(groups: Mapping[str, Sequence[Wait]], path: Path) -> None:
         8,
         LABELS + 20,
     )
-    for title, rows in groups.items():
+    for title, rows in filter(lambda group: group[1], groups.items()):
         parts.append(text(10, y, title, BOLD))
         y += ROW
         for label, found, instead in rows:
