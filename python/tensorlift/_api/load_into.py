@@ -25,6 +25,8 @@ def _report(matched: "Match", job: ReadJob, strict: bool, comm: "Communicator | 
     path, missing, unexpected = job.opened.path(), matched.missing, matched.unexpected
     if strict and (missing or unexpected):
         raise error(f"{path}: {describe_mismatches(missing, unexpected)}", RuntimeError)
+    if missing and unexpected and len(unexpected) == len(job.entries):
+        warn(f"{path}: no tensor was loaded: {describe_mismatches(missing, unexpected)}")
     if matched.needed:
         warn(
             f"{path}: the module's own loading code needs the missing {matched.needed!r}, "

@@ -314,7 +314,8 @@ def test_many_mismatches_make_a_short_message(tmp_path, stored, own, hint):
     with pytest.raises(RuntimeError, match=hint) as caught:
         tensorlift.load_into(state(own), tmp_path / "m")
     assert len(str(caught.value)) < 700
-    assert list(map(len, tensorlift.load_into(state(own), tmp_path / "m", False))) == [500, 500]
+    with pytest.warns(UserWarning, match="no tensor was loaded"):
+        assert list(map(len, tensorlift.load_into(state(own), tmp_path / "m", False))) == [500, 500]
 
 
 @pytest.mark.slow
@@ -366,3 +367,13 @@ def test_rename_gives_the_module_s_names_and_leaves_tensors_out(tmp_path, has_ho
     assert torch.equal(module[0].bias, state["bias"])
     with pytest.raises(ValueError, match="both 'bias' and 'extra' the name 'bias'"):
         tensorlift.load_into(module, path, rename={"extra": "bias"})
+
+
+def test_a_lenient_load_in_which_no_name_matches_warns(tmp_path, recwarn):
+    module, path = torch.nn.Sequential(torch.nn.Linear(2, 2)), tmp_path / "model.safetensors"
+    tensorlift.save({"0.bias": torch.ones(2), "other": torch.ones(1)}, path)
+    tensorlift.load_into(module, path, strict=False)
+    assert not recwarn
+    tensorlift.save(module[0].state_dict(), path)
+    with pytest.warns(UserWarning, match=r"no tensor was loaded.*'0\.'"):
+        tensorlift.load_into(module, path, strict=False)
