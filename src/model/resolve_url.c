@@ -34,7 +34,8 @@ static tl_status probe_folder(tl_resolver *resolver, const char *folder, tl_erro
     tl_fail_as(error, &first);
     if (first.status == TL_ERROR_NOT_FOUND && strstr(first.message, "RevisionNotFound"))
         tl_error_append(error, "; the repository has no such revision");
-    else if (first.status == TL_ERROR_NOT_FOUND)
+    else if (first.status == TL_ERROR_NOT_FOUND && !strstr(first.message, "NoSuchBucket") &&
+             !strstr(first.message, "ContainerNotFound"))
         tl_error_append(error, "; nor is there a " TL_USUAL_INDEX
                                ", so give the URL of the file or the index itself");
     return first.status;

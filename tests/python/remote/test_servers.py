@@ -167,6 +167,9 @@ def test_s3_takes_any_character_in_a_key(s3, libcurl, tmp_path):
 
 def test_s3_checks_the_signature(s3, libcurl, monkeypatch):
     assert "NoSuchKey" in failure("load", "s3://models/none.safetensors")
+    message = failure("load", "s3://nowhere/llama/")
+    assert "NoSuchBucket" in message
+    assert "give the URL" not in message
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
     message = failure("load", "s3://models/a b/step=1")
     assert "SignatureDoesNotMatch" in message
