@@ -47,7 +47,7 @@ def pages_with(language):
 def files(tmp_path_factory):
     transformers = pytest.importorskip("transformers")
     folder = tmp_path_factory.mktemp("manual")
-    config = transformers.GPT2Config(vocab_size=100, n_embd=32, n_layer=2, n_head=2, n_positions=16)
+    config = transformers.GPT2Config(vocab_size=100, n_embd=32, n_layer=2, n_head=2, n_positions=64)
     config.to_json_file(folder / "config.json")
     state = transformers.GPT2Model(config).state_dict()
     tensorlift.save(state, f"{folder}/gpt2/")
@@ -101,6 +101,7 @@ def localize(files, tmp_path, monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.url)
         places = {"https://example.com": server.url, "0.0.0.0:8000": peer, "node1:8000": peer}
         places |= {"/mnt/models": "llama", "llama-70b": "llama", " MODEL\n": " gpt2\n"}
+        places |= {" run/step-1000/": " step-1000/", "model.layers.0.": "h.0."}
         yield lambda text: re.sub("|".join(map(re.escape, places)), lambda m: places[m[0]], text)
 
 
